@@ -1,0 +1,201 @@
+//! Approvals: the rules, and the channels that put a question to a person.
+//!
+//! A program supplies its own user interface by implementing [`Channel`]:
+//!
+//! ```
+//! use wireward::approval::{Channel, Reply, Request};
+//!
+//! struct OnlyWrites;
+//!
+//! impl Channel for OnlyWrites {
+//!     fn ask(&self, request: Request, reply: Reply) {
+//!         match request.tool.as_str() {
+//!             "WriteFile" => reply.approve("my-bot"),
+//!             _ => reply.reject("my-bot", "this bot only writes files"),
+//!         }
+//!     }
+//! }
+//!
+//! let daemon = wireward::Daemon::new(wireward::Options::default()).channel(OnlyWrites);
+//! ```
+
+#[cfg(feature = "discord")]
+mod discord;
+pub(crate) mod rules;
+pub(crate) mod terminal;
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use crate::config::Home;
+use crate::config::schema::{Approvals, ChannelKind};
+use crate::runlog::redact::Redactor;
+use crate::wire::params::str_of;
+use crate::wire::tool::Call;
+
+/// How long a person has to answer, on every channel but the client.
+pub(crate) const DEFAULT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
+
+/// A tool call that waits for a person.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Request {
+    /// Unique to this request.
+    pub id: String,
+    /// The session that makes the call.
+    pub session_id: String,
+    /// The session's work dir.
+    pub work_dir: String,
+    /// The model's id for the call.
+    pub call_id: String,
+    /// The tool's Wire name, such as `Shell`.
+    pub tool: String,
+    /// The tool's arguments.
+    pub input: Value,
+    /// What a hook or a rule gave as its reason to ask; often empty.
+    pub reason: String,
+}
+
+impl Request {
+    /// The whole call as text for a person: the command or the diff, then every other argument.
+    /// The caller makes it safe for wherever it goes.
+    pub(crate) fn details(&self) -> String {
+        let call = Call { id: String::new(), tool: self.tool.clone(), input: self.input.clone() };
+        let blocks = call.display();
+        let (mut text, shown): (_, &[&str]) = match blocks.first().map(|block| str_of(block, "type")) {
+            Some("shell") => (call.summary(), &["command"]),
+            Some("diff") => {
+                (blocks.iter().map(diff).collect(), &["path", "content", "edit", "old_string", "new_string"])
+            }
+            _ => return format!("{:#}", self.input),
+        };
+        for (name, value) in
+            self.input.as_object().into_iter().flatten().filter(|(name, _)| !shown.contains(&name.as_str()))
+        {
+            _ = write!(text, "\n# {name}: {value}");
+        }
+        text
+    }
+}
+
+/// A Wire `diff` block as a unified diff.
+pub(crate) fn diff(block: &Value) -> String {
+    let path = str_of(block, "path");
+    let lines = similar::TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(1))
+        .diff_lines(str_of(block, "old_text"), str_of(block, "new_text"));
+    format!("--- {path}\n+++ {path}\n{}", lines.unified_diff().missing_newline_hint(false))
+}
+
+/// How a request ended: what, who and why.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Decision {
+    /// Whether the call may run.
+    pub approved: bool,
+    /// Who decided: a person, `rule`, `chaos`, `timeout`, and so on.
+    pub by: String,
+    /// Why; the model is told this when the call is rejected.
+    pub reason: String,
+}
+
+impl Decision {
+    pub(crate) fn approve(by: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { approved: true, by: by.into(), reason: reason.into() }
+    }
+
+    pub(crate) fn reject(by: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { approved: false, by: by.into(), reason: reason.into() }
+    }
+}
+
+/// A decision, or why nobody could be reached for one.
+pub(crate) type Answer = Result<Decision, String>;
+
+/// The one reply to a [`Request`]. Dropping it means that nobody could be reached,
+/// which rejects the call unless the config has `on_unreachable = "approve"`.
+#[derive(Debug)]
+#[must_use]
+pub struct Reply(oneshot::Sender<Answer>);
+
+impl Reply {
+    pub(crate) fn new() -> (Self, oneshot::Receiver<Answer>) {
+        let (sender, receiver) = oneshot::channel();
+        (Self(sender), receiver)
+    }
+
+    /// Lets the call run. `by` goes to the log.
+    pub fn approve(self, by: impl Into<String>) {
+        self.send(Ok(Decision::approve(by, "")));
+    }
+
+    /// Stops the call. With an empty reason the turn ends; with one, the model hears it and goes on.
+    pub fn reject(self, by: impl Into<String>, reason: impl Into<String>) {
+        self.send(Ok(Decision::reject(by, reason)));
+    }
+
+    /// Like dropping the reply, with the cause.
+    pub fn unreachable(self, cause: impl Into<String>) {
+        self.send(Err(cause.into()));
+    }
+
+    /// Whether the request has timed out or been cancelled, so that a reply would change nothing.
+    pub fn is_withdrawn(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    /// Returns false if it came too late.
+    fn send(self, answer: Answer) -> bool {
+        self.0.send(answer).is_ok()
+    }
+}
+
+/// A way to put a question to a person. Both methods run on the daemon's runtime and must not block.
+pub trait Channel: Send + Sync + 'static {
+    /// Shows a request. Keep `reply`, on any thread, until the person has answered.
+    fn ask(&self, request: Request, reply: Reply);
+
+    /// Tells how a request ended, also by timeout or cancel, so that it can be taken off the screen.
+    fn settled(&self, request_id: &str, decision: &Decision) {
+        let _ = (request_id, decision);
+    }
+}
+
+/// A channel that cannot be used, for a reason known at start.
+struct Unavailable(String);
+
+impl Channel for Unavailable {
+    fn ask(&self, _: Request, reply: Reply) {
+        reply.unreachable(&self.0);
+    }
+}
+
+/// The configured channel, or `None` for the client. The terminal refuses answers from below `agent_pid`.
+pub(crate) fn configured(
+    settings: &Approvals,
+    home: &Home,
+    redactor: &Redactor,
+    agent_pid: fn() -> u32,
+) -> Option<Arc<dyn Channel>> {
+    Some(match settings.channel.unwrap_or_default() {
+        ChannelKind::Client => return None,
+        ChannelKind::Terminal => Arc::new(terminal::Terminal::new(home, agent_pid)),
+        ChannelKind::Discord => {
+            discord_channel(settings, redactor).unwrap_or_else(|cause| Arc::new(Unavailable(cause)))
+        }
+    })
+}
+
+#[cfg(feature = "discord")]
+pub(crate) fn discord_channel(settings: &Approvals, redactor: &Redactor) -> Result<Arc<dyn Channel>, String> {
+    Ok(Arc::new(discord::Discord::new(settings, redactor)?))
+}
+
+#[cfg(not(feature = "discord"))]
+pub(crate) fn discord_channel(_: &Approvals, _: &Redactor) -> Result<Arc<dyn Channel>, String> {
+    Err("this wireward was built without Discord; install it again with `--features discord`".into())
+}

@@ -1,0 +1,156 @@
+//! Which rule, if any, applies to a call.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::config::home::in_user_home;
+use crate::config::schema::{Pattern, Rule, RuleAction};
+use crate::wire::tool::{Call, names};
+
+/// Whatever lets one command line run a second command, or touch a file that it does not name as an argument.
+const SHELL_SYNTAX: [char; 9] = [';', '&', '|', '<', '>', '`', '$', '(', ')'];
+
+/// The first `deny` rule that matches, else the first `ask`, else the first `allow`.
+pub(crate) fn strictest<'a>(rules: &'a [Rule], call: &Call, work_dir: &Path) -> Option<&'a Rule> {
+    if rules.is_empty() {
+        return None;
+    }
+    let subjects = subjects(call, work_dir);
+    [RuleAction::Deny, RuleAction::Ask, RuleAction::Allow]
+        .into_iter()
+        .find_map(|action| rules.iter().find(|rule| rule.action == action && applies(rule, call, &subjects)))
+}
+
+/// A command, path or URL in a call's arguments.
+struct Subject {
+    as_written: String,
+    /// The spellings that an `allow` rule may match; none if it must not.
+    resolved: Vec<String>,
+}
+
+fn applies(rule: &Rule, call: &Call, subjects: &[Subject]) -> bool {
+    let is_allow = rule.action == RuleAction::Allow;
+    // A regex that gives up counts as whichever answer is stricter.
+    let finds = |pattern: &Pattern, text: &str| pattern.regex.is_match(text).unwrap_or(!is_allow);
+    if !names(&call.tool).any(|name| finds(&rule.tool, name)) {
+        return false;
+    }
+    // Every subject must pass, or the model could add a harmless `command` to a write.
+    match (&rule.input, is_allow) {
+        (None, false) => true,
+        (None, true) => subjects.iter().all(|subject| !subject.resolved.is_empty()),
+        (Some(input), true) => {
+            !subjects.is_empty()
+                && subjects.iter().all(|subject| subject.resolved.iter().any(|text| finds(input, text)))
+        }
+        (Some(input), false) => {
+            let spellings = subjects.iter().flat_map(|subject| subject.resolved.iter().chain([&subject.as_written]));
+            spellings.chain([&call.summary()]).any(|text| finds(input, text))
+        }
+    }
+}
+
+fn subjects(call: &Call, work_dir: &Path) -> Vec<Subject> {
+    let subject = |field: &str| {
+        let text = call.input[field].as_str()?;
+        let resolved = match field {
+            "command" if text.trim().contains(|c: char| SHELL_SYNTAX.contains(&c) || (c.is_control() && c != '\t')) => {
+                Vec::new()
+            }
+            "command" | "url" => vec![text.trim().to_owned()],
+            _ => {
+                let path = resolve(text, work_dir);
+                path.strip_prefix(work_dir)
+                    .into_iter()
+                    .chain([&*path])
+                    .map(|path| path.to_string_lossy().into_owned())
+                    .collect()
+            }
+        };
+        Some(Subject { as_written: text.to_owned(), resolved })
+    };
+    ["command", "path", "directory", "url"].into_iter().filter_map(subject).collect()
+}
+
+/// Where a path leads, with `~`, `..` and the links that exist resolved.
+fn resolve(text: &str, work_dir: &Path) -> PathBuf {
+    let path = text.strip_prefix("~/").map_or_else(|| work_dir.join(text), in_user_home);
+    let mut resolved = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => _ = resolved.pop(),
+            part => {
+                resolved.push(part);
+                resolved = resolved.canonicalize().unwrap_or(resolved);
+            }
+        }
+    }
+    resolved
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::RuleAction::{Allow, Ask, Deny};
+    use super::*;
+    use crate::config::Scope;
+    use crate::config::schema::Layer;
+
+    const RULES: &str = r#"approvals.rules = [
+        { tool = "Shell", input = "git status.*", action = "allow" },
+        { tool = "Write", input = "src/.*", action = "allow" },
+        { tool = "Shell", input = "--force", action = "ask" },
+        { tool = ".*", input = '^\.env', action = "deny" },
+    ]"#;
+
+    fn action(tool: &str, input: Value) -> Option<RuleAction> {
+        let folder = tempfile::tempdir().unwrap();
+        let work_dir = folder.path().canonicalize().unwrap();
+        std::fs::create_dir(work_dir.join("src")).unwrap();
+        std::os::unix::fs::symlink(&work_dir, work_dir.join("src/up")).unwrap();
+        let (layer, faults) = Layer::parse(Path::new("config.toml"), RULES, Scope::User, &work_dir);
+        assert_eq!(faults, []);
+        strictest(&layer.rules, &Call { id: "c".into(), tool: tool.into(), input }, &work_dir).map(|rule| rule.action)
+    }
+
+    #[test]
+    fn allow_never_covers_a_second_command() {
+        assert_eq!(action("Shell", json!({"command": "git status -s"})), Some(Allow));
+        for tail in [
+            "; touch x",
+            " && touch x",
+            " | tee x",
+            " & touch x",
+            "\ntouch x",
+            "\rtouch x",
+            " > x",
+            " $(touch x)",
+            " `touch x`",
+            " <(touch x)",
+            " ${x@P}",
+        ] {
+            assert_eq!(action("Shell", json!({"command": format!("git status{tail}")})), None, "{tail}");
+        }
+        assert_eq!(action("Shell", json!({"command": "echo git status"})), None);
+    }
+
+    #[test]
+    fn paths_are_resolved_before_they_are_matched() {
+        for (path, expected) in [
+            ("src/a.rs", Some(Allow)),
+            ("./src/x/../a.rs", Some(Allow)),
+            ("src/../a.rs", None),
+            ("src/up/a.rs", None),
+            ("src/../.env", Some(Deny)),
+        ] {
+            assert_eq!(action("WriteFile", json!({"path": path})), expected, "{path}");
+        }
+        assert_eq!(action("WriteFile", json!({"path": "a.rs", "command": "src/a"})), None);
+    }
+
+    #[test]
+    fn ask_beats_allow_and_tool_names_match_whole() {
+        assert_eq!(action("Shell", json!({"command": "git status --force"})), Some(Ask));
+        assert_eq!(action("MyShell", json!({"command": "git status"})), None);
+    }
+}

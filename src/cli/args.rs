@@ -1,0 +1,95 @@
+//! The flags that several subcommands share.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clap::ValueEnum;
+
+use super::Usage;
+use crate::engine::{EngineKind, KimiFlags};
+use crate::os::files::canonical_dir;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Engine and project")]
+pub(super) struct Common {
+    /// What runs the model
+    #[arg(long, global = true, env = "WIREWARD_ENGINE", value_enum, default_value_t, hide_env_values = true)]
+    pub engine: EngineKind,
+    /// The Kimi executable, split as a shell splits words [default: kimi]
+    #[arg(long, global = true, env = "WIREWARD_ENGINE_CMD", value_name = "CMD", hide_env_values = true)]
+    pub engine_cmd: Option<String>,
+    /// What the script engine plays; implies --engine script
+    #[arg(long, global = true, env = "WIREWARD_SCRIPT", value_name = "FILE", hide_env_values = true)]
+    pub script: Option<PathBuf>,
+    /// The folder to work in [default: the current one]
+    #[arg(long, short, global = true, value_name = "DIR")]
+    pub work_dir: Option<PathBuf>,
+    /// Trust the project's config as it is now, for this run only [env: WIREWARD_TRUST_PROJECT=1]
+    #[arg(long, global = true)]
+    trust_project: bool,
+}
+
+impl Common {
+    pub fn engine_cmd(&self) -> &str {
+        self.engine_cmd.as_deref().unwrap_or("kimi")
+    }
+
+    pub fn trusts_project(&self) -> bool {
+        self.trust_project
+            || std::env::var("WIREWARD_TRUST_PROJECT").is_ok_and(|value| matches!(value.as_str(), "1" | "true"))
+    }
+
+    pub fn work_dir(&self) -> Result<PathBuf, Usage> {
+        canonical_dir(self.work_dir.as_deref().unwrap_or(Path::new(".")))
+            .map_err(|error| Usage(format!("--work-dir {error}")))
+    }
+
+    /// The command that starts a daemon with these flags, out of reach of the terminal's Ctrl-C.
+    pub fn daemon(&self) -> std::io::Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .process_group(0)
+            .args(self.engine.to_possible_value().map(|name| format!("--engine={}", name.get_name())));
+        command
+            .args(self.engine_cmd.iter().map(|words| format!("--engine-cmd={words}")))
+            .args(self.trust_project.then_some("--trust-project"));
+        for (flag, path) in [("--script", &self.script), ("--work-dir", &self.work_dir)] {
+            command.args(path.iter().flat_map(|path| [Path::new(flag), path]));
+        }
+        Ok(command)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Session")]
+pub(super) struct SessionArgs {
+    /// Create or resume this session
+    #[arg(long, short = 'S', visible_alias = "resume", short_alias = 'r', value_name = "ID")]
+    pub session: Option<String>,
+    /// Resume the work dir's latest session
+    #[arg(long = "continue", short = 'C', conflicts_with = "session")]
+    pub resume_latest: bool,
+    /// Chaos mode: approve whatever hooks and deny rules let through
+    #[arg(long, short, visible_aliases = ["chaos", "yes", "auto-approve"])]
+    pub yolo: bool,
+    /// Do not restore chaos mode when resuming
+    #[arg(long, conflicts_with_all = ["yolo", "afk"])]
+    pub no_chaos: bool,
+    #[command(flatten)]
+    pub kimi: KimiFlags,
+}
+
+impl SessionArgs {
+    pub fn to_args(&self) -> Vec<OsString> {
+        let switches = [("--continue", self.resume_latest), ("--yolo", self.yolo), ("--no-chaos", self.no_chaos)];
+        let switches = switches.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.into());
+        self.session
+            .iter()
+            .map(|id| format!("--session={id}").into())
+            .chain(switches)
+            .chain(self.kimi.to_args())
+            .collect()
+    }
+}

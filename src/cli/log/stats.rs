@@ -1,0 +1,63 @@
+//! `wireward log stats`.
+
+use super::{find, read, sessions};
+use crate::cli::args::Common;
+use crate::cli::screen::{brief, print_json, print_table, say};
+use crate::config::Home;
+use crate::runlog::stats::{HookRow, Stats};
+
+/// Sum up each hook's runs, refusals, failures and times, and the tokens
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  wireward log stats\n  wireward log stats --all --json")]
+pub(in crate::cli) struct Args {
+    /// The session [default: the latest]
+    session: Option<String>,
+    /// Every session, or with --work-dir every one of that folder
+    #[arg(long, conflicts_with = "session")]
+    all: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<()> {
+    let sessions =
+        if args.all { sessions::in_scope(home, common)? } else { vec![find(home, common, args.session.as_deref())?] };
+    let mut stats = Stats::default();
+    for session in &sessions {
+        let damaged = read(session, true, |record| {
+            stats.add(record);
+            Ok(())
+        })?;
+        stats.damaged_lines += damaged;
+    }
+    if args.json {
+        return Ok(print_json(&stats)?);
+    }
+    let Stats { turns, tool_calls, blocked, approved, rejected, tokens, .. } = &stats;
+    say!("{turns} turn(s), {tool_calls} tool call(s): {blocked} blocked, {approved} approved, {rejected} rejected")?;
+    say!("tokens: {} in ({} cached), {} out", tokens.input, tokens.input_cached, tokens.output)?;
+    if stats.plugin_events_dropped > 0 {
+        say!("plugins missed {} event(s)", stats.plugin_events_dropped)?;
+    }
+    let row = |hook: HookRow| {
+        let [p50, p95] = [hook.p50_ms, hook.p95_ms].map(|ms| format!("{ms:.2}"));
+        [
+            brief(hook.name, 60),
+            hook.kind.into(),
+            hook.event.into(),
+            hook.runs.to_string(),
+            hook.refusals.to_string(),
+            hook.failures.to_string(),
+            p50,
+            p95,
+        ]
+    };
+    if stats.hooks().next().is_some() {
+        print_table(
+            ["HOOK", "KIND", "EVENT", "RUNS", "REFUSALS", "FAILURES", "P50 MS", "P95 MS"],
+            stats.hooks().map(row),
+        )?;
+    }
+    Ok(())
+}

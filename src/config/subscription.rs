@@ -1,0 +1,85 @@
+//! One configured hook.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::fields::Source;
+use super::matcher::Matcher;
+
+/// Which of the two config files something comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Scope {
+    User,
+    Project,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum OnError {
+    Block,
+    Allow,
+}
+
+/// A hook: a command that runs on an event whose target matches.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Subscription {
+    /// The event in snake_case, then `-` and the lower-cased matcher if there is one.
+    pub id: String,
+    /// Such as `PreToolUse`.
+    pub event: String,
+    /// The matcher as it was written; empty if there is none.
+    pub matcher: String,
+    /// A file to execute, or text for `sh -c`.
+    pub command: String,
+    /// From 1 to 300 seconds.
+    pub timeout: Duration,
+    pub(crate) compiled: Matcher,
+    pub(crate) on_error: OnError,
+    pub(crate) scope: Scope,
+    pub(crate) source: Source,
+    pub(crate) matcher_source: Source,
+    pub(crate) command_source: Source,
+}
+
+impl Subscription {
+    pub(super) fn new(event: &str, command: &str, matcher: &str, timeout: f64, scope: Scope, source: Source) -> Self {
+        let mut id = String::new();
+        for letter in event.chars() {
+            if letter.is_uppercase() && !id.is_empty() {
+                id.push('_');
+            }
+            id.push(letter.to_ascii_lowercase());
+        }
+        if !matcher.is_empty() {
+            id = format!("{id}-{}", matcher.to_lowercase());
+        }
+        Self {
+            id,
+            event: event.into(),
+            matcher: matcher.into(),
+            command: command.into(),
+            timeout: clamp_timeout(timeout),
+            compiled: Matcher::new(matcher),
+            on_error: OnError::Block,
+            scope,
+            matcher_source: source.clone(),
+            command_source: source.clone(),
+            source,
+        }
+    }
+
+    /// The file that the command names as a whole, if there is one.
+    pub(crate) fn script(&self, root: &Path) -> Option<PathBuf> {
+        // A fresh clone must not replace a program that the user's hook finds on PATH.
+        let may_be_a_path = self.scope == Scope::Project || self.command.contains('/');
+        Some(root.join(&self.command)).filter(|path| may_be_a_path && path.is_file())
+    }
+}
+
+pub(super) fn clamp_timeout(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds.clamp(1.0, 300.0)).unwrap_or(Duration::from_secs(1))
+}

@@ -1,0 +1,33 @@
+//! Kimi's Wire protocol on any Kimi, with guards that fail closed and a run log that survives a crash.
+//!
+//! | To | Use |
+//! |---|---|
+//! | drive wireward, or `kimi --wire`, from Rust | [`client`] |
+//! | embed the daemon | [`Daemon`] |
+//! | supply your own approval UI | [`approval`] |
+//! | run a project's hooks by themselves | [`hooks`] |
+//! | read or append to a run log | [`runlog`] |
+//! | fire WASM plugins by themselves | `plugins`, with the feature of that name |
+
+pub mod approval;
+mod cli;
+pub mod client;
+mod config;
+mod engine;
+pub mod hooks;
+mod os;
+pub mod runlog;
+mod text;
+mod wire;
+mod worker;
+
+#[doc(hidden)]
+pub use cli::main as run_command_line;
+pub use engine::EngineKind;
+pub use worker::{ChaosSwitch, Daemon, DaemonError, Options};
+
+/// WASM plugins: guards that run in-process, sandboxed.
+#[cfg(feature = "plugins")]
+pub mod plugins {
+    pub use crate::hooks::plugins::{Message, Notification, PluginError, Plugins, ToolOutput};
+}

@@ -1,0 +1,5 @@
+//! The `wireward` executable.
+
+fn main() -> std::process::ExitCode {
+    wireward::run_command_line()
+}

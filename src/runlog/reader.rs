@@ -1,0 +1,124 @@
+//! Reading a log a record at a time, past any damage.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::LogError;
+
+/// One line of a run log. Fields that a later release adds are skipped.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record<'a> {
+    /// The version of the format.
+    pub schema_version: u32,
+    /// Rises through the file.
+    pub seq: u64,
+    /// When it was written, in RFC 3339.
+    #[serde(borrow)]
+    pub ts: Cow<'a, str>,
+    /// The process that wrote it.
+    #[serde(borrow)]
+    pub run_id: Cow<'a, str>,
+    /// Such as `wire_event` or `hook_resolved`.
+    #[serde(borrow)]
+    pub kind: Cow<'a, str>,
+    /// Who acted: `client`, `engine`, `worker` or `plugin`.
+    #[serde(borrow)]
+    pub actor: Cow<'a, str>,
+    /// What happened, as JSON text.
+    #[serde(borrow)]
+    pub payload: &'a RawValue,
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn parse(line: &'a [u8]) -> Option<Self> {
+        serde_json::from_str(str::from_utf8(line).ok()?.trim_start_matches('\u{feff}')).ok()
+    }
+
+    /// The payload, parsed; null if it nests too deeply for that.
+    pub fn value(&self) -> Value {
+        serde_json::from_str(self.payload.get()).unwrap_or_default()
+    }
+}
+
+/// Streams the records of a log. Damaged lines are skipped and counted.
+#[derive(Debug)]
+pub struct Reader {
+    path: PathBuf,
+    source: BufReader<File>,
+    line: Vec<u8>,
+    position: u64,
+    damaged: u64,
+    following: bool,
+}
+
+impl Reader {
+    /// Opens a log at its first record.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, LogError> {
+        let path = path.as_ref();
+        let source =
+            BufReader::with_capacity(64 << 10, File::open(path).map_err(LogError::while_trying("open", path))?);
+        Ok(Self { path: path.to_owned(), source, line: Vec::new(), position: 0, damaged: 0, following: false })
+    }
+
+    /// Treats a last line with no end as one that is still being written.
+    pub(crate) fn follow(&mut self) {
+        self.following = true;
+    }
+
+    /// The next record, or `None` at the end of the file.
+    pub fn next_record(&mut self) -> Result<Option<Record<'_>>, LogError> {
+        while self.read_line()? {
+            // Parsed twice, as the borrow checker lets no record out of the loop. `for_each` parses once.
+            if Record::parse(&self.line).is_some() {
+                return Ok(Record::parse(&self.line));
+            }
+            self.count_damage();
+        }
+        Ok(None)
+    }
+
+    /// Visits each record up to the end of the file, with how many bytes have been read.
+    pub(crate) fn for_each<E: From<LogError>>(
+        &mut self,
+        mut visit: impl FnMut(&Record, u64) -> Result<(), E>,
+    ) -> Result<(), E> {
+        while self.read_line()? {
+            match Record::parse(&self.line) {
+                Some(record) => visit(&record, self.position)?,
+                None => self.count_damage(),
+            }
+        }
+        Ok(())
+    }
+
+    /// How many damaged lines have been skipped so far.
+    pub fn damaged_lines(&self) -> u64 {
+        self.damaged
+    }
+
+    /// Words for the damage met so far, if there was any.
+    pub(crate) fn damage_report(&self) -> Option<String> {
+        (self.damaged > 0).then(|| format!("skipped {} damaged line(s) in {}", self.damaged, self.path.display()))
+    }
+
+    fn count_damage(&mut self) {
+        self.damaged += u64::from(!self.line.trim_ascii().is_empty());
+    }
+
+    fn read_line(&mut self) -> Result<bool, LogError> {
+        if !self.following || self.line.ends_with(b"\n") {
+            self.line.clear();
+        }
+        let count =
+            self.source.read_until(b'\n', &mut self.line).map_err(LogError::while_trying("read", &self.path))?;
+        self.position += count as u64;
+        Ok(count > 0 && (!self.following || self.line.ends_with(b"\n")))
+    }
+}

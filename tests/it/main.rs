@@ -1,0 +1,27 @@
+//! Tests of the built binary and the public library. Those that need a real Kimi are ignored
+//! unless `scripts/e2e.sh` runs them.
+
+#[macro_use]
+mod support;
+
+mod approvals;
+mod behaviour;
+mod client;
+mod commands;
+mod config;
+#[cfg(feature = "discord")]
+mod discord;
+mod faults;
+mod fixtures;
+mod guard_faults;
+mod hooks;
+mod kimi_cli;
+mod kimi_code;
+mod kimi_hook;
+mod layering;
+mod library;
+mod parity;
+mod plugins;
+mod properties;
+mod run_log;
+mod sdk;
