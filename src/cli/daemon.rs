@@ -52,6 +52,7 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         ))
         .into());
     }
+    crate::os::process::allow_open_files(8192);
     block_on(async {
         let Stdio { input, output, input_is_file, output_closed, restore: _restore } = Stdio::open()?;
         let options = Options {

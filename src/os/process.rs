@@ -4,7 +4,7 @@ use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, kill_process_group, setrlimit};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
@@ -172,5 +172,14 @@ pub(crate) fn withhold(command: &mut Command, variables: &[String]) {
     // Any change makes the spawn copy the whole environment, so absent names are skipped.
     for name in variables.iter().filter(|name| std::env::var_os(name).is_some()) {
         command.env_remove(name);
+    }
+}
+
+/// Each running hook holds four descriptors, and the usual soft limit is 1,024 or less.
+pub(crate) fn allow_open_files(wanted: u64) {
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < wanted) {
+        // If this fails, a hook that cannot start blocks like any other.
+        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted.min(limit.maximum.unwrap_or(wanted))), ..limit });
     }
 }

@@ -207,7 +207,7 @@ fn cancel_works_at_awkward_moments(engine: Engine) {
     daemon.finish(&in_hook).ends("cancelled");
     world.wait_until_none_runs("sleep 301");
 
-    assert_eq!(daemon.prompt("alive").ends("finished").text(), "alive");
+    assert_eq!(daemon.prompt("!echo alive").ends("finished").results()[0]["output"], "alive\n");
     daemon.close().exits(0);
     assert!(!world.has("ran"));
     assert_eq!(daemon.seen.iter().filter(|message| message["result"]["status"] == "cancelled").count(), 3);

@@ -41,7 +41,7 @@ pub struct ToolOutput {
 /// ```no_run
 /// # #[cfg(feature = "plugins")]
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let plugins = wireward::plugins::Plugins::discover(".")?;
+/// let plugins = wireward::plugins::Plugins::discover(".", None)?;
 /// let verdict = plugins.on_tool_call("Shell", "call-1", &serde_json::json!({"command": "ls"})).await;
 /// for note in plugins.drain_notifications() {
 ///     println!("{}: {}", note.extension, note.message);
@@ -197,17 +197,15 @@ pub enum PluginError {
 #[cfg(feature = "plugins")]
 impl Plugins {
     /// Loads the plugins of the project that `directory` lies in, and fires their `init`.
-    /// Trust is left to the caller.
-    pub fn discover(directory: impl AsRef<Path>) -> Result<Self, PluginError> {
+    /// Trust is left to the caller. Compiled modules are kept in `cache`, by default in wireward's state folder.
+    pub fn discover(directory: impl AsRef<Path>, cache: Option<&Path>) -> Result<Self, PluginError> {
         let project = crate::config::project::Project::discover(&directory.as_ref().canonicalize()?, None);
         if let Some(diagnostic) = crate::config::diagnostic(&project.faults) {
             return Err(PluginError::Config(diagnostic));
         }
-        Ok(Self::start(
-            &project.layer.plugins,
-            &crate::config::Home::from_env()?.cache(),
-            &project.layer.approvals.secret_env(),
-        ))
+        let cache =
+            cache.map_or_else(|| crate::config::Home::from_env().map(|home| home.cache()), std::path::absolute)?;
+        Ok(Self::start(&project.layer.plugins, &cache, &project.layer.approvals.secret_env()))
     }
 
     /// Each plugin's name, once all have loaded or failed to.

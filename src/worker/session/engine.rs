@@ -10,6 +10,7 @@ use crate::engine::{Action, Ask, Command, HookCall, Output, Passage};
 use crate::runlog::kind;
 use crate::wire::event::RawEvent;
 use crate::wire::hook::is_gate;
+use crate::wire::message::RpcError;
 use crate::wire::params::str_of;
 use crate::worker::DaemonError;
 use crate::worker::gate::{Arrival, Circumstances};
@@ -76,8 +77,9 @@ impl Worker {
 
     pub(super) fn engine_failed(&mut self, cause: String) {
         self.engine.task.abort();
+        // First, or the stop would end the turn as cancelled.
+        self.give_up_turn(Err(RpcError::internal(&cause)));
         self.stop("engine_failed", Some(DaemonError::Engine(cause)));
-        self.give_up_turn(Err(self.closing_error()));
     }
 
     fn engine_event(&mut self, event: RawEvent) {
@@ -135,9 +137,9 @@ impl Worker {
                     Done::Answer(Ok(super::plugins::rewrite_external(&gate, &tool, &id, result, &rewritten).await))
                 }
                 (Some(Some(outcome)), _) => Done::Answer(outcome),
-                (Some(None), _) => Done::Answer(Err(crate::wire::message::RpcError::internal(
-                    "The client's input has ended, so it cannot answer.",
-                ))),
+                (Some(None), _) => {
+                    Done::Answer(Err(RpcError::internal("The client's input has ended, so it cannot answer.")))
+                }
                 (None, _) => Done::Nothing,
             }
         });

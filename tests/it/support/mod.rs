@@ -1,6 +1,8 @@
 //! A throwaway world with its own homes, project and scripted model, and a client to drive a daemon in it.
 
 mod daemon;
+#[cfg(feature = "discord")]
+pub mod discord;
 mod model;
 
 use std::fs;
@@ -117,6 +119,23 @@ impl World {
     pub fn play(&self, turns: Value) {
         self.write("../script.json", &json!({"turns": turns}).to_string());
         self.model.play(turns);
+    }
+
+    /// Gives kimi-cli its own scripted model, which streams no arguments and so leaves no races.
+    pub fn use_kimis_scripted_model(&self, replies: &[&str]) {
+        let script = self.write("../replies.json", &json!(replies).to_string());
+        let config = format!(
+            "default_model = 'm'\n[models.m]\nprovider = 'p'\nmodel = 'scripted_echo'\nmax_context_size = 100000\n\
+             [providers.p]\ntype = '_scripted_echo'\nbase_url = ''\napi_key = ''\n\
+             env = {{ KIMI_SCRIPTED_ECHO_SCRIPTS = {} }}\n",
+            json!(script)
+        );
+        self.write("../kimi-cli/config.toml", &config);
+    }
+
+    pub fn add_to_kimis_config(&self, toml: &str) {
+        let file = if self.engine == Engine::KimiCli { "../kimi-cli/config.toml" } else { "../kimi-code/config.toml" };
+        self.write(file, &(fs::read_to_string(self.path(file)).unwrap_or_default() + toml));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -73,7 +73,8 @@ fn next_step(messages: &[Value], turns: &Value) -> Value {
     let replies_after = |at: usize| messages[at..].iter().filter(|message| message["role"] == "assistant").count();
     let (last_at, last) = prompts().find(|(_, text)| !text.is_empty()).unwrap_or_default();
     let marked = prompts().find_map(|(at, text)| Some((at, text.split_once("[[")?.1.split_once("]]")?.0.to_owned())));
-    let step = match (last.strip_prefix('!'), marked) {
+    // kimi-cli joins the prompts of cancelled turns into one message.
+    let step = match (last.rsplit_once('!').map(|(_, command)| command).filter(|_| last.starts_with('!')), marked) {
         (Some(command), _) => (replies_after(last_at) == 0).then(|| super::shell(command)),
         (None, Some((at, marker))) => match marker.strip_prefix("status ") {
             Some(status) => Some(json!({"status": status.parse::<u16>().unwrap()})),

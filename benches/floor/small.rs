@@ -1,0 +1,58 @@
+//! The costs of one verdict and of starting up.
+
+use std::fs::File;
+use std::process::Command;
+
+use crate::pipe::Pipe;
+use crate::support::*;
+use crate::{seconds, side_by_side, time_row};
+
+fn bare(command: &mut Command) -> f64 {
+    seconds(|| assert!(command.status().unwrap().success()))
+}
+
+fn guarded_by(file: &str, content: &str, config: &str) -> (World, Pipe) {
+    let world = World::script();
+    world.executable(file, content);
+    world.configure(config);
+    // Files that have only just changed are hashed again at each gate.
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let daemon = Pipe::start(&mut world.wireward(&[]));
+    (world, daemon)
+}
+
+fn verdict(daemon: &mut Pipe) -> f64 {
+    let request = json!({"event": "PreToolUse", "target": "Shell", "input_data": {"tool_name": "Shell", "tool_input": {"command": "ls"}}});
+    seconds(|| assert_eq!(daemon.call("hook", request)["reason"], ""))
+}
+
+pub fn verdicts() {
+    let (world, mut daemon) = guarded_by("guard.sh", "#!/bin/sh\nexit 0\n", &hook("PreToolUse", "./guard.sh", ""));
+    let mut script = world.command(world.path("guard.sh").to_str().unwrap());
+    let times = side_by_side(3000, || verdict(&mut daemon), || bare(&mut script));
+    time_row("A trivial hook, request to reply, logged", times, "bare spawn and wait", 1.3);
+    if cfg!(feature = "plugins") {
+        let (_world, mut with_plugin) = guarded_by("guard.wat", include_str!("../../config/plugins/guard.wat"), "[[plugins]]\npath = 'guard.wat'");
+        let times = side_by_side(3000, || verdict(&mut with_plugin), || verdict(&mut daemon));
+        time_row("A plugin's verdict, request to reply, logged", times, "the trivial hook", 0.2);
+    }
+}
+
+/// From the spawn to the reply; the exit is not timed.
+pub fn time_to_initialize(command: &mut Command) -> f64 {
+    let mut daemon = None;
+    seconds(|| daemon = Some(Pipe::start(command).greeted()))
+}
+
+pub fn start() {
+    let world = World::script();
+    world.run(&["init"]).exits(0);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    let mut spawn_true = world.command(which::which("true").unwrap().to_str().unwrap());
+    let times = side_by_side(500, || time_to_initialize(&mut world.wireward(&[])), || bare(&mut spawn_true));
+    time_row("Spawn to the `initialize` reply, script engine", times, "spawning `true`", 8.0);
+    let payload = json!({"hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project, "tool_name": "Shell", "tool_input": {}});
+    let payload = world.write("../payload.json", &payload.to_string());
+    let times = side_by_side(500, || bare(world.wireward(&["hook"]).stdin(File::open(&payload).unwrap())), || bare(&mut spawn_true));
+    time_row("`wireward hook` when nothing matches", times, "spawning `true`", 8.0);
+}

@@ -1,0 +1,87 @@
+//! Rates and memory for long streams and long logs.
+
+use std::process::Stdio;
+
+use crate::pipe::{Pipe, peak_mib};
+use crate::small::time_to_initialize;
+use crate::support::*;
+use crate::{median, missed, seconds, side_by_side, time_row};
+
+/// A world whose engine answers a prompt by copying `events` lines out of a file, so that it never waits.
+fn flood(events: usize) -> World {
+    let world = World::script();
+    let event = r#"{"jsonrpc":"2.0","method":"event","params":{"type":"ContentPart","payload":{"type":"text","text":"word "}}}"#;
+    world.write("../events", &format!("{event}\n").repeat(events));
+    world
+}
+
+fn start_on_flood(world: &World, session: &str) -> Pipe {
+    let reply = r#"read -r line; id=${line#*\"id\":}; echo "{\"id\":${id%%,*},\"result\":{\"status\":\"finished\"}}""#;
+    let script = format!("{reply}\n{}\ncat >/dev/null", reply.replace("; echo", "; cat ../events; echo"));
+    Pipe::start(world.with_mock_engine(&script).args(["--session", session])).greeted()
+}
+
+/// Events a second.
+fn rate(server: &mut Pipe, method: &str) -> f64 {
+    let elapsed = seconds(|| assert_eq!(server.call(method, json!({"user_input": "go"}))["status"], "finished"));
+    assert!(server.lines_before_reply >= 100_000);
+    server.lines_before_reply as f64 / elapsed
+}
+
+pub fn rates() {
+    let world = World::new(Engine::KimiCli, json!([]));
+    // Text and thinking take turns, as kimi-cli would otherwise store them as one event.
+    world.use_kimis_scripted_model(&[&"think: word\ntext: word\n".repeat(50_000)]);
+    let mut kimi = Pipe::start(world.command(&world.kimi()).arg("--wire")).greeted();
+    let baselines = ["prompt", "replay"].map(|method| rate(&mut kimi, method));
+    drop(kimi);
+
+    let world = flood(100_000);
+    let measure = |round: u32| {
+        let mut daemon = start_on_flood(&world, &round.to_string());
+        (rate(&mut daemon, "prompt"), rate(&mut daemon, "replay"))
+    };
+    let (relayed, replayed) = (0..9).map(measure).unzip();
+    let rows = [("Relaying and logging 100,000 events", median(relayed), 25.0), ("Replay of 100,000 events", median(replayed), 100.0)];
+    for ((what, ours, at_least), baseline) in rows.into_iter().zip(baselines) {
+        let ratio = ours / baseline;
+        println!("| {what} | {ours:.0}/s | {baseline:.0}/s (kimi-cli) | {ratio:.0} × | at least {at_least} ×{} |", missed(ratio < at_least));
+    }
+}
+
+pub fn memory() {
+    let measure = |events: usize| {
+        let world = flood(events);
+        let costs = ["prompt", "replay"].map(|method| {
+            let mut daemon = start_on_flood(&world, "long");
+            (events as f64 / rate(&mut daemon, method), peak_mib(&daemon.child).unwrap())
+        });
+        (world, costs)
+    };
+    let ((short, short_costs), (long, long_costs)) = (measure(100_000), measure(1_000_000));
+    let row = |what: &str, (long_time, long_peak): (f64, f64), (short_time, short_peak): (f64, f64), target: &str| {
+        let (ours, baseline) = (format!("{long_peak:.1} MiB, {long_time:.2} s"), format!("{short_peak:.1} MiB, {short_time:.2} s"));
+        println!("| {what} | {ours} | {baseline} (100,000) | {:.1} × the time | {target} |", long_time / short_time);
+    };
+    for (at, what) in ["Relaying 1,000,000 events", "Replaying 1,000,000 events"].into_iter().enumerate() {
+        row(what, long_costs[at], short_costs[at], &format!("under 16 MiB, linear{}", missed(long_costs[at].1.max(short_costs[at].1) >= 16.0)));
+    }
+    for args in [&["log", "show"][..], &["log", "stats"], &["log", "report", "-o", "report.html"]] {
+        row(&format!("`log {}` of 1,000,000 events", args[1]), cost_of(&long, args), cost_of(&short, args), "flat memory");
+    }
+    let resume = |session| time_to_initialize(&mut long.wireward(&["--session", session]));
+    time_row("Resuming a session with 1,000,000 events", side_by_side(200, || resume("long"), || resume("empty")), "an empty one", 2.0);
+}
+
+/// Seconds and peak MiB.
+fn cost_of(world: &World, args: &[&str]) -> (f64, f64) {
+    let (mut child, mut peak) = (world.wireward(args).stdout(Stdio::null()).spawn().unwrap(), 0.0);
+    let elapsed = seconds(|| {
+        while child.try_wait().unwrap().is_none() {
+            peak = peak_mib(&child).unwrap_or(peak);
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
+    });
+    assert!(child.wait().unwrap().success());
+    (elapsed, peak)
+}
