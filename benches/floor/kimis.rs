@@ -36,7 +36,9 @@ fn kimi_by_itself(world: &World) -> Box<dyn FnMut()> {
     kimi.call("initialize", json!({"protocolVersion": 1}));
     let session = kimi.call("session/new", json!({"cwd": world.project, "mcpServers": []}))["sessionId"].clone();
     kimi.call("session/set_mode", json!({"sessionId": session, "modeId": "yolo"}));
-    Box::new(move || drop(kimi.call("session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": "[[0]]"}]}))))
+    Box::new(move || {
+        drop(kimi.call("session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": "[[0]]"}]})))
+    })
 }
 
 pub fn stop() {
@@ -52,6 +54,9 @@ pub fn stop() {
             })
         };
         let slowest = (0..3).map(stop_in_mid_command).fold(0.0, f64::max);
-        println!("| SIGTERM to exit in mid-command on {name}, slowest of 3 | {slowest:.2} s | | | at most 2.5 s{} |", missed(slowest > 2.5));
+        println!(
+            "| SIGTERM to exit in mid-command on {name}, slowest of 3 | {slowest:.2} s | | | at most 2.5 s{} |",
+            missed(slowest > 2.5)
+        );
     }
 }

@@ -50,9 +50,15 @@ fn side_by_side(rounds: usize, mut ours: impl FnMut() -> f64, mut baseline: impl
 }
 
 fn time_row(what: &str, (ours, baseline): (f64, f64), baseline_name: &str, at_most: f64) {
-    let show = |seconds: f64| if seconds < 0.1 { format!("{:.3} ms", seconds * 1e3) } else { format!("{seconds:.2} s") };
+    let show =
+        |seconds: f64| if seconds < 0.1 { format!("{:.3} ms", seconds * 1e3) } else { format!("{seconds:.2} s") };
     let ratio = ours / baseline;
-    println!("| {what} | {} | {} ({baseline_name}) | {ratio:.2} × | at most {at_most} ×{} |", show(ours), show(baseline), missed(ratio > at_most));
+    println!(
+        "| {what} | {} | {} ({baseline_name}) | {ratio:.2} × | at most {at_most} ×{} |",
+        show(ours),
+        show(baseline),
+        missed(ratio > at_most)
+    );
 }
 
 fn missed(is_missed: bool) -> &'static str {

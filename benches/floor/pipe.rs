@@ -16,7 +16,12 @@ pub struct Pipe {
 impl Pipe {
     pub fn start(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        Self { stdout: BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()), child, line: Vec::new(), lines_before_reply: 0 }
+        Self {
+            stdout: BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()),
+            child,
+            line: Vec::new(),
+            lines_before_reply: 0,
+        }
     }
 
     /// Returns the result.

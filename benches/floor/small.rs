@@ -32,7 +32,8 @@ pub fn verdicts() {
     let times = side_by_side(3000, || verdict(&mut daemon), || bare(&mut script));
     time_row("A trivial hook, request to reply, logged", times, "bare spawn and wait", 1.3);
     if cfg!(feature = "plugins") {
-        let (_world, mut with_plugin) = guarded_by("guard.wat", include_str!("../../config/plugins/guard.wat"), "[[plugins]]\npath = 'guard.wat'");
+        let (_world, mut with_plugin) =
+            guarded_by("guard.wat", include_str!("../../config/plugins/guard.wat"), "[[plugins]]\npath = 'guard.wat'");
         let times = side_by_side(3000, || verdict(&mut with_plugin), || verdict(&mut daemon));
         time_row("A plugin's verdict, request to reply, logged", times, "the trivial hook", 0.2);
     }
@@ -53,6 +54,10 @@ pub fn start() {
     time_row("Spawn to the `initialize` reply, script engine", times, "spawning `true`", 8.0);
     let payload = json!({"hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project, "tool_name": "Shell", "tool_input": {}});
     let payload = world.write("../payload.json", &payload.to_string());
-    let times = side_by_side(500, || bare(world.wireward(&["hook"]).stdin(File::open(&payload).unwrap())), || bare(&mut spawn_true));
+    let times = side_by_side(
+        500,
+        || bare(world.wireward(&["hook"]).stdin(File::open(&payload).unwrap())),
+        || bare(&mut spawn_true),
+    );
     time_row("`wireward hook` when nothing matches", times, "spawning `true`", 8.0);
 }

@@ -42,10 +42,16 @@ pub fn rates() {
         (rate(&mut daemon, "prompt"), rate(&mut daemon, "replay"))
     };
     let (relayed, replayed) = (0..9).map(measure).unzip();
-    let rows = [("Relaying and logging 100,000 events", median(relayed), 25.0), ("Replay of 100,000 events", median(replayed), 100.0)];
+    let rows = [
+        ("Relaying and logging 100,000 events", median(relayed), 25.0),
+        ("Replay of 100,000 events", median(replayed), 100.0),
+    ];
     for ((what, ours, at_least), baseline) in rows.into_iter().zip(baselines) {
         let ratio = ours / baseline;
-        println!("| {what} | {ours:.0}/s | {baseline:.0}/s (kimi-cli) | {ratio:.0} × | at least {at_least} ×{} |", missed(ratio < at_least));
+        println!(
+            "| {what} | {ours:.0}/s | {baseline:.0}/s (kimi-cli) | {ratio:.0} × | at least {at_least} ×{} |",
+            missed(ratio < at_least)
+        );
     }
 }
 
@@ -60,17 +66,33 @@ pub fn memory() {
     };
     let ((short, short_costs), (long, long_costs)) = (measure(100_000), measure(1_000_000));
     let row = |what: &str, (long_time, long_peak): (f64, f64), (short_time, short_peak): (f64, f64), target: &str| {
-        let (ours, baseline) = (format!("{long_peak:.1} MiB, {long_time:.2} s"), format!("{short_peak:.1} MiB, {short_time:.2} s"));
+        let (ours, baseline) =
+            (format!("{long_peak:.1} MiB, {long_time:.2} s"), format!("{short_peak:.1} MiB, {short_time:.2} s"));
         println!("| {what} | {ours} | {baseline} (100,000) | {:.1} × the time | {target} |", long_time / short_time);
     };
     for (at, what) in ["Relaying 1,000,000 events", "Replaying 1,000,000 events"].into_iter().enumerate() {
-        row(what, long_costs[at], short_costs[at], &format!("under 16 MiB, linear{}", missed(long_costs[at].1.max(short_costs[at].1) >= 16.0)));
+        row(
+            what,
+            long_costs[at],
+            short_costs[at],
+            &format!("under 16 MiB, linear{}", missed(long_costs[at].1.max(short_costs[at].1) >= 16.0)),
+        );
     }
     for args in [&["log", "show"][..], &["log", "stats"], &["log", "report", "-o", "report.html"]] {
-        row(&format!("`log {}` of 1,000,000 events", args[1]), cost_of(&long, args), cost_of(&short, args), "flat memory");
+        row(
+            &format!("`log {}` of 1,000,000 events", args[1]),
+            cost_of(&long, args),
+            cost_of(&short, args),
+            "flat memory",
+        );
     }
     let resume = |session| time_to_initialize(&mut long.wireward(&["--session", session]));
-    time_row("Resuming a session with 1,000,000 events", side_by_side(200, || resume("long"), || resume("empty")), "an empty one", 2.0);
+    time_row(
+        "Resuming a session with 1,000,000 events",
+        side_by_side(200, || resume("long"), || resume("empty")),
+        "an empty one",
+        2.0,
+    );
 }
 
 /// Seconds and peak MiB.

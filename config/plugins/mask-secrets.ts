@@ -48,6 +48,7 @@ export function on_tool_result(): i32 {
     return 0;
   }
   notify(Memory.allocateString(`{"message":"masked ${pieces.length} secret(s)","level":"warning"}`).offset);
-  Host.outputString(pieces.join("") + json.slice(copied));
+  // Not outputString, which counts characters for bytes and so cuts text that is not ASCII.
+  Host.outputMemory(Memory.allocateString(pieces.join("") + json.slice(copied)));
   return 0;
 }

@@ -114,9 +114,11 @@ fn default_timeout() -> i64 {
 
 /// Whether `input` is text or a list of content parts.
 pub(crate) fn is_user_input(input: &Value) -> bool {
-    let is_part = |part: &Value| {
-        part["type"].as_str().is_some_and(|kind| !part[kind].is_null())
-            && (part["type"] != "text" || part["text"].is_string())
+    // kimi-cli exits on a type of part that it does not know.
+    let is_part = |part: &Value| match str_of(part, "type") {
+        kind @ ("text" | "think") => part[kind].is_string(),
+        kind @ ("image_url" | "audio_url" | "video_url") => part[kind]["url"].is_string(),
+        _ => false,
     };
     input.is_string() || input.as_array().is_some_and(|parts| parts.iter().all(is_part))
 }

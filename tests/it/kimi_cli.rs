@@ -26,7 +26,7 @@ fn case_13_subagents_meet_the_same_gate() {
 #[ignore = "needs the real kimi-cli: run scripts/e2e.sh"]
 fn a_block_that_kimi_loses_is_caught_at_the_approval() {
     let world = World::new(Engine::KimiCli, json!([[shell("touch first"), shell("touch marker"), say("ok")]]));
-    world.add_to_kimis_config( &hook("PreToolUse", r#"echo '{"hookSpecificOutput":null}'"#, ""));
+    world.add_to_kimis_config(&hook("PreToolUse", r#"echo '{"hookSpecificOutput":null}'"#, ""));
     world.configure(&hook("PreToolUse", "! grep -q marker || { echo policy >&2; exit 2; }", ""));
     for args in [&["--yolo"][..], &[]] {
         let turn = world
@@ -42,7 +42,7 @@ fn a_block_that_kimi_loses_is_caught_at_the_approval() {
 #[ignore = "needs the real kimi-cli: run scripts/e2e.sh"]
 fn kimis_own_hooks_and_ours_make_one_pair() {
     let world = World::new(Engine::KimiCli, json!([]));
-    world.add_to_kimis_config( &hook("PreToolUse", "echo kimis own >&2; exit 2", ""));
+    world.add_to_kimis_config(&hook("PreToolUse", "echo kimis own >&2; exit 2", ""));
     world.configure(&hook("PreToolUse", "true", ""));
     let mut daemon = world.daemon(&["--yolo"]);
     assert_eq!(daemon.initialize(json!({}))["hooks"]["configured"], json!({"PreToolUse": 2}));

@@ -87,8 +87,8 @@ fn flags_are_honoured_or_refused_by_name() {
     assert_eq!((turn.all("ApprovalRequest").len(), &turn.results()[0]["output"]), (1, &json!("pong")));
     assert_eq!(world.model.requests()[0]["model"], "model-b");
     ["Greets in Welsh", "extra-folder"].iter().for_each(|part| assert_has(world.model.heard(), part));
-    assert_has(daemon.prompt("/status").text(), "Thinking: off");
-    assert_has(start(&["--thinking"]).prompt("/status").text(), "Thinking: on");
+    assert_has(daemon.prompt("/status").text(), "thinking: off");
+    assert_has(start(&["--thinking"]).prompt("/status").text(), "thinking: on");
 
     assert_has(start(&["--model", "nope"]).prompt("hi").fails(-32603), "--model nope");
     for flag in ["--agent-file", "--config-file", "--mcp-config", "--skills-dir"] {

@@ -16,14 +16,16 @@ fn runs(command: &str) -> String {
 }
 
 /// Plays a scenario on both, each in a world of its own, and compares every message.
+/// With no `replies` the model server answers, and its turn 0 starts a background agent.
 fn compare(replies: &[&str], flags: &[&str], scenario: impl Fn(&dyn Fn(&[&str]) -> Daemon) -> Vec<Value> + Sync) {
     let play = |through_wireward: bool| {
-        let world = World::new(Engine::KimiCli, json!([]));
-        world.use_kimis_scripted_model(replies);
+        let agent = call("Agent", json!({"description": "later", "prompt": "!true", "run_in_background": true}));
+let world = World::new(Engine::KimiCli, json!([[agent, say("started")]]));
+        if !replies.is_empty() { world.use_kimis_scripted_model(replies); }
         world.write("../skills/greet/SKILL.md", "---\nname: greet\ndescription: Greets\n---\nHello.\n");
         let program = if through_wireward { WIREWARD.into() } else { world.kimi() };
         let seen = scenario(&|more| Daemon::start(world.command(&program).arg("--wire").args(flags).args(more)));
-        let varying = Regex::new(r#"[0-9a-f-]{32,36}|\ba[0-9a-f]{8}\b|agent-[0-9a-z]{8}|\bn[0-9a-f]{8}\b|plans/[a-z-]+|\d{10}\.\d+|"duration_\w+":[\d.e-]+"#).unwrap();
+        let varying = Regex::new(r#"[0-9a-f-]{32,36}|\ba[0-9a-f]{8}\b|agent-[0-9a-z]{8}|\bn[0-9a-f]{8}\b|call_\d+|plans/[a-z-]+|\d{10}\.\d+|"duration_\w+":[\d.e-]+"#).unwrap();
         seen.iter()
             .map(|message| {
                 varying.replace_all(&message.to_string().replace(world.root.to_str().unwrap(), ""), "_").into_owned()
@@ -161,7 +163,7 @@ fn errors() {
         r#"{"id":"stray","result":{}}"#,
         r#"{"id":"bare"}"#,
         r#"{"id":"p","method":"prompt","params":{}}"#,
-        r#"{"id":"q","method":"prompt","params":{"user_input":[{"type":"x"}]}}"#,
+        r#"{"id":"q","method":"prompt","params":{"user_input":[{"type":"text"}]}}"#,
         r#"{"id":"s","method":"steer","params":{"user_input":"idle"}}"#,
         r#"{"id":"m","method":"set_plan_mode"}"#,
         r#"{"id":"f","method":"initialize","params":{"protocol_version":"1.10","hooks":[{"id":"h","event":"Stop","timeout":0.5}]}}"#,
@@ -212,10 +214,9 @@ fn flags_and_resuming() {
 #[test]
 #[ignore = "needs the real kimi-cli: run scripts/e2e.sh"]
 fn a_background_agent_asks_after_the_turn() {
-    let agent = calls("Agent", json!({"description": "later", "prompt": "do it", "run_in_background": true}));
-    compare(&[&agent, "text: started", &runs("true"), "text: done"], &[], |start| {
+    compare(&[], &[], |start| {
         let mut daemon = greeted(start(&[]));
-        daemon.prompt_with("go", |_| None).ends("finished");
+        daemon.prompt_with("[[0]]", |_| None).ends("finished");
         let asked = daemon.seen.iter().find(|message| kind_of(message) == "ApprovalRequest").cloned();
         let request = asked.unwrap_or_else(|| daemon.until("ApprovalRequest"));
         assert_eq!(request["params"]["payload"]["source_kind"], "background_agent");

@@ -3,7 +3,7 @@
 //! The prompt `[[n]]` plays turn `n`, `[[status 401]]` fails so, `!cmd` runs a command, and any other is echoed.
 
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -56,9 +56,10 @@ impl Drop for Model {
 }
 
 fn text_of(message: &Value) -> String {
+    static REMINDERS: LazyLock<regex::Regex> = LazyLock::new(|| regex::Regex::new("(?s)<system.*?</system[^>]*>").unwrap());
     let parts = message["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str());
     let text = message["content"].as_str().map_or_else(|| parts.collect(), str::to_owned);
-    text.split("<system").next().unwrap().trim().to_owned()
+    REMINDERS.replace_all(&text, "").trim().to_owned()
 }
 
 fn next_step(messages: &[Value], turns: &Value) -> Value {
@@ -72,7 +73,7 @@ fn next_step(messages: &[Value], turns: &Value) -> Value {
     };
     let replies_after = |at: usize| messages[at..].iter().filter(|message| message["role"] == "assistant").count();
     let (last_at, last) = prompts().find(|(_, text)| !text.is_empty()).unwrap_or_default();
-    let marked = prompts().find_map(|(at, text)| Some((at, text.split_once("[[")?.1.split_once("]]")?.0.to_owned())));
+    let marked = prompts().find_map(|(at, text)| Some((at, text.rsplit_once("[[")?.1.split_once("]]")?.0.to_owned())));
     // kimi-cli joins the prompts of cancelled turns into one message.
     let step = match (last.rsplit_once('!').map(|(_, command)| command).filter(|_| last.starts_with('!')), marked) {
         (Some(command), _) => (replies_after(last_at) == 0).then(|| super::shell(command)),
