@@ -137,7 +137,8 @@ fn log_to_stderr() {
     let ours = tracing_subscriber::filter::Targets::new().with_target("wireward", tracing::Level::WARN);
     let plain = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
-        .with_ansi(false).without_time()
+        .with_ansi(false)
+        .without_time()
         .with_target(false)
         .log_internal_errors(false);
     tracing_subscriber::registry().with(ours).with(plain).init();

@@ -187,7 +187,7 @@ impl<T: Transport> Client<T> {
     pub async fn start(&mut self, method: &str, params: impl Serialize) -> Result<String, ClientError> {
         self.last_id += 1;
         let id = format!("req-{}", self.last_id);
-        self.transport.send(message::request(&id, method, to_value(params)?).to_string()).await?;
+        self.transport.send(message::request(&id, method, to_value(params)?)).await?;
         Ok(id)
     }
 
@@ -223,12 +223,12 @@ impl<T: Transport> Client<T> {
 
     /// Answers the server's request `id` with a result.
     pub async fn respond(&mut self, id: &str, result: impl Serialize) -> Result<(), ClientError> {
-        Ok(self.transport.send(message::response(id, &Ok(to_value(result)?)).to_string()).await?)
+        Ok(self.transport.send(message::response(id, &Ok(to_value(result)?))).await?)
     }
 
     /// Answers the server's request `id` with an error.
     pub async fn respond_with_error(&mut self, id: &str, error: RpcError) -> Result<(), ClientError> {
-        Ok(self.transport.send(message::response(id, &Err(error)).to_string()).await?)
+        Ok(self.transport.send(message::response(id, &Err(error))).await?)
     }
 
     async fn call<R: DeserializeOwned>(&mut self, method: &str, params: impl Serialize) -> Result<R, ClientError> {

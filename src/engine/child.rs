@@ -5,7 +5,6 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::{ChildStdout, Command};
@@ -112,7 +111,7 @@ impl Child {
     }
 
     /// Queues a message. An engine that has exited is noticed by [`Self::next_line`], not here.
-    pub fn send(&self, message: &Value) -> Result<(), Died> {
+    pub fn send(&self, message: &str) -> Result<(), Died> {
         match self.stdin.as_ref().map(|stdin| stdin.try_send(format!("{message}\n"))) {
             Some(Err(mpsc::error::TrySendError::Full(_))) => {
                 Err(Died("The engine has stopped reading its input.".into()))

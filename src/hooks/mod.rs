@@ -29,10 +29,12 @@ pub(crate) mod plugins;
 mod runner;
 mod verdict;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use futures_util::future::join_all;
+use serde_json::{Map, Value};
 pub use verdict::Verdict;
 pub(crate) use verdict::{Outcome, Report};
 
@@ -41,6 +43,7 @@ use crate::config::project::Project;
 use crate::config::{Config, OnError, diagnostic};
 use crate::text::ascii_json;
 pub use crate::wire::hook::HookRequest;
+use crate::wire::message::to_json;
 use crate::wire::{hook, tool};
 
 /// A set of subprocess hooks, and the folder that they run in.
@@ -131,7 +134,7 @@ impl Hooks {
                     runner::run(
                         hook,
                         &self.root,
-                        ascii_json(&input_for(request, name).to_string()).as_bytes(),
+                        ascii_json(&to_json(&input_for(request, name))).as_bytes(),
                         &self.secret_env,
                     )
                     .await
@@ -146,18 +149,21 @@ impl Hooks {
 }
 
 /// The payload for a hook that matched the target as `name`.
-pub(crate) fn input_for(request: &HookRequest, name: &str) -> serde_json::Value {
-    let mut input = request.input_data.clone();
+pub(crate) fn input_for<'a>(request: &'a HookRequest, name: &str) -> Cow<'a, Map<String, Value>> {
+    let mut input = Cow::Borrowed(&request.input_data);
     if hook::is_about_a_tool(&request.event) {
-        if let Some(tool_name) = input
-            .get_mut("tool_name")
-            .filter(|given| given.as_str().map(tool::wire_name) == Some(tool::wire_name(name)))
+        if request
+            .field("tool_name")
+            .as_str()
+            .is_some_and(|given| given != name && tool::wire_name(given) == tool::wire_name(name))
         {
-            *tool_name = name.into();
+            input.to_mut().insert("tool_name".into(), name.into());
         }
-        if let Some(arguments) = input.get_mut("tool_input") {
+        if tool::has_other_argument_names(name)
+            && let Some(arguments) = input.to_mut().get_mut("tool_input")
+        {
             tool::add_wire_arguments(name, arguments);
         }
     }
-    input.into()
+    input
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::config::OnError;
 use crate::text::clip;
@@ -172,13 +172,6 @@ impl Report {
             Outcome::Failed(_) => is_gate(event) && self.on_error == OnError::Block,
             Outcome::Allowed(_) | Outcome::Approved(_) | Outcome::Ask(_) => false,
         }
-    }
-
-    pub fn to_json(&self) -> Value {
-        json!({
-            "name": self.name, "kind": self.kind, "source": self.source, "outcome": self.outcome.parts().0, "reason": self.reason(),
-            "duration_ms": self.duration.as_micros() as f64 / 1000.0,
-        })
     }
 }
 

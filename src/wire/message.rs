@@ -133,15 +133,23 @@ pub(crate) fn invalid_request() -> RpcError {
     RpcError::new(RpcError::INVALID_REQUEST, "Invalid request")
 }
 
-pub(crate) fn request(id: impl Serialize, method: &str, params: impl Serialize) -> Value {
-    json!({"jsonrpc": "2.0", "method": method, "id": id, "params": params})
+/// JSON text of one of our own values, all of which have only string keys and so cannot fail.
+pub(crate) fn to_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }
 
-pub(crate) fn response(id: impl Serialize, outcome: &Outcome) -> Value {
-    match outcome {
-        Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
-        Err(error) => json!({"jsonrpc": "2.0", "id": id, "error": error}),
-    }
+/// A request as a line, without its end.
+pub(crate) fn request(id: impl Serialize, method: &str, params: impl Serialize) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":{},"id":{},"params":{}}}"#, to_json(&method), to_json(&id), to_json(&params))
+}
+
+/// A response as a line, without its end.
+pub(crate) fn response(id: impl Serialize, outcome: &Outcome) -> String {
+    let (field, value) = match outcome {
+        Ok(result) => ("result", to_json(result)),
+        Err(error) => ("error", to_json(error)),
+    };
+    format!(r#"{{"jsonrpc":"2.0","id":{},"{field}":{value}}}"#, to_json(&id))
 }
 
 /// What can still be read of a line that is cut or broken, so that it gets an answer.

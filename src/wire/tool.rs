@@ -56,6 +56,10 @@ pub(crate) fn known_names() -> impl Iterator<Item = &'static str> {
     RENAMED.into_iter().flat_map(<[_; 2]>::from).chain(READ_ONLY).chain(OTHERS)
 }
 
+pub(crate) fn has_other_argument_names(tool: &str) -> bool {
+    matches!(wire_name(tool), "StrReplaceFile" | "Glob")
+}
+
 /// Adds Wire's argument names beside Kimi Code's own.
 pub(crate) fn add_wire_arguments(tool: &str, input: &mut Value) {
     match wire_name(tool) {

@@ -21,7 +21,7 @@ use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, is_gate};
 async fn drive<T>(
     work: impl AsyncFnOnce(&Link) -> T,
     withdrawn: CancellationToken,
-    mut record: impl FnMut(&'static str, Value),
+    mut record: impl FnMut(&'static str, String),
 ) -> T {
     let (notes, mut inbox) = mpsc::channel(16);
     let work = async move { work(&Link { notes, has_client: false, withdrawn }).await };
@@ -50,9 +50,9 @@ impl Rehearsal {
     /// The finding, and each hook's own outcome.
     pub async fn examine(&self, request: &HookRequest) -> (Finding, Value) {
         let mut hooks = json!([]);
-        let keep_hooks = |record_kind, payload: Value| {
+        let keep_hooks = |record_kind, payload: String| {
             if record_kind == kind::HOOK_RESOLVED {
-                hooks = payload["hooks"].clone();
+                hooks = serde_json::from_str::<Value>(&payload).unwrap_or_default()["hooks"].clone();
             }
         };
         let finding = drive(
@@ -106,9 +106,9 @@ pub(crate) async fn answer_kimi(
         passage.refusal()
     };
     let refusal = drive(work, withdrawn, |kind, payload| {
-        log.queue(kind, "worker", &payload.to_string());
+        log.queue(kind, "worker", &payload);
         // What comes before a wait is written before it.
-        let may_wait = kind == kind::APPROVAL_REQUESTED || (kind == kind::HOOK_TRIGGERED && payload["hook_count"] != 0);
+        let may_wait = matches!(kind, kind::APPROVAL_REQUESTED | kind::HOOK_TRIGGERED);
         if may_wait && written.is_ok() {
             written = log.flush();
         }

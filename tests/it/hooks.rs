@@ -1,4 +1,4 @@
-//! Running hooks, through hook requests on stdin. The numbers are those of the faults in docs/testing.md.
+//! Running hooks, through hook requests on stdin.
 
 use crate::support::*;
 

@@ -20,8 +20,10 @@ fn runs(command: &str) -> String {
 fn compare(replies: &[&str], flags: &[&str], scenario: impl Fn(&dyn Fn(&[&str]) -> Daemon) -> Vec<Value> + Sync) {
     let play = |through_wireward: bool| {
         let agent = call("Agent", json!({"description": "later", "prompt": "!true", "run_in_background": true}));
-let world = World::new(Engine::KimiCli, json!([[agent, say("started")]]));
-        if !replies.is_empty() { world.use_kimis_scripted_model(replies); }
+        let world = World::new(Engine::KimiCli, json!([[agent, say("started")]]));
+        if !replies.is_empty() {
+            world.use_kimis_scripted_model(replies);
+        }
         world.write("../skills/greet/SKILL.md", "---\nname: greet\ndescription: Greets\n---\nHello.\n");
         let program = if through_wireward { WIREWARD.into() } else { world.kimi() };
         let seen = scenario(&|more| Daemon::start(world.command(&program).arg("--wire").args(flags).args(more)));

@@ -43,7 +43,7 @@ struct KimiCli<'a> {
     /// Withdraws the running turn's requests when the turn ends.
     turn: CancellationToken,
     /// While a cancel is on its way, refusals wait here: one that overtook it would end the turn as `finished`.
-    after_cancel: Option<Vec<Value>>,
+    after_cancel: Option<Vec<String>>,
     /// The events and questions passed on from the running replay.
     replayed: Option<(u64, u64)>,
 }

@@ -56,7 +56,7 @@ impl Acp {
     }
 
     pub fn notify(&self, method: &str, params: impl Serialize) -> Result<(), Died> {
-        self.child.send(&json!({"jsonrpc": "2.0", "method": method, "params": params}))
+        self.child.send(&json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string())
     }
 
     pub fn respond(&self, id: &Value, outcome: &Outcome) -> Result<(), Died> {

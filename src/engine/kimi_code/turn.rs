@@ -72,7 +72,9 @@ impl Turn {
 
     /// What StopFailure said, for when the journal says nothing.
     pub fn failed(&mut self, failure: Failure) {
-        if !self.leg.ended { self.leg.failure = Some(failure); }
+        if !self.leg.ended {
+            self.leg.failure = Some(failure);
+        }
     }
 
     /// How soon the journal should be read again, if the turn waits on it.
@@ -239,8 +241,8 @@ impl Live<'_> {
                     if let Some((leg, _)) = leg {
                         leg.overtaken |= !by_prompt && !leg.began && !leg.had_output;
                         leg.began |= by_prompt;
-// An end seen before this was a cancelled prompt's, written late.
-leg.ended &= !by_prompt;
+                        // An end seen before this was a cancelled prompt's, written late.
+                        leg.ended &= !by_prompt;
                     }
                 }
                 (Entry::Ended(failure), leg) => {

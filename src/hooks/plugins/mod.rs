@@ -56,6 +56,14 @@ pub struct Plugins {
     pub(crate) mailbox: Arc<Mailbox>,
 }
 
+#[derive(serde::Serialize)]
+struct CallInput<'a> {
+    event: &'a str,
+    tool_name: &'a str,
+    tool_call_id: &'a str,
+    input: &'a Value,
+}
+
 #[derive(Deserialize)]
 struct CallAnswer {
     block: Option<bool>,
@@ -108,7 +116,7 @@ impl Plugins {
         for plugin in &self.threads {
             let start = Instant::now();
             let input =
-                json!({"event": "tool_call", "tool_name": call.tool, "tool_call_id": call.id, "input": call.input});
+                CallInput { event: "tool_call", tool_name: &call.tool, tool_call_id: &call.id, input: &call.input };
             let outcome = match plugin.call("on_tool_call", &input).await.and_then(parse::<CallAnswer>) {
                 Ok(Some(CallAnswer { block: Some(true), reason })) => Outcome::Refused(reason.unwrap_or_default()),
                 Ok(_) => Outcome::Allowed(String::new()),

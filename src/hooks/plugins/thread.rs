@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
@@ -92,12 +91,15 @@ impl PluginThread {
     }
 
     /// The export's output, or `None` if the plugin does not have it.
-    pub async fn call(&self, export: &'static str, input: &Value) -> Result<Option<String>, String> {
-        if !self.loaded().await?.exports.contains(&export) {
+    pub async fn call(&self, export: &'static str, input: &impl serde::Serialize) -> Result<Option<String>, String> {
+        if !matches!(*self.about.borrow(), Some(Ok(_))) {
+            self.loaded().await?;
+        }
+        if !self.may_export(export) {
             return Ok(None);
         }
         let (reply, answer) = oneshot::channel();
-        lock(&self.shared.0).calls.push_back(Request { export, input: input.to_string(), reply });
+        lock(&self.shared.0).calls.push_back(Request { export, input: crate::wire::message::to_json(input), reply });
         self.shared.1.notify_one();
         // The runtime stops the call itself. This covers one call ahead of it, and a host function that hangs.
         match timeout(self.spec.timeout * 2 + Duration::from_secs(1), answer).await {

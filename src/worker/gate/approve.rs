@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::examine::{Circumstances, Finding};
+use super::examine::Finding;
+use super::judges::{Circumstances, Judged};
 use super::{Gate, Link, Note};
 use crate::approval::{Answer, DEFAULT_TIMEOUT, Decision, Reply, Request};
 use crate::config::schema::OnUnreachable;
@@ -107,7 +108,7 @@ impl Gate {
             Finding::Allow(_) | Finding::AskedByRule(_) => {}
         }
         let request = self.origin.request(PERMISSION_REQUEST, approval.call.hook_fields());
-        let (verdict, reports, _) = self.run_hooks(&request, Circumstances::default(), link).await;
+        let Judged { verdict, reports, .. } = self.run_hooks(&request, Circumstances::default(), link).await;
         if let Verdict::Block(reason) = verdict {
             return Some(Decision::reject("hook", reason));
         }

@@ -1,16 +1,17 @@
 //! How the gate, running on a task of its own, reaches whoever owns the log and the client.
 
+use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::wire::event::RawEvent;
-use crate::wire::message::Outcome;
+use crate::wire::message::{Outcome, to_json};
 
 #[derive(Debug)]
 pub(crate) enum Note {
-    /// A record for the log: its kind and payload.
-    Record(&'static str, Value),
+    /// A record for the log: its kind, and its payload as JSON text.
+    Record(&'static str, String),
     Event(RawEvent),
     Ask(ClientAsk),
     /// The payload of the ApprovalResponse for a request that the client was shown.
@@ -44,14 +45,12 @@ impl Link {
         _ = self.notes.send(note).await;
     }
 
-    pub async fn record(&self, kind: &'static str, payload: Value) {
-        self.note(Note::Record(kind, payload)).await;
+    pub async fn record(&self, kind: &'static str, payload: impl Serialize) {
+        self.note(Note::Record(kind, to_json(&payload))).await;
     }
 
     pub async fn event(&self, kind: &str, payload: Value) {
-        if self.has_client {
-            self.note(Note::Event(RawEvent::new(kind, payload))).await;
-        }
+        self.note(Note::Event(RawEvent::new(kind, payload))).await;
     }
 
     /// The client's answer, or `None` if there can be none.

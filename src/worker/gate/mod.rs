@@ -3,8 +3,10 @@
 mod approve;
 mod client_hook;
 mod examine;
+mod judges;
 mod ledger;
 mod link;
+mod records;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -13,7 +15,8 @@ use std::time::Duration;
 
 use approve::Approval;
 use client_hook::ClientHook;
-pub(crate) use examine::{Circumstances, Finding};
+pub(crate) use examine::Finding;
+pub(crate) use judges::Circumstances;
 use ledger::{Ledger, Standing};
 pub(crate) use link::{ClientAsk, Link, Note};
 use serde_json::{Value, json};
@@ -153,7 +156,9 @@ impl Gate {
         let deadline = arrival.patience.map(|patience| Instant::now() + patience.saturating_sub(DEADLINE_MARGIN));
         let finding = self.examine(request, arrival.circumstances, link).await;
         let said = finding.parts().1.to_owned();
-        if request.event != PRE_TOOL_USE {
+        // With no client there is no engine that will ask again, and so nothing to remember.
+        let is_settled = !link.has_client && matches!(finding, Finding::Allow(_));
+        if request.event != PRE_TOOL_USE || is_settled {
             // A prompt has no approval to go to, so `ask` blocks it.
             return (
                 if matches!(finding, Finding::Allow(_)) { Passage::Allow } else { Passage::Block(said.clone()) },
@@ -167,9 +172,11 @@ impl Gate {
             Finding::Allow(_) | Finding::Approve(_) if !is_held => None,
             _ => {
                 let params = json!({"type": "ApprovalRequest", "payload": call.approval_request()});
-                let (decision, _) = self
-                    .approve(Approval { call: &call, finding: &finding, params, echoed: false, deadline }, link)
-                    .await;
+                // Boxed, as every verdict would otherwise carry the size of this rare future.
+                let (decision, _) = Box::pin(
+                    self.approve(Approval { call: &call, finding: &finding, params, echoed: false, deadline }, link),
+                )
+                .await;
                 Some(match (decision.approved, decision.by.as_str()) {
                     (true, _) => Passage::Allow,
                     (false, "rule" | "hook") => Passage::Block(decision.reason),

@@ -50,7 +50,7 @@ impl Asks {
 impl Worker {
     pub(super) fn note(&mut self, note: Note) {
         match (note, &mut self.activity) {
-            (Note::Record(kind, payload), _) => self.outbox.record(kind, "worker", &payload),
+            (Note::Record(kind, payload), _) => self.outbox.record_json(kind, "worker", &payload),
             (Note::Event(event), _) => self.send_event("worker", &event),
             (Note::Ask(ask), _) => self.ask_client(ask),
             // Kimi reports these after TurnEnd.
@@ -82,9 +82,12 @@ impl Worker {
     pub(super) fn client_answered(&mut self, id: &str, outcome: Outcome) {
         let Some(ask) = self.asks.open.remove(id).filter(|ask| !ask.reply.is_closed()) else { return };
         // A tool's result is logged by its ToolResult event, after any plugin has rewritten it.
-        let record =
-            if ask.is_tool_call && outcome.is_ok() { json!({"id": id}) } else { message::response(id, &outcome) };
-        self.outbox.record(kind::RESPONSE, "client", &record);
+        let record = if ask.is_tool_call && outcome.is_ok() {
+            json!({"id": id}).to_string()
+        } else {
+            message::response(id, &outcome)
+        };
+        self.outbox.record_json(kind::RESPONSE, "client", &record);
         if let Some(action) =
             ask.action.filter(|_| outcome.as_ref().is_ok_and(|result| result["response"] == "approve_for_session"))
         {

@@ -2,8 +2,10 @@
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::hooks::HookRequest;
+use crate::wire::event::Tagged;
 use crate::wire::line::{Line, MAX_DEPTH, MAX_LINE_BYTES, too_deep};
 use crate::wire::message::{Envelope, Outcome, Remains, RpcError, invalid_request};
 use crate::wire::params::{InitializeParams, is_user_input};
@@ -31,13 +33,6 @@ pub(super) enum Incoming {
     Invalid(Value, RpcError),
     /// A notification, or something else that Kimi does not answer.
     Nothing,
-}
-
-#[derive(Deserialize)]
-struct KimisForm {
-    #[serde(rename = "type")]
-    kind: String,
-    payload: Value,
 }
 
 pub(super) fn classify(line: &Line) -> Incoming {
@@ -68,27 +63,20 @@ fn request(id: &str, method: &str, message: &Envelope) -> Result<Incoming, RpcEr
     let invalid = || RpcError::invalid_params(method);
     let params = || message.params::<Value>().ok().filter(Value::is_object).ok_or_else(invalid);
     let user_input = || Some(params()?["user_input"].take()).filter(is_user_input).ok_or_else(invalid);
-    let hook = |payload: Value| {
-        let mut request: HookRequest = Some(payload)
-            .filter(Value::is_object)
-            .and_then(|payload| serde_json::from_value(payload).ok())
-            .ok_or_else(invalid)?;
+    let hook = |payload: Option<&RawValue>| {
+        let object = payload.map(RawValue::get).filter(|payload| payload.starts_with('{'));
+        let mut request: HookRequest =
+            object.and_then(|object| serde_json::from_str(object).ok()).ok_or_else(invalid)?;
         if request.id.is_empty() {
             request.id = id.to_owned();
         }
         Ok(Incoming::Hook(id.to_owned(), request.with_derived_target()))
     };
     let request = match method {
-        "hook" => return hook(params()?),
+        "hook" => return hook(message.params),
         "request" => {
-            return hook(
-                message
-                    .params::<KimisForm>()
-                    .ok()
-                    .filter(|form| form.kind == "HookRequest")
-                    .ok_or_else(invalid)?
-                    .payload,
-            );
+            let tagged = message.params.and_then(|params| serde_json::from_str::<Tagged>(params.get()).ok());
+            return hook(tagged.filter(|tagged| tagged.kind == "HookRequest").and_then(|tagged| tagged.payload));
         }
         "initialize" => {
             let raw = params()?;

@@ -10,10 +10,10 @@ use crate::runlog::{LogError, RunLog, kind};
 use crate::wire::event::RawEvent;
 use crate::wire::hook::HookRequest;
 use crate::wire::line::append_escaped;
-use crate::wire::message::{self, Outcome, RpcError};
+use crate::wire::message::{self, Outcome, RpcError, to_json};
 
 /// With this much unsent, nothing more is taken from the engine or a replay.
-const HIGH_WATER_BYTES: usize = 128 << 10;
+const HIGH_WATER_BYTES: usize = 64 << 10;
 
 /// Stands for one open request of the client's. Ids may repeat; tickets do not.
 pub(super) type Ticket = u64;
@@ -58,8 +58,12 @@ impl Outbox {
         }
     }
 
-    pub fn record(&mut self, kind: &str, actor: &str, payload: &Value) {
-        self.log.queue(kind, actor, &payload.to_string());
+    pub fn record(&mut self, kind: &str, actor: &str, payload: &impl serde::Serialize) {
+        self.record_json(kind, actor, &to_json(payload));
+    }
+
+    pub fn record_json(&mut self, kind: &str, actor: &str, payload: &str) {
+        self.log.queue(kind, actor, payload);
     }
 
     /// A ticket that no reply is owed for.
@@ -80,7 +84,7 @@ impl Outbox {
 
     pub fn reply_binding(&mut self, ticket: Ticket, outcome: Outcome, binding: Binding) {
         if let Some(id) = self.open.remove(&ticket) {
-            let line = message::response(&id, &outcome).to_string();
+            let line = message::response(&id, &outcome);
             self.log.queue(kind::RESPONSE, "worker", &line);
             push_line(&mut self.staged, &line);
             self.staged_replies.push((id, outcome, binding));
@@ -110,7 +114,7 @@ impl Outbox {
             "worker",
             &if params["type"] == "HookRequest" { heading() } else { params.clone() },
         );
-        push_line(&mut self.staged, &message::request(id, "request", params).to_string());
+        push_line(&mut self.staged, &message::request(id, "request", params));
     }
 
     /// Whole lines that are in a log already.
@@ -139,7 +143,7 @@ impl Outbox {
                         Ok(HookRequest::response(&request_id, true, &error.to_string()))
                     }
                 };
-                push_line(&mut self.staged, &message::response(id, &outcome).to_string());
+                push_line(&mut self.staged, &message::response(id, &outcome));
             }
         }
         self.staged_replies.clear();

@@ -11,7 +11,7 @@ use crate::hooks::HookRequest;
 use crate::runlog::kind;
 use crate::wire::hook::{SESSION_START, is_gate};
 use crate::wire::line::Line;
-use crate::wire::message::{Outcome, RpcError};
+use crate::wire::message::{self, Outcome, RpcError};
 use crate::wire::params::InitializeParams;
 use crate::worker::gate::{Arrival, Circumstances};
 
@@ -55,7 +55,7 @@ impl Worker {
             }
             Incoming::Hook(id, request) => {
                 // Its payload is logged by the gate.
-                let ticket = self.accept(id, "hook", &json!({"id": request.id, "event": request.event}));
+                let ticket = self.accept(id, "hook", &Value::Null);
                 self.hook_request(ticket, request);
             }
             Incoming::HookPastLimit(id, reason) => {
@@ -72,7 +72,7 @@ impl Worker {
     }
 
     fn accept(&mut self, id: String, method: &str, params: &Value) -> Ticket {
-        self.outbox.record(kind::REQUEST, "client", &json!({"id": id, "method": method, "params": params}));
+        self.outbox.record_json(kind::REQUEST, "client", &message::request(&id, method, params));
         self.outbox.accept(id.into())
     }
 

@@ -56,7 +56,8 @@ impl Drop for Model {
 }
 
 fn text_of(message: &Value) -> String {
-    static REMINDERS: LazyLock<regex::Regex> = LazyLock::new(|| regex::Regex::new("(?s)<system.*?</system[^>]*>").unwrap());
+    static REMINDERS: LazyLock<regex::Regex> =
+        LazyLock::new(|| regex::Regex::new("(?s)<system.*?</system[^>]*>").unwrap());
     let parts = message["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str());
     let text = message["content"].as_str().map_or_else(|| parts.collect(), str::to_owned);
     REMINDERS.replace_all(&text, "").trim().to_owned()
