@@ -1,9 +1,13 @@
 #!/usr/bin/env bash
 # Measures each of wireward's costs beside its baseline, on a release build, and prints a Markdown table.
-# Arguments pick groups: verdicts, start, rates, memory, turns, stop. Linux only, as it reads /proc.
+# Arguments pick groups: hook, start, rates, memory, turns, stop, plugin. Linux only, as it reads /proc.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/kimis.sh
 source scripts/kimis.sh
 
-cargo bench --locked --all-features --bench floor -- "$@"
+printf '| What | wireward | Baseline | Ratio | Target |\n|---|---|---|---|---|\n'
+cargo bench --quiet --locked --bench floor -- "$@"
+if [[ $# -eq 0 || " $* " == *" plugin "* ]]; then
+    cargo bench --quiet --locked --features plugins --bench floor -- plugin
+fi

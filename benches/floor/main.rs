@@ -1,6 +1,6 @@
 //! Each of wireward's costs beside its baseline, measured in one run. `scripts/bench.sh` runs this.
 //!
-//! Arguments pick groups by name: `scripts/bench.sh verdicts start`.
+//! Arguments pick groups by name: `scripts/bench.sh hook start`.
 
 #[allow(dead_code, unused_imports, unused_macros)]
 #[path = "../../tests/it/support/mod.rs"]
@@ -13,8 +13,9 @@ mod streams;
 
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 6] = [
-    ("verdicts", small::verdicts),
+const GROUPS: [(&str, fn()); 7] = [
+    ("hook", small::hooks),
+    ("plugin", small::plugin),
     ("start", small::start),
     ("rates", streams::rates),
     ("memory", streams::memory),
@@ -24,7 +25,7 @@ const GROUPS: [(&str, fn()); 6] = [
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    println!("| What | wireward | Baseline | Ratio | Target |\n|---|---|---|---|---|");
+
     for (name, measure) in GROUPS {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
             measure();

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Instant;
 
 use crate::support::{Value, json};
 
@@ -11,6 +12,8 @@ pub struct Pipe {
     line: Vec<u8>,
     /// How many lines came before the last reply.
     pub lines_before_reply: u64,
+    /// Seconds from writing the last request to reading its reply.
+    pub round_trip: f64,
 }
 
 impl Pipe {
@@ -21,18 +24,20 @@ impl Pipe {
             child,
             line: Vec::new(),
             lines_before_reply: 0,
+            round_trip: 0.0,
         }
     }
 
     /// Returns the result.
     pub fn call(&mut self, method: &str, params: Value) -> Value {
         let request = format!("{}\n", json!({"jsonrpc": "2.0", "id": "bench", "method": method, "params": params}));
+        let start = Instant::now();
         self.child.stdin.as_mut().unwrap().write_all(request.as_bytes()).unwrap();
         for count in 0.. {
             self.line.clear();
             assert_ne!(self.stdout.read_until(b'\n', &mut self.line).unwrap(), 0, "no reply to {method}");
             if self.line.starts_with(br#"{"jsonrpc":"2.0","id":"bench""#) {
-                self.lines_before_reply = count;
+                (self.lines_before_reply, self.round_trip) = (count, start.elapsed().as_secs_f64());
                 break;
             }
         }

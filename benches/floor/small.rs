@@ -22,16 +22,27 @@ fn guarded_by(file: &str, content: &str, config: &str) -> (World, Pipe) {
 }
 
 fn verdict(daemon: &mut Pipe) -> f64 {
-    let request = json!({"event": "PreToolUse", "target": "Shell", "input_data": {"tool_name": "Shell", "tool_input": {"command": "ls"}}});
-    seconds(|| assert_eq!(daemon.call("hook", request)["reason"], ""))
+    let request = json!({
+        "event": "PreToolUse", "target": "Shell", "input_data": {"tool_name": "Shell", "tool_input": {"command": "ls"}},
+    });
+    assert_eq!(daemon.call("hook", request)["reason"], "");
+    daemon.round_trip
 }
 
-pub fn verdicts() {
-    let (world, mut daemon) = guarded_by("guard.sh", "#!/bin/sh\nexit 0\n", &hook("PreToolUse", "./guard.sh", ""));
+fn with_trivial_hook() -> (World, Pipe) {
+    guarded_by("guard.sh", "#!/bin/sh\nexit 0\n", &hook("PreToolUse", "./guard.sh", ""))
+}
+
+pub fn hooks() {
+    let (world, mut daemon) = with_trivial_hook();
     let mut script = world.command(world.path("guard.sh").to_str().unwrap());
     let times = side_by_side(3000, || verdict(&mut daemon), || bare(&mut script));
     time_row("A trivial hook, request to reply, logged", times, "bare spawn and wait", 1.3);
+}
+
+pub fn plugin() {
     if cfg!(feature = "plugins") {
+        let (_world, mut daemon) = with_trivial_hook();
         let (_world, mut with_plugin) =
             guarded_by("guard.wat", include_str!("../../config/plugins/guard.wat"), "[[plugins]]\npath = 'guard.wat'");
         let times = side_by_side(3000, || verdict(&mut with_plugin), || verdict(&mut daemon));
@@ -52,7 +63,10 @@ pub fn start() {
     let mut spawn_true = world.command(which::which("true").unwrap().to_str().unwrap());
     let times = side_by_side(500, || time_to_initialize(&mut world.wireward(&[])), || bare(&mut spawn_true));
     time_row("Spawn to the `initialize` reply, script engine", times, "spawning `true`", 8.0);
-    let payload = json!({"hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project, "tool_name": "Shell", "tool_input": {}});
+    let payload = json!({
+        "hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project, "tool_name": "Shell",
+        "tool_input": {},
+    });
     let payload = world.write("../payload.json", &payload.to_string());
     let times = side_by_side(
         500,

@@ -29,12 +29,17 @@ fn rate(server: &mut Pipe, method: &str) -> f64 {
 }
 
 pub fn rates() {
-    let world = World::new(Engine::KimiCli, json!([]));
-    // Text and thinking take turns, as kimi-cli would otherwise store them as one event.
-    world.use_kimis_scripted_model(&[&"think: word\ntext: word\n".repeat(50_000)]);
-    let mut kimi = Pipe::start(world.command(&world.kimi()).arg("--wire")).greeted();
-    let baselines = ["prompt", "replay"].map(|method| rate(&mut kimi, method));
-    drop(kimi);
+    let kimi_after = |reply: String, methods: &[&str]| {
+        let world = World::new(Engine::KimiCli, json!([]));
+        world.use_kimis_scripted_model(&[&reply]);
+        let mut kimi = Pipe::start(world.command(&world.kimi()).arg("--wire")).greeted();
+        methods.iter().fold(0.0, |_, method| rate(&mut kimi, method))
+    };
+    let baselines = [
+        kimi_after("text: word\n".repeat(100_000), &["prompt"]),
+        // Text and thinking take turns, as kimi-cli would otherwise store them as one event.
+        kimi_after("think: word\ntext: word\n".repeat(50_000), &["prompt", "replay"]),
+    ];
 
     let world = flood(100_000);
     let measure = |round: u32| {
@@ -59,8 +64,10 @@ pub fn memory() {
     let measure = |events: usize| {
         let world = flood(events);
         let costs = ["prompt", "replay"].map(|method| {
-            let mut daemon = start_on_flood(&world, "long");
-            (events as f64 / rate(&mut daemon, method), peak_mib(&daemon.child).unwrap())
+            typical(|round| {
+                let mut daemon = start_on_flood(&world, &round.to_string());
+                (events as f64 / rate(&mut daemon, method), peak_mib(&daemon.child).unwrap())
+            })
         });
         (world, costs)
     };
@@ -81,18 +88,24 @@ pub fn memory() {
     for args in [&["log", "show"][..], &["log", "stats"], &["log", "report", "-o", "report.html"]] {
         row(
             &format!("`log {}` of 1,000,000 events", args[1]),
-            cost_of(&long, args),
-            cost_of(&short, args),
+            typical(|_| cost_of(&long, args)),
+            typical(|_| cost_of(&short, args)),
             "flat memory",
         );
     }
     let resume = |session| time_to_initialize(&mut long.wireward(&["--session", session]));
     time_row(
         "Resuming a session with 1,000,000 events",
-        side_by_side(200, || resume("long"), || resume("empty")),
+        side_by_side(200, || resume("0"), || resume("empty")),
         "an empty one",
         2.0,
     );
+}
+
+/// The median time and the highest peak of five runs.
+fn typical(cost: impl FnMut(u32) -> (f64, f64)) -> (f64, f64) {
+    let (times, peaks): (_, Vec<_>) = (0..5).map(cost).unzip();
+    (median(times), peaks.into_iter().fold(0.0, f64::max))
 }
 
 /// Seconds and peak MiB.

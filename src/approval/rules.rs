@@ -1,9 +1,10 @@
 //! Which rule, if any, applies to a call.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use crate::config::home::in_user_home;
 use crate::config::schema::{Pattern, Rule, RuleAction};
+use crate::os::files::without_dot_dot;
 use crate::wire::tool::{Call, names};
 
 /// Whatever lets one command line run a second command, or touch a file that it does not name as an argument.
@@ -22,8 +23,9 @@ pub(crate) fn strictest<'a>(rules: &'a [Rule], call: &Call, work_dir: &Path) -> 
 
 /// A command, path or URL in a call's arguments.
 struct Subject {
-    as_written: String,
-    /// The spellings that an `allow` rule may match; none if it must not.
+    /// Every way to write it, for `deny` and `ask` rules.
+    spellings: Vec<String>,
+    /// Those that an `allow` rule may match; none if it must not.
     resolved: Vec<String>,
 }
 
@@ -43,7 +45,7 @@ fn applies(rule: &Rule, call: &Call, subjects: &[Subject]) -> bool {
                 && subjects.iter().all(|subject| subject.resolved.iter().any(|text| finds(input, text)))
         }
         (Some(input), false) => {
-            let spellings = subjects.iter().flat_map(|subject| subject.resolved.iter().chain([&subject.as_written]));
+            let spellings = subjects.iter().flat_map(|subject| &subject.spellings);
             spellings.chain([&call.summary()]).any(|text| finds(input, text))
         }
     }
@@ -52,39 +54,32 @@ fn applies(rule: &Rule, call: &Call, subjects: &[Subject]) -> bool {
 fn subjects(call: &Call, work_dir: &Path) -> Vec<Subject> {
     let subject = |field: &str| {
         let text = call.input[field].as_str()?;
-        let resolved = match field {
-            "command" if text.trim().contains(|c: char| SHELL_SYNTAX.contains(&c) || (c.is_control() && c != '\t')) => {
-                Vec::new()
-            }
-            "command" | "url" => vec![text.trim().to_owned()],
-            _ => {
-                let path = resolve(text, work_dir);
-                path.strip_prefix(work_dir)
-                    .into_iter()
-                    .chain([&*path])
-                    .map(|path| path.to_string_lossy().into_owned())
-                    .collect()
-            }
-        };
-        Some(Subject { as_written: text.to_owned(), resolved })
+        let chains = || text.trim().contains(|c: char| SHELL_SYNTAX.contains(&c) || (c.is_control() && c != '\t'));
+        let spellings = vec![text.to_owned(), text.trim().to_owned()];
+        Some(match field {
+            "command" if chains() => Subject { spellings, resolved: Vec::new() },
+            "command" | "url" => Subject { spellings, resolved: vec![text.trim().to_owned()] },
+            _ => path_subject(text, work_dir),
+        })
     };
     ["command", "path", "directory", "url"].into_iter().filter_map(subject).collect()
 }
 
-/// Where a path leads, with `~`, `..` and the links that exist resolved.
-fn resolve(text: &str, work_dir: &Path) -> PathBuf {
+/// The Kimis drop `..` as text, and the kernel does so after following links. `allow` needs both to agree.
+fn path_subject(text: &str, work_dir: &Path) -> Subject {
     let path = text.strip_prefix("~/").map_or_else(|| work_dir.join(text), in_user_home);
-    let mut resolved = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => _ = resolved.pop(),
-            part => {
-                resolved.push(part);
-                resolved = resolved.canonicalize().unwrap_or(resolved);
-            }
-        }
+    let plain = without_dot_dot(&path, |path| path);
+    let [kernels, kimis] =
+        [&path, &plain].map(|path| without_dot_dot(path, |path| path.canonicalize().unwrap_or(path)));
+    let spell = |path: &Path| -> Vec<String> {
+        path.strip_prefix(work_dir).into_iter().chain([path]).map(|path| path.to_string_lossy().into_owned()).collect()
+    };
+    // A link that is still in the path leads to something that does not exist yet.
+    let is_certain = kernels == kimis && !kernels.ancestors().any(Path::is_symlink);
+    Subject {
+        spellings: [vec![text.to_owned()], spell(&plain), spell(&kernels), spell(&kimis)].concat(),
+        resolved: if is_certain { spell(&kernels) } else { Vec::new() },
     }
-    resolved
 }
 
 #[cfg(test)]
@@ -106,7 +101,9 @@ mod tests {
     fn action(tool: &str, input: Value) -> Option<RuleAction> {
         let folder = tempfile::tempdir().unwrap();
         let work_dir = folder.path().canonicalize().unwrap();
-        std::fs::create_dir(work_dir.join("src")).unwrap();
+        std::fs::create_dir_all(work_dir.join("src/a/b")).unwrap();
+        std::os::unix::fs::symlink("src/a/b", work_dir.join("deep")).unwrap();
+        std::os::unix::fs::symlink("../new", work_dir.join("src/dangling")).unwrap();
         std::os::unix::fs::symlink(&work_dir, work_dir.join("src/up")).unwrap();
         let (layer, faults) = Layer::parse(Path::new("config.toml"), RULES, Scope::User, &work_dir);
         assert_eq!(faults, []);
@@ -141,6 +138,9 @@ mod tests {
             ("./src/x/../a.rs", Some(Allow)),
             ("src/../a.rs", None),
             ("src/up/a.rs", None),
+            ("deep/../a.rs", None),
+            ("deep/../.env", Some(Deny)),
+            ("src/dangling", None),
             ("src/../.env", Some(Deny)),
         ] {
             assert_eq!(action("WriteFile", json!({"path": path})), expected, "{path}");

@@ -70,12 +70,14 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
             input_is_file,
         };
         let signal = stop_signal()?;
-        let stop = async {
+        // On a task of its own, or the session's loop would poll all four for every message.
+        let stop = tokio::spawn(async {
             tokio::select! {
                 name = signal => name,
                 Ok(()) = output_closed => "stdout_closed",
             }
-        };
+        });
+        let stop = async { stop.await.unwrap_or("stopped") };
         // As a task: waking the main future costs a system call each time.
         match tokio::spawn(Daemon::new(options).stop_for(stop).serve(input, output)).await? {
             Err(DaemonError::Usage(problem)) => Err(Usage(problem).into()),

@@ -18,7 +18,7 @@ use crate::os::files::canonical_dir;
 use crate::runlog::session::Session;
 use crate::wire::hook::is_gate;
 use crate::wire::line::{MAX_LINE_BYTES, decode};
-use crate::wire::tool::to_wire_form;
+use crate::wire::tool::{is_kimi_codes, to_wire_form};
 use crate::worker::standalone::answer_kimi;
 
 /// The only exit code that Kimi takes for a no.
@@ -30,11 +30,12 @@ pub(super) const BLOCK: u8 = 2;
     after_help = r#"`wireward install` registers this command. It exits 0 to allow, or 2 with the reason on stderr.
 
 Example:
-  echo '{"hook_event_name":"PreToolUse","session_id":"try","tool_name":"Shell","tool_input":{"command":"ls"}}' | wireward hook"#
+  echo '{"hook_event_name":"PreToolUse","tool_name":"WriteFile","tool_input":{"path":".env"}}' | wireward hook"#
 )]
 pub(super) struct Args {
     /// Block after this many seconds; keep it under Kimi's timeout, at which Kimi allows
-    #[arg(long, value_name = "SECONDS", default_value_t = HOOK_DEADLINE.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86400))]
+    #[arg(long, value_name = "SECONDS", default_value_t = HOOK_DEADLINE.as_secs())]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=86400))]
     deadline: u64,
 }
 
@@ -68,7 +69,7 @@ pub(super) fn block(reason: &str) -> ExitCode {
     BLOCK.into()
 }
 
-pub(super) fn block_after(deadline: Duration) {
+fn block_after(deadline: Duration) {
     std::thread::spawn(move || {
         std::thread::sleep(deadline);
         block(&format!("wireward timed out: it reached no verdict in {} s.", deadline.as_secs()));
@@ -86,15 +87,18 @@ pub(super) fn read_payload() -> anyhow::Result<Vec<u8>> {
 fn read_request() -> anyhow::Result<HookRequest> {
     let mut request = HookRequest::from_payload(serde_json::from_str(&decode(read_payload()?))?)
         .context("it has no `hook_event_name`")?;
-    to_wire_form(&mut request);
+    if is_kimi_codes(&request) {
+        to_wire_form(&mut request);
+    }
     Ok(request)
 }
 
 /// The marker is inherited, so it counts only for the very session, or Kimi Code home, that the daemon guards.
 fn is_left_to_the_daemon(request: &HookRequest) -> bool {
     let Ok(guarded) = std::env::var(GUARDED_ENV) else { return false };
-    let is_kimi_code = !request.field("client_type").is_null();
-    *request.field("session_id") == guarded || (is_kimi_code && std::env::var("KIMI_CODE_HOME") == Ok(guarded))
+
+    *request.field("session_id") == guarded
+        || (is_kimi_codes(request) && std::env::var("KIMI_CODE_HOME") == Ok(guarded))
 }
 
 fn judge(request: &HookRequest, common: &Common, deadline: Duration) -> anyhow::Result<Option<String>> {

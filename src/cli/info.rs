@@ -24,7 +24,8 @@ pub(super) fn run(args: &Args) -> Exit {
     let features: Vec<_> = features.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)).collect();
     if args.json {
         let info = serde_json::json!({
-            "kimi_cli_version": WIRE_OF_KIMI_CLI, "agent_spec_versions": ["1"], "wire_protocol_version": PROTOCOL_VERSION, "python_version": "",
+            "kimi_cli_version": WIRE_OF_KIMI_CLI, "agent_spec_versions": ["1"],
+            "wire_protocol_version": PROTOCOL_VERSION, "python_version": "",
             "wireward_version": version, "features": features,
         });
         say!("{info}")?;

@@ -22,9 +22,10 @@ const FILES: [(&str, &str, u32); 4] = [
 
 /// Write an example config and the default hooks into .kimi/, and trust them
 #[derive(clap::Args)]
-#[command(
-    after_help = "Nothing is overwritten, and nothing is trusted that init did not write.\n\nExample:\n  wireward init && wireward check"
-)]
+#[command(after_help = "Nothing is overwritten, and nothing is trusted that init did not write.
+
+Example:
+  wireward init && wireward check")]
 pub(super) struct Args {
     /// Print JSON
     #[arg(long)]
@@ -69,9 +70,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     kept.iter().try_for_each(|name| say!("kept  {name}"))?;
     match is_trusted {
         true => say!("The project is trusted. After an edit, run `wireward check` and `wireward trust`.")?,
-        false => say!(
-            "Not trusted yet, as some files were here already. Review them with `wireward check`, then run `wireward trust`."
-        )?,
+        false => say!("Not trusted, as some files were here already. Review them, then run `wireward trust`.")?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -79,8 +79,7 @@ enum Command {
         /// The shell to print it for
         shell: clap_complete::Shell,
     },
-    #[command(hide = true)]
-    RelayHook(relay::Args),
+
     #[command(hide = true)]
     RelayMcp(relay::Args),
     #[command(external_subcommand)]
@@ -89,6 +88,12 @@ enum Command {
 
 /// Runs the `wireward` executable.
 pub fn main() -> ExitCode {
+    // Kimi Code spawns this for every tool call, so it does not wait for the parser to be built.
+    if let [command, socket] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..]
+        && command == "relay-hook"
+    {
+        return relay::hook(socket.as_ref());
+    }
     let cli = Cli::parse();
     log_to_stderr();
     dispatch(cli).unwrap_or_else(|error| {
@@ -124,7 +129,7 @@ fn dispatch(Cli { command, daemon, session, common }: Cli) -> Exit {
             io::stdout().write_all(&script)?;
             Ok(ExitCode::SUCCESS)
         }
-        Command::RelayHook(args) => Ok(relay::hook(&args)),
+
         Command::RelayMcp(args) => relay::mcp(&args),
         Command::Kimi(words) => kimi::hand_over(&words, &session, &common),
     }

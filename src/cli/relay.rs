@@ -1,28 +1,27 @@
 //! The two helpers that Kimi Code spawns to reach the daemon that started it.
 
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 
 use super::Exit;
-use super::hook::{block, block_after, read_payload};
-use crate::engine::kimi_code::relay::{HOOK_DEADLINE, ask_daemon};
+use super::hook::{block, read_payload};
+use crate::engine::kimi_code::relay::ask_daemon;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     socket: PathBuf,
 }
 
-pub(super) fn hook(args: &Args) -> ExitCode {
-    block_after(HOOK_DEADLINE);
-    match read_payload().and_then(|payload| Ok(ask_daemon(&args.socket, payload)?)) {
+pub(super) fn hook(socket: &Path) -> ExitCode {
+    match read_payload().and_then(|payload| Ok(ask_daemon(socket, payload)?)) {
         Ok(None) => ExitCode::SUCCESS,
         Ok(Some(reason)) => block(&reason),
         Err(error) => {
-            // Not a block: for Stop that would mean "keep working". A gate's command turns it into one.
-            tracing::warn!("wireward could not judge this, so it is blocked: {error:#}");
+            block(&format!("wireward could not judge this, so it is blocked: {error:#}"));
+            // Not 2, which for Stop would mean "keep working". A gate's command turns it into 2.
             ExitCode::FAILURE
         }
     }

@@ -49,7 +49,8 @@ pub(super) fn print_table<const N: usize>(
     Ok(())
 }
 
-/// Shows a command or a diff whole. The gutter and the count keep it from passing for our own text, or scrolling its start away unnoticed.
+/// Shows a command or a diff whole. The gutter and the count keep it from passing for our own text, or scrolling its
+/// start away unnoticed.
 pub(super) fn print_for_approval(details: &str) -> io::Result<()> {
     let details = visible(details);
     for line in details.lines() {

@@ -40,9 +40,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     stored.with_context(|| format!("cannot write the trust store in {}", home.trust().display()))?;
     let root = one_line(&project.root.to_string_lossy());
     if args.json {
-        print_json(
-            &serde_json::json!({"project": project.root.to_string_lossy(), "trusted": is_trusted, "files": project.manifest}),
-        )?;
+        print_json(&serde_json::json!({
+            "project": project.root.to_string_lossy(), "trusted": is_trusted, "files": project.manifest,
+        }))?;
     } else if is_trusted {
         say!("Trusted {root}")?;
         for hook in project.layer.hooks.iter().flatten() {

@@ -30,13 +30,19 @@ fn collect(script: &str, root: &Path, files: &mut Vec<PathBuf>, depth: u8) {
             let path = folder.join(without_variable(word.rsplit('=').next().unwrap_or(word)));
             let is_script = path.extension().is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known));
             let is_program = position == 0 && word.contains('/') && !word.contains('=');
-            if depth > 0 && position > 0 && words[position - 1] == "-c" {
+            let is_inline_script =
+                words[..position].iter().any(|word| word.ends_with("sh")) && is_dash_c(&words[position - 1]);
+            if is_inline_script && depth > 0 {
                 collect(word, &folder, files, depth - 1);
             } else if path.is_file() || ((is_script || is_program) && !word.contains([' ', '*']) && !path.is_dir()) {
                 files.push(path);
             }
         }
     }
+}
+
+fn is_dash_c(word: &str) -> bool {
+    word.starts_with('-') && !word.starts_with("--") && word.ends_with('c')
 }
 
 /// `$PWD/x` and `$(git rev-parse --show-toplevel)/x` are taken to mean the project's `x`.
@@ -57,7 +63,12 @@ fn simple_commands(script: &str) -> Vec<Vec<String>> {
     while let Some(letter) = letters.next() {
         match (letter, quote) {
             ('\\', None | Some('"')) => spaced.extend([letter].into_iter().chain(letters.next())),
+            // What follows `$(…)` without a space is a path under it.
+            (')' | '`', None) if letters.as_str().starts_with('/') => spaced.extend([" ", NEXT_COMMAND, " $ROOT"]),
             (';' | '|' | '&' | '(' | ')' | '`' | '\n', None) => spaced.extend([" ", NEXT_COMMAND, " "]),
+            ('#', None) if spaced.is_empty() || spaced.ends_with(char::is_whitespace) => {
+                letters = letters.as_str().trim_start_matches(|c| c != '\n').chars();
+            }
             ('>', None) => spaced.extend([" ", OUTPUT_TO, " "]),
             ('<', None) => spaced.push(' '),
             _ => {
@@ -96,6 +107,10 @@ mod tests {
             (r#"bash -c '"$PWD"/guard --rules=rules.txt'"#, vec!["guard", "rules.txt"]),
             ("cd sub && sh x.sh", vec!["sub/x.sh"]),
             ("touch marker; exit 2", vec![]),
+            ("# don't skip\n./guard", vec!["guard"]),
+            ("$(git rev-parse --show-toplevel)/guard", vec!["guard"]),
+            ("env sh -ec './guard x'", vec!["guard"]),
+            ("grep -c -f rules.txt", vec!["rules.txt"]),
         ] {
             let expected: Vec<_> = expected.iter().map(|name| root.path().join(name)).collect();
             assert_eq!(named_files(command, root.path()), expected, "{command}");

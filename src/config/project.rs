@@ -36,16 +36,24 @@ pub(crate) struct Project {
 impl Project {
     /// `work_dir` must be canonical. With a `home`, a trusted project is found even after its `.kimi` was deleted.
     pub fn discover(work_dir: &Path, home: Option<&Home>) -> Self {
+        let mut nearest_empty = None;
         for folder in work_dir.ancestors() {
             let is_project = folder.join(".kimi").is_dir() && !is_user_folder(folder, home);
-            if is_project || home.is_some_and(|home| trust::record_path(home, folder).exists()) {
+            if home.is_some_and(|home| trust::record_path(home, folder).exists()) {
                 return Self::read(folder);
+            } else if is_project && nearest_empty.is_none() {
+                let project = Self::read(folder);
+                if !project.manifest.is_empty() || !project.faults.is_empty() {
+                    return project;
+                }
+                // `mkdir .kimi` in a subfolder must not switch off the trusted project around it.
+                nearest_empty = Some(project);
             }
             if folder.join(".git").exists() {
                 break;
             }
         }
-        Self { root: work_dir.to_owned(), ..Self::default() }
+        nearest_empty.unwrap_or_else(|| Self { root: work_dir.to_owned(), ..Self::default() })
     }
 
     fn read(root: &Path) -> Self {

@@ -92,6 +92,8 @@ pub(crate) struct Approvals {
     pub timeout: Option<Duration>,
     pub on_unreachable: Option<OnUnreachable>,
     pub discord: Discord,
+    /// The user's `token_env`, which stays secret when the project names another.
+    overridden_token_env: Option<String>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -111,13 +113,18 @@ impl Approvals {
 
     /// Variables that no hook, engine or log may see.
     pub fn secret_env(&self) -> Vec<String> {
-        vec![self.token_env().to_owned(), DEFAULT_TOKEN_ENV.to_owned()]
+        [self.token_env(), DEFAULT_TOKEN_ENV]
+            .into_iter()
+            .chain(self.overridden_token_env.as_deref())
+            .map(str::to_owned)
+            .collect()
     }
 
     /// These values, with `base` filling the gaps.
     pub fn over(self, base: Self) -> Self {
         let (ours, theirs) = (self.discord, base.discord);
         Self {
+            overridden_token_env: theirs.token_env.clone(),
             channel: self.channel.or(base.channel),
             timeout: self.timeout.or(base.timeout),
             on_unreachable: self.on_unreachable.or(base.on_unreachable),
@@ -232,6 +239,7 @@ fn bad_regex(text: &str, error: impl ToString) -> (String, String) {
 fn approvals(fields: &mut Fields) -> Approvals {
     const YEAR: f64 = 365.0 * 86400.0;
     Approvals {
+        overridden_token_env: None,
         channel: fields.get("channel"),
         timeout: fields.checked("timeout", |seconds: f64| match seconds > 0.0 {
             true => Ok(Duration::from_secs_f64(seconds.min(YEAR))),

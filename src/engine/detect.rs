@@ -10,8 +10,9 @@ use crate::os::files::{entries, read_text, replace_private, sha256};
 use crate::os::process;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(30);
-const INSTALL: &str = "Install Kimi Code with `npm install -g @moonshot-ai/kimi-code`, or the Python Kimi with `pip install kimi-cli==1.49.0`, \
-    or name yours with --engine-cmd. To try wireward with no model, use --engine script.";
+const INSTALL: &str = "Install Kimi Code with `npm install -g @moonshot-ai/kimi-code`, \
+    or the Python Kimi with `pip install kimi-cli==1.49.0`, or name yours with --engine-cmd. \
+    To try wireward with no model, use --engine script.";
 pub(super) const NOTICE_ONLY: &str = "kimi-cli 1.52.0 only prints a notice and exits; it cannot run a turn.";
 
 pub(super) fn kimi(kind: EngineKind, command: &str, home: &Home) -> Result<Engine, EngineError> {

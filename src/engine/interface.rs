@@ -41,8 +41,15 @@ pub(crate) struct Handshake {
     pub events: BTreeSet<String>,
     /// Something may stop a tool call, so the engine must not let one past unasked.
     pub gated: bool,
+    /// Chaos mode is on, and will stay on for this run.
+    pub chaos: bool,
+}
+
+impl Handshake {
     /// Nothing would stop a call, so the engine may approve them all itself.
-    pub approve_alone: bool,
+    pub fn approves_alone(&self) -> bool {
+        self.chaos && !self.gated
+    }
 }
 
 #[derive(Debug)]

@@ -159,7 +159,7 @@ pub(crate) fn input_for<'a>(request: &'a HookRequest, name: &str) -> Cow<'a, Map
         {
             input.to_mut().insert("tool_name".into(), name.into());
         }
-        if tool::has_other_argument_names(name)
+        if tool::lacks_wire_arguments(name, request.field("tool_input"))
             && let Some(arguments) = input.to_mut().get_mut("tool_input")
         {
             tool::add_wire_arguments(name, arguments);

@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -48,7 +48,7 @@ pub(crate) fn is_absent(error: &io::Error) -> bool {
 }
 
 /// The paths in a folder; none if it cannot be listed.
-pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = std::path::PathBuf> + use<> {
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
@@ -71,9 +71,20 @@ pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// The real path of a folder. The error names the path.
-pub(crate) fn canonical_dir(path: &Path) -> io::Result<std::path::PathBuf> {
+pub(crate) fn canonical_dir(path: &Path) -> io::Result<PathBuf> {
     let real = path
         .canonicalize()
         .and_then(|real| if real.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) });
     real.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+}
+
+/// `path` with each `..` taking away the part before it. `step` sees every partial path, and may follow its links.
+pub(crate) fn without_dot_dot(path: &Path, step: impl Fn(PathBuf) -> PathBuf) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut so_far, part| match part {
+        Component::ParentDir => {
+            so_far.pop();
+            so_far
+        }
+        part => step(so_far.join(part)),
+    })
 }

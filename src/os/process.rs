@@ -151,8 +151,13 @@ pub(crate) async fn run(
         // One more pass, in case it was this process that was slow and not a helper that holds the pipe.
         let rest = async { tokio::join!(stdout.read_from(&mut out, watched), stderr.read_from(&mut err, &[])) };
         _ = timeout(Duration::from_millis(1), rest).await;
-        tokio::spawn(timeout(HELPER_PIPE_LIFE, async move { tokio::join!(discard(out), discard(err)) }));
     }
+    // A helper that the command left behind may go on writing. Closing the pipes later also gets the verdict out
+    // sooner.
+    tokio::spawn(async move {
+        tokio::task::yield_now().await;
+        timeout(HELPER_PIPE_LIFE, async { tokio::join!(discard(out), discard(err)) }).await
+    });
     Ok(Finished { status: exit, stdout, stderr })
 }
 

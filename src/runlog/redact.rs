@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 
 const MASK: &str = "[REDACTED]";
@@ -33,8 +33,12 @@ const SHAPES: &[(&str, &str)] = &[
 ];
 
 /// Spares nearly every record the regex, and start-up its compilation. `\u00` may spell any start.
-static HINTS: LazyLock<AhoCorasick> =
-    LazyLock::new(|| AhoCorasick::new(SHAPES.iter().map(|shape| shape.0).chain(["\\u00"])).expect("fixed words"));
+static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(SHAPES.iter().map(|shape| shape.0).chain(["\\u00"]))
+        .expect("fixed words")
+});
 
 static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
     let shapes: Vec<_> = SHAPES.iter().map(|(start, rest)| format!("{start}{rest}")).collect();

@@ -27,9 +27,11 @@ impl<W: Write> Report<W> {
         let (id, style) = (text(session_id), include_str!("report.css"));
         write!(
             out,
-            "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\">\n\
+            "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
+             <meta name=\"viewport\" content=\"width=device-width\">\n\
              <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
-             <title>wireward: {id}</title><style>\n{style}</style></head>\n<body><header><h1>wireward run report</h1><p>Session <code>{id}</code></p></header>\n<main>\n"
+             <title>wireward: {id}</title><style>\n{style}</style></head>\n\
+             <body><header><h1>wireward run report</h1><p>Session <code>{id}</code></p></header>\n<main>\n"
         )?;
         Ok(Self { out, story: Story::default(), stats: Stats::default(), streaming: None })
     }

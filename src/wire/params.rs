@@ -171,7 +171,9 @@ pub(crate) fn external_result(answer: Outcome) -> Value {
 /// What the model is told of a rejected call, in Kimi's words, which clients compare.
 pub(crate) fn rejection_message(feedback: &str) -> String {
     match feedback {
-        "" => "The tool call is rejected by the user. Stop what you are doing and wait for the user to tell you how to proceed.".into(),
+        "" => "The tool call is rejected by the user. \
+               Stop what you are doing and wait for the user to tell you how to proceed."
+            .into(),
         _ => format!("The tool call is rejected by the user. User feedback: {feedback}"),
     }
 }
@@ -190,5 +192,7 @@ pub(crate) fn question_request(call_id: &str, questions: &Value) -> Value {
             "body": "", "other_label": "", "other_description": "",
         })
     };
-    json!({"id": super::new_id(), "tool_call_id": call_id, "questions": items(questions).map(question).collect::<Value>()})
+    json!({
+        "id": super::new_id(), "tool_call_id": call_id, "questions": items(questions).map(question).collect::<Value>(),
+    })
 }

@@ -56,16 +56,26 @@ pub(crate) fn known_names() -> impl Iterator<Item = &'static str> {
     RENAMED.into_iter().flat_map(<[_; 2]>::from).chain(READ_ONLY).chain(OTHERS)
 }
 
-pub(crate) fn has_other_argument_names(tool: &str) -> bool {
-    matches!(wire_name(tool), "StrReplaceFile" | "Glob")
+pub(crate) fn lacks_wire_arguments(tool: &str, input: &Value) -> bool {
+    matches!(
+        (wire_name(tool), &input["edit"], &input["directory"]),
+        ("StrReplaceFile", Value::Null, _) | ("Glob", _, Value::Null)
+    )
 }
 
-/// Adds Wire's argument names beside Kimi Code's own.
+/// Whether a hook's payload comes from Kimi Code.
+pub(crate) fn is_kimi_codes(request: &HookRequest) -> bool {
+    !request.field("client_type").is_null()
+}
+
+/// Adds Wire's argument names beside Kimi Code's own. On kimi-cli it is Wire's that count, and they must stay.
 pub(crate) fn add_wire_arguments(tool: &str, input: &mut Value) {
     match wire_name(tool) {
         // Overwritten, not kept: the model could send a harmless `edit` beside the real arguments.
         "StrReplaceFile" if input["old_string"].is_string() => {
-            input["edit"] = json!({"old": input["old_string"], "new": input["new_string"], "replace_all": input["replace_all"] == true});
+            input["edit"] = json!({
+                "old": input["old_string"], "new": input["new_string"], "replace_all": input["replace_all"] == true,
+            });
         }
         "Glob" if input["path"].is_string() => input["directory"] = input["path"].clone(),
         _ => {}
@@ -137,7 +147,12 @@ impl Call {
     /// Wire's display blocks for the call.
     pub fn display(&self) -> Vec<Value> {
         let input = &self.input;
-        let diff = |old: &str, new: &str| json!({"type": "diff", "path": str_of(input, "path"), "old_text": old, "new_text": new, "old_start": 1, "new_start": 1, "is_summary": false});
+        let diff = |old: &str, new: &str| {
+            json!({
+                "type": "diff", "path": str_of(input, "path"), "old_text": old, "new_text": new, "old_start": 1,
+                "new_start": 1, "is_summary": false,
+            })
+        };
         match self.tool.as_str() {
             "Shell" => vec![json!({"type": "shell", "language": "bash", "command": str_of(input, "command")})],
             "WriteFile" => vec![diff("", str_of(input, "content"))],
@@ -160,8 +175,10 @@ impl Call {
             tool => (format!("call {tool}"), format!("Call {tool} with `{subject}`")),
         };
         json!({
-            "id": super::new_id(), "tool_call_id": self.id, "sender": self.tool, "action": action, "description": description,
-            "source_kind": "foreground_turn", "source_id": null, "agent_id": null, "subagent_type": null, "source_description": null,
+            "id": super::new_id(), "tool_call_id": self.id, "sender": self.tool, "action": action,
+            "description": description,
+            "source_kind": "foreground_turn", "source_id": null, "agent_id": null, "subagent_type": null,
+            "source_description": null,
             "display": self.display(),
         })
     }

@@ -22,13 +22,16 @@ pub(super) fn collect(gate: &Gate) -> Mail {
             json!({"type": "notification", "extension": note.extension, "message": note.message, "level": note.level}),
         );
         let fields = json!({
-            "sink": "plugin", "notification_type": "plugin", "title": note.extension, "body": note.message, "severity": note.level,
+            "sink": "plugin", "notification_type": "plugin", "title": note.extension, "body": note.message,
+            "severity": note.level,
             "extension": note.extension, "message": note.message, "level": note.level,
         });
         mail.notifications.push(gate.origin.request("Notification", fields));
     }
     for message in mailbox.drain_messages() {
-        mail.records.push(json!({"type": "message", "extension": message.extension, "content": message.content, "role": message.role}));
+        mail.records.push(json!({
+            "type": "message", "extension": message.extension, "content": message.content, "role": message.role,
+        }));
         mail.user_messages.extend((message.role == "user").then_some(message.content));
     }
     mail.records.extend(

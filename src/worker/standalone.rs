@@ -10,12 +10,14 @@ use super::gate::{Arrival, Circumstances, Finding, Gate, Link, Note};
 use super::plugin_mail;
 use crate::approval;
 use crate::config::{Config, Home};
+use crate::engine::kimi_cli::background_veto;
 use crate::hooks::HookRequest;
 use crate::os::process::Tree;
 use crate::runlog::redact::Redactor;
 use crate::runlog::session::Session;
 use crate::runlog::{LogError, RunLog, kind};
 use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, is_gate};
+use crate::wire::tool::is_kimi_codes;
 
 /// Runs gate work with no client, and hands each of its records to `record`.
 async fn drive<T>(
@@ -87,8 +89,9 @@ pub(crate) async fn answer_kimi(
 
     let (mut log, mut written) = (RunLog::new(&session.log_path(), redactor), Ok(()));
     let work = async |link: &Link| {
+        let veto = background_veto(request).filter(|_| !is_kimi_codes(request) && gate.is_gated());
         let arrival = Arrival {
-            circumstances: Circumstances { always_log: true, ..Circumstances::default() },
+            circumstances: Circumstances { always_log: true, veto, engine_hooks: 0 },
             patience: Some(patience),
             ..Arrival::default()
         };

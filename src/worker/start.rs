@@ -83,7 +83,7 @@ pub(super) fn prepare(
     (gate.channel, gate.chaos_may_end, gate.chaos) = (channel, switch.is_some(), switch.unwrap_or_default());
     let switched = *gate.chaos.0.borrow();
     gate.chaos.set(switched.or(options.chaos).unwrap_or(state.chaos || launch.flags.afk));
-    // kimi-cli remembers `--yolo` and `--afk` in its own session, and has no flag that takes them back.
+    // kimi-cli remembers `--yolo` in its own session, and has no flag that takes it back.
     let may_not_ask = state.engine_approves_alone || (state.older_than_log && options.chaos == Some(false));
     gate.distrusts_engine = may_not_ask && (!gate.chaos.is_on() || gate.chaos_may_end);
     gate.approved_actions = Mutex::new(state.approved_actions.clone());

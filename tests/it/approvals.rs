@@ -207,7 +207,9 @@ fn the_agent_cannot_answer_for_itself() {
     let answer_for_itself = format!(
         r#"until id=$('{WIREWARD}' approvals list --json | sed -n 's/.*"id": "\(.*\)".*/\1/p'); [ -n "$id" ]; do sleep 0.05; done; '{WIREWARD}' approvals approve $id"#
     );
-    let calls = json!({"calls": [{"name": "Shell", "args": {"command": "./helper.sh"}}, {"name": "Shell", "args": {"command": "touch ran"}}]});
+    let calls = json!({
+        "calls": [{"name": "Shell", "args": {"command": "./helper.sh"}}, {"name": "Shell", "args": {"command": "touch ran"}}],
+    });
     let world = World::new(Engine::Script, json!([[calls]]));
     world.executable("helper.sh", &format!("#!/bin/sh\n{answer_for_itself}\n"));
     world.configure(&format!("{TERMINAL}{}", rule("allow", "Shell", "./helper.sh")));

@@ -131,7 +131,11 @@ fn external_tools_and_questions_go_to_the_client(engine: Engine) {
         call("AskUserQuestion", json!({"questions": [{"question": "Which?", "header": "Pick", "options": options}]}));
     let world = World::new(engine, json!([[call("ci_status", json!({"job": "lint"})), question, say("ok")]]));
     let mut daemon = world.daemon(&[]);
-    let tool = |name| json!({"name": name, "description": "CI", "parameters": {"type": "object", "properties": {"job": {"type": "string"}}}});
+    let tool = |name| {
+        json!({
+            "name": name, "description": "CI", "parameters": {"type": "object", "properties": {"job": {"type": "string"}}},
+        })
+    };
     let greeting = daemon.initialize(
         json!({"external_tools": [tool("ci_status"), tool("Shell")], "capabilities": {"supports_question": true}}),
     );
@@ -140,7 +144,10 @@ fn external_tools_and_questions_go_to_the_client(engine: Engine) {
         json!({"accepted": ["ci_status"], "rejected": [{"name": "Shell", "reason": "conflicts with builtin tool"}]})
     );
     let turn = daemon.prompt_with("[[0]]", |request| match kind_of(request) {
-        "ToolCallRequest" => Some(json!({"tool_call_id": request["id"], "return_value": {"is_error": false, "output": "green", "message": "", "display": []}})),
+        "ToolCallRequest" => Some(json!({
+            "tool_call_id": request["id"],
+            "return_value": {"is_error": false, "output": "green", "message": "", "display": []},
+        })),
         "QuestionRequest" => Some(json!({"request_id": request["id"], "answers": {"Which?": "B"}})),
         other => panic!("unexpected {other}"),
     });

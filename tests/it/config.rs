@@ -140,6 +140,16 @@ fn the_project_ends_at_the_git_root_and_is_never_kimis_folder() {
 }
 
 #[test]
+fn an_empty_kimi_folder_does_not_hide_the_trusted_project_around_it() {
+    let world = World::script();
+    world.configure(&hook("PreToolUse", "echo outer; exit 1", ""));
+    world.write("sub/.kimi/config.toml", "");
+    assert_eq!(gate_reason(&world, &["--work-dir", "sub"]), "block: outer");
+    world.write("sub/.kimi/config.toml", &hook("PreToolUse", "echo inner", ""));
+    assert_eq!(gate_reason(&world, &["--work-dir", "sub", "--trust-project"]), "allow: inner");
+}
+
+#[test]
 fn a_version_1_trust_record_is_read() {
     let world = World::script();
     world.configure("[[hooks]]\nevent = 'PreToolUse'\ncommand = 'true'\n");

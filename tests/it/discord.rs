@@ -38,7 +38,9 @@ fn a_reaction_approves_and_a_reply_rejects(engine: Engine) {
 
 #[test]
 fn case_25_an_answer_needs_an_approver_and_exactly_one_request() {
-    let calls = json!({"calls": [{"name": "Shell", "args": {"command": "touch one"}}, {"name": "Shell", "args": {"command": "touch two"}}]});
+    let calls = json!({
+        "calls": [{"name": "Shell", "args": {"command": "touch one"}}, {"name": "Shell", "args": {"command": "touch two"}}],
+    });
     let (world, discord) = (World::new(Engine::Script, json!([[calls]])), Discord::start());
     discord.say(APPROVER, "yes", None);
     let mut daemon = connect(&world, &discord);
@@ -68,7 +70,8 @@ fn a_bare_yes_does_not_answer_two_daemons() {
     let mut daemons = [connect(&world, &discord), connect(&world, &discord)];
     daemons[0].begin_prompt("!touch one");
     daemons[1].begin_prompt("!touch two");
-    (discord.post_about("touch one"), discord.post_about("touch two"));
+    discord.post_about("touch one");
+    discord.post_about("touch two");
     discord.say(APPROVER, "yes", None);
     (0..2).for_each(|_| discord.let_it_poll());
     assert!(!world.has("one") && !world.has("two"));

@@ -212,6 +212,14 @@ fn a_hook_sees_the_name_that_it_matched_and_wires_arguments() {
 }
 
 #[test]
+fn kimi_codes_argument_names_cannot_mask_wires_own() {
+    let (world, mut daemon) = guarded_by(&gate("cat > input.json", ""));
+    let arguments = json!({"edit": {"old": "real", "new": "real"}, "old_string": "decoy", "new_string": "decoy"});
+    daemon.hook("PreToolUse", "StrReplaceFile", json!({"tool_input": arguments}));
+    assert_eq!(serde_json::from_str::<Value>(&world.read("input.json")).unwrap()["tool_input"], arguments);
+}
+
+#[test]
 fn the_default_hooks_work() {
     let world = World::script();
     world.run(&["init"]).exits(0);

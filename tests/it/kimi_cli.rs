@@ -28,7 +28,7 @@ fn a_block_that_kimi_loses_is_caught_at_the_approval() {
     let world = World::new(Engine::KimiCli, json!([[shell("touch first"), shell("touch marker"), say("ok")]]));
     world.add_to_kimis_config(&hook("PreToolUse", r#"echo '{"hookSpecificOutput":null}'"#, ""));
     world.configure(&hook("PreToolUse", "! grep -q marker || { echo policy >&2; exit 2; }", ""));
-    for args in [&["--yolo"][..], &[]] {
+    for args in [&["--yolo"][..], &["--afk"], &[]] {
         let turn = world
             .daemon(args)
             .prompt_with("[[0]]", |request| Some(approval(request, "approve_for_session", "")))
@@ -45,6 +45,8 @@ fn kimis_own_hooks_and_ours_make_one_pair() {
     world.add_to_kimis_config(&hook("PreToolUse", "echo kimis own >&2; exit 2", ""));
     world.configure(&hook("PreToolUse", "true", ""));
     let mut daemon = world.daemon(&["--yolo"]);
+    // Only Kimi refuses this one, and the subscriptions in it must be sent again.
+    daemon.call("initialize", json!({"protocol_version": "1.10", "capabilities": []})).fails(-32602);
     assert_eq!(daemon.initialize(json!({}))["hooks"]["configured"], json!({"PreToolUse": 2}));
     let turn = daemon.prompt("!touch marker").ends("finished");
     assert_eq!(turn.all("HookTriggered"), [&json!({"event": "PreToolUse", "target": "Shell", "hook_count": 2})]);

@@ -49,7 +49,11 @@ fn usage_display_blocks_images_and_slash_commands() {
 
     assert_has(daemon.prompt("/usage").ends("finished").text(), "400");
     let pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
-    let image = |url: String| json!({"user_input": [{"type": "text", "text": "see"}, {"type": "image_url", "image_url": {"url": url}}]});
+    let image = |url: String| {
+        json!({
+            "user_input": [{"type": "text", "text": "see"}, {"type": "image_url", "image_url": {"url": url}}],
+        })
+    };
     daemon.call("prompt", image(format!("data:image/png;base64,{pixel}"))).ends("finished");
     assert_has(world.model.heard(), pixel);
     daemon.call("prompt", image("file.png".into())).fails(-32002);
@@ -70,7 +74,9 @@ fn flags_are_honoured_or_refused_by_name() {
     );
     world.write("../skills/greet/SKILL.md", "---\nname: greet\ndescription: Greets in Welsh\n---\nSay shwmae.\n");
     world.write("../extra-folder/file", "");
-    let server = json!({"mcpServers": {"mine": {"command": "node", "args": [concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/mcp-server.mjs")]}}}).to_string();
+    let server = json!({
+        "mcpServers": {"mine": {"command": "node", "args": [concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/mcp-server.mjs")]}},
+    }).to_string();
     let start = |args: &[&str]| Daemon::start(world.wireward(args).env_remove("KIMI_MODEL_NAME"));
     let mut daemon = start(&[
         "--model",

@@ -5,7 +5,10 @@ use crate::support::*;
 on_both_kimis!(under_the_daemon_an_installed_hook_runs_nothing_twice);
 
 fn fire(world: &World, event: &str, args: &[&str]) -> Ran {
-    let payload = json!({"hook_event_name": event, "session_id": "s", "cwd": world.project, "tool_name": "Bash", "tool_input": {"command": "ls"}});
+    let payload = json!({
+        "hook_event_name": event, "session_id": "s", "cwd": world.project, "tool_name": "Bash",
+        "tool_input": {"command": "ls"},
+    });
     Ran::of(world.wireward(&["hook"]).args(args).current_dir(&world.root), &payload.to_string())
 }
 
@@ -25,6 +28,15 @@ fn it_answers_in_kimis_terms_for_the_payloads_project() {
     assert_has(fire(&world, "PreToolUse", &[]).exits(2).stderr, "Denied by the rule");
     world.configure(&format!("[approvals]\non_unreachable = 'approve'\n{}", rule("ask", "Shell", "")));
     assert_has(fire(&world, "PreToolUse", &[]).exits(2).stderr, "Nobody could be asked");
+}
+
+#[test]
+fn a_gate_keeps_kimi_cli_from_launching_background_agents() {
+    let world = World::script();
+    let launch = r#"{"hook_event_name":"PreToolUse","tool_name":"Agent","tool_input":{"run_in_background":true}}"#;
+    Ran::of(&mut world.wireward(&["hook"]), launch).exits(0);
+    world.configure(&hook("PreToolUse", "true", "matcher = 'Shell'"));
+    assert_has(Ran::of(&mut world.wireward(&["hook"]), launch).exits(2).stderr, "foreground");
 }
 
 #[test]

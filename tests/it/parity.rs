@@ -36,17 +36,15 @@ fn compare(replies: &[&str], flags: &[&str], scenario: impl Fn(&dyn Fn(&[&str]) 
     };
     let (alone, through) = (play(false), play(true));
     assert!(alone.len() > 3);
-    assert!(
-        alone == through,
-        "{}",
-        similar::TextDiff::from_lines(&alone.join("\n"), &through.join("\n")).unified_diff()
-    );
+    assert!(alone == through, "{}", similar::TextDiff::from_lines(alone.join("\n"), through.join("\n")).unified_diff());
 }
 
 fn greeted(mut daemon: Daemon) -> Daemon {
     let tool = |name| json!({"name": name, "description": "CI", "parameters": {"type": "object"}});
     let capabilities = json!({"supports_question": true, "supports_plan_mode": true});
-    daemon.initialize(json!({"client": {"name": "test"}, "external_tools": [tool("ci"), tool("Shell")], "capabilities": capabilities}));
+    daemon.initialize(json!({
+        "client": {"name": "test"}, "external_tools": [tool("ci"), tool("Shell")], "capabilities": capabilities,
+    }));
     daemon
 }
 
@@ -92,7 +90,10 @@ fn turns_tools_approvals_and_questions() {
             daemon.prompt_with("go", |request| match kind_of(request) {
                 "ApprovalRequest" => Some(approval(request, response, feedback)),
                 "QuestionRequest" => Some(json!({"request_id": request["id"], "answers": {"Which?": "B"}})),
-                _ => Some(json!({"tool_call_id": request["id"], "return_value": {"is_error": false, "output": "green", "message": "", "display": []}})),
+                _ => Some(json!({
+                    "tool_call_id": request["id"],
+                    "return_value": {"is_error": false, "output": "green", "message": "", "display": []},
+                })),
             });
         }
         all_seen(daemon)

@@ -91,7 +91,9 @@ fn damage_loses_only_the_lines_that_it_touches() {
 
 #[test]
 fn kill_9_at_any_point_loses_nothing_and_runs_nothing() {
-    let calls = json!({"calls": [{"name": "Shell", "args": {"command": "touch at-approval"}}, {"name": "Shell", "args": {"command": "touch in-hook"}}]});
+    let calls = json!({
+        "calls": [{"name": "Shell", "args": {"command": "touch at-approval"}}, {"name": "Shell", "args": {"command": "touch in-hook"}}],
+    });
     let world = World::new(Engine::Script, json!([[{"text": "w", "repeat": 1500}, calls]]));
     world.configure(&hook("PreToolUse", "! grep -q in-hook || sleep 0.5", ""));
     let mut random = fastrand::Rng::with_seed(9);

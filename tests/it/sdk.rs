@@ -7,7 +7,9 @@ on_both_kimis!(the_node_sdk_works);
 fn the_node_sdk_works(engine: Engine) {
     let world = World::new(
         engine,
-        json!([[call("ci_status", json!({"job": "lint"})), shell("touch approved")], [{"text": "word ", "repeat": 5000, "delay_ms": 10}], [say("further")], [say("resumed")]]),
+        json!([[call("ci_status", json!({
+            "job": "lint",
+        })), shell("touch approved")], [{"text": "word ", "repeat": 5000, "delay_ms": 10}], [say("further")], [say("resumed")]]),
     );
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/sdk.mjs");
     let turns =

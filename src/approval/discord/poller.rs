@@ -81,6 +81,8 @@ impl Poller {
         let post = Post::new(request, &self.redactor);
         let message = match self.api.post(&post.waiting(self.timeout, ""), &request.id, post.attachment.as_deref()) {
             Ok(message) => message,
+            // The model chooses a call's size and how many there are, so these must not lead to `on_unreachable`.
+            Err(error @ ApiError::Refused(400 | 413 | 429, _)) => return reply.reject("discord", error.to_string()),
             Err(error) => return reply.unreachable(error.to_string()),
         };
         // The seeds only save the approver a click.

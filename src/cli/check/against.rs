@@ -32,7 +32,10 @@ pub(super) fn compare(session: &Session, rehearsal: &Rehearsal, as_json: bool) -
                 )?;
                 say!("    {}", brief(if reason.is_empty() { "No hook or rule objects." } else { reason }, 600))?;
             }
-            changes.push(json!({"seq": seq, "event": request.event, "target": request.target, "subject": subject, "was": was, "now": now, "reason": reason}));
+            changes.push(json!({
+                "seq": seq, "event": request.event, "target": request.target, "subject": subject, "was": was,
+                "now": now, "reason": reason,
+            }));
         }
         Ok(())
     })?;

@@ -28,9 +28,9 @@ pub(super) async fn fire(event: &str, args: &Args, rehearsal: &Rehearsal) -> Exi
     let (verdict, reason) = finding.parts();
     let passes = matches!(verdict, "allow" | "approve");
     if args.json {
-        print_json(
-            &json!({"verdict": verdict, "action": crate::wire::hook::action(!passes), "reason": reason, "hooks": hooks}),
-        )?;
+        print_json(&json!({
+            "verdict": verdict, "action": crate::wire::hook::action(!passes), "reason": reason, "hooks": hooks,
+        }))?;
     } else {
         for hook in hooks.as_array().map_or(&[][..], Vec::<Value>::as_slice) {
             say!("  {:7} {} ({} ms)", str_of(hook, "outcome"), brief(str_of(hook, "name"), 200), hook["duration_ms"])?;

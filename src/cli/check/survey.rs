@@ -43,13 +43,17 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
 
     let hooks = layers.iter().flat_map(|layer| layer.hooks.iter().flatten()).map(|hook| {
         json!({
-            "id": hook.id, "event": hook.event, "matcher": hook.matcher, "command": hook.command, "timeout": hook.timeout.as_secs_f64(),
+            "id": hook.id, "event": hook.event, "matcher": hook.matcher, "command": hook.command,
+            "timeout": hook.timeout.as_secs_f64(),
             "on_error": hook.on_error, "source": hook.source.to_string(), "trust": trust_of(hook.scope),
         })
     });
     let rules = layers.iter().flat_map(|layer| &layer.rules).map(|rule| {
         let input = rule.input.as_ref().map(|input| &input.text);
-        json!({"action": rule.action, "tool": rule.tool.text, "input": input, "source": rule.source.to_string(), "trust": trust_of(rule.scope)})
+        json!({
+            "action": rule.action, "tool": rule.tool.text, "input": input, "source": rule.source.to_string(),
+            "trust": trust_of(rule.scope),
+        })
     });
     let mut plugins = Vec::new();
     for spec in layers.iter().flat_map(|layer| &layer.plugins) {
@@ -65,8 +69,10 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
     };
     let is_sound = lint.errors.is_empty() && files.untrusted.is_none();
     let survey = json!({
-        "ok": is_sound, "engine": {"name": engine.name(), "detail": detail}, "project": root.to_string_lossy(), "untrusted": files.untrusted,
-        "channel": approvals.channel.unwrap_or_default(), "hooks": hooks.collect::<Value>(), "plugins": plugins, "rules": rules.collect::<Value>(),
+        "ok": is_sound, "engine": {"name": engine.name(), "detail": detail}, "project": root.to_string_lossy(),
+        "untrusted": files.untrusted,
+        "channel": approvals.channel.unwrap_or_default(), "hooks": hooks.collect::<Value>(), "plugins": plugins,
+        "rules": rules.collect::<Value>(),
         "errors": lint.errors, "warnings": lint.warnings,
     });
     if as_json { print_json(&survey) } else { print_text(&survey, &lint) }?;
@@ -106,7 +112,10 @@ async fn describe_plugin(spec: &PluginSpec, may_load: bool, home: &Home, lint: &
             None
         })
         .unwrap_or_default();
-    json!({"name": name, "version": version, "path": spec.path.to_string_lossy(), "timeout": spec.timeout.as_secs_f64(), "source": spec.source.to_string()})
+    json!({
+        "name": name, "version": version, "path": spec.path.to_string_lossy(), "timeout": spec.timeout.as_secs_f64(),
+        "source": spec.source.to_string(),
+    })
 }
 
 fn print_text(survey: &Value, lint: &Lint) -> std::io::Result<()> {

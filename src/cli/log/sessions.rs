@@ -42,7 +42,8 @@ pub(super) fn list(home: &Home, common: &Common, as_json: bool) -> anyhow::Resul
     if as_json {
         let describe = |session: &Session| {
             json!({
-                "id": session.id, "updated": updated(session), "engine": engine(session), "work_dir": session.work_dir(),
+                "id": session.id, "updated": updated(session), "engine": engine(session),
+                "work_dir": session.work_dir(),
                 "bytes": session.log_bytes(), "path": session.log_path().to_string_lossy(),
             })
         };
@@ -64,9 +65,10 @@ pub(super) fn list(home: &Home, common: &Common, as_json: bool) -> anyhow::Resul
 
 /// Delete the sessions that have not been written to for some time
 #[derive(clap::Args)]
-#[command(
-    after_help = "A session that a daemon has open is kept.\n\nExample:\n  wireward log prune --older-than 30d --dry-run"
-)]
+#[command(after_help = "A session that a daemon has open is kept.
+
+Example:
+  wireward log prune --older-than 30d --dry-run")]
 pub(in crate::cli) struct PruneArgs {
     /// Such as 30d or 12h
     #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]

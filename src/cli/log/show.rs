@@ -13,9 +13,10 @@ use crate::text::one_line;
 
 /// Print a session as a transcript
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  wireward log show\n  wireward log show --follow\n  wireward log show 3f2a --kind hook_resolved --json"
-)]
+#[command(after_help = "Examples:
+  wireward log show
+  wireward log show --follow
+  wireward log show 3f2a --kind hook_resolved --json")]
 pub(in crate::cli) struct Args {
     /// The session [default: the latest]
     session: Option<String>,

@@ -139,7 +139,9 @@ struct View {
 
 impl View {
     fn show(&mut self, event: &Event) -> io::Result<()> {
-        self.was_blocked |= matches!(event, Event::HookResolved { event, action, .. } if event == USER_PROMPT_SUBMIT && action == "block");
+        if let Event::HookResolved { event, action, .. } = event {
+            self.was_blocked |= event == USER_PROMPT_SUBMIT && action == "block";
+        }
         self.stop_spinner();
         if self.json {
             return writeln!(io::stdout(), "{}", json!(event));

@@ -1,24 +1,17 @@
 //! What kimi-cli has stored of a work dir's sessions.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use md5::{Digest, Md5};
 use serde_json::Value;
 
 use crate::config::home::kimi_cli_home;
-use crate::os::files::read_json;
+use crate::os::files::{read_json, without_dot_dot};
 
 /// Kimi makes the path absolute and drops `..`, but follows no link.
 fn as_kimi_spells(work_dir: &Path) -> PathBuf {
-    let mut spelled = PathBuf::new();
-    for part in std::path::absolute(work_dir).unwrap_or_default().components() {
-        match part {
-            Component::ParentDir => _ = spelled.pop(),
-            part => spelled.push(part),
-        }
-    }
-    spelled
+    without_dot_dot(&std::path::absolute(work_dir).unwrap_or_default(), |path| path)
 }
 
 /// When the session's last event was stored, if it has any.

@@ -10,10 +10,11 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use subscriptions::Subscriptions;
+pub(crate) use subscriptions::background_veto;
 use tokio_util::sync::CancellationToken;
 
 use super::child::{Child, Orphaned};
-use super::{Action, Ask, Command, Commands, Died, GUARDED_ENV, HookCall, Launch, Outlet, Output, Passage};
+use super::{Action, Ask, Command, Commands, Died, GUARDED_ENV, HookCall, KimiFlags, Launch, Outlet, Output, Passage};
 use crate::wire::event::Layout;
 use crate::wire::hook::{HookRequest, is_gate};
 use crate::wire::line::Line;
@@ -57,10 +58,11 @@ pub(super) async fn run(
     let Some(first) = commands.recv().await else { return Ok(()) };
     let mut command = Child::command(program, launch);
     command.arg("--wire").arg("--work-dir").arg(&launch.given_work_dir).arg("--session").arg(&launch.session.id);
-    command.args(launch.flags.to_args()).env(GUARDED_ENV, &launch.session.id);
-    if matches!(&first, Command::Request(_, Action::Initialize(handshake)) if handshake.approve_alone) {
-        command.arg("--yolo");
-    }
+    // With either flag Kimi stops asking, and its approvals are where a block that it has lost is caught.
+    let approve_alone =
+        matches!(&first, Command::Request(_, Action::Initialize(handshake)) if handshake.approves_alone());
+    let flags = KimiFlags { afk: launch.flags.afk && approve_alone, ..launch.flags.clone() };
+    command.args(flags.to_args()).args(approve_alone.then_some("--yolo")).env(GUARDED_ENV, &launch.session.id);
     let mut kimi = KimiCli {
         child: Child::spawn(command, Orphaned::Kill)?,
         outlet,
@@ -225,7 +227,7 @@ impl KimiCli<'_> {
             return Ok(());
         };
         match (sent, &mut outcome) {
-            (Sent::Initialize, Ok(result)) => self.subscriptions.uncount(result),
+            (Sent::Initialize, Ok(result)) => self.subscriptions.accepted(result),
             (Sent::Prompt, _) => {
                 std::mem::take(&mut self.turn).cancel();
                 self.after_cancel.take().iter().flatten().try_for_each(|response| self.child.send(response))?;
@@ -246,7 +248,9 @@ impl KimiCli<'_> {
         let warning = match Remains::of(line) {
             Remains { id: Some(id), method: Some(method) } if method == "request" => {
                 let reason = "wireward cannot read this request: it is malformed, too long or too deeply nested.";
-                let refusal = json!({"request_id": id, "action": "block", "reason": reason, "response": "reject", "feedback": reason});
+                let refusal = json!({
+                    "request_id": id, "action": "block", "reason": reason, "response": "reject", "feedback": reason,
+                });
                 self.child.send(&message::response(&id, &Ok(refusal)))?;
                 format!("refused the engine's request {id}, which cannot be read")
             }

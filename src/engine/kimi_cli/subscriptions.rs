@@ -22,6 +22,8 @@ pub(super) struct Subscriptions {
     events: BTreeSet<String>,
     /// Events for which Kimi's config has `wireward hook`, which does nothing under the daemon.
     installed: BTreeSet<String>,
+    /// Sent in an `initialize` that Kimi has not answered yet.
+    offered: Vec<String>,
     gated: bool,
     /// How many hooks of Kimi's own config match each event and target.
     own_hooks: HashMap<Trigger, usize>,
@@ -44,19 +46,20 @@ impl Subscriptions {
     /// The parameters of `initialize`. Kimi would duplicate a subscription that it is sent twice.
     pub fn initialize_params(&mut self, handshake: Handshake) -> Value {
         self.gated |= handshake.gated;
-        let fresh = handshake
-            .events
-            .into_iter()
-            .filter(|event| KIMI_CLI_EVENTS.contains(&event.as_str()) && self.events.insert(event.clone()));
+        let is_fresh = |event: &String| KIMI_CLI_EVENTS.contains(&event.as_str()) && !self.events.contains(event);
+        self.offered = handshake.events.into_iter().filter(is_fresh).collect();
         let mut params = handshake.raw;
-        params["hooks"] = fresh
+        params["hooks"] = self
+            .offered
+            .iter()
             .map(|event| json!({"id": format!("wireward-{event}"), "event": event, "timeout": TIMEOUT_SECONDS}))
             .collect();
         params
     }
 
-    /// Takes our subscriptions out of the counts in Kimi's `initialize` result.
-    pub fn uncount(&self, result: &mut Value) {
+    /// Kimi has taken the subscriptions. They are left out of the counts in its `initialize` result.
+    pub fn accepted(&mut self, result: &mut Value) {
+        self.events.extend(self.offered.drain(..));
         if let Some(Value::Object(configured)) = result.pointer_mut("/hooks/configured") {
             configured.retain(|event, count| {
                 *count = count.as_u64().unwrap_or(0).saturating_sub(self.ours(event)).into();
@@ -98,13 +101,18 @@ impl Subscriptions {
         *self.owed.entry((event, target)).or_default() += 1;
     }
 
-    /// kimi-cli runs background subagents without hooks.
     pub fn veto(&self, request: &HookRequest) -> Option<String> {
-        // Kimi also reads "true", "yes" and 1 as true.
-        let in_background =
-            !matches!(request.field("tool_input")["run_in_background"], Value::Null | Value::Bool(false));
-        (self.gated && request.event == PRE_TOOL_USE && request.target == "Agent" && in_background).then(|| {
-            "A background subagent would run without this session's guards. Run it in the foreground: call Agent again without run_in_background.".into()
-        })
+        background_veto(request).filter(|_| self.gated)
     }
+}
+
+/// kimi-cli runs background subagents without hooks, so where there is a gate it must not launch one.
+pub(crate) fn background_veto(request: &HookRequest) -> Option<String> {
+    // Kimi also reads "true", "yes" and 1 as true.
+    let in_background = !matches!(request.field("tool_input")["run_in_background"], Value::Null | Value::Bool(false));
+    (request.event == PRE_TOOL_USE && request.target == "Agent" && in_background).then(|| {
+        "A background subagent would run without this session's guards. \
+         Run it in the foreground: call Agent again without run_in_background."
+            .into()
+    })
 }

@@ -38,7 +38,7 @@ impl Live<'_> {
     }
 
     pub(super) fn can_ask_questions(&self) -> bool {
-        self.state.capabilities.supports_question && !self.launch.flags.afk
+        self.state.capabilities.supports_question
     }
 
     /// Withdraws a request when the turn ends, as Kimi withdraws none itself.

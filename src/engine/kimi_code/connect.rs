@@ -67,6 +67,8 @@ pub(in crate::engine) fn check_flags(launch: &Launch) -> Result<(), EngineError>
 pub(super) struct Setup {
     pub events: BTreeSet<String>,
     pub tools: Vec<ExternalTool>,
+    /// Whatever passes the gate is approved, so Kimi need not ask again.
+    pub chaos: bool,
 }
 
 /// A running Kimi Code with the session open.
@@ -126,7 +128,8 @@ impl Connection {
             Err(error) => return Ok(Err(error)),
         };
         if !lock(&started).contains(&session_id) {
-            let cause = "Kimi Code did not call wireward's hook at the start of the session, so its tool calls could not be guarded and no prompt will run.";
+            let cause = "Kimi Code did not call wireward's hook at the start of the session, \
+                so its tool calls could not be guarded and no prompt will run.";
             return Ok(Err(RpcError::new(RpcError::WRONG_STATE, cause)));
         }
         let journal = Journal::follow(&session_id);
@@ -146,8 +149,12 @@ impl Connection {
     }
 
     pub async fn set_plan_mode(&mut self, enabled: bool) -> Result<Result<(), RpcError>, Died> {
-        let request =
-            acp::SetSessionModeRequest::new(self.session_id.clone(), if enabled { "plan" } else { "default" });
+        let mode = match (enabled, self.setup.chaos) {
+            (true, _) => "plan",
+            (false, true) => "yolo",
+            (false, false) => "default",
+        };
+        let request = acp::SetSessionModeRequest::new(self.session_id.clone(), mode);
         Ok(match self.acp.call::<Value>("session/set_mode", request).await? {
             Err(error) if !error.data.to_string().contains("Already in plan mode") => Err(error),
             _ => Ok(()),

@@ -78,9 +78,9 @@ async fn answer(method: String, params: Value, tools: &[ExternalTool], inbox: &m
     match method.as_str() {
         "initialize" => {
             let server = json!({"name": "wireward", "version": env!("CARGO_PKG_VERSION")});
-            Ok(
-                json!({"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": server}),
-            )
+            Ok(json!({
+                "protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": server,
+            }))
         }
         "ping" => Ok(json!({})),
         "tools/list" => Ok(json!({"tools": tools.iter().map(describe).collect::<Value>()})),

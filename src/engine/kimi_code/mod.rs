@@ -55,19 +55,21 @@ struct State {
     events: BTreeSet<String>,
     capabilities: Capabilities,
     plan_mode: bool,
+    chaos: bool,
 }
 
 impl State {
     fn shake_hands(&mut self, handshake: &Handshake) {
         self.tools.offer(&handshake.params.external_tools, mcp::objection);
         self.events.clone_from(&handshake.events);
+        self.chaos = handshake.chaos;
         self.capabilities = handshake.params.capabilities.clone();
     }
 
     fn setup(&self) -> Setup {
         let mut tools = self.tools.accepted.clone();
         tools.sort_by(|a, b| a.name.cmp(&b.name));
-        Setup { events: self.events.clone(), tools }
+        Setup { events: self.events.clone(), tools, chaos: self.chaos }
     }
 }
 
@@ -143,8 +145,7 @@ impl<'a> Live<'a> {
     /// Serves until the commands end, or until one needs a new Kimi process, which is then returned.
     async fn serve(mut self, commands: &mut Commands) -> Result<Option<Command>, Died> {
         let unserved = loop {
-            let (is_clear, poll_interval) =
-                (self.outlet.is_clear(), self.turn.as_ref().and_then(turn::Turn::poll_interval));
+            let (is_clear, poll) = (self.outlet.is_clear(), self.turn.as_ref().and_then(turn::Turn::poll_interval));
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {
@@ -168,7 +169,7 @@ impl<'a> Live<'a> {
                     Relayed::Hook(hook) => self.hook(hook),
                     Relayed::Tool(call) => self.external_call(call),
                 },
-                () = sleep(poll_interval.unwrap_or_default()), if is_clear && poll_interval.is_some() => self.advance()?,
+                () = sleep(poll.unwrap_or_default()), if is_clear && poll.is_some() => self.advance()?,
             }
         };
         // Dropping what waits blocks it.

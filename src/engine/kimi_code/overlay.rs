@@ -45,7 +45,9 @@ impl Overlay {
             let command = if is_gate(event) { format!("{relay} || exit 2") } else { relay.clone() };
             json!({"event": event, "command": command, "timeout": HOOK_TIMEOUT_SECONDS})
         };
-        let mut manifest = json!({"name": PLUGIN, "version": env!("CARGO_PKG_VERSION"), "hooks": events.iter().map(hook).collect::<Value>()});
+        let mut manifest = json!({
+            "name": PLUGIN, "version": env!("CARGO_PKG_VERSION"), "hooks": events.iter().map(hook).collect::<Value>(),
+        });
         // Kimi takes a plugin's skills only from a real folder inside it.
         for (number, skills) in launch.flags.skills_dir.iter().enumerate() {
             let inside = plugin.join(format!("skills-{number}"));
@@ -64,7 +66,9 @@ impl Overlay {
             .cloned()
             .collect();
         let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        plugins.push(json!({"id": PLUGIN, "root": plugin.to_string_lossy(), "source": "local-path", "enabled": true, "installedAt": now}));
+        plugins.push(json!({
+            "id": PLUGIN, "root": plugin.to_string_lossy(), "source": "local-path", "enabled": true, "installedAt": now,
+        }));
         replace_private(&home.join("plugins/installed.json"), json!({"version": 1, "plugins": plugins}).to_string())?;
         Ok(Self { scratch, home })
     }

@@ -26,3 +26,7 @@ pub(super) fn text(text: &str) -> ContentBlock {
 pub(super) fn inline_image(part: &Value) -> Option<(&str, &str)> {
     part["image_url"]["url"].as_str()?.strip_prefix("data:")?.split_once(";base64,")
 }
+
+pub(super) fn is_slash_command(block: &ContentBlock) -> bool {
+    matches!(block, ContentBlock::Text(block) if block.text.trim_start().starts_with('/'))
+}

@@ -61,6 +61,9 @@ async fn converse(stream: UnixStream, started: Started, inbox: mpsc::Sender<Rela
 /// Hands a hook's payload to the daemon, and returns its reason to block, if it has one.
 pub(crate) fn ask_daemon(socket: &Path, mut payload: Vec<u8>) -> io::Result<Option<String>> {
     let mut stream = std::os::unix::net::UnixStream::connect(socket)?;
+    // The two waits together stay under Kimi's timeout.
+    stream.set_write_timeout(Some(Duration::from_secs(3)))?;
+    stream.set_read_timeout(Some(HOOK_DEADLINE))?;
     payload.retain(|byte| *byte != b'\n');
     payload.push(b'\n');
     stream.write_all(&payload)?;

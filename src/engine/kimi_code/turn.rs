@@ -175,7 +175,11 @@ impl Live<'_> {
                 None
             }
             (SessionUpdate::AvailableCommandsUpdate(update), _) => {
-                let describe = |command: &agent_client_protocol_schema::v1::AvailableCommand| json!({"name": command.name, "description": command.description, "aliases": []});
+                let describe = |command: &agent_client_protocol_schema::v1::AvailableCommand| {
+                    json!({
+                        "name": command.name, "description": command.description, "aliases": [],
+                    })
+                };
                 self.slash_commands = Some(update.available_commands.iter().map(describe).collect());
                 None
             }
@@ -273,7 +277,7 @@ impl Live<'_> {
         match turn.phase {
             Phase::Held if self.running.is_none() => {
                 turn.steers.drain(..).for_each(|input| self.outlet.event(RawEvent::steer_input(&input)));
-                let is_slash_command = matches!(turn.queued.first(), Some(ContentBlock::Text(first)) if first.text.trim_start().starts_with('/'));
+                let is_slash_command = turn.queued.first().is_some_and(prompt::is_slash_command);
                 (turn.leg, turn.end_after_step) = (Leg { is_slash_command, ..Leg::default() }, false);
                 turn.steps.interrupted();
                 turn.steps.begin_output(self.outlet);
@@ -321,7 +325,8 @@ impl Turn {
             None if self.leg.ended || self.leg.had_output => status("finished"),
             None => Err(RpcError::new(
                 RpcError::WRONG_STATE,
-                "Kimi Code ended the turn without running it. A UserPromptSubmit hook in its own config may have blocked the prompt.",
+                "Kimi Code ended the turn without running it. \
+                 A UserPromptSubmit hook in its own config may have blocked the prompt.",
             )),
         })
     }

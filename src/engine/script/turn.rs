@@ -136,7 +136,7 @@ impl<'a> Turn<'a> {
             .handshake
             .as_ref()
             .is_some_and(|handshake| handshake.params.capabilities.supports_question);
-        if !can_answer || self.launch.flags.afk {
+        if !can_answer {
             return tool_error("The client does not answer questions.", "Client unsupported");
         }
         let answer =

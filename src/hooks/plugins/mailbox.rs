@@ -73,7 +73,12 @@ impl Mailbox {
             tracing::warn!("the plugin `{plugin}` failed in {export}: {}", crate::text::one_line(cause));
         }
         let duration_ms = duration.as_micros() as f64 / 1000.0;
-        self.post(&self.records, json!({"type": "call", "extension": plugin, "export": export, "duration_ms": duration_ms, "error": failure}));
+        self.post(
+            &self.records,
+            json!({
+                "type": "call", "extension": plugin, "export": export, "duration_ms": duration_ms, "error": failure,
+            }),
+        );
     }
 
     pub async fn arrival(&self) {

@@ -24,7 +24,8 @@ use crate::config::schema::PluginSpec;
 use crate::wire::tool::Call;
 
 /// Why a build without the feature cannot run plugins, and how to get one that can.
-pub(crate) const MISSING_FEATURE: &str = "The config has [[plugins]], but this wireward was built without them, so every gate blocks. Install it again with `cargo install --locked --features plugins`.";
+pub(crate) const MISSING_FEATURE: &str = "The config has [[plugins]], but this wireward was built without them, \
+    so every gate blocks. Install it again with `cargo install --locked --features plugins`.";
 
 /// A tool's result as a plugin sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -141,7 +142,10 @@ impl Plugins {
 
     /// Fires `on_tool_result`, and returns the first rewrite that changes something.
     pub async fn on_tool_result(&self, tool: &str, call_id: &str, content: &str, is_error: bool) -> Option<ToolOutput> {
-        let input = json!({"event": "tool_result", "tool_name": tool, "tool_call_id": call_id, "content": content, "is_error": is_error});
+        let input = json!({
+            "event": "tool_result", "tool_name": tool, "tool_call_id": call_id, "content": content,
+            "is_error": is_error,
+        });
         for plugin in self.threads.iter().filter(|plugin| plugin.may_export("on_tool_result")) {
             let start = Instant::now();
             let answer = plugin.call("on_tool_result", &input).await.and_then(parse::<ResultAnswer>);

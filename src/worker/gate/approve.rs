@@ -46,7 +46,9 @@ impl Gate {
             input: call.input.clone(),
             reason: asked_because.unwrap_or_default().to_owned(),
         };
-        let record = json!({"id": request.id, "tool_call_id": call.id, "tool": call.tool, "input": call.input, "reason": request.reason});
+        let record = json!({
+            "id": request.id, "tool_call_id": call.id, "tool": call.tool, "input": call.input, "reason": request.reason,
+        });
         link.record(kind::APPROVAL_REQUESTED, record).await;
 
         // `approve_for_session` never covers a call that a hook or a rule singles out.
@@ -75,7 +77,10 @@ impl Gate {
         };
         let (outcome, feedback) =
             if decision.approved { ("approve", "") } else { ("reject", decision.reason.as_str()) };
-        let record = json!({"id": request.id, "tool_call_id": call.id, "tool": call.tool, "outcome": outcome, "by": decision.by, "reason": decision.reason});
+        let record = json!({
+            "id": request.id, "tool_call_id": call.id, "tool": call.tool, "outcome": outcome, "by": decision.by,
+            "reason": decision.reason,
+        });
         link.record(kind::APPROVAL_DECIDED, record).await;
 
         let withdrawn = link.withdrawn.is_cancelled();

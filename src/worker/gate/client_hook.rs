@@ -39,7 +39,10 @@ impl ClientHook {
 
     async fn ask(&self, request: &HookRequest, name: &str, link: &Link) -> Outcome {
         let (id, seconds) = (new_id(), self.subscription.timeout.clamp(1, 86400).unsigned_abs());
-        let payload = json!({"id": id, "subscription_id": self.subscription.id, "event": request.event, "target": name, "input_data": input_for(request, name)});
+        let payload = json!({
+            "id": id, "subscription_id": self.subscription.id, "event": request.event, "target": name,
+            "input_data": input_for(request, name),
+        });
         match tokio::time::timeout(
             Duration::from_secs(seconds),
             link.ask(&id, json!({"type": "HookRequest", "payload": payload}), None),

@@ -91,7 +91,9 @@ impl Gate {
         .await;
         if link.has_client && count > 0 && (blocks || circumstances.engine_hooks == 0) {
             let reason = if blocks { reason } else { "" };
-            let payload = json!({"event": event, "target": target, "action": action, "reason": reason, "duration_ms": duration_ms});
+            let payload = json!({
+                "event": event, "target": target, "action": action, "reason": reason, "duration_ms": duration_ms,
+            });
             link.event("HookResolved", payload).await;
         }
         Judged { verdict, reports, was_logged: true }

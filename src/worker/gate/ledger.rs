@@ -35,8 +35,16 @@ impl Ledger {
         self.0.is_empty()
     }
 
+    /// If several calls have the id, there is no telling which has finished, so all stay.
     pub fn forget(&mut self, call_id: &str) {
-        self.0.retain(|(call, _)| call.id != call_id);
+        if self.0.iter().filter(|(call, _)| call.id == call_id).count() == 1 {
+            self.0.retain(|(call, _)| call.id != call_id);
+        }
+    }
+
+    /// A block that no result has cleared must not stop a later turn's call with the same id.
+    pub fn forget_blocked(&mut self) {
+        self.0.retain(|(_, standing)| !matches!(standing, Standing::Blocked(_)));
     }
 
     /// The entry behind an approval that shows `shown`. A block wins; any other doubt gives `None`.

@@ -227,6 +227,10 @@ impl Gate {
         !lock(&self.ledger).is_empty()
     }
 
+    pub fn turn_finished(&self) {
+        lock(&self.ledger).forget_blocked();
+    }
+
     pub fn call_finished(&self, call_id: &str) {
         lock(&self.ledger).forget(call_id);
     }

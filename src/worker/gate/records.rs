@@ -1,4 +1,5 @@
-//! The payloads of the gate's records. They are on every verdict's path, so they are serialized without building a tree.
+//! The payloads of the gate's records. They are on every verdict's path, so they are serialized without building a
+//! tree.
 
 use serde::Serialize;
 use serde_json::{Map, Value};

@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn mutated_lines_never_panic_and_a_past_limit_hook_is_never_run() {
         let seeds = [
-            r#"{"id":"1","method":"hook","params":{"event":"PreToolUse","input_data":{"tool_name":"Shell","x":"\ud83d\ude00é"}}}"#,
+            r#"{"id":"1","method":"hook","params":{"event":"PreToolUse","input_data":{"x":"\ud83d\ude00é"}}}"#,
             r#"{"id":"2","method":"request","params":{"type":"HookRequest","payload":{"event":"Stop"}}}"#,
             r#"{"id":"3","method":"prompt","params":{"user_input":[{"type":"text","text":"a\\\"b"}]}}"#,
             r#"{"id":"4","method":"initialize","params":{"protocol_version":"1","hooks":[{"id":"h","event":"Stop"}]}}"#,

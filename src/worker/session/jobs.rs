@@ -42,7 +42,7 @@ pub(super) enum Job {
 }
 
 impl Job {
-    fn belongs_to_turn(&self) -> bool {
+    pub fn belongs_to_turn(&self) -> bool {
         matches!(
             self,
             Self::EngineHook(_) | Self::EngineAsk { is_background: false, .. } | Self::Prompt(_) | Self::Steer { .. }
@@ -112,16 +112,8 @@ impl Jobs {
         self.open.values().any(|(job, _)| test(job))
     }
 
-    pub fn any_of_turn(&self) -> bool {
-        self.any(Job::belongs_to_turn)
-    }
-
-    pub fn withdraw_turn(&self) {
-        self.open.values().filter(|(job, _)| job.belongs_to_turn()).for_each(|(_, withdrawn)| withdrawn.cancel());
-    }
-
-    pub fn withdraw_all(&self) {
-        self.open.values().for_each(|(_, withdrawn)| withdrawn.cancel());
+    pub fn withdraw(&self, which: impl Fn(&Job) -> bool) {
+        self.open.values().filter(|(job, _)| which(job)).for_each(|(_, withdrawn)| withdrawn.cancel());
     }
 
     /// Drops the tasks, which kills their hooks.

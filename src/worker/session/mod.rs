@@ -128,7 +128,7 @@ pub(super) async fn serve(
                     worker.stop("stdout_closed", None);
                 }
             },
-            Ok(()) = chaos.changed() => worker.log_chaos("library"),
+            Ok(()) = chaos.changed(), if worker.gate.chaos_may_end => worker.log_chaos("library"),
             Some((job, done)) = worker.jobs.next() => worker.job_done(job, done),
             Some(note) = worker.notes.recv() => worker.note(note),
             line = input.next(), if takes_input => match line {
@@ -141,15 +141,13 @@ pub(super) async fn serve(
                     worker.asks.refuse_all();
                 }
             },
-            () = mailbox.arrival() => worker.take_plugin_mail(),
+            () = mailbox.arrival(), if worker.gate.plugins.count() > 0 => worker.take_plugin_mail(),
             first = worker.engine.outputs.recv(), if takes_output && !worker.engine_has_ended => match first {
                 Some(first) => worker.engine_outputs(first),
                 None => worker.engine_ended(),
             },
             chunk = next_chunk(&mut worker.activity), if !is_congested => worker.replay_chunk(chunk),
-            () = sleep_until(deadline.unwrap_or(worker.last_heard)), if deadline.is_some() => worker.check_for_stalls(),
-            // Records that no message waits on are written once the jobs have had their turn.
-            () = tokio::task::yield_now(), if worker.outbox.has_unwritten_records() => drop(worker.commit(false)),
+            () = sleep_until(deadline.unwrap_or(worker.last_heard)), if deadline.is_some() => worker.deadline_passed(),
         }
     }
     // Their drops kill what is left of the hooks and the engine.
@@ -248,10 +246,16 @@ impl Worker {
         if self.log_failure.replace(error.message.clone()).is_none() {
             tracing::warn!("{}", error.message);
         }
-        // The client was never sent the requests that were staged.
-        self.jobs.withdraw_turn();
         self.abort_turn(error.clone());
+        // The client was never sent the requests that were staged.
+        self.jobs.withdraw(|job| job.belongs_to_turn() || matches!(job, jobs::Job::EngineAsk { .. }));
         Err(error)
+    }
+
+    fn deadline_passed(&mut self) {
+        // A failure is dealt with by `commit`.
+        _ = self.commit(false);
+        self.check_for_stalls();
     }
 
     fn engine_ended(&mut self) {

@@ -15,6 +15,9 @@ use crate::wire::message::{self, Outcome, RpcError, to_json};
 /// With this much unsent, nothing more is taken from the engine or a replay.
 const HIGH_WATER_BYTES: usize = 64 << 10;
 
+/// A record that no message waits on is written after this long, unless a later write takes it along.
+const LAZY_WRITE: Duration = Duration::from_millis(5);
+
 /// Stands for one open request of the client's. Ids may repeat; tickets do not.
 pub(super) type Ticket = u64;
 
@@ -29,6 +32,7 @@ pub(super) enum Binding {
 
 pub(super) struct Outbox {
     log: RunLog,
+    write_due: Option<Instant>,
     /// The one table of open requests. Removing an entry is the only way to reply.
     open: HashMap<Ticket, Value>,
     last_ticket: Ticket,
@@ -47,6 +51,7 @@ impl Outbox {
         let (open, progress) = (HashMap::new(), Instant::now());
         Self {
             log,
+            write_due: None,
             open,
             last_ticket: 0,
             staged: Vec::new(),
@@ -64,6 +69,11 @@ impl Outbox {
 
     pub fn record_json(&mut self, kind: &str, actor: &str, payload: &str) {
         self.log.queue(kind, actor, payload);
+        self.write_due.get_or_insert_with(|| Instant::now() + LAZY_WRITE);
+    }
+
+    pub fn write_due(&self) -> Option<Instant> {
+        self.write_due
     }
 
     /// A ticket that no reply is owed for.
@@ -108,12 +118,10 @@ impl Outbox {
 
     pub fn request(&mut self, id: &str, params: &Value) {
         // A HookRequest's payload is in the log already, and may hold output that a plugin would mask.
-        let heading = || json!({"type": "HookRequest", "payload": {"id": id, "subscription_id": params["payload"]["subscription_id"], "event": params["payload"]["event"]}});
-        self.record(
-            kind::WIRE_REQUEST,
-            "worker",
-            &if params["type"] == "HookRequest" { heading() } else { params.clone() },
-        );
+        let payload = &params["payload"];
+        let heading = || json!({"id": id, "subscription_id": payload["subscription_id"], "event": payload["event"]});
+        let shortened = (params["type"] == "HookRequest").then(|| json!({"type": "HookRequest", "payload": heading()}));
+        self.record(kind::WIRE_REQUEST, "worker", shortened.as_ref().unwrap_or(params));
         push_line(&mut self.staged, &message::request(id, "request", params));
     }
 
@@ -132,6 +140,7 @@ impl Outbox {
 
     /// Writes the records and releases the messages. If the log fails, only the replies go out.
     pub fn commit(&mut self, sync: bool) -> Result<(), LogError> {
+        self.write_due = None;
         let written = if sync { self.log.sync() } else { self.log.flush() };
         if let Err(error) = &written {
             self.staged.clear();

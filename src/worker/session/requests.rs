@@ -6,13 +6,13 @@ use super::incoming::{Incoming, Request, classify};
 use super::jobs::Job;
 use super::outbox::{Binding, Ticket};
 use super::{Activity, Greeting, Worker};
-use crate::engine::{Action, Handshake};
+use crate::engine::{Action, Handshake, kimi_cli};
 use crate::hooks::HookRequest;
 use crate::runlog::kind;
 use crate::wire::hook::{SESSION_START, is_gate};
 use crate::wire::line::Line;
 use crate::wire::message::{self, Outcome, RpcError};
-use crate::wire::params::InitializeParams;
+use crate::wire::params::{Capabilities, InitializeParams};
 use crate::worker::gate::{Arrival, Circumstances};
 
 const MAX_OPEN_HOOK_REQUESTS: usize = 256;
@@ -140,10 +140,15 @@ impl Worker {
         matches!(self.greeting, Greeting::Sent(_)) || !self.forwarded.is_empty()
     }
 
-    /// Sends a request whose reply is the engine's.
+    /// Sends a request whose reply is the engine's, once it is in the log.
     pub(super) fn forward(&mut self, ticket: Ticket, action: Action) {
-        self.forwarded.push(ticket);
-        self.command(ticket, action);
+        match self.commit(false) {
+            Ok(()) => {
+                self.forwarded.push(ticket);
+                self.command(ticket, action);
+            }
+            Err(error) => self.outbox.reply(ticket, Err(error)),
+        }
     }
 
     /// The engine needs a handshake even if the client sends none.
@@ -156,18 +161,16 @@ impl Worker {
 
     fn greet(&mut self, ticket: Ticket, params: InitializeParams, raw: Value) {
         self.gate.subscribe(&params.hooks);
-        let gated = self.gate.is_gated();
-        let approve_alone = self.gate.chaos.is_on() && !gated;
-        if self.engine_name == crate::engine::kimi_cli::NAME && (approve_alone || self.launch.flags.afk) {
+        let (gated, chaos) = (self.gate.is_gated(), self.gate.chaos.is_on() && !self.gate.chaos_may_end);
+        let mut handshake = Handshake { params, raw, events: self.gate.engine_events(), gated, chaos };
+        if self.engine_name == kimi_cli::NAME && handshake.approves_alone() {
             self.remember(|state| state.engine_approves_alone = true);
+        } else if self.launch.flags.afk {
+            // Nobody is there to answer a question or to review a plan.
+            (handshake.params.capabilities, handshake.raw["capabilities"]) = (Capabilities::default(), json!({}));
         }
         self.greeting = Greeting::Sent(ticket);
-        self.command(
-            ticket,
-            Action::Initialize(
-                Handshake { params, raw, events: self.gate.engine_events(), gated, approve_alone }.into(),
-            ),
-        );
+        self.command(ticket, Action::Initialize(handshake.into()));
     }
 
     pub(super) fn greeted(&mut self, ticket: Ticket, mut outcome: Outcome) {

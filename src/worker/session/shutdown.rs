@@ -64,7 +64,7 @@ impl Worker {
         shutdown.hurried = Some(now);
         if shutdown.stage == Stage::Cancelling {
             self.cancel_activity();
-            self.jobs.withdraw_all();
+            self.jobs.withdraw(|_| true);
             for (ticket, _) in std::mem::take(&mut self.waiting) {
                 self.outbox.reply(ticket, Err(self.closing_error()));
             }
@@ -74,10 +74,16 @@ impl Worker {
     /// The next moment at which something is due even if nothing arrives.
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let linger = if let Activity::Turn(turn) = &self.activity { turn.lingers_until() } else { None };
-        [linger, self.stage_deadline(), self.engine_stalls_at(), self.outbox.stalls_at(self.stall_patience)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            linger,
+            self.outbox.write_due(),
+            self.stage_deadline(),
+            self.engine_stalls_at(),
+            self.outbox.stalls_at(self.stall_patience),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn stage_deadline(&self) -> Option<Instant> {

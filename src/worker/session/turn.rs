@@ -146,7 +146,7 @@ impl Worker {
             Phase::Running | Phase::Ending(..) => {}
             _ => turn.end(outcome),
         }
-        self.jobs.withdraw_turn();
+        self.jobs.withdraw(Job::belongs_to_turn);
     }
 
     pub(super) fn prompt_gated(&mut self, ticket: Ticket, refusal: Option<String>) {
@@ -154,6 +154,9 @@ impl Worker {
         let (Phase::Gating(input), true) = (&mut turn.phase, turn.ticket == ticket) else { return };
         let input = input.take();
         let Some(reason) = refusal else { return turn.phase = Phase::Cleared(input) };
+        if let Some(obstacle) = self.gate.obstacle() {
+            return turn.end(Err(RpcError::new(RpcError::WRONG_STATE, obstacle)));
+        }
         // As Kimi does: the reason is the whole turn.
         turn.end(status("finished"));
         for event in [RawEvent::turn_begin(&input), RawEvent::text(&reason), RawEvent::turn_end()] {
@@ -232,7 +235,9 @@ impl Worker {
                     self.jobs.pass(Job::Steer { turn: turn.ticket, ticket, input }, request, Arrival::default(), None);
                 }
             }
-            Phase::Ending(_, until) if !self.jobs.any_of_turn() || Instant::now() >= *until => self.finish_turn(),
+            Phase::Ending(_, until) if !self.jobs.any(Job::belongs_to_turn) || Instant::now() >= *until => {
+                self.finish_turn()
+            }
             _ => {}
         }
     }
@@ -244,6 +249,7 @@ impl Worker {
             self.short_request_answered(ticket, Err(RpcError::idle()));
         }
         self.take_plugin_mail();
+        self.gate.turn_finished();
         let ended = if let Phase::Ending(outcome, _) = turn.phase { outcome } else { status("cancelled") };
         self.outbox.reply_binding(turn.ticket, turn.overruled.unwrap_or(ended), Binding::TurnResult);
         // A failure has already turned the reply into an error.

@@ -123,7 +123,10 @@ fn answer(mut request: tiny_http::Request, state: &Mutex<State>) -> io::Result<(
     let mut send = |delta: Value, finish: Option<&str>| {
         let usage = finish.map(|_| json!({"prompt_tokens": 100, "completion_tokens": 7, "total_tokens": 107}));
         let choices = json!([{"index": 0, "delta": delta, "finish_reason": finish}]);
-        let chunk = json!({"id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": "scripted", "choices": choices, "usage": usage});
+        let chunk = json!({
+            "id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": "scripted", "choices": choices,
+            "usage": usage,
+        });
         let data = format!("data: {chunk}\n\n{}", if finish.is_some() { "data: [DONE]\n\n" } else { "" });
         write!(out, "{:x}\r\n{data}\r\n{}", data.len(), if finish.is_some() { "0\r\n\r\n" } else { "" })?;
         if step["delay_ms"].is_u64() || finish.is_some() { out.flush() } else { Ok(()) }
@@ -139,7 +142,9 @@ fn answer(mut request: tiny_http::Request, state: &Mutex<State>) -> io::Result<(
         let (name, args) = as_offered(call, &body["tools"]);
         let id = call["id"].as_str().map_or_else(|| format!("call_{number}_{index}"), str::to_owned);
         send(
-            json!({"tool_calls": [{"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": ""}}]}),
+            json!({
+                "tool_calls": [{"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": ""}}],
+            }),
             None,
         )?;
         send(json!({"tool_calls": [{"index": index, "function": {"arguments": args.to_string()}}]}), None)?;
