@@ -14,6 +14,8 @@ mod cli;
 pub mod client;
 mod config;
 mod engine;
+#[cfg(test)]
+mod fuzz;
 pub mod hooks;
 mod os;
 pub mod runlog;

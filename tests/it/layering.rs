@@ -23,7 +23,11 @@ fn check(path: &Path, module: &str, uses: &regex::Regex) {
     let source = std::fs::read_to_string(path).unwrap();
     for line in source.lines().filter(|line| !line.trim_start().starts_with("//")) {
         for used in uses.captures_iter(line).map(|found| found[1].to_owned()) {
-            assert!(used == module || layer_of(&used) > layer_of(module), "{} uses {used}", path.display());
+            assert!(
+                used == module || used == "fuzz" || layer_of(&used) > layer_of(module),
+                "{} uses {used}",
+                path.display()
+            );
         }
     }
 }

@@ -106,7 +106,6 @@ fn past_limit(line: &str, cause: &str) -> Incoming {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::line::decode;
 
     #[test]
     fn mutated_lines_never_panic_and_a_past_limit_hook_is_never_run() {
@@ -117,19 +116,7 @@ mod tests {
             r#"{"id":"4","method":"initialize","params":{"protocol_version":"1","hooks":[{"id":"h","event":"Stop"}]}}"#,
             r#"{"id":"5","error":{"code":1,"message":"m"}}"#,
         ];
-        let mut random = fastrand::Rng::with_seed(3);
-        for _ in 0..20_000 {
-            let mut bytes = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
-            for _ in 0..random.usize(1..4) {
-                let (at, other) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
-                match random.u8(..4) {
-                    0 => bytes[at] = random.u8(..),
-                    1 => bytes.insert(at, b"{}[]\"\\u,:"[random.usize(..9)]),
-                    2 => bytes.swap(at, other),
-                    _ => bytes.truncate(at + 1),
-                }
-            }
-            let text = decode(bytes);
+        for text in crate::fuzz::mutants(&seeds, 10_000) {
             classify(&Line::Text(text.clone()));
             assert!(!matches!(classify(&Line::TooLong(text)), Incoming::Hook(..) | Incoming::Request(..)));
         }

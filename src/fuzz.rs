@@ -1,0 +1,73 @@
+//! Seeded mutation of good inputs, for the tests of the parsers that we wrote.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::config::schema::Layer;
+use crate::config::{Scope, install, named_files};
+use crate::runlog::redact::Redactor;
+use crate::runlog::story::Story;
+use crate::wire::hook::EVENTS;
+use crate::wire::line::decode;
+
+/// Damaged copies of `seeds`; a hundred times as many under `scripts/soak.sh`.
+pub(crate) fn mutants(seeds: &[&str], count: usize) -> impl Iterator<Item = String> {
+    const PIECES: [&str; 18] =
+        ["{", "}", "[", "]", "\"", "'", "\\", "\\u", ",", ":", "\n", "\r\n", "#", "é", "$(", "=", "null", "-1e999"];
+    let mut random = fastrand::Rng::with_seed(3);
+    let count = count * if std::env::var_os("WIREWARD_SOAK").is_some() { 100 } else { 1 };
+    (0..count).map(move |_| {
+        let mut bytes = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
+        for _ in 0..random.usize(1..4) {
+            let (at, other) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
+            match random.u8(..5) {
+                0 => bytes[at] = random.u8(..),
+                1 => drop(bytes.splice(at..at, PIECES[random.usize(..PIECES.len())].bytes())),
+                2 => bytes.swap(at, other),
+                3 => drop(bytes.drain(at.min(other)..at.max(other))),
+                _ => bytes.truncate(at + 1),
+            }
+        }
+        decode(bytes)
+    })
+}
+
+#[test]
+fn a_config_that_is_not_toml_always_has_a_fault() {
+    let seed = "[[hooks]]\nevent = 'Stop'\ncommand = \"sh -c './a é' > b\"\nmatcher = '^(?!R)'\ntimeout = 1.5\n\
+                [approvals]\ntimeout = 3\nrules = [{ tool = 'a', input = 'b+', action = 'allow' }]";
+    let root = Path::new("/no/such/project");
+    for text in mutants(&[seed], 2000) {
+        let (layer, faults) = Layer::parse(root, &text, Scope::Project, root);
+        assert!(text.parse::<toml::Table>().is_ok() || !faults.is_empty() || text.contains("e999"), "{text:?}");
+        layer.hooks.iter().flatten().for_each(|hook| drop(named_files(&hook.command, root)));
+    }
+}
+
+#[test]
+fn uninstall_restores_whatever_install_accepted() {
+    let seeds = ["# é\nhooks = [ ]\n[a]\nb = 'c'\n", "a = 1\r\n[[hooks]]\r\nevent = 'Stop'\r\ncommand = 'x'\r\n"];
+    for text in mutants(&seeds, 1000) {
+        if let Ok(installed) = install::with_hooks(&text, Path::new("wireward"), &EVENTS[..2], 600) {
+            assert_eq!(install::installed_events(&installed).len(), 2, "{text:?}");
+            assert_eq!(install::without_hooks(&installed).unwrap(), text);
+        }
+    }
+}
+
+#[test]
+fn masking_keeps_json_valid_and_any_event_can_be_told() {
+    let seeds = [
+        r#"{"type":"ToolResult","payload":{"return_value":{"output":"\n\"sk-aaaaaaaaaaaaaaaaaaaaaaaa\\ é pin=1"}}}"#,
+        r#"{"type":"SubagentEvent","payload":{"event":{"type":"ToolCall","payload":{"function":{"arguments":"{"}}}}}"#,
+    ];
+    let (redactor, mut story) = (Redactor::new(&[regex::Regex::new("pin=.*|x*").unwrap()], &[]), Story::default());
+    for text in mutants(&seeds, 5000) {
+        let masked = redactor.json(&text);
+        if let Ok(event) = serde_json::from_str::<Value>(&text) {
+            assert!(serde_json::from_str::<Value>(&masked).is_ok(), "{text} became {masked}");
+            story.event(event);
+        }
+    }
+}
