@@ -21,10 +21,10 @@
 
 #[cfg(feature = "discord")]
 mod discord;
+pub(crate) mod preview;
 pub(crate) mod rules;
 pub(crate) mod terminal;
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -34,8 +34,6 @@ use tokio::sync::oneshot;
 use crate::config::Home;
 use crate::config::schema::{Approvals, ChannelKind};
 use crate::runlog::redact::Redactor;
-use crate::wire::params::str_of;
-use crate::wire::tool::Call;
 
 /// How long a person has to answer, on every channel but the client.
 pub(crate) const DEFAULT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
@@ -58,37 +56,6 @@ pub struct Request {
     pub input: Value,
     /// What a hook or a rule gave as its reason to ask; often empty.
     pub reason: String,
-}
-
-impl Request {
-    /// The whole call as text for a person: the command or the diff, then every other argument.
-    /// The caller makes it safe for wherever it goes.
-    pub(crate) fn details(&self) -> String {
-        let call = Call { id: String::new(), tool: self.tool.clone(), input: self.input.clone() };
-        let blocks = call.display();
-        let (mut text, shown): (_, &[&str]) = match blocks.first().map(|block| str_of(block, "type")) {
-            Some("shell") => (call.summary(), &["command"]),
-            Some("diff") => {
-                (blocks.iter().map(diff).collect(), &["path", "content", "edit", "old_string", "new_string"])
-            }
-            _ => return format!("{:#}", self.input),
-        };
-        for (name, value) in
-            self.input.as_object().into_iter().flatten().filter(|(name, _)| !shown.contains(&name.as_str()))
-        {
-            _ = write!(text, "\n# {name}: {value}");
-        }
-        text
-    }
-}
-
-/// A Wire `diff` block as a unified diff.
-pub(crate) fn diff(block: &Value) -> String {
-    let path = str_of(block, "path");
-    let lines = similar::TextDiff::configure()
-        .timeout(std::time::Duration::from_secs(1))
-        .diff_lines(str_of(block, "old_text"), str_of(block, "new_text"));
-    format!("--- {path}\n+++ {path}\n{}", lines.unified_diff().missing_newline_hint(false))
 }
 
 /// How a request ended: what, who and why.

@@ -1,6 +1,6 @@
 //! Which rule, if any, applies to a call.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::config::home::in_user_home;
 use crate::config::schema::{Pattern, Rule, RuleAction};
@@ -65,9 +65,14 @@ fn subjects(call: &Call, work_dir: &Path) -> Vec<Subject> {
     ["command", "path", "directory", "url"].into_iter().filter_map(subject).collect()
 }
 
+/// A tool's path argument, as the Kimis read it.
+pub(super) fn full_path(text: &str, work_dir: &Path) -> PathBuf {
+    text.strip_prefix("~/").map_or_else(|| work_dir.join(text), in_user_home)
+}
+
 /// The Kimis drop `..` as text, and the kernel does so after following links. `allow` needs both to agree.
 fn path_subject(text: &str, work_dir: &Path) -> Subject {
-    let path = text.strip_prefix("~/").map_or_else(|| work_dir.join(text), in_user_home);
+    let path = full_path(text, work_dir);
     let plain = without_dot_dot(&path, |path| path);
     let [kernels, kimis] =
         [&path, &plain].map(|path| without_dot_dot(path, |path| path.canonicalize().unwrap_or(path)));

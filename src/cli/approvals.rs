@@ -9,6 +9,7 @@ use anyhow::bail;
 
 use super::Exit;
 use super::screen::{BOLD, DIM, pose, print_for_approval, print_json, print_table, say};
+use crate::approval::preview::{Audience, details};
 use crate::approval::terminal::Pending;
 use crate::config::Home;
 use crate::text::one_line;
@@ -109,7 +110,7 @@ fn watch(home: &Home) -> io::Result<()> {
             one_line(&request.session_id),
             one_line(&request.reason)
         )?;
-        print_for_approval(&request.details())?;
+        print_for_approval(&details(request, Audience::ThisMachine))?;
         pose("Approve? [y]es, [n]o, [s]kip, or say what to do instead:")?;
         let Some(typed) = io::stdin().lines().next().transpose()? else { return say!("") };
         let answered = match typed.trim().to_lowercase().as_str() {

@@ -50,6 +50,8 @@ pub(crate) struct Story {
     streaming: BTreeMap<String, [String; 3]>,
     /// The subject of each gate request that is still open.
     subjects: BTreeMap<String, String>,
+    /// A blocked call's result repeats this.
+    last_block_reason: Option<String>,
 }
 
 impl Story {
@@ -90,7 +92,7 @@ impl Story {
             }
             kind::HOOK_RESOLVED => {
                 let subject = self.subjects.remove(&field("request_id")).unwrap_or_default();
-                Some(hook(&payload, subject))
+                Some(self.hook(&payload, subject))
             }
             kind::APPROVAL_DECIDED => Some(Item::Approval {
                 tool: field("tool"),
@@ -154,9 +156,11 @@ impl Story {
                 } else {
                     output
                 };
+                let is_told = is_error && self.last_block_reason.as_ref() == Some(&text);
+                let text = if is_told { "Blocked, so it did not run.".into() } else { text };
                 Some(Item::Result { call_id: field("tool_call_id"), is_error, text })
             }
-            "HookResolved" => Some(hook(payload, String::new())),
+            "HookResolved" => Some(self.hook(payload, String::new())),
             "ApprovalResponse" => Some(Item::Approval {
                 tool: String::new(),
                 approved: payload["response"] != "reject",
@@ -185,23 +189,26 @@ impl Story {
         let [id, tool, arguments] = self.streaming.remove(agent)?;
         Some(Item::Call(Call { id, tool, input: serde_json::from_str(&arguments).unwrap_or(Value::String(arguments)) }))
     }
-}
 
-fn hook(payload: &Value, subject: String) -> Item {
-    let each = payload["hooks"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|hook| format!("{}: {}", str_of(hook, "name"), str_of(hook, "outcome")));
-    let blocked = payload["action"] == "block";
-    Item::Hook {
-        event: str_of(payload, "event").into(),
-        target: str_of(payload, "target").into(),
-        subject,
-        blocked,
-        reason: if blocked { str_of(payload, "reason").into() } else { String::new() },
-        duration_ms: payload["duration_ms"].as_u64().unwrap_or(0),
-        hooks: each.collect::<Vec<_>>().join(", "),
+    fn hook(&mut self, payload: &Value, subject: String) -> Item {
+        let each = payload["hooks"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|hook| format!("{}: {}", str_of(hook, "name"), str_of(hook, "outcome")));
+        let blocked = payload["action"] == "block";
+        if blocked {
+            self.last_block_reason = Some(str_of(payload, "reason").into());
+        }
+        Item::Hook {
+            event: str_of(payload, "event").into(),
+            target: str_of(payload, "target").into(),
+            subject,
+            blocked,
+            reason: if blocked { str_of(payload, "reason").into() } else { String::new() },
+            duration_ms: payload["duration_ms"].as_u64().unwrap_or(0),
+            hooks: each.collect::<Vec<_>>().join(", "),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ on_every_engine!(
     rules_decide_in_order,
     chaos_stays_in_its_session,
     hooks_ask_and_settle,
+    a_write_is_shown_beside_what_it_replaces,
     the_terminal_approves_and_rejects
 );
 
@@ -30,6 +31,15 @@ fn waiting(world: &World) -> Value {
         list[0].is_object()
     });
     list[0].clone()
+}
+
+fn a_write_is_shown_beside_what_it_replaces(engine: Engine) {
+    let world = World::new(engine, json!([[call("WriteFile", json!({"path": "a.txt", "content": "new"})), say("ok")]]));
+    world.write("a.txt", "old");
+    let mut daemon = world.daemon(&[]);
+    daemon.begin_prompt("[[0]]");
+    let diff = &daemon.until("ApprovalRequest")["params"]["payload"]["display"][0];
+    assert_eq!([&diff["old_text"], &diff["new_text"]], ["old", "new"]);
 }
 
 fn rules_decide_in_order(engine: Engine) {

@@ -53,7 +53,7 @@ fn log_shows_sums_up_reports_and_prunes() {
     world.configure(&hook("PreToolUse", "! grep -o '<script>'  >&2 || exit 2", ""));
     world.run(&["run", "--yolo", "--session", "first", sly]).exits(0);
     let shown = world.run(&["log", "show"]).exits(0).stdout;
-    ["✗ blocked PreToolUse Shell", "✓ approved Shell by chaos", "→ fine", "turn finished"]
+    ["✗ blocked PreToolUse Shell", "so it did not run", "✓ approved Shell by chaos", "→ fine", "turn finished"]
         .iter()
         .for_each(|part| assert_has(&shown, part));
     assert_eq!(world.run(&["log", "show", "fir", "--kind", "hook_resolved", "--json"]).stdout.lines().count(), 2);
@@ -153,7 +153,9 @@ fn a_policy_change_is_tried_on_a_past_session(engine: Engine) {
     let world = World::new(engine, json!([[shell("echo a >> ran"), shell("echo b >> ran"), say("ok")]]));
     world.run(&["run", "--yolo", "--session", "past", "[[0]]"]).exits(0);
     let log = std::fs::read(world.log_path()).unwrap();
-    assert_has(world.run(&["check", "--against", "past"]).exits(0).stdout, "0 of 3 verdict(s)");
+    for session in [&["past"][..], &["pa"], &["latest"], &[]] {
+        assert_has(world.run(&[&["check", "--against"], session].concat()).exits(0).stdout, "0 of 3 verdict(s)");
+    }
     world.write(
         ".kimi/config.toml",
         &[rule("deny", "Shell", "echo b"), hook("UserPromptSubmit", "exit 2", "")].concat(),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::approval::preview::{Audience, details};
 use crate::approval::{Decision, Request};
 use crate::runlog::redact::Redactor;
 use crate::text::{clip, one_line, visible};
@@ -18,11 +19,10 @@ pub(super) struct Post {
 
 impl Post {
     pub fn new(request: &Request, redactor: &Redactor) -> Self {
-        let details = if request.reason.is_empty() {
-            request.details()
-        } else {
-            format!("{}\n\n# asked because: {}", request.details(), request.reason)
-        };
+        let mut details = details(request, Audience::Elsewhere);
+        if !request.reason.is_empty() {
+            details = format!("{details}\n\n# asked because: {}", request.reason);
+        }
         let details = visible(&redactor.text(&details)).into_owned();
         // A space of no width keeps backticks from closing the fence. The attachment has the exact text.
         let fenced = details.replace("``", "`\u{200b}`\u{200b}");

@@ -15,7 +15,7 @@ use crate::text::one_line;
 /// The session with this id or start of an id, or else the latest. The work dir's own come first.
 pub(in crate::cli) fn find(home: &Home, common: &Common, id: Option<&str>) -> anyhow::Result<Session> {
     let (here, all) = (Session::list(home, Some(&common.work_dir()?)), Session::list(home, None));
-    let Some(id) = id.filter(|id| *id != "latest" || !all.iter().any(|session| session.id == *id)) else {
+    let Some(id) = id.filter(|id| *id != "latest" || all.iter().any(|session| session.id == *id)) else {
         return here.into_iter().chain(all).next().context("there are no sessions yet; `wireward run` starts one");
     };
     if let Some(exact) = here.iter().chain(&all).find(|session| session.id == id) {

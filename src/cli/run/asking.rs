@@ -6,7 +6,7 @@ use std::io;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use crate::approval::diff;
+use crate::approval::preview::diff;
 use crate::cli::screen::{BOLD, pose, print_for_approval, say};
 use crate::client::{ApprovalRequest, Question, Request};
 use crate::text::one_line;

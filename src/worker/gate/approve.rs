@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::examine::Finding;
 use super::judges::{Circumstances, Judged};
 use super::{Gate, Link, Note};
+use crate::approval::preview::add_old_text;
 use crate::approval::{Answer, DEFAULT_TIMEOUT, Decision, Reply, Request};
 use crate::config::schema::OnUnreachable;
 use crate::engine::Passage;
@@ -60,10 +61,12 @@ impl Gate {
             None => {
                 let answer = async {
                     let Some(channel) = &self.channel else {
-                        let answer = link
-                            .ask(&request.id, params.clone(), action)
-                            .await
-                            .ok_or("no client is there to answer")?;
+                        let mut params = params.clone();
+                        if let Some(block) = params.pointer_mut("/payload/display/0").filter(|_| !approval.echoed) {
+                            add_old_text(block, call, &self.work_dir);
+                        }
+                        let answer =
+                            link.ask(&request.id, params, action).await.ok_or("no client is there to answer")?;
                         return Ok(client_decision(clients_answer.insert(answer)));
                     };
                     let (reply, answer) = Reply::new();
