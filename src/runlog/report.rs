@@ -75,7 +75,8 @@ impl<W: Write> Report<W> {
             }
             Item::Approval { tool, approved, by, reason } => {
                 let body = format!("<b>{}</b> by {}{}", text(tool), text(by), because(reason));
-                if *approved { ("approved", "approved", body) } else { ("blocked", "rejected", body) }
+                let refusal = if by == "rule" { "blocked" } else { "rejected" };
+                if *approved { ("approved", "approved", body) } else { ("blocked", refusal, body) }
             }
             Item::Ended(status) => ("note", "turn", text(status)),
             Item::Error(message) => ("failed", "error", text(message)),

@@ -94,12 +94,13 @@ impl Story {
                 let subject = self.subjects.remove(&field("request_id")).unwrap_or_default();
                 Some(self.hook(&payload, subject))
             }
-            kind::APPROVAL_DECIDED => Some(Item::Approval {
-                tool: field("tool"),
-                approved: payload["outcome"] == "approve",
-                by: field("by"),
-                reason: field("reason"),
-            }),
+            kind::APPROVAL_DECIDED => {
+                let approved = payload["outcome"] == "approve";
+                if !approved {
+                    self.last_block_reason = Some(field("reason"));
+                }
+                Some(Item::Approval { tool: field("tool"), approved, by: field("by"), reason: field("reason") })
+            }
             kind::RESPONSE if record.actor == "worker" => match payload["result"]["status"].as_str() {
                 Some(status @ ("finished" | "cancelled" | "max_steps_reached"))
                     if payload["result"]["events"].is_null() =>
