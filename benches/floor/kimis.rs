@@ -7,26 +7,38 @@ use crate::support::*;
 use crate::{missed, seconds, side_by_side, time_row};
 
 const KIMIS: [(Engine, &str); 2] = [(Engine::KimiCli, "kimi-cli"), (Engine::KimiCode, "Kimi Code")];
-const ROUNDS: usize = 11;
+const ROUNDS: usize = 21;
 
 pub fn turns() {
     for (engine, name) in KIMIS {
         let steps: Value = (0..20).map(|n| shell(&format!("echo {n}"))).chain([say("ok")]).collect();
-        let [guarded, alone] = [(); 2].map(|()| World::new(engine, json!([steps])));
         let guard = hook("PreToolUse", "./guard.sh", "matcher = 'Shell|Bash'");
-        [&guarded, &alone].iter().for_each(|world| drop(world.executable("guard.sh", "#!/bin/sh\necho >> runs\n")));
-        guarded.configure(&guard);
-        alone.add_to_kimis_config(&guard);
-
-        let mut daemon = Pipe::start(&mut guarded.wireward(&["--yolo"])).greeted();
-        let mut kimi_turn = kimi_by_itself(&alone);
-        let times = side_by_side(ROUNDS, || seconds(|| daemon.prompt("[[0]]")), || seconds(&mut kimi_turn));
-        assert_eq!([&guarded, &alone].map(|world| world.read("runs").len()), [20 * ROUNDS; 2]);
+        // A new session each time: a growing context would slow Kimi and flatter the ratio.
+        let turn = |start: &dyn Fn(&World) -> Box<dyn FnMut()>| {
+            let world = World::new(engine, json!([steps]));
+            world.executable("guard.sh", "#!/bin/sh\necho >> runs\n");
+            let mut prompt = start(&world);
+            let elapsed = seconds(&mut prompt);
+            assert_eq!(world.read("runs").len(), 20);
+            elapsed
+        };
+        let times = side_by_side(
+            ROUNDS,
+            || turn(&|world| under_wireward(world, &guard)),
+            || turn(&|world| by_itself(world, &guard)),
+        );
         time_row(&format!("A turn of 20 guarded calls on {name}"), times, "Kimi running the guard", 1.05);
     }
 }
 
-fn kimi_by_itself(world: &World) -> Box<dyn FnMut()> {
+fn under_wireward(world: &World, guard: &str) -> Box<dyn FnMut()> {
+    world.configure(guard);
+    let mut daemon = Pipe::start(&mut world.wireward(&["--yolo"])).greeted();
+    Box::new(move || daemon.prompt("[[0]]"))
+}
+
+fn by_itself(world: &World, guard: &str) -> Box<dyn FnMut()> {
+    world.add_to_kimis_config(guard);
     let mut command = world.command(&world.kimi());
     if world.engine == Engine::KimiCli {
         let mut kimi = Pipe::start(command.args(["--wire", "--yolo"])).greeted();

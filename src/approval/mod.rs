@@ -100,7 +100,7 @@ impl Reply {
         self.send(Ok(Decision::approve(by, "")));
     }
 
-    /// Stops the call. With an empty reason the turn ends; with one, the model hears it and goes on.
+    /// Stops the call. The model hears the reason and goes on; with an empty one it is told to stop.
     pub fn reject(self, by: impl Into<String>, reason: impl Into<String>) {
         self.send(Ok(Decision::reject(by, reason)));
     }

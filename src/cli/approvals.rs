@@ -39,7 +39,7 @@ pub(super) enum Command {
     Reject {
         /// The request's id, or a start of it that is unique
         id: String,
-        /// What to tell the model; with no reason the turn ends
+        /// What to tell the model; with no reason it is told to stop
         #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
         reason: String,
     },

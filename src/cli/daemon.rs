@@ -1,5 +1,6 @@
 //! `wireward` with no subcommand: the Wire server on stdio.
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use super::args::{Common, SessionArgs};
@@ -51,6 +52,11 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
             "{flag} cannot be combined with Wire. For one turn in a terminal, use `wireward run`."
         ))
         .into());
+    }
+    if !args.wire && (args.prompt.is_some() || std::io::stdin().is_terminal()) {
+        tracing::warn!(
+            "this is the Wire daemon, which reads JSON-RPC on stdin; for one turn, use `wireward run PROMPT`"
+        );
     }
     crate::os::process::allow_open_files(8192);
     block_on(async {

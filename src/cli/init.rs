@@ -12,6 +12,7 @@ use super::args::Common;
 use super::screen::{print_json, say};
 use crate::config::project::{CONFIG_FILE, Project, is_user_folder};
 use crate::config::{Home, trust};
+use crate::text::one_line;
 
 const FILES: [(&str, &str, u32); 4] = [
     (CONFIG_FILE, include_str!("../../config/config.toml"), 0o644),
@@ -39,6 +40,11 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         "{} is Kimi's own folder; run this in a project",
         root.join(".kimi").display()
     );
+    let outer = Project::discover(&root, Some(&home));
+    if outer.root != root && !outer.manifest.is_empty() {
+        let outer = one_line(&outer.root.to_string_lossy());
+        tracing::warn!("this folder becomes a project of its own, so the guards of {outer} no longer apply in it");
+    }
     let (mut written, mut kept) = (Vec::new(), Vec::new());
     for (name, content, mode) in FILES {
         match create(&root.join(name), content, mode) {
@@ -69,7 +75,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     written.iter().try_for_each(|name| say!("wrote {name}"))?;
     kept.iter().try_for_each(|name| say!("kept  {name}"))?;
     match is_trusted {
-        true => say!("The project is trusted. After an edit, run `wireward check` and `wireward trust`.")?,
+        true => say!("The project is trusted. After an edit, run `wireward trust` again.")?,
         false => say!("Not trusted, as some files were here already. Review them, then run `wireward trust`.")?,
     }
     Ok(ExitCode::SUCCESS)

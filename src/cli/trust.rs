@@ -9,12 +9,13 @@ use super::args::Common;
 use super::screen::{brief, print_json, say};
 use crate::config::project::Project;
 use crate::config::{Home, diagnostic, trust};
+use crate::hooks::lint::Lint;
 use crate::os::files::is_absent;
 use crate::text::one_line;
 
 /// Let this project's config, hooks and plugins run, for as long as they stay as they are
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  wireward check && wireward trust\n  wireward trust --revoke")]
+#[command(after_help = "Examples:\n  wireward trust\n  wireward trust --revoke")]
 pub(super) struct Args {
     /// Withdraw the trust
     #[arg(long)]
@@ -38,6 +39,11 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             .or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) })
     };
     stored.with_context(|| format!("cannot write the trust store in {}", home.trust().display()))?;
+    let mut lint = Lint::default();
+    if !args.revoke {
+        lint.layer(&project.layer, &project.root);
+    }
+    lint.errors.iter().chain(&lint.warnings).for_each(|fault| tracing::warn!("{}", one_line(&fault.to_string())));
     let root = one_line(&project.root.to_string_lossy());
     if args.json {
         print_json(&serde_json::json!({

@@ -39,7 +39,7 @@ pub(crate) struct Fixture {
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum FixtureError {
-    #[error("cannot be read: {0}")]
+    #[error("cannot be read")]
     Unreadable(#[from] std::io::Error),
     #[error("line {0}: not a step of `send`, `expect`, `setup` or `comment`: {1}")]
     BadStep(usize, serde_json::Error),

@@ -54,6 +54,16 @@ pub(crate) fn installed_events(text: &str) -> BTreeSet<String> {
         .collect()
 }
 
+/// The executable that a Kimi config runs as `wireward hook`, if it is no longer there.
+pub(crate) fn missing_executable(text: &str) -> Option<String> {
+    let config = parse(text).ok()?;
+    let program = |hook: &Value| shell_words::split(hook.get("command")?.as_str()?).ok()?.into_iter().next();
+    hooks_in(&config)
+        .filter(|hook| is_our_entry(hook))
+        .filter_map(program)
+        .find(|program| which::which(program).is_err())
+}
+
 /// The config with `executable` registered for each of `events`.
 pub(crate) fn with_hooks(text: &str, executable: &Path, events: &[&str], timeout: u64) -> Result<String, InstallError> {
     let command = shell_words::join([&*executable.to_string_lossy(), "hook"]);

@@ -25,6 +25,8 @@ pub(crate) struct Layer {
     pub redact: Vec<regex::Regex>,
     /// The file has an `[approvals]` or a `[log]` table.
     pub has_settings: bool,
+    /// Top-level keys that are ignored, but look as if a table's header was forgotten.
+    pub stray_keys: Vec<Fault>,
 }
 
 #[derive(Debug, Clone)]
@@ -156,6 +158,11 @@ impl Layer {
 
     fn read(&mut self, mut top: Fields, scope: Scope, base: &Path) {
         self.has_settings = top.has("approvals") || top.has("log");
+        for (key, header) in [("command", "[[hooks]]"), ("action", "[[approvals.rules]]"), ("channel", "[approvals]")] {
+            let (problem, cure) =
+                (format!("`{key}` is in no table, so it is ignored"), format!("put `{header}` above it"));
+            self.stray_keys.extend(top.has(key).then(|| top.source_of(key).fault(problem, cure)));
+        }
         self.hooks = top.has("hooks").then_some(top.tables("hooks", |fields| hook(fields, scope)));
         self.plugins = top.tables("plugins", |fields| plugin(fields, scope, base));
         top.table("approvals", |fields| {

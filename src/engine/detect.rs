@@ -17,9 +17,12 @@ pub(super) const NOTICE_ONLY: &str = "kimi-cli 1.52.0 only prints a notice and e
 
 pub(super) fn kimi(kind: EngineKind, command: &str, home: &Home) -> Result<Engine, EngineError> {
     let Some(words) = locate(command, kind == EngineKind::Auto)? else {
-        return Ok(Engine::Absent(format!(
-            "No Kimi was found: `{command}` is not an executable here, or is wireward itself. {INSTALL}"
-        )));
+        return Ok(Engine::Absent(match command.contains(' ') && Path::new(command).is_file() {
+            true => format!("No Kimi was found: --engine-cmd is split at spaces, so write it as \"'{command}'\"."),
+            false => {
+                format!("No Kimi was found: `{command}` is not an executable here, or is wireward itself. {INSTALL}")
+            }
+        }));
     };
     let flavour = match (kind, words.iter().find_map(|word| sniff(Path::new(word)))) {
         (_, Some(Flavour::NoticeOnly)) => Flavour::NoticeOnly,

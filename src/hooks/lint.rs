@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::runner::crlf_script;
+use super::runner::{crlf_script, first_bytes};
 use crate::config::schema::{Layer, Rule};
 use crate::config::trust::is_executable;
 use crate::config::{Fault, Matcher, Source, Subscription, named_files};
@@ -18,6 +18,7 @@ pub(crate) struct Lint {
 
 impl Lint {
     pub fn layer(&mut self, layer: &Layer, root: &Path) {
+        self.warnings.extend_from_slice(&layer.stray_keys);
         layer.hooks.iter().flatten().for_each(|hook| self.hook(hook, root));
         layer.rules.iter().for_each(|rule| self.rule(rule));
     }
@@ -47,6 +48,13 @@ impl Lint {
                 format!("run `chmod +x {}`", shell_words::quote(&program.to_string_lossy())),
             );
         }
+        let is_bare_text = |start: Vec<u8>| !start.starts_with(b"#!") && !start.contains(&0);
+        if hook.script(root).is_some() && program.is_file() && is_bare_text(first_bytes(&program)) {
+            fault(
+                format!("{} does not start with a #! line", program.display()),
+                "add one, such as `#!/bin/sh`".into(),
+            );
+        }
         if let Some(script) = crlf_script(hook, root) {
             fault(
                 format!("{} has Windows (CRLF) line endings", script.display()),
@@ -61,11 +69,11 @@ impl Lint {
 
     fn fits_a_tool(&mut self, pattern: &str, source: &Source, matches: impl FnMut(&str) -> bool) {
         if !tool::known_names().any(matches) && !pattern.contains("mcp__") {
-            let cure = match nearest(pattern, &tool::known_names().collect::<Vec<_>>()) {
-                Some(meant) => format!("did you mean `{meant}`? Case matters"),
-                None => "correct it, unless it is for an external or MCP tool".into(),
-            };
-            self.warnings.push(source.fault(format!("`{pattern}` fits no known tool"), cure));
+            let fault = |cure| source.fault(format!("`{pattern}` fits no known tool"), cure);
+            match nearest(pattern, &tool::known_names().collect::<Vec<_>>()) {
+                Some(meant) => self.errors.push(fault(format!("did you mean `{meant}`? Case matters"))),
+                None => self.warnings.push(fault("correct it, unless it is for an external or MCP tool".into())),
+            }
         }
     }
 }

@@ -62,12 +62,18 @@ fn explain(error: &io::Error) -> String {
 pub(super) fn crlf_script(hook: &Subscription, root: &Path) -> Option<PathBuf> {
     let program = hook.command.split_whitespace().next().map(|word| root.join(word));
     named_files(&hook.command, root).into_iter().filter(|path| path.is_file()).find(|path| {
-        let mut start = Vec::new();
-        _ = std::fs::File::open(path).and_then(|file| file.take(512).read_to_end(&mut start));
+        let start = first_bytes(path);
         let first_line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
         let is_executed =
             first_line.starts_with(b"#!") && [hook.script(root), program.clone()].contains(&Some(path.clone()));
         let is_shell = path.extension().is_some_and(|extension| extension == "sh") || first_line.ends_with(b"sh\r");
         first_line.ends_with(b"\r") && (is_executed || is_shell)
     })
+}
+
+/// Enough of a file to hold its #! line; nothing if it cannot be read.
+pub(super) fn first_bytes(path: &Path) -> Vec<u8> {
+    let mut start = Vec::new();
+    _ = std::fs::File::open(path).and_then(|file| file.take(512).read_to_end(&mut start));
+    start
 }

@@ -1,6 +1,6 @@
 //! Process groups, process trees, and running a command under one deadline.
 
-use std::io;
+use std::io::{self, Write};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 /// How much of each output stream is kept. The rest is read and dropped.
 pub(crate) const KEPT_OUTPUT_BYTES: usize = 1 << 20;
+const SMALLEST_PIPE_BYTES: usize = 4096;
 /// How long output is still read after exit, when a background child holds the pipe.
 const DRAIN_AFTER_EXIT: Duration = Duration::from_millis(50);
 /// How long such a child may go on writing before its pipe is closed.
@@ -121,17 +122,16 @@ pub(crate) async fn run(
     watched: &[&str],
 ) -> io::Result<Finished> {
     let mut child =
-        command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        command.process_group(0).stdin(stdin_for(input)?).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    drop(command);
     let mut group = Group::led_by(child.id());
-    let (Some(mut stdin), Some(mut out), Some(mut err)) =
-        (child.stdin.take(), child.stdout.take(), child.stderr.take())
-    else {
+    let (stdin, Some(mut out), Some(mut err)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
         return Err(io::Error::other("its pipes are missing"));
     };
     let (mut stdout, mut stderr) = (Captured::default(), Captured::default());
     let pipes = async {
         // A command need not read its input, so a broken pipe is no fault.
-        let write = async move { _ = stdin.write_all(input).await };
+        let write = async move { stdin?.write_all(input).await.ok() };
         tokio::join!(write, stdout.read_from(&mut out, watched), stderr.read_from(&mut err, &[]));
         std::future::pending().await
     };
@@ -159,6 +159,16 @@ pub(crate) async fn run(
         timeout(HELPER_PIPE_LIFE, async { tokio::join!(discard(out), discard(err)) }).await
     });
     Ok(Finished { status: exit, stdout, stderr })
+}
+
+/// A short input is put into the pipe beforehand, which saves waking up to write it.
+fn stdin_for(input: &[u8]) -> io::Result<Stdio> {
+    if input.len() > SMALLEST_PIPE_BYTES {
+        return Ok(Stdio::piped());
+    }
+    let (reader, mut writer) = io::pipe()?;
+    writer.write_all(input)?;
+    Ok(reader.into())
 }
 
 async fn discard(mut source: impl AsyncRead + Unpin) {

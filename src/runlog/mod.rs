@@ -16,6 +16,7 @@
 //! # }
 //! ```
 
+mod hook_runs;
 pub(crate) mod past_gates;
 mod reader;
 pub(crate) mod redact;

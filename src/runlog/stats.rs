@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::hook_runs::HookRuns;
 use super::{Record, kind};
 use crate::wire::event::innermost;
+use crate::wire::hook::{PRE_TOOL_USE, USER_PROMPT_SUBMIT, is_gate};
 use crate::wire::params::str_of;
 
 #[derive(Debug, Default, Serialize)]
@@ -23,6 +25,8 @@ pub(crate) struct Stats {
     pub tokens: Tokens,
     #[serde(rename = "hooks", serialize_with = "as_rows")]
     by_hook: BTreeMap<[String; 3], Runs>,
+    #[serde(skip)]
+    hook_runs: HookRuns,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -55,15 +59,19 @@ pub(crate) struct HookRow<'a> {
 impl Stats {
     pub fn add(&mut self, record: &Record) {
         self.records += 1;
+        let has_no_events = self.hook_runs.wrote(record);
         if record.kind == kind::WIRE_EVENT && record.payload.get().starts_with(r#"{"type":"ContentPart""#) {
             return;
         }
         let mut payload = record.value();
         match &*record.kind {
             kind::WIRE_EVENT => self.event(&mut payload),
+            kind::HOOK_TRIGGERED if has_no_events => {
+                self.turns += u64::from(payload["event"] == USER_PROMPT_SUBMIT);
+                self.tool_calls += u64::from(payload["event"] == PRE_TOOL_USE);
+            }
             kind::HOOK_RESOLVED => {
-                self.blocked +=
-                    u64::from(payload["action"] == "block" && crate::wire::hook::is_gate(str_of(&payload, "event")));
+                self.blocked += u64::from(payload["action"] == "block" && is_gate(str_of(&payload, "event")));
                 for hook in payload["hooks"].as_array().into_iter().flatten() {
                     self.run(
                         [str_of(&payload, "event"), str_of(hook, "kind"), str_of(hook, "name")],

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::hook_runs::{HookRuns, happening};
 use super::{Record, kind};
 use crate::wire::event::innermost;
 use crate::wire::params::{str_of, text_of};
-use crate::wire::tool::Call;
+use crate::wire::tool::{Call, wire_name};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Item {
@@ -52,10 +53,12 @@ pub(crate) struct Story {
     subjects: BTreeMap<String, String>,
     /// A blocked call's result repeats this.
     last_block_reason: Option<String>,
+    hook_runs: HookRuns,
 }
 
 impl Story {
     pub fn record(&mut self, record: &Record) -> Vec<Item> {
+        let has_no_events = self.hook_runs.wrote(record);
         if record.kind == kind::WIRE_EVENT {
             // Its own record tells more.
             let mut items = self.event(record.value());
@@ -80,19 +83,15 @@ impl Story {
             kind::HOOK_TRIGGERED => {
                 let input = payload["input_data"]["tool_input"].clone();
                 let subject = input.is_object().then(|| {
-                    Call {
-                        id: String::new(),
-                        tool: crate::wire::tool::wire_name(str_of(&payload, "target")).into(),
-                        input,
-                    }
-                    .summary()
+                    Call { id: String::new(), tool: wire_name(str_of(&payload, "target")).into(), input }.summary()
                 });
                 self.subjects.extend(subject.map(|subject| (field("request_id"), subject)));
-                None
+                has_no_events.then(|| happening(&payload))
             }
             kind::HOOK_RESOLVED => {
                 let subject = self.subjects.remove(&field("request_id")).unwrap_or_default();
-                Some(self.hook(&payload, subject))
+                let is_news = !has_no_events || payload["action"] == "block" || payload["hooks"][0].is_object();
+                is_news.then(|| self.hook(&payload, subject))
             }
             kind::APPROVAL_DECIDED => {
                 let approved = payload["outcome"] == "approve";
@@ -203,7 +202,7 @@ impl Story {
         }
         Item::Hook {
             event: str_of(payload, "event").into(),
-            target: str_of(payload, "target").into(),
+            target: wire_name(str_of(payload, "target")).into(),
             subject,
             blocked,
             reason: if blocked { str_of(payload, "reason").into() } else { String::new() },

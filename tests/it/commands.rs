@@ -103,17 +103,22 @@ fn init_overwrites_nothing_and_trusts_only_what_it_wrote() {
     let done = foreign.run(&["init", "--json"]).json();
     assert_eq!((&done["kept"], &done["trusted"]), (&json!([".kimi/hooks/notify.sh"]), &json!(false)));
     assert_has(foreign.read(".kimi/hooks/notify.sh"), "marker");
+    world.write("inner/file", "");
+    assert_has(world.run(&["init", "--work-dir", "inner"]).exits(0).stderr, "no longer apply");
 }
 
 #[test]
 fn check_lists_every_fault_with_its_line_and_runs_nothing() {
     let world = World::script();
     world.write("plain.sh", "#!/bin/sh\n");
+    world.executable("bare.sh", "exit 0\n");
+    world.add_to_kimis_config(&hook("Stop", "/moved/wireward hook", ""));
     let hooks = [
         hook("PreToolUse", "touch marker", "matcher = '('"),
         hook("PreToolUse", "./gone.sh", "matcher = 'shell'"),
         hook("Stop", "./plain.sh", ""),
         hook("Stpo", "x", "timout = 1"),
+        hook("PreToolUse", "./bare.sh", "matcher = 'my_own_tool'"),
     ];
     world.write(".kimi/config.toml", &hooks.concat());
     let survey = world.run(&["check", "--json"]).exits(1).json();
@@ -128,14 +133,35 @@ fn check_lists_every_fault_with_its_line_and_runs_nothing() {
         r#"4 "its matcher `(`"#,
         "gone.sh is missing",
         "chmod +x",
+        "does not start with a #! line",
+        "/moved/wireward, which is gone",
+        r#"8 "`shell` fits no known tool" "did you mean `Shell`?"#,
         r#"14 "unknown event `Stpo`" "did you mean `Stop`?"#,
         r#"16 "unknown key `timout`"#,
     ] {
         assert_has(listed(&survey["errors"]), part);
     }
-    assert_has(listed(&survey["warnings"]), r#"8 "`shell` fits no known tool" "did you mean `Shell`?"#);
+    assert_has(listed(&survey["warnings"]), "`my_own_tool` fits no known tool");
     assert_eq!(survey["hooks"][0]["trust"], "untrusted");
     assert!(!world.has("marker"));
+}
+
+#[test]
+fn trust_warns_of_a_guard_that_would_never_fire() {
+    let world = World::script();
+    world.write(".kimi/config.toml", &format!("command = './guard.sh'\n{}", rule("deny", "shell", "")));
+    let warnings = world.run(&["trust"]).exits(0).stderr;
+    ["put `[[hooks]]` above it", "did you mean `Shell`?"].iter().for_each(|part| assert_has(&warnings, part));
+}
+
+#[test]
+fn a_newcomers_slips_get_their_cure() {
+    let world = World::script();
+    assert_has(world.run(&["-p", "hi"]).stderr, "wireward run");
+    let kimi = world.executable("my kimi", "#!/bin/sh\n");
+    let mut run = world.wireward(&["run", "--engine-cmd", kimi.to_str().unwrap(), "hi"]);
+    assert_has(Ran::of(run.env_remove("WIREWARD_SCRIPT"), "").exits(1).stderr, "split at spaces");
+    assert_has(world.run(&["log", "show", "--kind", "hook_resolve"]).stderr, "no record of the kind");
 }
 
 #[test]
@@ -174,6 +200,8 @@ fn a_policy_change_is_tried_on_a_past_session(engine: Engine) {
         json!([["UserPromptSubmit", "", "allow", "block"], ["PreToolUse", "echo b >> ran", "allow", "block"]])
     );
     assert_eq!((world.read("ran").as_str(), std::fs::read(world.log_path()).unwrap()), ("a\nb\n", log));
+    world.run(&["run", "refused, as the edit is not trusted"]).exits(3);
+    assert_has(world.run(&["check", "--against", "--trust-project"]).exits(1).stdout, "in session past");
 }
 
 #[test]

@@ -31,6 +31,22 @@ fn it_answers_in_kimis_terms_for_the_payloads_project() {
 }
 
 #[test]
+fn its_log_reads_as_a_transcript() {
+    let world = World::script();
+    world.configure(&hook("PreToolUse", "true", ""));
+    for event in ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUseFailure", "Stop"] {
+        fire(&world, event, &[]).exits(0);
+    }
+    let shown = world.run(&["log", "show"]).stdout;
+    let starts = ["SessionStart", "", ">", "● Shell ls", "  ✓ allowed PreToolUse Shell", "  → error", "turn finished"];
+    assert!(
+        shown.lines().count() == 7 && shown.lines().zip(starts).all(|(line, start)| line.starts_with(start)),
+        "{shown}"
+    );
+    assert_has(world.run(&["log", "stats"]).stdout, "1 turn(s), 1 tool call(s)");
+}
+
+#[test]
 fn a_gate_keeps_kimi_cli_from_launching_background_agents() {
     let world = World::script();
     let launch = r#"{"hook_event_name":"PreToolUse","tool_name":"Agent","tool_input":{"run_in_background":true}}"#;

@@ -6,9 +6,16 @@ use crate::cli::screen::{BOLD, DIM, brief, print_json, say};
 use crate::cli::{Exit, log, success_if};
 use crate::runlog::past_gates::{PastGate, PastGates};
 use crate::runlog::session::Session;
+use crate::runlog::{Reader, kind};
 use crate::wire::hook::{Origin, PRE_TOOL_USE};
 use crate::wire::tool::Call;
 use crate::worker::standalone::Rehearsal;
+
+/// A run that was refused at the start has none.
+pub(super) fn has_gates(session: &Session) -> bool {
+    let Ok(mut reader) = Reader::open(session.log_path()) else { return false };
+    std::iter::from_fn(|| Some(reader.next_record().ok()??.kind == kind::GATE_CHECKED)).any(|is_gate| is_gate)
+}
 
 pub(super) fn compare(session: &Session, rehearsal: &Rehearsal, as_json: bool) -> Exit {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -42,7 +49,7 @@ pub(super) fn compare(session: &Session, rehearsal: &Rehearsal, as_json: bool) -
     if as_json {
         print_json(&json!({"session": session.id, "checked": checked, "changes": changes}))?;
     } else {
-        say!("{} of {checked} verdict(s) would change.", changes.len())?;
+        say!("{} of {checked} verdict(s) in session {} would change.", changes.len(), brief(&session.id, 200))?;
     }
     Ok(success_if(changes.is_empty()))
 }

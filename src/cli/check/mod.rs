@@ -48,7 +48,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             if let Some(obstacle) = rehearsal.gate().obstacle() {
                 bail!("{obstacle} To try a config before you trust it, add --trust-project.");
             }
-            against::compare(&super::log::find(&home, common, Some(session))?, &rehearsal, args.json)
+            let session = super::log::find_preferring(&home, common, Some(session), against::has_gates)?;
+            against::compare(&session, &rehearsal, args.json)
         }
         _ => block_on(survey::print(&home, &work_dir, common, args.json)),
     }

@@ -7,13 +7,15 @@ use serde_json::{Value, json};
 use crate::cli::args::Common;
 use crate::cli::screen::{BOLD, GREEN, RED, YELLOW, print_json, print_table, say};
 use crate::cli::{Exit, success_if};
+use crate::config::home::{kimi_cli_home, kimi_code_home};
 use crate::config::project::DEFAULT_HOOKS;
 use crate::config::schema::{ChannelKind, PluginSpec};
 use crate::config::trust::is_executable;
-use crate::config::{Files, Home, Scope, Source};
+use crate::config::{Files, Home, Scope, Source, install};
 use crate::engine::Engine;
 use crate::hooks::lint::Lint;
 use crate::hooks::plugins::Plugins;
+use crate::os::files::read_text;
 use crate::runlog::redact::Redactor;
 use crate::text::one_line;
 use crate::wire::params::str_of;
@@ -29,6 +31,7 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
     let mut lint = Lint { errors: files.faults.clone(), ..Lint::default() };
     layers.iter().for_each(|layer| lint.layer(layer, root));
     lint_defaults(&files, &mut lint);
+    lint_installs(&mut lint);
     let approvals = files.project.layer.approvals.clone().over(files.user.approvals.clone());
     if let Some(Err(cause)) = (approvals.channel == Some(ChannelKind::Discord))
         .then(|| crate::approval::discord_channel(&approvals, &Redactor::default()))
@@ -90,6 +93,17 @@ fn lint_defaults(files: &Files, lint: &mut Lint) {
             Source::file(script)
                 .fault("this default hook is not executable, so it does not run", "run `chmod +x` on it"),
         );
+    }
+}
+
+fn lint_installs(lint: &mut Lint) {
+    for config in [kimi_code_home(), kimi_cli_home()].map(|home| home.join("config.toml")) {
+        if let Some(gone) = read_text(&config).ok().and_then(|text| install::missing_executable(&text)) {
+            lint.errors.push(Source::file(&config).fault(
+                format!("it runs {gone}, which is gone, so that Kimi blocks every prompt"),
+                "run `wireward install` again, or `wireward uninstall`",
+            ));
+        }
     }
 }
 
@@ -164,5 +178,5 @@ fn print_text(survey: &Value, lint: &Lint) -> std::io::Result<()> {
     lint.warnings.iter().try_for_each(|fault| say!("{YELLOW}warning:{YELLOW:#} {}", one_line(&fault.to_string())))?;
     let errors = lint.errors.iter().map(ToString::to_string).chain(survey["untrusted"].as_str().map(str::to_owned));
     errors.into_iter().try_for_each(|error| say!("{RED}error:{RED:#} {}", one_line(&error)))?;
-    if survey["ok"] == true { say!("{GREEN}No faults.{GREEN:#}") } else { Ok(()) }
+    if survey["ok"] == true && lint.warnings.is_empty() { say!("{GREEN}No faults.{GREEN:#}") } else { Ok(()) }
 }

@@ -11,7 +11,8 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
-pub(super) use sessions::find;
+use sessions::find;
+pub(super) use sessions::find_preferring;
 
 use super::Exit;
 use super::args::Common;

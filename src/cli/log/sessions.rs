@@ -13,10 +13,22 @@ use crate::runlog::session::Session;
 use crate::text::one_line;
 
 /// The session with this id or start of an id, or else the latest. The work dir's own come first.
-pub(in crate::cli) fn find(home: &Home, common: &Common, id: Option<&str>) -> anyhow::Result<Session> {
+pub(super) fn find(home: &Home, common: &Common, id: Option<&str>) -> anyhow::Result<Session> {
+    find_preferring(home, common, id, |_| true)
+}
+
+/// Like [`find`], where the latest is the latest that `is_useful`, if any is.
+pub(in crate::cli) fn find_preferring(
+    home: &Home,
+    common: &Common,
+    id: Option<&str>,
+    is_useful: impl Fn(&Session) -> bool,
+) -> anyhow::Result<Session> {
     let (here, all) = (Session::list(home, Some(&common.work_dir()?)), Session::list(home, None));
     let Some(id) = id.filter(|id| *id != "latest" || all.iter().any(|session| session.id == *id)) else {
-        return here.into_iter().chain(all).next().context("there are no sessions yet; `wireward run` starts one");
+        let sessions = if here.is_empty() { &all } else { &here };
+        let latest = sessions.iter().find(|session| is_useful(session)).or(sessions.first());
+        return latest.cloned().context("there are no sessions yet; `wireward run` starts one");
     };
     if let Some(exact) = here.iter().chain(&all).find(|session| session.id == id) {
         return Ok(exact.clone());

@@ -35,17 +35,20 @@ struct Shown<'a> {
     args: &'a Args,
     story: Story,
     transcript: Transcript,
+    has_any: bool,
 }
 
 impl Shown<'_> {
     fn record(&mut self, record: &Record) -> anyhow::Result<()> {
+        // The story also needs the records that are left out.
+        let items = if self.args.json { Vec::new() } else { self.story.record(record) };
         if !self.args.kind.is_empty() && !self.args.kind.iter().any(|kind| *kind == record.kind) {
             return Ok(());
         }
+        self.has_any = true;
         if self.args.json {
             return Ok(self.transcript.line(&crate::text::visible_json(&serde_json::to_string(record)?))?);
         }
-        let items = self.story.record(record);
         // A kind that was asked for is shown even where the transcript has no words for it.
         if items.is_empty() && !self.args.kind.is_empty() && record.kind != crate::runlog::kind::WIRE_EVENT {
             self.transcript.line(&format!(
@@ -61,11 +64,15 @@ impl Shown<'_> {
 
 pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<()> {
     let session = find(home, common, args.session.as_deref())?;
-    let mut shown = Shown { args, story: Story::default(), transcript: Transcript::new() };
+    let mut shown = Shown { args, story: Story::default(), transcript: Transcript::new(), has_any: false };
     if !args.follow {
         // On a terminal the transcript is its own progress.
         read(&session, !io::stdout().is_terminal() || !args.kind.is_empty(), |record| shown.record(record))?;
-        shown.story.finish_call("").iter().try_for_each(|item| shown.transcript.print(item))?;
+        if args.kind.is_empty() {
+            shown.story.finish_call("").iter().try_for_each(|item| shown.transcript.print(item))?;
+        } else if !shown.has_any {
+            tracing::warn!("the session has no record of the kind {}", one_line(&args.kind.join(" or ")));
+        }
         shown.transcript.end_line()?;
         return Ok(shown.transcript.flush()?);
     }

@@ -18,6 +18,8 @@ use super::{Exit, block_on};
 use crate::client::{
     ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult, RpcError, Status,
 };
+use crate::config::schema::ChannelKind;
+use crate::config::{Config, Home};
 use crate::runlog::story::{Item, Story};
 use crate::wire::hook::USER_PROMPT_SUBMIT;
 
@@ -50,7 +52,12 @@ pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common)
     } else {
         args.prompt.clone()
     };
-    common.work_dir()?;
+    let channel = Config::load(&Home::from_env()?, &common.work_dir()?, common.trusts_project()).approvals.channel;
+    let waiting = match channel.unwrap_or_default() {
+        ChannelKind::Client => "waiting",
+        ChannelKind::Terminal => "waiting; answer any approval with `wireward approvals watch`",
+        ChannelKind::Discord => "waiting; approvals go to Discord",
+    };
     let mut daemon = common.daemon()?;
     daemon.args(before_subcommand.to_args()).args(args.session.to_args());
     block_on(async {
@@ -60,6 +67,7 @@ pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common)
             transcript: Transcript::new(),
             story: Story::default(),
             spinner: None,
+            waiting,
             was_blocked: false,
         };
         let ended = converse(&mut client, &prompt, &mut view).await;
@@ -69,6 +77,9 @@ pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common)
             // The daemon has said why on stderr.
             Err(ClientError::Closed | ClientError::Io(_)) if !daemon_status.success() => {
                 Ok(ExitCode::from(if daemon_status.code() == Some(2) { 2 } else { 1 }))
+            }
+            Err(error) if error.code() == Some(RpcError::INTERNAL) && !daemon_status.success() && !args.json => {
+                Ok(ExitCode::FAILURE)
             }
             ended => view.conclude(ended),
         }
@@ -134,6 +145,8 @@ struct View {
     transcript: Transcript,
     story: Story,
     spinner: Option<ProgressBar>,
+    /// What the spinner says.
+    waiting: &'static str,
     was_blocked: bool,
 }
 
@@ -159,7 +172,7 @@ impl View {
 
     fn spin(&mut self) {
         if !self.transcript.is_in_mid_line() {
-            self.spinner.get_or_insert_with(|| ProgressBar::new_spinner().with_message("waiting")).tick();
+            self.spinner.get_or_insert_with(|| ProgressBar::new_spinner().with_message(self.waiting)).tick();
         }
     }
 
@@ -191,7 +204,9 @@ impl View {
         } else if code != 0 {
             let detail =
                 error.map(|error| format!(": {}", crate::text::visible(&error.to_string()))).unwrap_or_default();
-            writeln!(io::stderr(), "{word}{detail}")?;
+            // kimi-cli's own message names no cure.
+            let cure = if detail.contains("LLM is not set") { ". Run `wireward login`, or check --model." } else { "" };
+            writeln!(io::stderr(), "{word}{detail}{cure}")?;
         }
         Ok(code.into())
     }

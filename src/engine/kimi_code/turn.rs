@@ -326,7 +326,7 @@ impl Turn {
             None => Err(RpcError::new(
                 RpcError::WRONG_STATE,
                 "Kimi Code ended the turn without running it. \
-                 A UserPromptSubmit hook in its own config may have blocked the prompt.",
+                 A UserPromptSubmit hook in its own config may have blocked the prompt; try `wireward check`.",
             )),
         })
     }

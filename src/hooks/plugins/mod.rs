@@ -25,7 +25,7 @@ use crate::wire::tool::Call;
 
 /// Why a build without the feature cannot run plugins, and how to get one that can.
 pub(crate) const MISSING_FEATURE: &str = "The config has [[plugins]], but this wireward was built without them, \
-    so every gate blocks. Install it again with `cargo install --locked --features plugins`.";
+    so every gate blocks. Install it again, with `--features plugins` added to `cargo install`.";
 
 /// A tool's result as a plugin sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
