@@ -55,7 +55,7 @@ fn time_row(what: &str, (ours, baseline): (f64, f64), baseline_name: &str, at_mo
         |seconds: f64| if seconds < 0.1 { format!("{:.3} ms", seconds * 1e3) } else { format!("{seconds:.2} s") };
     let ratio = ours / baseline;
     println!(
-        "| {what} | {} | {} ({baseline_name}) | {ratio:.2} × | at most {at_most} ×{} |",
+        "| {what} | {} | {} ({baseline_name}) | {ratio:.3} × | at most {at_most} ×{} |",
         show(ours),
         show(baseline),
         missed(ratio > at_most)

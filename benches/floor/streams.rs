@@ -61,37 +61,28 @@ pub fn rates() {
 }
 
 pub fn memory() {
-    let measure = |events: usize| {
-        let world = flood(events);
-        let costs = ["prompt", "replay"].map(|method| {
-            typical(|round| {
-                let mut daemon = start_on_flood(&world, &round.to_string());
-                (events as f64 / rate(&mut daemon, method), peak_mib(&daemon.child).unwrap())
-            })
+    let (long, short) = (flood(1_000_000), flood(100_000));
+    let row = |what: &str, limit_mib: Option<f64>, cost: &dyn Fn(&World, u32) -> (f64, f64)| {
+        let (long, short) = (0..7).map(|round| (cost(&long, round), cost(&short, round))).unzip();
+        let ((long_time, long_peak), (short_time, short_peak)) = (typical(long), typical(short));
+        let target = limit_mib.map_or("flat memory".into(), |limit| {
+            format!("under {limit} MiB, linear{}", missed(long_peak.max(short_peak) >= limit))
         });
-        (world, costs)
-    };
-    let ((short, short_costs), (long, long_costs)) = (measure(100_000), measure(1_000_000));
-    let row = |what: &str, (long_time, long_peak): (f64, f64), (short_time, short_peak): (f64, f64), target: &str| {
-        let (ours, baseline) =
-            (format!("{long_peak:.1} MiB, {long_time:.2} s"), format!("{short_peak:.1} MiB, {short_time:.2} s"));
-        println!("| {what} | {ours} | {baseline} (100,000) | {:.1} × the time | {target} |", long_time / short_time);
-    };
-    for (at, what) in ["Relaying 1,000,000 events", "Replaying 1,000,000 events"].into_iter().enumerate() {
-        row(
-            what,
-            long_costs[at],
-            short_costs[at],
-            &format!("under 16 MiB, linear{}", missed(long_costs[at].1.max(short_costs[at].1) >= 16.0)),
+        println!(
+            "| {what} 1,000,000 events | {long_peak:.1} MiB, {long_time:.2} s \
+             | {short_peak:.1} MiB, {short_time:.2} s (100,000) | {:.1} × the time | {target} |",
+            long_time / short_time
         );
+    };
+    for (what, method) in [("Relaying", "prompt"), ("Replaying", "replay")] {
+        row(what, Some(16.0), &|world, round| {
+            let mut daemon = start_on_flood(world, &round.to_string());
+            rate(&mut daemon, method);
+            (daemon.round_trip, peak_mib(&daemon.child).unwrap())
+        });
     }
     for args in [&["log", "show"][..], &["log", "stats"], &["log", "report", "-o", "report.html"]] {
-        row(
-            &format!("`log {}` of 1,000,000 events", args[1]),
-            typical(|_| cost_of(&long, args)),
-            typical(|_| cost_of(&short, args)),
-            "flat memory",
-        );
+        row(&format!("`log {}` of", args[1]), None, &|world, _| cost_of(world, args));
     }
     let resume = |session| time_to_initialize(&mut long.wireward(&["--session", session]));
     time_row(
@@ -102,9 +93,9 @@ pub fn memory() {
     );
 }
 
-/// The median time and the highest peak of five runs.
-fn typical(cost: impl FnMut(u32) -> (f64, f64)) -> (f64, f64) {
-    let (times, peaks): (_, Vec<_>) = (0..5).map(cost).unzip();
+/// The median time and the highest peak.
+fn typical(costs: Vec<(f64, f64)>) -> (f64, f64) {
+    let (times, peaks): (_, Vec<_>) = costs.into_iter().unzip();
     (median(times), peaks.into_iter().fold(0.0, f64::max))
 }
 

@@ -96,7 +96,6 @@ fn read_request() -> anyhow::Result<HookRequest> {
 /// The marker is inherited, so it counts only for the very session, or Kimi Code home, that the daemon guards.
 fn is_left_to_the_daemon(request: &HookRequest) -> bool {
     let Ok(guarded) = std::env::var(GUARDED_ENV) else { return false };
-
     *request.field("session_id") == guarded
         || (is_kimi_codes(request) && std::env::var("KIMI_CODE_HOME") == Ok(guarded))
 }

@@ -129,7 +129,6 @@ fn dispatch(Cli { command, daemon, session, common }: Cli) -> Exit {
             io::stdout().write_all(&script)?;
             Ok(ExitCode::SUCCESS)
         }
-
         Command::RelayMcp(args) => relay::mcp(&args),
         Command::Kimi(words) => kimi::hand_over(&words, &session, &common),
     }

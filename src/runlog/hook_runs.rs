@@ -1,4 +1,4 @@
-//! The records of `wireward hook`. An interactive Kimi sends no Wire events, so its hook payloads have to tell the story.
+//! The records of `wireward hook`. An interactive Kimi sends no Wire events, so its hook payloads have to tell.
 
 use serde_json::Value;
 
