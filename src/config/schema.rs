@@ -159,9 +159,10 @@ impl Layer {
     fn read(&mut self, mut top: Fields, scope: Scope, base: &Path) {
         self.has_settings = top.has("approvals") || top.has("log");
         for (key, header) in [("command", "[[hooks]]"), ("action", "[[approvals.rules]]"), ("channel", "[approvals]")] {
-            let (problem, cure) =
-                (format!("`{key}` is in no table, so it is ignored"), format!("put `{header}` above it"));
-            self.stray_keys.extend(top.has(key).then(|| top.source_of(key).fault(problem, cure)));
+            if top.has(key) {
+                let problem = format!("`{key}` is in no table, so it is ignored");
+                self.stray_keys.push(top.source_of(key).fault(problem, format!("put `{header}` above it")));
+            }
         }
         self.hooks = top.has("hooks").then_some(top.tables("hooks", |fields| hook(fields, scope)));
         self.plugins = top.tables("plugins", |fields| plugin(fields, scope, base));

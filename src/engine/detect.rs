@@ -1,12 +1,11 @@
 //! Finding the Kimi behind a command, and telling the two apart without starting one if possible.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{Engine, EngineError, EngineKind};
 use crate::config::Home;
-use crate::os::files::{entries, read_text, replace_private, sha256};
+use crate::os::files::{entries, first_bytes, read_text, replace_private, sha256};
 use crate::os::process;
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(30);
@@ -79,9 +78,7 @@ fn sniff(path: &Path) -> Option<Flavour> {
     if path.ancestors().any(|folder| folder.ends_with("@moonshot-ai/kimi-code")) {
         return Some(Flavour::Code);
     }
-    let mut start = Vec::new();
-    std::fs::File::open(&path).ok()?.take(1024).read_to_end(&mut start).ok()?;
-    memchr::memmem::find(&start, b"from kimi_cli.")?;
+    memchr::memmem::find(&first_bytes(&path), b"from kimi_cli.")?;
     // The launcher is the same in every version, so the package beside it has to tell.
     let prefix = path.parent()?.parent()?;
     let mut packages = entries(&prefix.join("lib"))

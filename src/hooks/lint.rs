@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use super::runner::{crlf_script, first_bytes};
+use super::runner::crlf_script;
 use crate::config::schema::{Layer, Rule};
 use crate::config::trust::is_executable;
 use crate::config::{Fault, Matcher, Source, Subscription, named_files};
+use crate::os::files::first_bytes;
 use crate::text::nearest;
 use crate::wire::{hook, tool};
 

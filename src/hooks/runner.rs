@@ -1,6 +1,6 @@
 //! Running one hook's process, and explaining why it could not run.
 
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 
@@ -8,6 +8,7 @@ use tokio::process::Command;
 
 use super::verdict::{DECISION_WORDS, Exit, Outcome, Output, interpret};
 use crate::config::{OnError, Subscription, named_files};
+use crate::os::files::first_bytes;
 use crate::os::process;
 
 pub(super) async fn run(hook: &Subscription, root: &Path, input: &[u8], secret_env: &[String]) -> Outcome {
@@ -69,11 +70,4 @@ pub(super) fn crlf_script(hook: &Subscription, root: &Path) -> Option<PathBuf> {
         let is_shell = path.extension().is_some_and(|extension| extension == "sh") || first_line.ends_with(b"sh\r");
         first_line.ends_with(b"\r") && (is_executed || is_shell)
     })
-}
-
-/// Enough of a file to hold its #! line; nothing if it cannot be read.
-pub(super) fn first_bytes(path: &Path) -> Vec<u8> {
-    let mut start = Vec::new();
-    _ = std::fs::File::open(path).and_then(|file| file.take(512).read_to_end(&mut start));
-    start
 }

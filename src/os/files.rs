@@ -1,7 +1,7 @@
 //! Files and folders that only their owner can read.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -32,6 +32,13 @@ pub(crate) fn replace_private(path: &Path, content: impl AsRef<[u8]>) -> io::Res
 /// A file's text without its byte order mark.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     Ok(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Enough of a file to tell what kind of program it is; nothing if it cannot be read.
+pub(crate) fn first_bytes(path: &Path) -> Vec<u8> {
+    let mut start = Vec::new();
+    _ = File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start));
+    start
 }
 
 /// A JSON file's content, or `None` if there is no such file.
