@@ -23,5 +23,6 @@ mod library;
 mod parity;
 mod plugins;
 mod properties;
+mod released_formats;
 mod run_log;
 mod sdk;
