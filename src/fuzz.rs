@@ -13,10 +13,17 @@ use crate::wire::line::decode;
 
 /// Damaged copies of `seeds`; a hundred times as many under `scripts/soak.sh`.
 pub(crate) fn mutants(seeds: &[&str], count: usize) -> impl Iterator<Item = String> {
-    const PIECES: [&str; 18] =
-        ["{", "}", "[", "]", "\"", "'", "\\", "\\u", ",", ":", "\n", "\r\n", "#", "é", "$(", "=", "null", "-1e999"];
+    const PIECES: [&str; 18] = [
+        "{", "}", "[", "]", "\"", "'", "\\", "\\u", ",", ":", "\n", "\r\n", "#", "é", "$(", "=",
+        "null", "-1e999",
+    ];
     let mut random = fastrand::Rng::with_seed(3);
-    let count = count * if std::env::var_os("WIREWARD_SOAK").is_some() { 100 } else { 1 };
+    let count = count
+        * if std::env::var_os("WIREWARD_SOAK").is_some() {
+            100
+        } else {
+            1
+        };
     (0..count).map(move |_| {
         let mut bytes = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
         for _ in 0..random.usize(1..4) {
@@ -40,16 +47,27 @@ fn a_config_that_is_not_toml_always_has_a_fault() {
     let root = Path::new("/no/such/project");
     for text in mutants(&[seed], 2000) {
         let (layer, faults) = Layer::parse(root, &text, Scope::Project, root);
-        assert!(text.parse::<toml::Table>().is_ok() || !faults.is_empty() || text.contains("e999"), "{text:?}");
-        layer.hooks.iter().flatten().for_each(|hook| drop(named_files(&hook.command, root)));
+        assert!(
+            text.parse::<toml::Table>().is_ok() || !faults.is_empty() || text.contains("e999"),
+            "{text:?}"
+        );
+        layer
+            .hooks
+            .iter()
+            .flatten()
+            .for_each(|hook| drop(named_files(&hook.command, root)));
     }
 }
 
 #[test]
 fn uninstall_restores_whatever_install_accepted() {
-    let seeds = ["# é\nhooks = [ ]\n[a]\nb = 'c'\n", "a = 1\r\n[[hooks]]\r\nevent = 'Stop'\r\ncommand = 'x'\r\n"];
+    let seeds = [
+        "# é\nhooks = [ ]\n[a]\nb = 'c'\n",
+        "a = 1\r\n[[hooks]]\r\nevent = 'Stop'\r\ncommand = 'x'\r\n",
+    ];
     for text in mutants(&seeds, 1000) {
-        if let Ok(installed) = install::with_hooks(&text, Path::new("wireward"), &EVENTS[..2], 600) {
+        if let Ok(installed) = install::with_hooks(&text, Path::new("wireward"), &EVENTS[..2], 600)
+        {
             assert_eq!(install::installed_events(&installed).len(), 2, "{text:?}");
             assert_eq!(install::without_hooks(&installed).unwrap(), text);
         }
@@ -62,11 +80,17 @@ fn masking_keeps_json_valid_and_any_event_can_be_told() {
         r#"{"type":"ToolResult","payload":{"return_value":{"output":"\n\"sk-aaaaaaaaaaaaaaaaaaaaaaaa\\ é pin=1"}}}"#,
         r#"{"type":"SubagentEvent","payload":{"event":{"type":"ToolCall","payload":{"function":{"arguments":"{"}}}}}"#,
     ];
-    let (redactor, mut story) = (Redactor::new(&[regex::Regex::new("pin=.*|x*").unwrap()], &[]), Story::default());
+    let (redactor, mut story) = (
+        Redactor::new(&[regex::Regex::new("pin=.*|x*").unwrap()], &[]),
+        Story::default(),
+    );
     for text in mutants(&seeds, 5000) {
         let masked = redactor.json(&text);
         if let Ok(event) = serde_json::from_str::<Value>(&text) {
-            assert!(serde_json::from_str::<Value>(&masked).is_ok(), "{text} became {masked}");
+            assert!(
+                serde_json::from_str::<Value>(&masked).is_ok(),
+                "{text} became {masked}"
+            );
             story.event(event);
         }
     }

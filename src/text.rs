@@ -6,21 +6,36 @@ use std::fmt::Write;
 /// Whether a character could move the cursor, or reorder or hide text. Line feeds and tabs cannot.
 fn hides(c: char) -> bool {
     (c.is_control() && !matches!(c, '\n' | '\t'))
-        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+        || matches!(
+            c,
+            '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
+        )
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
 }
 
-fn escape_where(text: &str, needs_escape: impl Fn(char) -> bool, escape: impl Fn(char, &mut String)) -> Cow<'_, str> {
+fn escape_where(
+    text: &str,
+    needs_escape: impl Fn(char) -> bool,
+    escape: impl Fn(char, &mut String),
+) -> Cow<'_, str> {
     if !text.contains(&needs_escape) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len() + 16);
-    text.chars().for_each(|c| if needs_escape(c) { escape(c, &mut escaped) } else { escaped.push(c) });
+    text.chars().for_each(|c| {
+        if needs_escape(c) {
+            escape(c, &mut escaped)
+        } else {
+            escaped.push(c)
+        }
+    });
     escaped.into()
 }
 
 fn json_escape(c: char, out: &mut String) {
-    c.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(out, "\\u{unit:04x}"));
+    c.encode_utf16(&mut [0; 2])
+        .iter()
+        .for_each(|unit| _ = write!(out, "\\u{unit:04x}"));
 }
 
 /// `text` with every character that could hide something written as an escape.
@@ -54,7 +69,9 @@ pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
 
 /// The candidate that `word` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
-    let distance = |candidate: &str| strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase());
+    let distance = |candidate: &str| {
+        strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
+    };
     let limit = if word.len() < 6 { 1 } else { 2 };
     candidates
         .iter()
@@ -69,7 +86,10 @@ mod tests {
 
     #[test]
     fn nothing_can_hide_part_of_a_command() {
-        assert_eq!(one_line("rm x\r\x1b[2Kls\u{202e}\nok"), r"rm x\r\u{1b}[2Kls\u{202e}\nok");
+        assert_eq!(
+            one_line("rm x\r\x1b[2Kls\u{202e}\nok"),
+            r"rm x\r\u{1b}[2Kls\u{202e}\nok"
+        );
     }
 
     #[test]

@@ -6,12 +6,18 @@ use crate::pipe::Pipe;
 use crate::support::*;
 use crate::{missed, seconds, side_by_side, time_row};
 
-const KIMIS: [(Engine, &str); 2] = [(Engine::KimiCli, "kimi-cli"), (Engine::KimiCode, "Kimi Code")];
+const KIMIS: [(Engine, &str); 2] = [
+    (Engine::KimiCli, "kimi-cli"),
+    (Engine::KimiCode, "Kimi Code"),
+];
 const ROUNDS: usize = 21;
 
 pub fn turns() {
     for (engine, name) in KIMIS {
-        let steps: Value = (0..20).map(|n| shell(&format!("echo {n}"))).chain([say("ok")]).collect();
+        let steps: Value = (0..20)
+            .map(|n| shell(&format!("echo {n}")))
+            .chain([say("ok")])
+            .collect();
         let guard = hook("PreToolUse", "./guard.sh", "matcher = 'Shell|Bash'");
         // A new session each time: a growing context would slow Kimi and flatter the ratio.
         let turn = |start: &dyn Fn(&World) -> Box<dyn FnMut()>| {
@@ -27,7 +33,12 @@ pub fn turns() {
             || turn(&|world| under_wireward(world, &guard)),
             || turn(&|world| by_itself(world, &guard)),
         );
-        time_row(&format!("A turn of 20 guarded calls on {name}"), times, "Kimi running the guard", 1.05);
+        time_row(
+            &format!("A turn of 20 guarded calls on {name}"),
+            times,
+            "Kimi running the guard",
+            1.05,
+        );
     }
 }
 
@@ -46,10 +57,20 @@ fn by_itself(world: &World, guard: &str) -> Box<dyn FnMut()> {
     }
     let mut kimi = Pipe::start(command.arg("acp"));
     kimi.call("initialize", json!({"protocolVersion": 1}));
-    let session = kimi.call("session/new", json!({"cwd": world.project, "mcpServers": []}))["sessionId"].clone();
-    kimi.call("session/set_mode", json!({"sessionId": session, "modeId": "yolo"}));
+    let session = kimi.call(
+        "session/new",
+        json!({"cwd": world.project, "mcpServers": []}),
+    )["sessionId"]
+        .clone();
+    kimi.call(
+        "session/set_mode",
+        json!({"sessionId": session, "modeId": "yolo"}),
+    );
     Box::new(move || {
-        drop(kimi.call("session/prompt", json!({"sessionId": session, "prompt": [{"type": "text", "text": "[[0]]"}]})))
+        drop(kimi.call(
+            "session/prompt",
+            json!({"sessionId": session, "prompt": [{"type": "text", "text": "[[0]]"}]}),
+        ))
     })
 }
 

@@ -24,7 +24,10 @@ const GROUPS: [(&str, fn()); 7] = [
 ];
 
 fn main() {
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let wanted: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|arg| !arg.starts_with('-'))
+        .collect();
 
     for (name, measure) in GROUPS {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
@@ -45,14 +48,23 @@ fn median(mut samples: Vec<f64>) -> f64 {
 }
 
 /// The medians of two measurements that take turns, so that the machine's mood hits both alike.
-fn side_by_side(rounds: usize, mut ours: impl FnMut() -> f64, mut baseline: impl FnMut() -> f64) -> (f64, f64) {
+fn side_by_side(
+    rounds: usize,
+    mut ours: impl FnMut() -> f64,
+    mut baseline: impl FnMut() -> f64,
+) -> (f64, f64) {
     let (ours, baseline) = (0..rounds).map(|_| (ours(), baseline())).unzip();
     (median(ours), median(baseline))
 }
 
 fn time_row(what: &str, (ours, baseline): (f64, f64), baseline_name: &str, at_most: f64) {
-    let show =
-        |seconds: f64| if seconds < 0.1 { format!("{:.3} ms", seconds * 1e3) } else { format!("{seconds:.2} s") };
+    let show = |seconds: f64| {
+        if seconds < 0.1 {
+            format!("{:.3} ms", seconds * 1e3)
+        } else {
+            format!("{seconds:.2} s")
+        }
+    };
     let ratio = ours / baseline;
     println!(
         "| {what} | {} | {} ({baseline_name}) | {ratio:.3} × | at most {at_most} ×{} |",

@@ -18,7 +18,12 @@ pub struct Pipe {
 
 impl Pipe {
     pub fn start(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         Self {
             stdout: BufReader::with_capacity(1 << 16, child.stdout.take().unwrap()),
             child,
@@ -30,12 +35,24 @@ impl Pipe {
 
     /// Returns the result.
     pub fn call(&mut self, method: &str, params: Value) -> Value {
-        let request = format!("{}\n", json!({"jsonrpc": "2.0", "id": "bench", "method": method, "params": params}));
+        let request = format!(
+            "{}\n",
+            json!({"jsonrpc": "2.0", "id": "bench", "method": method, "params": params})
+        );
         let start = Instant::now();
-        self.child.stdin.as_mut().unwrap().write_all(request.as_bytes()).unwrap();
+        self.child
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(request.as_bytes())
+            .unwrap();
         for count in 0.. {
             self.line.clear();
-            assert_ne!(self.stdout.read_until(b'\n', &mut self.line).unwrap(), 0, "no reply to {method}");
+            assert_ne!(
+                self.stdout.read_until(b'\n', &mut self.line).unwrap(),
+                0,
+                "no reply to {method}"
+            );
             if self.line.starts_with(br#"{"jsonrpc":"2.0","id":"bench""#) {
                 (self.lines_before_reply, self.round_trip) = (count, start.elapsed().as_secs_f64());
                 break;
@@ -52,7 +69,10 @@ impl Pipe {
     }
 
     pub fn prompt(&mut self, input: &str) {
-        assert_eq!(self.call("prompt", json!({"user_input": input}))["status"], "finished");
+        assert_eq!(
+            self.call("prompt", json!({"user_input": input}))["status"],
+            "finished"
+        );
     }
 }
 
@@ -65,5 +85,14 @@ impl Drop for Pipe {
 /// A live process's peak resident memory, on Linux.
 pub fn peak_mib(child: &Child) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).ok()?;
-    Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
+    Some(
+        status
+            .split_once("VmHWM:")?
+            .1
+            .split_whitespace()
+            .next()?
+            .parse::<f64>()
+            .ok()?
+            / 1024.0,
+    )
 }

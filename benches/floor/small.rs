@@ -30,23 +30,40 @@ fn verdict(daemon: &mut Pipe) -> f64 {
 }
 
 fn with_trivial_hook() -> (World, Pipe) {
-    guarded_by("guard.sh", "#!/bin/sh\nexit 0\n", &hook("PreToolUse", "./guard.sh", ""))
+    guarded_by(
+        "guard.sh",
+        "#!/bin/sh\nexit 0\n",
+        &hook("PreToolUse", "./guard.sh", ""),
+    )
 }
 
 pub fn hooks() {
     let (world, mut daemon) = with_trivial_hook();
     let mut script = world.command(world.path("guard.sh").to_str().unwrap());
     let times = side_by_side(3000, || verdict(&mut daemon), || bare(&mut script));
-    time_row("A trivial hook, request to reply, logged", times, "bare spawn and wait", 1.3);
+    time_row(
+        "A trivial hook, request to reply, logged",
+        times,
+        "bare spawn and wait",
+        1.3,
+    );
 }
 
 pub fn plugin() {
     if cfg!(feature = "plugins") {
         let (_world, mut daemon) = with_trivial_hook();
-        let (_world, mut with_plugin) =
-            guarded_by("guard.wat", include_str!("../../config/plugins/guard.wat"), "[[plugins]]\npath = 'guard.wat'");
+        let (_world, mut with_plugin) = guarded_by(
+            "guard.wat",
+            include_str!("../../config/plugins/guard.wat"),
+            "[[plugins]]\npath = 'guard.wat'",
+        );
         let times = side_by_side(3000, || verdict(&mut with_plugin), || verdict(&mut daemon));
-        time_row("A plugin's verdict, request to reply, logged", times, "the trivial hook", 0.2);
+        time_row(
+            "A plugin's verdict, request to reply, logged",
+            times,
+            "the trivial hook",
+            0.2,
+        );
     }
 }
 
@@ -61,8 +78,17 @@ pub fn start() {
     world.run(&["init"]).exits(0);
     std::thread::sleep(std::time::Duration::from_secs(3));
     let mut spawn_true = world.command(which::which("true").unwrap().to_str().unwrap());
-    let times = side_by_side(500, || time_to_initialize(&mut world.wireward(&[])), || bare(&mut spawn_true));
-    time_row("Spawn to the `initialize` reply, script engine", times, "spawning `true`", 8.0);
+    let times = side_by_side(
+        500,
+        || time_to_initialize(&mut world.wireward(&[])),
+        || bare(&mut spawn_true),
+    );
+    time_row(
+        "Spawn to the `initialize` reply, script engine",
+        times,
+        "spawning `true`",
+        8.0,
+    );
     let payload = json!({
         "hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project, "tool_name": "Shell",
         "tool_input": {},
@@ -70,8 +96,19 @@ pub fn start() {
     let payload = world.write("../payload.json", &payload.to_string());
     let times = side_by_side(
         500,
-        || bare(world.wireward(&["hook"]).stdin(File::open(&payload).unwrap())),
+        || {
+            bare(
+                world
+                    .wireward(&["hook"])
+                    .stdin(File::open(&payload).unwrap()),
+            )
+        },
         || bare(&mut spawn_true),
     );
-    time_row("`wireward hook` when nothing matches", times, "spawning `true`", 8.0);
+    time_row(
+        "`wireward hook` when nothing matches",
+        times,
+        "spawning `true`",
+        8.0,
+    );
 }

@@ -17,13 +17,21 @@ fn flood(events: usize) -> World {
 
 fn start_on_flood(world: &World, session: &str) -> Pipe {
     let reply = r#"read -r line; id=${line#*\"id\":}; echo "{\"id\":${id%%,*},\"result\":{\"status\":\"finished\"}}""#;
-    let script = format!("{reply}\n{}\ncat >/dev/null", reply.replace("; echo", "; cat ../events; echo"));
+    let script = format!(
+        "{reply}\n{}\ncat >/dev/null",
+        reply.replace("; echo", "; cat ../events; echo")
+    );
     Pipe::start(world.with_mock_engine(&script).args(["--session", session])).greeted()
 }
 
 /// Events a second.
 fn rate(server: &mut Pipe, method: &str) -> f64 {
-    let elapsed = seconds(|| assert_eq!(server.call(method, json!({"user_input": "go"}))["status"], "finished"));
+    let elapsed = seconds(|| {
+        assert_eq!(
+            server.call(method, json!({"user_input": "go"}))["status"],
+            "finished"
+        )
+    });
     assert!(server.lines_before_reply >= 100_000);
     server.lines_before_reply as f64 / elapsed
 }
@@ -33,12 +41,17 @@ pub fn rates() {
         let world = World::new(Engine::KimiCli, json!([]));
         world.use_kimis_scripted_model(&[&reply]);
         let mut kimi = Pipe::start(world.command(&world.kimi()).arg("--wire")).greeted();
-        methods.iter().fold(0.0, |_, method| rate(&mut kimi, method))
+        methods
+            .iter()
+            .fold(0.0, |_, method| rate(&mut kimi, method))
     };
     let baselines = [
         kimi_after("text: word\n".repeat(100_000), &["prompt"]),
         // Text and thinking take turns, as kimi-cli would otherwise store them as one event.
-        kimi_after("think: word\ntext: word\n".repeat(50_000), &["prompt", "replay"]),
+        kimi_after(
+            "think: word\ntext: word\n".repeat(50_000),
+            &["prompt", "replay"],
+        ),
     ];
 
     let world = flood(100_000);
@@ -63,10 +76,15 @@ pub fn rates() {
 pub fn memory() {
     let (long, short) = (flood(1_000_000), flood(100_000));
     let row = |what: &str, limit_mib: Option<f64>, cost: &dyn Fn(&World, u32) -> (f64, f64)| {
-        let (long, short) = (0..7).map(|round| (cost(&long, round), cost(&short, round))).unzip();
+        let (long, short) = (0..7)
+            .map(|round| (cost(&long, round), cost(&short, round)))
+            .unzip();
         let ((long_time, long_peak), (short_time, short_peak)) = (typical(long), typical(short));
         let target = limit_mib.map_or("flat memory".into(), |limit| {
-            format!("under {limit} MiB, linear{}", missed(long_peak.max(short_peak) >= limit))
+            format!(
+                "under {limit} MiB, linear{}",
+                missed(long_peak.max(short_peak) >= limit)
+            )
         });
         println!(
             "| {what} 1,000,000 events | {long_peak:.1} MiB, {long_time:.2} s \
@@ -81,8 +99,14 @@ pub fn memory() {
             (daemon.round_trip, peak_mib(&daemon.child).unwrap())
         });
     }
-    for args in [&["log", "show"][..], &["log", "stats"], &["log", "report", "-o", "report.html"]] {
-        row(&format!("`log {}` of", args[1]), None, &|world, _| cost_of(world, args));
+    for args in [
+        &["log", "show"][..],
+        &["log", "stats"],
+        &["log", "report", "-o", "report.html"],
+    ] {
+        row(&format!("`log {}` of", args[1]), None, &|world, _| {
+            cost_of(world, args)
+        });
     }
     let resume = |session| time_to_initialize(&mut long.wireward(&["--session", session]));
     time_row(
@@ -101,7 +125,10 @@ fn typical(costs: Vec<(f64, f64)>) -> (f64, f64) {
 
 /// Seconds and peak MiB.
 fn cost_of(world: &World, args: &[&str]) -> (f64, f64) {
-    let (mut child, mut peak) = (world.wireward(args).stdout(Stdio::null()).spawn().unwrap(), 0.0);
+    let (mut child, mut peak) = (
+        world.wireward(args).stdout(Stdio::null()).spawn().unwrap(),
+        0.0,
+    );
     let elapsed = seconds(|| {
         while child.try_wait().unwrap().is_none() {
             peak = peak_mib(&child).unwrap_or(peak);

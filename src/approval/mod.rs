@@ -72,11 +72,19 @@ pub struct Decision {
 
 impl Decision {
     pub(crate) fn approve(by: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { approved: true, by: by.into(), reason: reason.into() }
+        Self {
+            approved: true,
+            by: by.into(),
+            reason: reason.into(),
+        }
     }
 
     pub(crate) fn reject(by: impl Into<String>, reason: impl Into<String>) -> Self {
-        Self { approved: false, by: by.into(), reason: reason.into() }
+        Self {
+            approved: false,
+            by: by.into(),
+            reason: reason.into(),
+        }
     }
 }
 
@@ -158,11 +166,17 @@ pub(crate) fn configured(
 }
 
 #[cfg(feature = "discord")]
-pub(crate) fn discord_channel(settings: &Approvals, redactor: &Redactor) -> Result<Arc<dyn Channel>, String> {
+pub(crate) fn discord_channel(
+    settings: &Approvals,
+    redactor: &Redactor,
+) -> Result<Arc<dyn Channel>, String> {
     Ok(Arc::new(discord::Discord::new(settings, redactor)?))
 }
 
 #[cfg(not(feature = "discord"))]
 pub(crate) fn discord_channel(_: &Approvals, _: &Redactor) -> Result<Arc<dyn Channel>, String> {
-    Err("this wireward was built without Discord; install it again with `--features discord`".into())
+    Err(
+        "this wireward was built without Discord; install it again with `--features discord`"
+            .into(),
+    )
 }

@@ -43,21 +43,35 @@ pub(crate) enum Audience {
 /// The whole call as text: the command or the diff, then every other argument.
 /// The caller makes it safe for wherever it goes.
 pub(crate) fn details(request: &Request, audience: Audience) -> String {
-    let call = Call { id: String::new(), tool: request.tool.clone(), input: request.input.clone() };
+    let call = Call {
+        id: String::new(),
+        tool: request.tool.clone(),
+        input: request.input.clone(),
+    };
     let (mut blocks, work_dir) = (call.display(), Path::new(&request.work_dir));
-    if let Some(block) = blocks.first_mut().filter(|_| audience == Audience::ThisMachine) {
+    if let Some(block) = blocks
+        .first_mut()
+        .filter(|_| audience == Audience::ThisMachine)
+    {
         add_old_text(block, &call, work_dir);
     }
     let (mut text, shown): (_, &[&str]) = match blocks.first().map(|block| str_of(block, "type")) {
         Some("shell") => (call.summary(), &["command"]),
-        Some("diff") => (blocks.iter().map(diff).collect(), &["path", "content", "edit", "old_string", "new_string"]),
+        Some("diff") => (
+            blocks.iter().map(diff).collect(),
+            &["path", "content", "edit", "old_string", "new_string"],
+        ),
         _ => return format!("{:#}", call.input),
     };
     if let Some((_, bytes)) = overwritten(&call, work_dir) {
         _ = write!(text, "# replaces a file of {bytes} bytes");
     }
-    for (name, value) in
-        call.input.as_object().into_iter().flatten().filter(|(name, _)| !shown.contains(&name.as_str()))
+    for (name, value) in call
+        .input
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| !shown.contains(&name.as_str()))
     {
         _ = write!(text, "\n# {name}: {value}");
     }
@@ -70,7 +84,10 @@ pub(crate) fn diff(block: &Value) -> String {
     let lines = similar::TextDiff::configure()
         .timeout(std::time::Duration::from_secs(1))
         .diff_lines(str_of(block, "old_text"), str_of(block, "new_text"));
-    format!("--- {path}\n+++ {path}\n{}", lines.unified_diff().missing_newline_hint(false))
+    format!(
+        "--- {path}\n+++ {path}\n{}",
+        lines.unified_diff().missing_newline_hint(false)
+    )
 }
 
 #[cfg(test)]
@@ -92,12 +109,21 @@ mod tests {
             details(&serde_json::from_value(request).unwrap(), audience)
         };
         let write = |path: &str| json!({"path": path, "content": "new\n"});
-        assert!(show(write("a"), Audience::ThisMachine).ends_with("-private\n+new\n# replaces a file of 8 bytes"));
-        assert!(show(write("binary"), Audience::ThisMachine).ends_with("@@\n+new\n# replaces a file of 1 bytes"));
+        assert!(
+            show(write("a"), Audience::ThisMachine)
+                .ends_with("-private\n+new\n# replaces a file of 8 bytes")
+        );
+        assert!(
+            show(write("binary"), Audience::ThisMachine)
+                .ends_with("@@\n+new\n# replaces a file of 1 bytes")
+        );
         assert!(show(write("absent"), Audience::ThisMachine).ends_with("@@\n+new\n"));
         let append = json!({"path": "a", "content": "new\n", "mode": "append"});
         assert!(!show(append, Audience::ThisMachine).contains("private"));
         #[cfg(feature = "discord")]
-        assert!(show(write("a"), Audience::Elsewhere).ends_with("@@\n+new\n# replaces a file of 8 bytes"));
+        assert!(
+            show(write("a"), Audience::Elsewhere)
+                .ends_with("@@\n+new\n# replaces a file of 8 bytes")
+        );
     }
 }

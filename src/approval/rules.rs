@@ -18,7 +18,11 @@ pub(crate) fn strictest<'a>(rules: &'a [Rule], call: &Call, work_dir: &Path) -> 
     let subjects = subjects(call, work_dir);
     [RuleAction::Deny, RuleAction::Ask, RuleAction::Allow]
         .into_iter()
-        .find_map(|action| rules.iter().find(|rule| rule.action == action && applies(rule, call, &subjects)))
+        .find_map(|action| {
+            rules
+                .iter()
+                .find(|rule| rule.action == action && applies(rule, call, &subjects))
+        })
 }
 
 /// A command, path or URL in a call's arguments.
@@ -42,11 +46,15 @@ fn applies(rule: &Rule, call: &Call, subjects: &[Subject]) -> bool {
         (None, true) => subjects.iter().all(|subject| !subject.resolved.is_empty()),
         (Some(input), true) => {
             !subjects.is_empty()
-                && subjects.iter().all(|subject| subject.resolved.iter().any(|text| finds(input, text)))
+                && subjects
+                    .iter()
+                    .all(|subject| subject.resolved.iter().any(|text| finds(input, text)))
         }
         (Some(input), false) => {
             let spellings = subjects.iter().flat_map(|subject| &subject.spellings);
-            spellings.chain([&call.summary()]).any(|text| finds(input, text))
+            spellings
+                .chain([&call.summary()])
+                .any(|text| finds(input, text))
         }
     }
 }
@@ -54,36 +62,63 @@ fn applies(rule: &Rule, call: &Call, subjects: &[Subject]) -> bool {
 fn subjects(call: &Call, work_dir: &Path) -> Vec<Subject> {
     let subject = |field: &str| {
         let text = call.input[field].as_str()?;
-        let chains = || text.trim().contains(|c: char| SHELL_SYNTAX.contains(&c) || (c.is_control() && c != '\t'));
+        let chains = || {
+            text.trim()
+                .contains(|c: char| SHELL_SYNTAX.contains(&c) || (c.is_control() && c != '\t'))
+        };
         let spellings = vec![text.to_owned(), text.trim().to_owned()];
         Some(match field {
-            "command" if chains() => Subject { spellings, resolved: Vec::new() },
-            "command" | "url" => Subject { spellings, resolved: vec![text.trim().to_owned()] },
+            "command" if chains() => Subject {
+                spellings,
+                resolved: Vec::new(),
+            },
+            "command" | "url" => Subject {
+                spellings,
+                resolved: vec![text.trim().to_owned()],
+            },
             _ => path_subject(text, work_dir),
         })
     };
-    ["command", "path", "directory", "url"].into_iter().filter_map(subject).collect()
+    ["command", "path", "directory", "url"]
+        .into_iter()
+        .filter_map(subject)
+        .collect()
 }
 
 /// A tool's path argument, as the Kimis read it.
 pub(super) fn full_path(text: &str, work_dir: &Path) -> PathBuf {
-    text.strip_prefix("~/").map_or_else(|| work_dir.join(text), in_user_home)
+    text.strip_prefix("~/")
+        .map_or_else(|| work_dir.join(text), in_user_home)
 }
 
 /// The Kimis drop `..` as text, and the kernel does so after following links. `allow` needs both to agree.
 fn path_subject(text: &str, work_dir: &Path) -> Subject {
     let path = full_path(text, work_dir);
     let plain = without_dot_dot(&path, |path| path);
-    let [kernels, kimis] =
-        [&path, &plain].map(|path| without_dot_dot(path, |path| path.canonicalize().unwrap_or(path)));
+    let [kernels, kimis] = [&path, &plain]
+        .map(|path| without_dot_dot(path, |path| path.canonicalize().unwrap_or(path)));
     let spell = |path: &Path| -> Vec<String> {
-        path.strip_prefix(work_dir).into_iter().chain([path]).map(|path| path.to_string_lossy().into_owned()).collect()
+        path.strip_prefix(work_dir)
+            .into_iter()
+            .chain([path])
+            .map(|path| path.to_string_lossy().into_owned())
+            .collect()
     };
     // A link that is still in the path leads to something that does not exist yet.
     let is_certain = kernels == kimis && !kernels.ancestors().any(Path::is_symlink);
     Subject {
-        spellings: [vec![text.to_owned()], spell(&plain), spell(&kernels), spell(&kimis)].concat(),
-        resolved: if is_certain { spell(&kernels) } else { Vec::new() },
+        spellings: [
+            vec![text.to_owned()],
+            spell(&plain),
+            spell(&kernels),
+            spell(&kimis),
+        ]
+        .concat(),
+        resolved: if is_certain {
+            spell(&kernels)
+        } else {
+            Vec::new()
+        },
     }
 }
 
@@ -112,12 +147,24 @@ mod tests {
         std::os::unix::fs::symlink(&work_dir, work_dir.join("src/up")).unwrap();
         let (layer, faults) = Layer::parse(Path::new("config.toml"), RULES, Scope::User, &work_dir);
         assert_eq!(faults, []);
-        strictest(&layer.rules, &Call { id: "c".into(), tool: tool.into(), input }, &work_dir).map(|rule| rule.action)
+        strictest(
+            &layer.rules,
+            &Call {
+                id: "c".into(),
+                tool: tool.into(),
+                input,
+            },
+            &work_dir,
+        )
+        .map(|rule| rule.action)
     }
 
     #[test]
     fn allow_never_covers_a_second_command() {
-        assert_eq!(action("Shell", json!({"command": "git status -s"})), Some(Allow));
+        assert_eq!(
+            action("Shell", json!({"command": "git status -s"})),
+            Some(Allow)
+        );
         for tail in [
             "; touch x",
             " && touch x",
@@ -131,7 +178,11 @@ mod tests {
             " <(touch x)",
             " ${x@P}",
         ] {
-            assert_eq!(action("Shell", json!({"command": format!("git status{tail}")})), None, "{tail}");
+            assert_eq!(
+                action("Shell", json!({"command": format!("git status{tail}")})),
+                None,
+                "{tail}"
+            );
         }
         assert_eq!(action("Shell", json!({"command": "echo git status"})), None);
     }
@@ -148,14 +199,24 @@ mod tests {
             ("src/dangling", None),
             ("src/../.env", Some(Deny)),
         ] {
-            assert_eq!(action("WriteFile", json!({"path": path})), expected, "{path}");
+            assert_eq!(
+                action("WriteFile", json!({"path": path})),
+                expected,
+                "{path}"
+            );
         }
-        assert_eq!(action("WriteFile", json!({"path": "a.rs", "command": "src/a"})), None);
+        assert_eq!(
+            action("WriteFile", json!({"path": "a.rs", "command": "src/a"})),
+            None
+        );
     }
 
     #[test]
     fn ask_beats_allow_and_tool_names_match_whole() {
-        assert_eq!(action("Shell", json!({"command": "git status --force"})), Some(Ask));
+        assert_eq!(
+            action("Shell", json!({"command": "git status --force"})),
+            Some(Ask)
+        );
         assert_eq!(action("MyShell", json!({"command": "git status"})), None);
     }
 }

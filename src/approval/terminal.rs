@@ -27,7 +27,11 @@ type Open = Arc<Mutex<Vec<(Request, Reply)>>>;
 #[derive(Serialize, Deserialize)]
 enum Query {
     List,
-    Answer { id: String, approve: bool, reason: String },
+    Answer {
+        id: String,
+        approve: bool,
+        reason: String,
+    },
 }
 
 pub(super) struct Terminal {
@@ -40,14 +44,23 @@ pub(super) struct Terminal {
 
 impl Terminal {
     pub fn new(home: &Home, agent_pid: fn() -> u32) -> Self {
-        Self { run_folder: home.run(), agent_pid, open: Open::default(), server: Mutex::default() }
+        Self {
+            run_folder: home.run(),
+            agent_pid,
+            open: Open::default(),
+            server: Mutex::default(),
+        }
     }
 
     fn listen(&self) -> io::Result<()> {
         let mut server = lock(&self.server);
         if server.is_none() {
             let scratch = Scratch::create(&self.run_folder, "approvals-")?;
-            let task = tokio::spawn(serve(scratch.listen(SOCKET)?, self.open.clone(), (self.agent_pid)()));
+            let task = tokio::spawn(serve(
+                scratch.listen(SOCKET)?,
+                self.open.clone(),
+                (self.agent_pid)(),
+            ));
             *server = Some((scratch, AbortOnDropHandle::new(task)));
         }
         Ok(())
@@ -68,32 +81,71 @@ impl Channel for Terminal {
 }
 
 async fn serve(listener: UnixListener, open: Open, agent_pid: u32) {
-    accept_all(listener, |stream| tokio::time::timeout(PATIENCE, converse(stream, open.clone(), agent_pid))).await;
+    accept_all(listener, |stream| {
+        tokio::time::timeout(PATIENCE, converse(stream, open.clone(), agent_pid))
+    })
+    .await;
 }
 
 async fn converse(mut stream: UnixStream, open: Open, agent_pid: u32) -> io::Result<()> {
     let peer = stream.peer_cred()?;
-    let Some(Line::Text(line)) = LineReader::new(&mut stream).next().await? else { return Ok(()) };
+    let Some(Line::Text(line)) = LineReader::new(&mut stream).next().await? else {
+        return Ok(());
+    };
     let answer = match serde_json::from_str(&line)? {
-        Query::List => json!(lock(&open).iter().map(|(request, _)| request).collect::<Vec<_>>()),
-        Query::Answer { id, approve, reason } => {
+        Query::List => json!(
+            lock(&open)
+                .iter()
+                .map(|(request, _)| request)
+                .collect::<Vec<_>>()
+        ),
+        Query::Answer {
+            id,
+            approve,
+            reason,
+        } => {
             let tree = tokio::task::spawn_blocking(Tree::now).await?;
-            let lineage: Vec<_> = peer.pid().into_iter().flat_map(|pid| tree.lineage(pid.cast_unsigned())).collect();
-            let by = format!("terminal:uid {} pid {}", peer.uid(), peer.pid().unwrap_or_default());
+            let lineage: Vec<_> = peer
+                .pid()
+                .into_iter()
+                .flat_map(|pid| tree.lineage(pid.cast_unsigned()))
+                .collect();
+            let by = format!(
+                "terminal:uid {} pid {}",
+                peer.uid(),
+                peer.pid().unwrap_or_default()
+            );
             // A peer that has already exited cannot show where it came from.
-            json!(if lineage.is_empty() || lineage.iter().any(|(pid, _)| *pid == agent_pid) {
-                Err("refused: this process descends from the agent's engine, and the agent may not answer for itself")
-            } else {
-                decide(&open, &id, Decision { approved: approve, by, reason })
-            })
+            json!(
+                if lineage.is_empty() || lineage.iter().any(|(pid, _)| *pid == agent_pid) {
+                    Err(
+                        "refused: this process descends from the agent's engine, and the agent may not answer for itself",
+                    )
+                } else {
+                    decide(
+                        &open,
+                        &id,
+                        Decision {
+                            approved: approve,
+                            by,
+                            reason,
+                        },
+                    )
+                }
+            )
         }
     };
     stream.write_all(format!("{answer}\n").as_bytes()).await
 }
 
 fn decide(open: &Open, id: &str, decision: Decision) -> Result<(), &'static str> {
-    let reply = lock(open).extract_if(.., |(request, _)| request.id == id).next();
-    reply.is_some_and(|(_, reply)| reply.send(Ok(decision))).then_some(()).ok_or("the request is no longer open")
+    let reply = lock(open)
+        .extract_if(.., |(request, _)| request.id == id)
+        .next();
+    reply
+        .is_some_and(|(_, reply)| reply.send(Ok(decision)))
+        .then_some(())
+        .ok_or("the request is no longer open")
 }
 
 /// A request that waits in one of the user's daemons.
@@ -107,13 +159,23 @@ impl Pending {
     pub fn all(home: &Home) -> Vec<Self> {
         let of_daemon = |socket: PathBuf| {
             let requests: Vec<Request> = call(&socket, &Query::List).unwrap_or_default();
-            requests.into_iter().map(move |request| Self { request, socket: socket.clone() })
+            requests.into_iter().map(move |request| Self {
+                request,
+                socket: socket.clone(),
+            })
         };
-        sockets_named(&home.run(), SOCKET).into_iter().flat_map(of_daemon).collect()
+        sockets_named(&home.run(), SOCKET)
+            .into_iter()
+            .flat_map(of_daemon)
+            .collect()
     }
 
     pub fn answer(&self, approve: bool, reason: &str) -> io::Result<()> {
-        let query = Query::Answer { id: self.request.id.clone(), approve, reason: reason.into() };
+        let query = Query::Answer {
+            id: self.request.id.clone(),
+            approve,
+            reason: reason.into(),
+        };
         call::<Result<(), String>>(&self.socket, &query)?.map_err(io::Error::other)
     }
 }

@@ -35,12 +35,19 @@ pub(super) enum Command {
         id: String,
     },
     /// Stop a call
-    #[command(after_help = "Example:\n  wireward approvals reject 3f2a --reason 'Use the Makefile'")]
+    #[command(
+        after_help = "Example:\n  wireward approvals reject 3f2a --reason 'Use the Makefile'"
+    )]
     Reject {
         /// The request's id, or a start of it that is unique
         id: String,
         /// What to tell the model; with no reason it is told to stop
-        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        #[arg(
+            long,
+            value_name = "TEXT",
+            default_value = "",
+            hide_default_value = true
+        )]
         reason: String,
     },
     /// Show each request as it comes, and ask
@@ -67,28 +74,46 @@ fn list(pending: &[Pending], json: bool) -> io::Result<()> {
         return say!("No approvals are waiting.");
     }
     let summary = |request: &crate::approval::Request| {
-        Call { id: String::new(), tool: request.tool.clone(), input: request.input.clone() }.summary()
+        Call {
+            id: String::new(),
+            tool: request.tool.clone(),
+            input: request.input.clone(),
+        }
+        .summary()
     };
     print_table(
         ["ID", "SESSION", "TOOL", "INPUT"],
-        requests
-            .map(|request| [request.id.clone(), request.session_id.clone(), request.tool.clone(), summary(request)]),
+        requests.map(|request| {
+            [
+                request.id.clone(),
+                request.session_id.clone(),
+                request.tool.clone(),
+                summary(request),
+            ]
+        }),
     )
 }
 
 fn find(home: &Home, id: &str) -> anyhow::Result<Pending> {
-    let mut matching =
-        Pending::all(home).into_iter().filter(|pending| !id.is_empty() && pending.request.id.starts_with(id));
+    let mut matching = Pending::all(home)
+        .into_iter()
+        .filter(|pending| !id.is_empty() && pending.request.id.starts_with(id));
     match (matching.next(), matching.next()) {
         (Some(pending), None) => Ok(pending),
-        (None, _) => bail!("no open request has the id {id:?}; it may have been answered, cancelled or timed out"),
+        (None, _) => bail!(
+            "no open request has the id {id:?}; it may have been answered, cancelled or timed out"
+        ),
         _ => bail!("several requests start with {id:?}; give more of the id"),
     }
 }
 
 fn answer(pending: &Pending, approve: bool, reason: &str) -> io::Result<()> {
     pending.answer(approve, reason)?;
-    say!("{} {}", if approve { "Approved" } else { "Rejected" }, one_line(&pending.request.id))
+    say!(
+        "{} {}",
+        if approve { "Approved" } else { "Rejected" },
+        one_line(&pending.request.id)
+    )
 }
 
 fn watch(home: &Home) -> io::Result<()> {
@@ -97,7 +122,9 @@ fn watch(home: &Home) -> io::Result<()> {
     }
     let mut seen = HashSet::new();
     loop {
-        let Some(pending) = Pending::all(home).into_iter().find(|pending| seen.insert(pending.request.id.clone()))
+        let Some(pending) = Pending::all(home)
+            .into_iter()
+            .find(|pending| seen.insert(pending.request.id.clone()))
         else {
             std::thread::sleep(Duration::from_millis(200));
             continue;
@@ -112,7 +139,9 @@ fn watch(home: &Home) -> io::Result<()> {
         )?;
         print_for_approval(&details(request, Audience::ThisMachine))?;
         pose("Approve? [y]es, [n]o, [s]kip, or say what to do instead:")?;
-        let Some(typed) = io::stdin().lines().next().transpose()? else { return say!("") };
+        let Some(typed) = io::stdin().lines().next().transpose()? else {
+            return say!("");
+        };
         let answered = match typed.trim().to_lowercase().as_str() {
             "" | "s" | "skip" => continue,
             "y" | "yes" => answer(&pending, true, ""),

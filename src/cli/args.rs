@@ -15,13 +15,32 @@ use crate::os::files::canonical_dir;
 #[command(next_help_heading = "Engine and project")]
 pub(super) struct Common {
     /// What runs the model
-    #[arg(long, global = true, env = "WIREWARD_ENGINE", value_enum, default_value_t, hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "WIREWARD_ENGINE",
+        value_enum,
+        default_value_t,
+        hide_env_values = true
+    )]
     pub engine: EngineKind,
     /// The Kimi executable, split as a shell splits words [default: kimi]
-    #[arg(long, global = true, env = "WIREWARD_ENGINE_CMD", value_name = "CMD", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "WIREWARD_ENGINE_CMD",
+        value_name = "CMD",
+        hide_env_values = true
+    )]
     pub engine_cmd: Option<String>,
     /// What the script engine plays; implies --engine script
-    #[arg(long, global = true, env = "WIREWARD_SCRIPT", value_name = "FILE", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "WIREWARD_SCRIPT",
+        value_name = "FILE",
+        hide_env_values = true
+    )]
     pub script: Option<PathBuf>,
     /// The folder to work in [default: the current one]
     #[arg(long, short, global = true, value_name = "DIR")]
@@ -38,7 +57,8 @@ impl Common {
 
     pub fn trusts_project(&self) -> bool {
         self.trust_project
-            || std::env::var("WIREWARD_TRUST_PROJECT").is_ok_and(|value| matches!(value.as_str(), "1" | "true"))
+            || std::env::var("WIREWARD_TRUST_PROJECT")
+                .is_ok_and(|value| matches!(value.as_str(), "1" | "true"))
     }
 
     pub fn work_dir(&self) -> Result<PathBuf, Usage> {
@@ -49,11 +69,17 @@ impl Common {
     /// The command that starts a daemon with these flags, out of reach of the terminal's Ctrl-C.
     pub fn daemon(&self) -> std::io::Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
+        command.process_group(0).args(
+            self.engine
+                .to_possible_value()
+                .map(|name| format!("--engine={}", name.get_name())),
+        );
         command
-            .process_group(0)
-            .args(self.engine.to_possible_value().map(|name| format!("--engine={}", name.get_name())));
-        command
-            .args(self.engine_cmd.iter().map(|words| format!("--engine-cmd={words}")))
+            .args(
+                self.engine_cmd
+                    .iter()
+                    .map(|words| format!("--engine-cmd={words}")),
+            )
             .args(self.trust_project.then_some("--trust-project"));
         for (flag, path) in [("--script", &self.script), ("--work-dir", &self.work_dir)] {
             command.args(path.iter().flat_map(|path| [Path::new(flag), path]));
@@ -66,7 +92,13 @@ impl Common {
 #[command(next_help_heading = "Session")]
 pub(super) struct SessionArgs {
     /// Create or resume this session
-    #[arg(long, short = 'S', visible_alias = "resume", short_alias = 'r', value_name = "ID")]
+    #[arg(
+        long,
+        short = 'S',
+        visible_alias = "resume",
+        short_alias = 'r',
+        value_name = "ID"
+    )]
     pub session: Option<String>,
     /// Resume the work dir's latest session
     #[arg(long = "continue", short = 'C', conflicts_with = "session")]
@@ -83,8 +115,15 @@ pub(super) struct SessionArgs {
 
 impl SessionArgs {
     pub fn to_args(&self) -> Vec<OsString> {
-        let switches = [("--continue", self.resume_latest), ("--yolo", self.yolo), ("--no-chaos", self.no_chaos)];
-        let switches = switches.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.into());
+        let switches = [
+            ("--continue", self.resume_latest),
+            ("--yolo", self.yolo),
+            ("--no-chaos", self.no_chaos),
+        ];
+        let switches = switches
+            .into_iter()
+            .filter(|(_, is_set)| *is_set)
+            .map(|(flag, _)| flag.into());
         self.session
             .iter()
             .map(|id| format!("--session={id}").into())

@@ -15,7 +15,14 @@ pub(super) struct Args {
     #[arg(long)]
     wire: bool,
     /// Ignored, as by `kimi --wire`
-    #[arg(long, short, alias = "command", short_alias = 'c', hide = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        short,
+        alias = "command",
+        short_alias = 'c',
+        hide = true,
+        allow_hyphen_values = true
+    )]
     prompt: Option<String>,
     /// Kimi's flags for its other interfaces.
     #[arg(long, hide = true)]
@@ -42,7 +49,9 @@ impl Args {
             ("--input-format", self.input_format.is_some()),
             ("--output-format", self.output_format.is_some()),
         ];
-        flags.into_iter().find_map(|(flag, is_set)| is_set.then_some(flag))
+        flags
+            .into_iter()
+            .find_map(|(flag, is_set)| is_set.then_some(flag))
     }
 }
 
@@ -60,7 +69,13 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
     }
     crate::os::process::allow_open_files(8192);
     block_on(async {
-        let Stdio { input, output, input_is_file, output_closed, restore: _restore } = Stdio::open()?;
+        let Stdio {
+            input,
+            output,
+            input_is_file,
+            output_closed,
+            restore: _restore,
+        } = Stdio::open()?;
         let options = Options {
             work_dir: common.work_dir.clone().unwrap_or_else(|| ".".into()),
             session: session.session,

@@ -47,26 +47,37 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             None => say!("{GREEN}ok{GREEN:#}     {name}")?,
             Some(failure) => say!("{RED}FAILED{RED:#} {name}: {}", visible(failure))?,
         }
-        results.push(serde_json::json!({"file": name, "passed": failure.is_none(), "failure": failure}));
+        results.push(
+            serde_json::json!({"file": name, "passed": failure.is_none(), "failure": failure}),
+        );
     }
     if args.json {
         print_json(&results)?;
     }
-    Ok(success_if(results.iter().all(|result| result["passed"] == true)))
+    Ok(success_if(
+        results.iter().all(|result| result["passed"] == true),
+    ))
 }
 
 async fn play(file: &Path, common: &Common, patience: Duration) -> anyhow::Result<()> {
-    let (fixture, folder, mut daemon) = (Fixture::read(file)?, tempfile::tempdir()?, common.daemon()?);
+    let (fixture, folder, mut daemon) =
+        (Fixture::read(file)?, tempfile::tempdir()?, common.daemon()?);
     if common.engine == EngineKind::Auto && common.engine_cmd.is_none() {
         daemon.arg("--engine=script");
     }
     if let Some(config) = &fixture.setup.config {
         replace_private(&folder.path().join(CONFIG_FILE), config)?;
-        daemon.arg("--trust-project").arg("--work-dir").arg(folder.path());
+        daemon
+            .arg("--trust-project")
+            .arg("--work-dir")
+            .arg(folder.path());
     }
     if let Some(script) = &fixture.setup.script {
         replace_private(&folder.path().join("script.json"), script.to_string())?;
-        daemon.arg("--engine=script").arg("--script").arg(folder.path().join("script.json"));
+        daemon
+            .arg("--engine=script")
+            .arg("--script")
+            .arg(folder.path().join("script.json"));
     }
     daemon.args(&fixture.setup.args);
     let mut client = Client::new(ChildTransport::spawn(daemon)?);

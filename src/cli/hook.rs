@@ -46,17 +46,23 @@ pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
     let request = match read_request() {
         Ok(request) => request,
         // It may have been a gate's.
-        Err(error) => return block(&format!("wireward cannot read the hook's payload: {error:#}")),
+        Err(error) => {
+            return block(&format!(
+                "wireward cannot read the hook's payload: {error:#}"
+            ));
+        }
     };
     if is_left_to_the_daemon(&request) {
         return ExitCode::SUCCESS;
     }
-    let judged =
-        std::panic::catch_unwind(|| judge(&request, common, deadline)).unwrap_or_else(|_| Err(anyhow!("it crashed")));
+    let judged = std::panic::catch_unwind(|| judge(&request, common, deadline))
+        .unwrap_or_else(|_| Err(anyhow!("it crashed")));
     match judged {
         Ok(None) => ExitCode::SUCCESS,
         Ok(Some(reason)) => block(&reason),
-        Err(error) if is_gate(&request.event) => block(&format!("wireward failed, so this is blocked: {error:#}")),
+        Err(error) if is_gate(&request.event) => {
+            block(&format!("wireward failed, so this is blocked: {error:#}"))
+        }
         Err(error) => {
             tracing::warn!("{error:#}");
             ExitCode::SUCCESS
@@ -72,15 +78,24 @@ pub(super) fn block(reason: &str) -> ExitCode {
 fn block_after(deadline: Duration) {
     std::thread::spawn(move || {
         std::thread::sleep(deadline);
-        block(&format!("wireward timed out: it reached no verdict in {} s.", deadline.as_secs()));
+        block(&format!(
+            "wireward timed out: it reached no verdict in {} s.",
+            deadline.as_secs()
+        ));
         std::process::exit(BLOCK.into());
     });
 }
 
 pub(super) fn read_payload() -> anyhow::Result<Vec<u8>> {
     let mut payload = Vec::new();
-    io::stdin().take(MAX_LINE_BYTES as u64 + 1).read_to_end(&mut payload)?;
-    ensure!(payload.len() <= MAX_LINE_BYTES, "it is longer than {} MiB", MAX_LINE_BYTES >> 20);
+    io::stdin()
+        .take(MAX_LINE_BYTES as u64 + 1)
+        .read_to_end(&mut payload)?;
+    ensure!(
+        payload.len() <= MAX_LINE_BYTES,
+        "it is longer than {} MiB",
+        MAX_LINE_BYTES >> 20
+    );
     Ok(payload)
 }
 
@@ -95,12 +110,18 @@ fn read_request() -> anyhow::Result<HookRequest> {
 
 /// The marker is inherited, so it counts only for the very session, or Kimi Code home, that the daemon guards.
 fn is_left_to_the_daemon(request: &HookRequest) -> bool {
-    let Ok(guarded) = std::env::var(GUARDED_ENV) else { return false };
+    let Ok(guarded) = std::env::var(GUARDED_ENV) else {
+        return false;
+    };
     *request.field("session_id") == guarded
         || (is_kimi_codes(request) && std::env::var("KIMI_CODE_HOME") == Ok(guarded))
 }
 
-fn judge(request: &HookRequest, common: &Common, deadline: Duration) -> anyhow::Result<Option<String>> {
+fn judge(
+    request: &HookRequest,
+    common: &Common,
+    deadline: Duration,
+) -> anyhow::Result<Option<String>> {
     let home = Home::from_env()?;
     let work_dir = match request.field("cwd").as_str() {
         Some(cwd) => canonical_dir(Path::new(cwd)).context("the payload's cwd")?,
@@ -109,13 +130,24 @@ fn judge(request: &HookRequest, common: &Common, deadline: Duration) -> anyhow::
     let session = Session::new(
         &home,
         &work_dir,
-        request.field("session_id").as_str().filter(|id| !id.is_empty()).unwrap_or("no-session"),
+        request
+            .field("session_id")
+            .as_str()
+            .filter(|id| !id.is_empty())
+            .unwrap_or("no-session"),
     )?;
     let config = Config::load(&home, &work_dir, common.trusts_project());
     block_on(async {
         let (withdrawn, signal) = (CancellationToken::new(), stop_signal()?);
-        let mut answer =
-            std::pin::pin!(answer_kimi(request, config, &home, &work_dir, &session, deadline, withdrawn.clone()));
+        let mut answer = std::pin::pin!(answer_kimi(
+            request,
+            config,
+            &home,
+            &work_dir,
+            &session,
+            deadline,
+            withdrawn.clone()
+        ));
         let cause = tokio::select! {
             refusal = &mut answer => return Ok(refusal?),
             name = signal => format!("it was stopped by {name}"),

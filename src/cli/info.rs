@@ -20,8 +20,14 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args) -> Exit {
     let version = env!("CARGO_PKG_VERSION");
-    let features = [("discord", cfg!(feature = "discord")), ("plugins", cfg!(feature = "plugins"))];
-    let features: Vec<_> = features.into_iter().filter_map(|(name, is_on)| is_on.then_some(name)).collect();
+    let features = [
+        ("discord", cfg!(feature = "discord")),
+        ("plugins", cfg!(feature = "plugins")),
+    ];
+    let features: Vec<_> = features
+        .into_iter()
+        .filter_map(|(name, is_on)| is_on.then_some(name))
+        .collect();
     if args.json {
         let info = serde_json::json!({
             "kimi_cli_version": WIRE_OF_KIMI_CLI, "agent_spec_versions": ["1"],

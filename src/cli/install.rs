@@ -19,16 +19,33 @@ use crate::wire::hook::{EVENTS, KIMI_CLI_EVENTS};
 /// Acts on the Kimi that `--engine` names, or else on each one that is on this machine.
 pub(super) fn run(is_install: bool, common: &Common) -> Exit {
     let found = match common.engine {
-        EngineKind::Auto => Some(Engine::choose(common.engine, common.engine_cmd(), None, &Home::from_env()?)?),
+        EngineKind::Auto => Some(Engine::choose(
+            common.engine,
+            common.engine_cmd(),
+            None,
+            &Home::from_env()?,
+        )?),
         _ => None,
     };
     let kimis = [
-        (EngineKind::KimiCode, matches!(found, Some(Engine::KimiCode(_))), kimi_code_home(), &EVENTS[..]),
-        (EngineKind::KimiCli, matches!(found, Some(Engine::KimiCli(_))), kimi_cli_home(), KIMI_CLI_EVENTS),
+        (
+            EngineKind::KimiCode,
+            matches!(found, Some(Engine::KimiCode(_))),
+            kimi_code_home(),
+            &EVENTS[..],
+        ),
+        (
+            EngineKind::KimiCli,
+            matches!(found, Some(Engine::KimiCli(_))),
+            kimi_cli_home(),
+            KIMI_CLI_EVENTS,
+        ),
     ];
     let chosen: Vec<_> = kimis
         .into_iter()
-        .filter(|(kind, is_found, home, _)| common.engine == *kind || *is_found || (found.is_some() && home.is_dir()))
+        .filter(|(kind, is_found, home, _)| {
+            common.engine == *kind || *is_found || (found.is_some() && home.is_dir())
+        })
         .collect();
     ensure!(
         !chosen.is_empty() || !is_install,
@@ -55,10 +72,20 @@ pub(super) fn run(is_install: bool, common: &Common) -> Exit {
 fn edit(path: &Path, events: Option<&[&str]>) -> anyhow::Result<bool> {
     // Through a link, so that a config kept with the user's dotfiles stays there.
     let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let before = std::fs::read_to_string(&path)
-        .or_else(|error| if is_absent(&error) { Ok(String::new()) } else { Err(error) })?;
+    let before = std::fs::read_to_string(&path).or_else(|error| {
+        if is_absent(&error) {
+            Ok(String::new())
+        } else {
+            Err(error)
+        }
+    })?;
     let after = match events {
-        Some(events) => install::with_hooks(&before, &std::env::current_exe()?, events, HOOK_TIMEOUT_SECONDS)?,
+        Some(events) => install::with_hooks(
+            &before,
+            &std::env::current_exe()?,
+            events,
+            HOOK_TIMEOUT_SECONDS,
+        )?,
         None => install::without_hooks(&before)?,
     };
     if after == before {
@@ -69,7 +96,9 @@ fn edit(path: &Path, events: Option<&[&str]>) -> anyhow::Result<bool> {
         std::fs::remove_file(&path)?;
     } else {
         replace_private(&path, after)?;
-        permissions.map_or(Ok(()), |permissions| std::fs::set_permissions(&path, permissions))?;
+        permissions.map_or(Ok(()), |permissions| {
+            std::fs::set_permissions(&path, permissions)
+        })?;
     }
     Ok(true)
 }

@@ -38,9 +38,14 @@ pub(super) fn hand_over(words: &[String], session: &SessionArgs, common: &Common
     let name = words.first().map_or("", String::as_str);
     if !KIMIS_OWN.contains(&name) {
         let cli = Cli::command();
-        let known: Vec<_> = cli.get_subcommands().map(clap::Command::get_name).chain(KIMIS_OWN).collect();
-        let advice =
-            nearest(name, &known).map_or("see `wireward --help`".into(), |meant| format!("did you mean `{meant}`?"));
+        let known: Vec<_> = cli
+            .get_subcommands()
+            .map(clap::Command::get_name)
+            .chain(KIMIS_OWN)
+            .collect();
+        let advice = nearest(name, &known).map_or("see `wireward --help`".into(), |meant| {
+            format!("did you mean `{meant}`?")
+        });
         return Err(Usage(format!("unknown subcommand `{name}`; {advice}")).into());
     }
     let missing = || {
@@ -51,6 +56,9 @@ pub(super) fn hand_over(words: &[String], session: &SessionArgs, common: &Common
     };
     let program = locate(common.engine_cmd(), true)?.with_context(missing)?;
     let mut kimi = Command::new(&program[0]);
-    kimi.args(&program[1..]).args(session.to_args()).args(words).current_dir(common.work_dir()?);
+    kimi.args(&program[1..])
+        .args(session.to_args())
+        .args(words)
+        .current_dir(common.work_dir()?);
     Err(kimi.exec()).with_context(|| format!("cannot start {}", program[0]))
 }

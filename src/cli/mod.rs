@@ -98,18 +98,41 @@ pub fn main() -> ExitCode {
     log_to_stderr();
     dispatch(cli).unwrap_or_else(|error| {
         // `wireward log show | head` is no failure.
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if error
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        {
             return ExitCode::SUCCESS;
         }
-        _ = writeln!(anstream::stderr(), "{RED}error:{RED:#} {}", visible(&format!("{error:#}")));
+        _ = writeln!(
+            anstream::stderr(),
+            "{RED}error:{RED:#} {}",
+            visible(&format!("{error:#}"))
+        );
         ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
     })
 }
 
-fn dispatch(Cli { command, daemon, session, common }: Cli) -> Exit {
-    let Some(command) = command else { return daemon::run(&daemon, session, common) };
-    if let (Some(flag), false) = (session.to_args().first(), matches!(command, Command::Run(_) | Command::Kimi(_))) {
-        return Err(Usage(format!("{} applies only to the daemon and to `wireward run`", flag.display())).into());
+fn dispatch(
+    Cli {
+        command,
+        daemon,
+        session,
+        common,
+    }: Cli,
+) -> Exit {
+    let Some(command) = command else {
+        return daemon::run(&daemon, session, common);
+    };
+    if let (Some(flag), false) = (
+        session.to_args().first(),
+        matches!(command, Command::Run(_) | Command::Kimi(_)),
+    ) {
+        return Err(Usage(format!(
+            "{} applies only to the daemon and to `wireward run`",
+            flag.display()
+        ))
+        .into());
     }
     match command {
         Command::Run(args) => run::run(&args, &session, &common),
@@ -138,7 +161,8 @@ fn dispatch(Cli { command, daemon, session, common }: Cli) -> Exit {
 fn log_to_stderr() {
     use tracing_subscriber::layer::SubscriberExt;
     use tracing_subscriber::util::SubscriberInitExt;
-    let ours = tracing_subscriber::filter::Targets::new().with_target("wireward", tracing::Level::WARN);
+    let ours =
+        tracing_subscriber::filter::Targets::new().with_target("wireward", tracing::Level::WARN);
     let plain = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(false)
@@ -150,7 +174,9 @@ fn log_to_stderr() {
 
 /// Runs async work to its end, on one thread.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let result = runtime.block_on(work);
     // A blocked read of the terminal would otherwise hold up the exit.
     runtime.shutdown_background();
@@ -160,9 +186,14 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 /// Completes with the name of the first signal that asks us to stop.
 fn stop_signal() -> io::Result<impl Future<Output = &'static str>> {
     // With a handler, a write past the file size limit fails and can be reported, where it would have killed us.
-    drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
-    let [mut interrupt, mut terminate, mut hangup] =
-        [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+    drop(signal(SignalKind::from_raw(
+        rustix::process::Signal::XFSZ.as_raw(),
+    ))?);
+    let [mut interrupt, mut terminate, mut hangup] = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    ];
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => "SIGINT",
@@ -173,5 +204,9 @@ fn stop_signal() -> io::Result<impl Future<Output = &'static str>> {
 }
 
 fn success_if(all_is_well: bool) -> ExitCode {
-    if all_is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if all_is_well {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

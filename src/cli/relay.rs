@@ -20,7 +20,9 @@ pub(super) fn hook(socket: &Path) -> ExitCode {
         Ok(None) => ExitCode::SUCCESS,
         Ok(Some(reason)) => block(&reason),
         Err(error) => {
-            block(&format!("wireward could not judge this, so it is blocked: {error:#}"));
+            block(&format!(
+                "wireward could not judge this, so it is blocked: {error:#}"
+            ));
             // Not 2, which for Stop would mean "keep working". A gate's command turns it into 2.
             ExitCode::FAILURE
         }

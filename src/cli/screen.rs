@@ -27,7 +27,11 @@ pub(super) fn brief(text: &str, limit: usize) -> String {
 }
 
 pub(super) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", crate::text::visible_json(&serde_json::to_string_pretty(value)?))
+    writeln!(
+        io::stdout(),
+        "{}",
+        crate::text::visible_json(&serde_json::to_string_pretty(value)?)
+    )
 }
 
 /// Prints rows in columns as wide as their content. The first row is the heading.
@@ -39,10 +43,19 @@ pub(super) fn print_table<const N: usize>(
         .into_iter()
         .chain(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))))
         .collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(100));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(100)
+    });
     for (number, row) in rows.iter().enumerate() {
-        let line: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let line: Vec<_> = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}"))
+            .collect();
         let style = if number == 0 { BOLD } else { Style::new() };
         say!("{style}{}{style:#}", line.join("  ").trim_end())?;
     }
@@ -63,7 +76,10 @@ pub(super) fn print_for_approval(details: &str) -> io::Result<()> {
     }
     match details.lines().count() {
         lines if lines > 1 || details.len() > 200 => {
-            say!("  {DIM}└ {lines} line(s), {} characters{DIM:#}", details.chars().count())
+            say!(
+                "  {DIM}└ {lines} line(s), {} characters{DIM:#}",
+                details.chars().count()
+            )
         }
         _ => Ok(()),
     }
@@ -87,7 +103,10 @@ pub(super) struct Transcript {
 
 impl Transcript {
     pub fn new() -> Self {
-        Self { out: io::BufWriter::new(anstream::stdout()), streaming: None }
+        Self {
+            out: io::BufWriter::new(anstream::stdout()),
+            streaming: None,
+        }
     }
 
     pub fn is_in_mid_line(&self) -> bool {
@@ -95,36 +114,83 @@ impl Transcript {
     }
 
     pub fn print(&mut self, item: &Item) -> io::Result<()> {
-        let because =
-            |reason: &str| if reason.is_empty() { String::new() } else { format!(": {}", brief(reason, 600)) };
+        let because = |reason: &str| {
+            if reason.is_empty() {
+                String::new()
+            } else {
+                format!(": {}", brief(reason, 600))
+            }
+        };
         let line = match item {
             Item::Text(part) => return self.stream(Style::new(), part),
             Item::Think(part) => return self.stream(DIM.italic(), part),
             Item::Prompt(input) => format!("\n{BOLD}> {}{BOLD:#}", visible(input)),
             Item::Steer(input) => format!("{BOLD}> (steer) {}{BOLD:#}", visible(input)),
-            Item::Call(call) => format!("{YELLOW}● {}{YELLOW:#} {}", one_line(&call.tool), brief(&call.summary(), 400)),
-            Item::Result { is_error: false, text, .. } => {
-                format!("  {DIM}→ {}{DIM:#}", if text.trim().is_empty() { "done".into() } else { brief(text, 160) })
+            Item::Call(call) => format!(
+                "{YELLOW}● {}{YELLOW:#} {}",
+                one_line(&call.tool),
+                brief(&call.summary(), 400)
+            ),
+            Item::Result {
+                is_error: false,
+                text,
+                ..
+            } => {
+                format!(
+                    "  {DIM}→ {}{DIM:#}",
+                    if text.trim().is_empty() {
+                        "done".into()
+                    } else {
+                        brief(text, 160)
+                    }
+                )
             }
             Item::Result { text, .. } => format!("  {DIM}→ error: {}{DIM:#}", brief(text, 300)),
-            Item::Hook { event, target, subject, blocked, reason, duration_ms, hooks } => {
+            Item::Hook {
+                event,
+                target,
+                subject,
+                blocked,
+                reason,
+                duration_ms,
+                hooks,
+            } => {
                 let what = [one_line(event), brief(target, 60), brief(subject, 80)]
                     .into_iter()
                     .filter(|part| !part.is_empty())
                     .collect::<Vec<_>>()
                     .join(" ");
-                let hooks = if hooks.is_empty() { String::new() } else { format!("{}, ", brief(hooks, 200)) };
-                let verdict =
-                    if *blocked { format!("{RED}✗ blocked{RED:#}") } else { format!("{GREEN}✓ allowed{GREEN:#}") };
-                format!("  {verdict} {what}{} {DIM}({hooks}{duration_ms} ms){DIM:#}", because(reason))
+                let hooks = if hooks.is_empty() {
+                    String::new()
+                } else {
+                    format!("{}, ", brief(hooks, 200))
+                };
+                let verdict = if *blocked {
+                    format!("{RED}✗ blocked{RED:#}")
+                } else {
+                    format!("{GREEN}✓ allowed{GREEN:#}")
+                };
+                format!(
+                    "  {verdict} {what}{} {DIM}({hooks}{duration_ms} ms){DIM:#}",
+                    because(reason)
+                )
             }
-            Item::Approval { tool, approved, by, reason } => {
+            Item::Approval {
+                tool,
+                approved,
+                by,
+                reason,
+            } => {
                 let verdict = if *approved {
                     format!("{GREEN}✓ approved{GREEN:#}")
                 } else {
                     format!("{RED}✗ rejected{RED:#}")
                 };
-                format!("  {verdict} {}{}", one_line(format!("{tool} by {by}").trim_start()), because(reason))
+                format!(
+                    "  {verdict} {}{}",
+                    one_line(format!("{tool} by {by}").trim_start()),
+                    because(reason)
+                )
             }
             Item::Ended(status) => format!("{DIM}turn {}{DIM:#}", one_line(status)),
             Item::Error(message) => format!("{RED}error:{RED:#} {}", brief(message, 2000)),
@@ -151,7 +217,11 @@ impl Transcript {
     }
 
     pub fn end_line(&mut self) -> io::Result<()> {
-        if self.streaming.take().is_some_and(|(_, is_open)| is_open) { writeln!(self.out) } else { Ok(()) }
+        if self.streaming.take().is_some_and(|(_, is_open)| is_open) {
+            writeln!(self.out)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

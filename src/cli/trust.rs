@@ -35,15 +35,24 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let stored = if is_trusted {
         trust::grant(&home, &project.root, &project.manifest)
     } else {
-        std::fs::remove_file(trust::record_path(&home, &project.root))
-            .or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) })
+        std::fs::remove_file(trust::record_path(&home, &project.root)).or_else(|error| {
+            if is_absent(&error) {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })
     };
-    stored.with_context(|| format!("cannot write the trust store in {}", home.trust().display()))?;
+    stored
+        .with_context(|| format!("cannot write the trust store in {}", home.trust().display()))?;
     let mut lint = Lint::default();
     if !args.revoke {
         lint.layer(&project.layer, &project.root);
     }
-    lint.errors.iter().chain(&lint.warnings).for_each(|fault| tracing::warn!("{}", one_line(&fault.to_string())));
+    lint.errors
+        .iter()
+        .chain(&lint.warnings)
+        .for_each(|fault| tracing::warn!("{}", one_line(&fault.to_string())));
     let root = one_line(&project.root.to_string_lossy());
     if args.json {
         print_json(&serde_json::json!({
@@ -58,7 +67,11 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             say!(
                 "  pinned {}{}",
                 one_line(&name.to_string_lossy()),
-                if fingerprint.is_some() { "" } else { " (as missing)" }
+                if fingerprint.is_some() {
+                    ""
+                } else {
+                    " (as missing)"
+                }
             )?;
         }
     } else if args.revoke {

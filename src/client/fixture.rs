@@ -46,7 +46,11 @@ pub(crate) enum FixtureError {
     #[error("it has no `expect` step, so it would pass whatever happens")]
     ExpectsNothing,
     #[error("line {line}: {cause}\n{difference}")]
-    Mismatch { line: usize, cause: String, difference: String },
+    Mismatch {
+        line: usize,
+        cause: String,
+        difference: String,
+    },
 }
 
 /// Values that `"$name"` patterns have matched.
@@ -55,42 +59,65 @@ type Captures = HashMap<String, Value>;
 impl Fixture {
     pub fn read(path: &Path) -> Result<Self, FixtureError> {
         let mut fixture = Self::default();
-        for (number, line) in (1..).zip(read_text(path)?.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-            match serde_json::from_str(line).map_err(|error| FixtureError::BadStep(number, error))? {
+        for (number, line) in (1..)
+            .zip(read_text(path)?.lines())
+            .filter(|(_, line)| !line.trim().is_empty())
+        {
+            match serde_json::from_str(line)
+                .map_err(|error| FixtureError::BadStep(number, error))?
+            {
                 Step::Setup(setup) => fixture.setup = setup,
                 step => fixture.steps.push((number, step)),
             }
         }
-        if fixture.steps.iter().any(|(_, step)| matches!(step, Step::Expect(_))) {
+        if fixture
+            .steps
+            .iter()
+            .any(|(_, step)| matches!(step, Step::Expect(_)))
+        {
             Ok(fixture)
         } else {
             Err(FixtureError::ExpectsNothing)
         }
     }
 
-    pub async fn play(&self, client: &mut Client<impl Transport>, patience: Duration) -> Result<(), FixtureError> {
+    pub async fn play(
+        &self,
+        client: &mut Client<impl Transport>,
+        patience: Duration,
+    ) -> Result<(), FixtureError> {
         let mut captures = Captures::new();
         for (line, step) in &self.steps {
-            let mismatch = |cause, difference| FixtureError::Mismatch { line: *line, cause, difference };
+            let mismatch = |cause, difference| FixtureError::Mismatch {
+                line: *line,
+                cause,
+                difference,
+            };
             match step {
                 Step::Send(message) => {
-                    let text = message.as_str().map_or_else(|| filled(message, &captures).to_string(), str::to_owned);
-                    client
-                        .transport
-                        .send(text)
-                        .await
-                        .map_err(|error| mismatch(format!("cannot send: {error}"), String::new()))?;
+                    let text = message
+                        .as_str()
+                        .map_or_else(|| filled(message, &captures).to_string(), str::to_owned);
+                    client.transport.send(text).await.map_err(|error| {
+                        mismatch(format!("cannot send: {error}"), String::new())
+                    })?;
                 }
                 Step::Expect(pattern) => {
                     let mut nearest = Value::Null;
-                    let found =
-                        tokio::time::timeout(patience, expect(client, pattern, &mut captures, &mut nearest)).await;
+                    let found = tokio::time::timeout(
+                        patience,
+                        expect(client, pattern, &mut captures, &mut nearest),
+                    )
+                    .await;
                     let cause = match found.unwrap_or(Err(ClientError::Timeout)) {
                         Ok(true) => continue,
                         Ok(false) => "the message does not match".into(),
                         Err(error) => error.to_string(),
                     };
-                    return Err(mismatch(cause, difference(&filled(pattern, &captures), &nearest)));
+                    return Err(mismatch(
+                        cause,
+                        difference(&filled(pattern, &captures), &nearest),
+                    ));
                 }
                 Step::Setup(_) | Step::Comment(_) => {}
             }
@@ -113,7 +140,9 @@ async fn expect(
             return Ok(true);
         }
         let is_event = message["method"] == "event";
-        if (is_event && message["params"]["type"] == pattern["params"]["type"]) || (!is_event && nearest.is_null()) {
+        if (is_event && message["params"]["type"] == pattern["params"]["type"])
+            || (!is_event && nearest.is_null())
+        {
             *nearest = message;
         }
         if !is_event {
@@ -126,35 +155,51 @@ async fn expect(
 fn matches(pattern: &Value, actual: &Value, captures: &mut Captures) -> bool {
     match (pattern, actual) {
         (Value::String(name), _) if is_capture(name) => {
-            name == "$_" || captures.entry(name.clone()).or_insert_with(|| actual.clone()) == actual
+            name == "$_"
+                || captures
+                    .entry(name.clone())
+                    .or_insert_with(|| actual.clone())
+                    == actual
         }
-        (Value::Object(wanted), Value::Object(fields)) => {
-            wanted.iter().all(|(name, pattern)| fields.get(name).is_some_and(|field| matches(pattern, field, captures)))
-        }
+        (Value::Object(wanted), Value::Object(fields)) => wanted.iter().all(|(name, pattern)| {
+            fields
+                .get(name)
+                .is_some_and(|field| matches(pattern, field, captures))
+        }),
         (Value::Array(wanted), Value::Array(items)) => {
             wanted.len() == items.len()
-                && wanted.iter().zip(items).all(|(pattern, item)| matches(pattern, item, captures))
+                && wanted
+                    .iter()
+                    .zip(items)
+                    .all(|(pattern, item)| matches(pattern, item, captures))
         }
         _ => pattern == actual,
     }
 }
 
 fn is_capture(text: &str) -> bool {
-    text.strip_prefix('$')
-        .is_some_and(|name| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'))
+    text.strip_prefix('$').is_some_and(|name| {
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    })
 }
 
 fn filled(template: &Value, captures: &Captures) -> Value {
     match template {
         Value::String(name) => captures.get(name).unwrap_or(template).clone(),
         Value::Array(items) => items.iter().map(|item| filled(item, captures)).collect(),
-        Value::Object(fields) => fields.iter().map(|(name, field)| (name, filled(field, captures))).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, field)| (name, filled(field, captures)))
+            .collect(),
         other => other.clone(),
     }
 }
 
 fn difference(pattern: &Value, actual: &Value) -> String {
-    let (expected, got) = (format!("{pattern:#}\n"), format!("{:#}\n", as_far_as(pattern, actual)));
+    let (expected, got) = (
+        format!("{pattern:#}\n"),
+        format!("{:#}\n", as_far_as(pattern, actual)),
+    );
     let lines = similar::TextDiff::from_lines(&expected, &got);
     format!(
         "--- expected\n+++ received\n{}received in full: {}",
@@ -167,9 +212,10 @@ fn difference(pattern: &Value, actual: &Value) -> String {
 fn as_far_as(pattern: &Value, actual: &Value) -> Value {
     match (pattern, actual) {
         (Value::String(name), _) if is_capture(name) => pattern.clone(),
-        (Value::Object(wanted), Value::Object(fields)) => {
-            wanted.iter().filter_map(|(name, pattern)| Some((name, as_far_as(pattern, fields.get(name)?)))).collect()
-        }
+        (Value::Object(wanted), Value::Object(fields)) => wanted
+            .iter()
+            .filter_map(|(name, pattern)| Some((name, as_far_as(pattern, fields.get(name)?))))
+            .collect(),
         _ => actual.clone(),
     }
 }

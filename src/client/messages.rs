@@ -36,16 +36,24 @@ impl Message {
         let id = message["id"].as_str().map(str::to_owned);
         let decoded = match (message["method"].as_str(), id) {
             (Some("event"), _) => Event::deserialize(&message["params"]).ok().map(Self::Event),
-            (Some("request"), Some(id)) => {
-                Request::deserialize(&message["params"]).ok().map(|request| Self::Request { id, request })
-            }
-            (None, id) if !message["error"].is_null() => {
-                RpcError::deserialize(&message["error"]).ok().map(|error| Self::Response { id, outcome: Err(error) })
-            }
-            (None, id) => message.get("result").map(|result| Self::Response { id, outcome: Ok(result.clone()) }),
+            (Some("request"), Some(id)) => Request::deserialize(&message["params"])
+                .ok()
+                .map(|request| Self::Request { id, request }),
+            (None, id) if !message["error"].is_null() => RpcError::deserialize(&message["error"])
+                .ok()
+                .map(|error| Self::Response {
+                    id,
+                    outcome: Err(error),
+                }),
+            (None, id) => message.get("result").map(|result| Self::Response {
+                id,
+                outcome: Ok(result.clone()),
+            }),
             _ => None,
         };
-        decoded.ok_or_else(|| ClientError::Malformed(crate::text::clip(&message.to_string(), 200).into_owned()))
+        decoded.ok_or_else(|| {
+            ClientError::Malformed(crate::text::clip(&message.to_string(), 200).into_owned())
+        })
     }
 
     /// Whether this is the response to the request `id`.

@@ -50,8 +50,8 @@ use std::time::Duration;
 
 pub use events::{ContentPart, Event, FunctionCall, ReturnValue, TokenUsage};
 pub use messages::{
-    ApprovalRequest, InitializeResult, Message, PromptResult, Question, QuestionOption, QuestionRequest, ReplayResult,
-    Request, Status, ToolCallRequest,
+    ApprovalRequest, InitializeResult, Message, PromptResult, Question, QuestionOption,
+    QuestionRequest, ReplayResult, Request, Status, ToolCallRequest,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -60,7 +60,9 @@ pub use transport::{ChildTransport, MemoryServer, MemoryTransport, Transport};
 
 use crate::wire::message;
 pub use crate::wire::message::RpcError;
-pub use crate::wire::params::{Capabilities, ExternalTool, HookSubscription, InitializeParams, Peer};
+pub use crate::wire::params::{
+    Capabilities, ExternalTool, HookSubscription, InitializeParams, Peer,
+};
 
 /// What can go wrong for a [`Client`].
 #[derive(Debug, thiserror::Error)]
@@ -110,7 +112,13 @@ pub struct Client<T> {
 impl<T: Transport> Client<T> {
     /// A client that keeps up to 4,096 messages while it waits for a response.
     pub fn new(transport: T) -> Self {
-        Self { transport, last_id: 0, kept: VecDeque::new(), buffer_limit: 4096, is_initialized: false }
+        Self {
+            transport,
+            last_id: 0,
+            kept: VecDeque::new(),
+            buffer_limit: 4096,
+            is_initialized: false,
+        }
     }
 
     /// Changes how many messages are kept.
@@ -121,7 +129,10 @@ impl<T: Transport> Client<T> {
     }
 
     /// Shakes hands. Returns `None` for an old server that has no `initialize`, which works without one.
-    pub async fn initialize(&mut self, params: &InitializeParams) -> Result<Option<InitializeResult>, ClientError> {
+    pub async fn initialize(
+        &mut self,
+        params: &InitializeParams,
+    ) -> Result<Option<InitializeResult>, ClientError> {
         let result = match self.call("initialize", params).await {
             Err(error) if error.code() == Some(RpcError::UNKNOWN_METHOD) => None,
             other => Some(other?),
@@ -150,16 +161,22 @@ impl<T: Transport> Client<T> {
 
     /// Starts a turn and returns its request's id. Read on with [`Self::next_message`] or [`Self::wait_for`].
     pub async fn start_prompt(&mut self, input: impl Serialize) -> Result<String, ClientError> {
-        self.start("prompt", json!({"user_input": to_value(input)?})).await
+        self.start("prompt", json!({"user_input": to_value(input)?}))
+            .await
     }
 
     /// Adds input to the running turn.
     pub async fn steer(&mut self, input: impl Serialize) -> Result<(), ClientError> {
-        self.call::<Value>("steer", json!({"user_input": to_value(input)?})).await.map(drop)
+        self.call::<Value>("steer", json!({"user_input": to_value(input)?}))
+            .await
+            .map(drop)
     }
 
     /// Streams the session's history to `on_message`.
-    pub async fn replay(&mut self, mut on_message: impl FnMut(&Message)) -> Result<ReplayResult, ClientError> {
+    pub async fn replay(
+        &mut self,
+        mut on_message: impl FnMut(&Message),
+    ) -> Result<ReplayResult, ClientError> {
         let id = self.start("replay", json!({})).await?;
         self.stream_until(&id, |message| {
             on_message(message);
@@ -170,7 +187,10 @@ impl<T: Transport> Client<T> {
 
     /// Turns plan mode on or off, and returns what it is now.
     pub async fn set_plan_mode(&mut self, enabled: bool) -> Result<bool, ClientError> {
-        Ok(self.call::<Value>("set_plan_mode", json!({"enabled": enabled})).await?["plan_mode"] == true)
+        Ok(self
+            .call::<Value>("set_plan_mode", json!({"enabled": enabled}))
+            .await?["plan_mode"]
+            == true)
     }
 
     /// Cancels the running turn or replay, whose own reply follows.
@@ -184,10 +204,16 @@ impl<T: Transport> Client<T> {
     }
 
     /// Sends any request without waiting, and returns its id.
-    pub async fn start(&mut self, method: &str, params: impl Serialize) -> Result<String, ClientError> {
+    pub async fn start(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<String, ClientError> {
         self.last_id += 1;
         let id = format!("req-{}", self.last_id);
-        self.transport.send(message::request(&id, method, to_value(params)?)).await?;
+        self.transport
+            .send(message::request(&id, method, to_value(params)?))
+            .await?;
         Ok(id)
     }
 
@@ -201,15 +227,22 @@ impl<T: Transport> Client<T> {
 
     /// Like [`Self::next_message`], or [`ClientError::Timeout`].
     pub async fn next_message_within(&mut self, timeout: Duration) -> Result<Message, ClientError> {
-        tokio::time::timeout(timeout, self.next_message()).await.map_err(|_| ClientError::Timeout)?
+        tokio::time::timeout(timeout, self.next_message())
+            .await
+            .map_err(|_| ClientError::Timeout)?
     }
 
     /// The result of the request `id`. Other messages are kept, in order, for [`Self::next_message`]. Safe to cancel.
     pub async fn wait_for<R: DeserializeOwned>(&mut self, id: &str) -> Result<R, ClientError> {
         let mut checked = 0;
         loop {
-            let found = self.kept.range(checked..).position(|message| message.answers(id));
-            if let Some(Message::Response { outcome, .. }) = found.and_then(|at| self.kept.remove(checked + at)) {
+            let found = self
+                .kept
+                .range(checked..)
+                .position(|message| message.answers(id));
+            if let Some(Message::Response { outcome, .. }) =
+                found.and_then(|at| self.kept.remove(checked + at))
+            {
                 return typed(outcome?);
             }
             checked = self.kept.len();
@@ -223,15 +256,29 @@ impl<T: Transport> Client<T> {
 
     /// Answers the server's request `id` with a result.
     pub async fn respond(&mut self, id: &str, result: impl Serialize) -> Result<(), ClientError> {
-        Ok(self.transport.send(message::response(id, &Ok(to_value(result)?))).await?)
+        Ok(self
+            .transport
+            .send(message::response(id, &Ok(to_value(result)?)))
+            .await?)
     }
 
     /// Answers the server's request `id` with an error.
-    pub async fn respond_with_error(&mut self, id: &str, error: RpcError) -> Result<(), ClientError> {
-        Ok(self.transport.send(message::response(id, &Err(error))).await?)
+    pub async fn respond_with_error(
+        &mut self,
+        id: &str,
+        error: RpcError,
+    ) -> Result<(), ClientError> {
+        Ok(self
+            .transport
+            .send(message::response(id, &Err(error)))
+            .await?)
     }
 
-    async fn call<R: DeserializeOwned>(&mut self, method: &str, params: impl Serialize) -> Result<R, ClientError> {
+    async fn call<R: DeserializeOwned>(
+        &mut self,
+        method: &str,
+        params: impl Serialize,
+    ) -> Result<R, ClientError> {
         let id = self.start(method, params).await?;
         self.wait_for(&id).await
     }
@@ -249,7 +296,11 @@ impl<T: Transport> Client<T> {
             match (on_message(&message), message) {
                 (Some(result), Message::Request { id, .. }) => self.respond(&id, result).await?,
                 (None, Message::Request { id, .. }) => {
-                    self.respond_with_error(&id, RpcError::internal("The client does not answer this request.")).await?
+                    self.respond_with_error(
+                        &id,
+                        RpcError::internal("The client does not answer this request."),
+                    )
+                    .await?
                 }
                 _ => {}
             }
@@ -264,8 +315,9 @@ impl<T: Transport> Client<T> {
         loop {
             let line = self.transport.receive().await?.ok_or(ClientError::Closed)?;
             if !line.is_empty() {
-                return serde_json::from_str(&line)
-                    .map_err(|error| ClientError::Malformed(format!("{error}: {}", crate::text::clip(&line, 200))));
+                return serde_json::from_str(&line).map_err(|error| {
+                    ClientError::Malformed(format!("{error}: {}", crate::text::clip(&line, 200)))
+                });
             }
         }
     }

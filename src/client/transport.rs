@@ -14,8 +14,10 @@ use tokio::time::timeout;
 use crate::wire::line::{Line, LineReader};
 
 /// How long the server gets to exit, and what it is sent if it has not.
-const ESCALATION: [(Duration, Signal); 2] =
-    [(Duration::from_secs(5), Signal::TERM), (Duration::from_secs(3), Signal::KILL)];
+const ESCALATION: [(Duration, Signal); 2] = [
+    (Duration::from_secs(5), Signal::TERM),
+    (Duration::from_secs(3), Signal::KILL),
+];
 
 /// Carries lines, without their line ends, to and from a server.
 pub trait Transport: Send {
@@ -38,7 +40,9 @@ pub struct ChildTransport {
 
 impl std::fmt::Debug for ChildTransport {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.debug_tuple("ChildTransport").field(&self.child.id()).finish()
+        out.debug_tuple("ChildTransport")
+            .field(&self.child.id())
+            .finish()
     }
 }
 
@@ -50,13 +54,24 @@ impl ChildTransport {
             .stdout(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let (stdin, stdout) =
-            child.stdin.take().zip(child.stdout.take()).ok_or_else(|| io::Error::other("its pipes are missing"))?;
-        Ok(Self { child, stdin, lines: LineReader::new(stdout) })
+        let (stdin, stdout) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .ok_or_else(|| io::Error::other("its pipes are missing"))?;
+        Ok(Self {
+            child,
+            stdin,
+            lines: LineReader::new(stdout),
+        })
     }
 
     async fn exit_status(self) -> io::Result<ExitStatus> {
-        let Self { mut child, stdin, mut lines } = self;
+        let Self {
+            mut child,
+            stdin,
+            mut lines,
+        } = self;
         drop(stdin);
         for (patience, next_signal) in ESCALATION {
             let exit = async {
@@ -80,7 +95,10 @@ impl Transport for ChildTransport {
     async fn receive(&mut self) -> io::Result<Option<String>> {
         match self.lines.next().await? {
             Some(Line::Text(line)) => Ok(Some(line)),
-            Some(Line::TooLong(_)) => Err(io::Error::new(io::ErrorKind::InvalidData, "a line is longer than 100 MiB")),
+            Some(Line::TooLong(_)) => Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "a line is longer than 100 MiB",
+            )),
             None => Ok(None),
         }
     }
@@ -126,8 +144,18 @@ pub struct MemoryServer {
 impl MemoryTransport {
     /// Both ends. Neither ever waits for the other, so a test can inject a whole conversation first.
     pub fn pair() -> (Self, MemoryServer) {
-        let ((sender, sent), (injector, incoming)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        (Self { sent: sender, incoming }, MemoryServer { sent, incoming: injector })
+        let ((sender, sent), (injector, incoming)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        (
+            Self {
+                sent: sender,
+                incoming,
+            },
+            MemoryServer {
+                sent,
+                incoming: injector,
+            },
+        )
     }
 }
 
@@ -147,7 +175,9 @@ impl MemoryServer {
 
 impl Transport for MemoryTransport {
     async fn send(&mut self, line: String) -> io::Result<()> {
-        self.sent.send(line).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        self.sent
+            .send(line)
+            .map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 
     async fn receive(&mut self) -> io::Result<Option<String>> {

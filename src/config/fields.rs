@@ -19,11 +19,18 @@ pub(crate) struct Source {
 
 impl Source {
     pub fn file(file: &Path) -> Self {
-        Self { file: file.to_owned(), line: None }
+        Self {
+            file: file.to_owned(),
+            line: None,
+        }
     }
 
     pub fn fault(&self, problem: impl Into<String>, cure: impl Into<String>) -> Fault {
-        Fault { source: self.clone(), problem: problem.into(), cure: cure.into() }
+        Fault {
+            source: self.clone(),
+            problem: problem.into(),
+            cure: cure.into(),
+        }
     }
 }
 
@@ -58,11 +65,15 @@ pub(super) struct Document<'a> {
 impl Document<'_> {
     pub fn source_at(&self, offset: usize) -> Source {
         let before = &self.text.as_bytes()[..offset.min(self.text.len())];
-        Source { file: self.path.to_owned(), line: Some(memchr::memchr_iter(b'\n', before).count() + 1) }
+        Source {
+            file: self.path.to_owned(),
+            line: Some(memchr::memchr_iter(b'\n', before).count() + 1),
+        }
     }
 
     pub fn fault(&mut self, offset: usize, problem: impl Into<String>, cure: impl Into<String>) {
-        self.faults.push(self.source_at(offset).fault(problem, cure));
+        self.faults
+            .push(self.source_at(offset).fault(problem, cure));
     }
 }
 
@@ -76,7 +87,12 @@ pub(super) struct Fields<'a, 'doc> {
 
 impl<'a, 'doc> Fields<'a, 'doc> {
     pub fn new(document: &'doc mut Document<'a>, table: DeTable<'a>, offset: usize) -> Self {
-        Self { document, table, offset, known: Vec::new() }
+        Self {
+            document,
+            table,
+            offset,
+            known: Vec::new(),
+        }
     }
 
     pub fn source(&self) -> Source {
@@ -85,7 +101,11 @@ impl<'a, 'doc> Fields<'a, 'doc> {
 
     /// Where a key that has not been taken yet stands.
     pub fn source_of(&self, key: &str) -> Source {
-        self.document.source_at(self.table.get(key).map_or(self.offset, |value| value.span().start))
+        self.document.source_at(
+            self.table
+                .get(key)
+                .map_or(self.offset, |value| value.span().start),
+        )
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -110,7 +130,12 @@ impl<'a, 'doc> Fields<'a, 'doc> {
         let value = self.take(key)?;
         let offset = value.span().start;
         T::deserialize(value.into_deserializer())
-            .map_err(|error| (format!("`{key}`: {}", error.message()), "correct the value".into()))
+            .map_err(|error| {
+                (
+                    format!("`{key}`: {}", error.message()),
+                    "correct the value".into(),
+                )
+            })
             .and_then(check)
             .map_err(|(problem, cure)| self.document.fault(offset, problem, cure))
             .ok()
@@ -118,17 +143,31 @@ impl<'a, 'doc> Fields<'a, 'doc> {
 
     pub fn require(&mut self, keys: &[&str]) {
         for key in keys.iter().filter(|key| !self.table.contains_key(**key)) {
-            self.document.fault(self.offset, format!("`{key}` is missing"), format!("add `{key} = \"…\"`"));
+            self.document.fault(
+                self.offset,
+                format!("`{key}` is missing"),
+                format!("add `{key} = \"…\"`"),
+            );
         }
     }
 
-    pub fn table<T>(&mut self, key: &'static str, read: impl FnMut(&mut Fields<'a, '_>) -> Option<T>) -> Option<T> {
+    pub fn table<T>(
+        &mut self,
+        key: &'static str,
+        read: impl FnMut(&mut Fields<'a, '_>) -> Option<T>,
+    ) -> Option<T> {
         let value = self.take(key)?;
         self.descend(key, value, read)
     }
 
-    pub fn tables<T>(&mut self, key: &'static str, mut read: impl FnMut(&mut Fields<'a, '_>) -> Option<T>) -> Vec<T> {
-        let Some(value) = self.take(key) else { return Vec::new() };
+    pub fn tables<T>(
+        &mut self,
+        key: &'static str,
+        mut read: impl FnMut(&mut Fields<'a, '_>) -> Option<T>,
+    ) -> Vec<T> {
+        let Some(value) = self.take(key) else {
+            return Vec::new();
+        };
         let offset = value.span().start;
         let DeValue::Array(items) = value.into_inner() else {
             self.document.fault(
@@ -138,7 +177,10 @@ impl<'a, 'doc> Fields<'a, 'doc> {
             );
             return Vec::new();
         };
-        items.into_iter().filter_map(|item| self.descend(key, item, &mut read)).collect()
+        items
+            .into_iter()
+            .filter_map(|item| self.descend(key, item, &mut read))
+            .collect()
     }
 
     fn descend<T>(
@@ -166,7 +208,11 @@ impl<'a, 'doc> Fields<'a, 'doc> {
     pub fn reject_leftovers(self, cure: impl Fn(&str, &[&str]) -> Option<String>) {
         for key in self.table.keys() {
             if let Some(cure) = cure(key.get_ref(), &self.known) {
-                self.document.fault(key.span().start, format!("unknown key `{}`", key.get_ref()), cure);
+                self.document.fault(
+                    key.span().start,
+                    format!("unknown key `{}`", key.get_ref()),
+                    cure,
+                );
             }
         }
     }

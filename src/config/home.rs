@@ -15,7 +15,10 @@ pub(crate) struct Home {
 impl Home {
     pub fn at(folder: &Path) -> io::Result<Self> {
         let folder = std::path::absolute(folder)?;
-        Ok(Self { config: folder.clone(), state: folder })
+        Ok(Self {
+            config: folder.clone(),
+            state: folder,
+        })
     }
 
     pub fn from_env() -> io::Result<Self> {
@@ -25,7 +28,10 @@ impl Home {
         let base = etcetera::choose_base_strategy()
             .map_err(|_| io::Error::other("there is no home folder; set WIREWARD_HOME"))?;
         let state = base.state_dir().unwrap_or_else(|| base.data_dir());
-        Ok(Self { config: base.config_dir().join("wireward"), state: state.join("wireward") })
+        Ok(Self {
+            config: base.config_dir().join("wireward"),
+            state: state.join("wireward"),
+        })
     }
 
     pub fn config_file(&self) -> PathBuf {
@@ -51,7 +57,9 @@ impl Home {
 }
 
 fn folder_in(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable).filter(|value| !value.is_empty()).and_then(|value| std::path::absolute(value).ok())
+    std::env::var_os(variable)
+        .filter(|value| !value.is_empty())
+        .and_then(|value| std::path::absolute(value).ok())
 }
 
 pub(crate) fn in_user_home(name: &str) -> PathBuf {

@@ -18,12 +18,17 @@ impl Matcher {
     pub fn new(pattern: &str) -> Self {
         if matches!(pattern, "" | "*") {
             Self::All
-        } else if pattern.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '|')) {
+        } else if pattern
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '|'))
+        {
             Self::Words(pattern.split('|').map(str::to_owned).collect())
         } else {
             match Regex::new(pattern) {
                 Ok(regex) => Self::Pattern(regex.into()),
-                Err(error) => Self::Invalid(format!("its matcher `{pattern}` is not a valid regex: {error}")),
+                Err(error) => Self::Invalid(format!(
+                    "its matcher `{pattern}` is not a valid regex: {error}"
+                )),
             }
         }
     }
@@ -32,9 +37,9 @@ impl Matcher {
         match self {
             Self::All => Ok(true),
             Self::Words(words) => Ok(words.iter().any(|word| text.contains(word))),
-            Self::Pattern(regex) => {
-                regex.is_match(text).map_err(|error| format!("its matcher `{regex}` gave up: {error}"))
-            }
+            Self::Pattern(regex) => regex
+                .is_match(text)
+                .map_err(|error| format!("its matcher `{regex}` gave up: {error}")),
             Self::Invalid(cause) => Err(cause.clone()),
         }
     }

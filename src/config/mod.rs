@@ -34,11 +34,21 @@ pub(crate) struct Files {
 impl Files {
     pub fn read(home: &Home, work_dir: &Path, trust_project: bool) -> Self {
         let path = home.config_file();
-        let (user, mut faults, _) = project::read_layer(&path, Scope::User, path.parent().unwrap_or(work_dir));
+        let (user, mut faults, _) =
+            project::read_layer(&path, Scope::User, path.parent().unwrap_or(work_dir));
         let project = Project::discover(work_dir, Some(home));
         faults.extend(project.faults.iter().cloned());
-        let untrusted = if trust_project { None } else { trust::objection(home, &project.root, &project.manifest) };
-        Self { user, project, faults, untrusted }
+        let untrusted = if trust_project {
+            None
+        } else {
+            trust::objection(home, &project.root, &project.manifest)
+        };
+        Self {
+            user,
+            project,
+            faults,
+            untrusted,
+        }
     }
 }
 
@@ -63,11 +73,21 @@ impl Config {
 }
 
 impl From<Files> for Config {
-    fn from(Files { mut user, mut project, faults, untrusted }: Files) -> Self {
+    fn from(
+        Files {
+            mut user,
+            mut project,
+            faults,
+            untrusted,
+        }: Files,
+    ) -> Self {
         let obstacle = diagnostic(&faults).or(untrusted);
         if obstacle.is_some() {
             // Masking runs none of the project's code, and what it would hide is still secret.
-            project.layer = Layer { redact: project.layer.redact, ..Layer::default() };
+            project.layer = Layer {
+                redact: project.layer.redact,
+                ..Layer::default()
+            };
             project.manifest = Manifest::new();
         }
         if !faults.is_empty() {
@@ -91,6 +111,9 @@ impl From<Files> for Config {
 pub(crate) fn diagnostic(faults: &[Fault]) -> Option<String> {
     let listed: Vec<_> = faults.iter().map(Fault::to_string).collect();
     (!faults.is_empty()).then(|| {
-        format!("The config is broken, so its guards are unknown and every gate blocks: {}", listed.join(" | "))
+        format!(
+            "The config is broken, so its guards are unknown and every gate blocks: {}",
+            listed.join(" | ")
+        )
     })
 }

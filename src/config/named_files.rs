@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-const SCRIPT_EXTENSIONS: [&str; 10] = ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php"];
+const SCRIPT_EXTENSIONS: [&str; 10] = [
+    "sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php",
+];
 /// Programs whose arguments are files that they change, which cannot be pinned.
 const WRITERS: [&str; 4] = ["tee", "touch", "rm", "mkdir"];
 
@@ -21,20 +23,29 @@ pub(crate) fn named_files(command: &str, root: &Path) -> Vec<PathBuf> {
 fn collect(script: &str, root: &Path, files: &mut Vec<PathBuf>, depth: u8) {
     let mut folder = root.to_owned();
     for words in simple_commands(script) {
-        let Some(program) = words.first().filter(|program| !WRITERS.contains(&program.as_str())) else { continue };
+        let Some(program) = words
+            .first()
+            .filter(|program| !WRITERS.contains(&program.as_str()))
+        else {
+            continue;
+        };
         if let ("cd", Some(target)) = (program.as_str(), words.get(1)) {
             folder.push(target);
             continue;
         }
         for (position, word) in words.iter().enumerate() {
             let path = folder.join(without_variable(word.rsplit('=').next().unwrap_or(word)));
-            let is_script = path.extension().is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known));
+            let is_script = path
+                .extension()
+                .is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known));
             let is_program = position == 0 && word.contains('/') && !word.contains('=');
-            let is_inline_script =
-                words[..position].iter().any(|word| word.ends_with("sh")) && is_dash_c(&words[position - 1]);
+            let is_inline_script = words[..position].iter().any(|word| word.ends_with("sh"))
+                && is_dash_c(&words[position - 1]);
             if is_inline_script && depth > 0 {
                 collect(word, &folder, files, depth - 1);
-            } else if path.is_file() || ((is_script || is_program) && !word.contains([' ', '*']) && !path.is_dir()) {
+            } else if path.is_file()
+                || ((is_script || is_program) && !word.contains([' ', '*']) && !path.is_dir())
+            {
                 files.push(path);
             }
         }
@@ -64,8 +75,12 @@ fn simple_commands(script: &str) -> Vec<Vec<String>> {
         match (letter, quote) {
             ('\\', None | Some('"')) => spaced.extend([letter].into_iter().chain(letters.next())),
             // What follows `$(…)` without a space is a path under it.
-            (')' | '`', None) if letters.as_str().starts_with('/') => spaced.extend([" ", NEXT_COMMAND, " $ROOT"]),
-            (';' | '|' | '&' | '(' | ')' | '`' | '\n', None) => spaced.extend([" ", NEXT_COMMAND, " "]),
+            (')' | '`', None) if letters.as_str().starts_with('/') => {
+                spaced.extend([" ", NEXT_COMMAND, " $ROOT"])
+            }
+            (';' | '|' | '&' | '(' | ')' | '`' | '\n', None) => {
+                spaced.extend([" ", NEXT_COMMAND, " "])
+            }
             ('#', None) if spaced.is_empty() || spaced.ends_with(char::is_whitespace) => {
                 letters = letters.as_str().trim_start_matches(|c| c != '\n').chars();
             }
@@ -83,8 +98,12 @@ fn simple_commands(script: &str) -> Vec<Vec<String>> {
     }
     let words = shell_words::split(&spaced).unwrap_or_default();
     let read = |words: &[String]| {
-        let is_output = |at: usize| words[at] == OUTPUT_TO || (at > 0 && words[at - 1] == OUTPUT_TO);
-        (0..words.len()).filter(|at| !is_output(*at)).map(|at| words[at].clone()).collect()
+        let is_output =
+            |at: usize| words[at] == OUTPUT_TO || (at > 0 && words[at - 1] == OUTPUT_TO);
+        (0..words.len())
+            .filter(|at| !is_output(*at))
+            .map(|at| words[at].clone())
+            .collect()
     };
     words.split(|word| word == NEXT_COMMAND).map(read).collect()
 }
@@ -104,7 +123,10 @@ mod tests {
             ("sh 'my guard.sh'>>audit.log 2>&1", vec!["my guard.sh"]),
             ("grep -qf rules.txt|tee -a audit.log", vec!["rules.txt"]),
             ("python3 gone.py;./gone", vec!["gone.py", "gone"]),
-            (r#"bash -c '"$PWD"/guard --rules=rules.txt'"#, vec!["guard", "rules.txt"]),
+            (
+                r#"bash -c '"$PWD"/guard --rules=rules.txt'"#,
+                vec!["guard", "rules.txt"],
+            ),
             ("cd sub && sh x.sh", vec!["sub/x.sh"]),
             ("touch marker; exit 2", vec![]),
             ("# don't skip\n./guard", vec!["guard"]),

@@ -15,7 +15,12 @@ pub(crate) const CONFIG_FILE: &str = ".kimi/config.toml";
 
 /// Event, script, matcher and timeout of the hooks that apply where a project sets no `hooks` key.
 pub(crate) const DEFAULT_HOOKS: [(&str, &str, &str, f64); 4] = [
-    ("PreToolUse", ".kimi/hooks/safety-check.sh", "WriteFile|StrReplaceFile", 10.0),
+    (
+        "PreToolUse",
+        ".kimi/hooks/safety-check.sh",
+        "WriteFile|StrReplaceFile",
+        10.0,
+    ),
     ("Stop", ".kimi/hooks/completion-check.sh", "", 60.0),
     ("SubagentStart", ".kimi/hooks/notify.sh", "", 5.0),
     ("SubagentStop", ".kimi/hooks/notify.sh", "", 5.0),
@@ -53,7 +58,10 @@ impl Project {
                 break;
             }
         }
-        nearest_empty.unwrap_or_else(|| Self { root: work_dir.to_owned(), ..Self::default() })
+        nearest_empty.unwrap_or_else(|| Self {
+            root: work_dir.to_owned(),
+            ..Self::default()
+        })
     }
 
     fn read(root: &Path) -> Self {
@@ -61,16 +69,33 @@ impl Project {
         let (mut layer, faults, text) = read_layer(&path, Scope::Project, root);
         let uses_defaults = layer.hooks.is_none();
         let hooks = layer.hooks.get_or_insert_with(|| default_hooks(root));
-        let mut files: Vec<_> = hooks.iter().flat_map(|hook| named_files(&hook.command, root)).collect();
+        let mut files: Vec<_> = hooks
+            .iter()
+            .flat_map(|hook| named_files(&hook.command, root))
+            .collect();
         files.extend(layer.plugins.iter().map(|plugin| plugin.path.clone()));
         let mut manifest = Manifest::new();
         if !hooks.is_empty() || !layer.plugins.is_empty() || layer.has_settings {
-            let inside = files.iter().filter_map(|file| Some((file.strip_prefix(root).ok()?, file)));
-            manifest.extend(inside.map(|(name, file)| (name.components().collect(), Fingerprint::of_file(file))));
+            let inside = files
+                .iter()
+                .filter_map(|file| Some((file.strip_prefix(root).ok()?, file)));
+            manifest.extend(
+                inside
+                    .map(|(name, file)| (name.components().collect(), Fingerprint::of_file(file))),
+            );
             // The bytes that were parsed, not what a second read might find.
-            manifest.insert(CONFIG_FILE.into(), text.map(|text| Fingerprint::of_content(text.as_bytes(), &path)));
+            manifest.insert(
+                CONFIG_FILE.into(),
+                text.map(|text| Fingerprint::of_content(text.as_bytes(), &path)),
+            );
         }
-        Self { root: root.to_owned(), layer, faults, uses_defaults, manifest }
+        Self {
+            root: root.to_owned(),
+            layer,
+            faults,
+            uses_defaults,
+            manifest,
+        }
     }
 }
 
@@ -79,7 +104,10 @@ pub(crate) fn is_user_folder(folder: &Path, home: Option<&Home>) -> bool {
     let ours = home.and_then(|home| Some(home.config_file().parent()?.to_owned()));
     let resolve = |path: PathBuf| path.canonicalize().unwrap_or(path);
     let dot_kimi = resolve(folder.join(".kimi"));
-    [in_user_home(".kimi"), kimi_cli_home()].into_iter().chain(ours).any(|own| resolve(own) == dot_kimi)
+    [in_user_home(".kimi"), kimi_cli_home()]
+        .into_iter()
+        .chain(ours)
+        .any(|own| resolve(own) == dot_kimi)
 }
 
 fn default_hooks(root: &Path) -> Vec<Subscription> {
@@ -87,13 +115,24 @@ fn default_hooks(root: &Path) -> Vec<Subscription> {
         .iter()
         .filter(|(_, script, ..)| is_executable(&root.join(script)))
         .map(|(event, script, matcher, timeout)| {
-            Subscription::new(event, script, matcher, *timeout, Scope::Project, Source::file(&root.join(script)))
+            Subscription::new(
+                event,
+                script,
+                matcher,
+                *timeout,
+                Scope::Project,
+                Source::file(&root.join(script)),
+            )
         })
         .collect()
 }
 
 /// A config file's content, faults and text. A missing file is an empty one.
-pub(super) fn read_layer(path: &Path, scope: Scope, base: &Path) -> (Layer, Vec<Fault>, Option<String>) {
+pub(super) fn read_layer(
+    path: &Path,
+    scope: Scope,
+    base: &Path,
+) -> (Layer, Vec<Fault>, Option<String>) {
     let text = match std::fs::metadata(path) {
         Ok(file) if !file.is_file() => Err(io::Error::other("it is not a regular file")),
         _ => std::fs::read_to_string(path),
@@ -103,9 +142,14 @@ pub(super) fn read_layer(path: &Path, scope: Scope, base: &Path) -> (Layer, Vec<
             let (layer, faults) = Layer::parse(path, &text, scope, base);
             (layer, faults, Some(text))
         }
-        Err(error) if is_absent(&error) && !path.is_symlink() => (Layer::default(), Vec::new(), None),
+        Err(error) if is_absent(&error) && !path.is_symlink() => {
+            (Layer::default(), Vec::new(), None)
+        }
         Err(error) => {
-            let fault = Source::file(path).fault(format!("cannot be read: {error}"), "make it a readable UTF-8 file");
+            let fault = Source::file(path).fault(
+                format!("cannot be read: {error}"),
+                "make it a readable UTF-8 file",
+            );
             (Layer::default(), vec![fault], None)
         }
     }

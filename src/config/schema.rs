@@ -110,7 +110,10 @@ pub(crate) struct Discord {
 impl Approvals {
     /// The variable that holds the Discord bot's token.
     pub fn token_env(&self) -> &str {
-        self.discord.token_env.as_deref().unwrap_or(DEFAULT_TOKEN_ENV)
+        self.discord
+            .token_env
+            .as_deref()
+            .unwrap_or(DEFAULT_TOKEN_ENV)
     }
 
     /// Variables that no hook, engine or log may see.
@@ -144,13 +147,23 @@ impl Approvals {
 impl Layer {
     /// What could be read of a file, and its faults. Relative plugin paths start from `base`.
     pub fn parse(path: &Path, text: &str, scope: Scope, base: &Path) -> (Self, Vec<Fault>) {
-        let mut document = Document { path, text: text.trim_start_matches('\u{feff}'), faults: Vec::new() };
+        let mut document = Document {
+            path,
+            text: text.trim_start_matches('\u{feff}'),
+            faults: Vec::new(),
+        };
         let mut layer = Self::default();
         match DeTable::parse(document.text) {
-            Ok(table) => layer.read(Fields::new(&mut document, table.into_inner(), 0), scope, base),
-            Err(error) => {
-                document.fault(error.span().map_or(0, |span| span.start), error.message(), "correct the TOML")
-            }
+            Ok(table) => layer.read(
+                Fields::new(&mut document, table.into_inner(), 0),
+                scope,
+                base,
+            ),
+            Err(error) => document.fault(
+                error.span().map_or(0, |span| span.start),
+                error.message(),
+                "correct the TOML",
+            ),
         }
         document.faults.sort_by_key(|fault| fault.source.line);
         (layer, document.faults)
@@ -158,20 +171,31 @@ impl Layer {
 
     fn read(&mut self, mut top: Fields, scope: Scope, base: &Path) {
         self.has_settings = top.has("approvals") || top.has("log");
-        for (key, header) in [("command", "[[hooks]]"), ("action", "[[approvals.rules]]"), ("channel", "[approvals]")] {
+        for (key, header) in [
+            ("command", "[[hooks]]"),
+            ("action", "[[approvals.rules]]"),
+            ("channel", "[approvals]"),
+        ] {
             if top.has(key) {
                 let problem = format!("`{key}` is in no table, so it is ignored");
-                self.stray_keys.push(top.source_of(key).fault(problem, format!("put `{header}` above it")));
+                self.stray_keys.push(
+                    top.source_of(key)
+                        .fault(problem, format!("put `{header}` above it")),
+                );
             }
         }
-        self.hooks = top.has("hooks").then_some(top.tables("hooks", |fields| hook(fields, scope)));
+        self.hooks = top
+            .has("hooks")
+            .then_some(top.tables("hooks", |fields| hook(fields, scope)));
         self.plugins = top.tables("plugins", |fields| plugin(fields, scope, base));
         top.table("approvals", |fields| {
             self.rules = fields.tables("rules", |fields| rule(fields, scope));
             self.approvals = approvals(fields);
             Some(())
         });
-        self.redact = top.table("log", |fields| fields.checked("redact", redaction_patterns)).unwrap_or_default();
+        self.redact = top
+            .table("log", |fields| fields.checked("redact", redaction_patterns))
+            .unwrap_or_default();
         // Other top-level keys may be Kimi's own; a near miss would silently drop a guard.
         top.reject_leftovers(|key, known| match nearest(key, &["rules", "discord"]) {
             Some(inner) => Some(format!("did you mean `approvals.{inner}`?")),
@@ -182,18 +206,34 @@ impl Layer {
 
 fn hook(fields: &mut Fields, scope: Scope) -> Option<Subscription> {
     fields.require(&["event", "command"]);
-    let (matcher_source, command_source) = (fields.source_of("matcher"), fields.source_of("command"));
-    let event = fields.checked("event", |event: String| match EVENTS.contains(&event.as_str()) {
-        true => Ok(event),
-        false => Err((format!("unknown event `{event}`"), suggest(&event, &EVENTS))),
+    let (matcher_source, command_source) =
+        (fields.source_of("matcher"), fields.source_of("command"));
+    let event = fields.checked("event", |event: String| {
+        match EVENTS.contains(&event.as_str()) {
+            true => Ok(event),
+            false => Err((format!("unknown event `{event}`"), suggest(&event, &EVENTS))),
+        }
     });
     let command = fields.checked("command", |command: String| match command.trim() {
-        "" => Err(("`command` is empty".into(), "name a script or a shell command".into())),
+        "" => Err((
+            "`command` is empty".into(),
+            "name a script or a shell command".into(),
+        )),
         command => Ok(command.to_owned()),
     });
     let matcher: String = fields.get("matcher").unwrap_or_default();
-    let (timeout, on_error) = (fields.get("timeout").unwrap_or(30.0), fields.get("on_error"));
-    let mut hook = Subscription::new(&event?, &command?, &matcher, timeout, scope, fields.source());
+    let (timeout, on_error) = (
+        fields.get("timeout").unwrap_or(30.0),
+        fields.get("on_error"),
+    );
+    let mut hook = Subscription::new(
+        &event?,
+        &command?,
+        &matcher,
+        timeout,
+        scope,
+        fields.source(),
+    );
     hook.on_error = on_error.unwrap_or(OnError::Block);
     (hook.matcher_source, hook.command_source) = (matcher_source, command_source);
     Some(hook)
@@ -222,26 +262,44 @@ fn rule(fields: &mut Fields, scope: Scope) -> Option<Rule> {
     fields.require(&["tool", "action"]);
     let tool = fields.checked("tool", |text| pattern(text, true));
     let action = fields.get("action");
-    let input = fields.checked("input", |text| pattern(text, action == Some(RuleAction::Allow)));
-    Some(Rule { tool: tool?, input, action: action?, scope, source: fields.source() })
+    let input = fields.checked("input", |text| {
+        pattern(text, action == Some(RuleAction::Allow))
+    });
+    Some(Rule {
+        tool: tool?,
+        input,
+        action: action?,
+        scope,
+        source: fields.source(),
+    })
 }
 
 fn pattern(text: String, whole: bool) -> Result<Pattern, (String, String)> {
     let compile = |source: &str| Regex::new(source).map_err(|error| bad_regex(&text, error));
     // Compiled alone first: `a)|(b` would pass once wrapped, and escape the anchors.
     let anywhere = compile(&text)?;
-    let regex = if whole { compile(&format!(r"\A(?:{text})\z"))? } else { anywhere };
+    let regex = if whole {
+        compile(&format!(r"\A(?:{text})\z"))?
+    } else {
+        anywhere
+    };
     Ok(Pattern { text, regex })
 }
 
 fn redaction_patterns(patterns: Vec<String>) -> Result<Vec<regex::Regex>, (String, String)> {
-    patterns.iter().map(|text| regex::Regex::new(text).map_err(|error| bad_regex(text, error))).collect()
+    patterns
+        .iter()
+        .map(|text| regex::Regex::new(text).map_err(|error| bad_regex(text, error)))
+        .collect()
 }
 
 fn bad_regex(text: &str, error: impl ToString) -> (String, String) {
     let error = error.to_string();
     let cause = error.lines().last().unwrap_or_default();
-    (format!("`{text}` is not a valid regex: {cause}"), "correct it, or escape the character with a backslash".into())
+    (
+        format!("`{text}` is not a valid regex: {cause}"),
+        "correct it, or escape the character with a backslash".into(),
+    )
 }
 
 fn approvals(fields: &mut Fields) -> Approvals {
@@ -251,10 +309,15 @@ fn approvals(fields: &mut Fields) -> Approvals {
         channel: fields.get("channel"),
         timeout: fields.checked("timeout", |seconds: f64| match seconds > 0.0 {
             true => Ok(Duration::from_secs_f64(seconds.min(YEAR))),
-            false => Err(("`timeout` must be above 0".into(), "give it in seconds, or leave it out".into())),
+            false => Err((
+                "`timeout` must be above 0".into(),
+                "give it in seconds, or leave it out".into(),
+            )),
         }),
         on_unreachable: fields.get("on_unreachable"),
-        discord: fields.table("discord", |fields| Some(discord(fields))).unwrap_or_default(),
+        discord: fields
+            .table("discord", |fields| Some(discord(fields)))
+            .unwrap_or_default(),
     }
 }
 

@@ -46,7 +46,14 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub(super) fn new(event: &str, command: &str, matcher: &str, timeout: f64, scope: Scope, source: Source) -> Self {
+    pub(super) fn new(
+        event: &str,
+        command: &str,
+        matcher: &str,
+        timeout: f64,
+        scope: Scope,
+        source: Source,
+    ) -> Self {
         let mut id = String::new();
         for letter in event.chars() {
             if letter.is_uppercase() && !id.is_empty() {

@@ -24,7 +24,10 @@ pub(crate) struct Fingerprint {
 
 impl Fingerprint {
     pub fn of_content(content: &[u8], path: &Path) -> Self {
-        Self { sha256: sha256(content), executable: is_executable(path) }
+        Self {
+            sha256: sha256(content),
+            executable: is_executable(path),
+        }
     }
 
     pub fn of_file(path: &Path) -> Option<Self> {
@@ -49,12 +52,22 @@ struct Record {
 }
 
 pub(crate) fn record_path(home: &Home, root: &Path) -> PathBuf {
-    home.trust().join(format!("{}.json", sha256(root.as_os_str().as_encoded_bytes())))
+    home.trust().join(format!(
+        "{}.json",
+        sha256(root.as_os_str().as_encoded_bytes())
+    ))
 }
 
 pub(crate) fn grant(home: &Home, root: &Path, files: &Manifest) -> io::Result<()> {
-    let record = Record { version: STORE_VERSION, project: root.to_owned(), files: files.clone() };
-    replace_private(&record_path(home, root), serde_json::to_vec_pretty(&record)?)
+    let record = Record {
+        version: STORE_VERSION,
+        project: root.to_owned(),
+        files: files.clone(),
+    };
+    replace_private(
+        &record_path(home, root),
+        serde_json::to_vec_pretty(&record)?,
+    )
 }
 
 /// Why the project may not run, if it may not. An empty manifest means that nothing is configured.
@@ -63,16 +76,24 @@ pub(super) fn objection(home: &Home, root: &Path, files: &Manifest) -> Option<St
     let cause = match read_json::<Record>(&path) {
         Ok(None) if files.is_empty() => return None,
         Ok(None) => "it has not been trusted yet".to_owned(),
-        Ok(Some(record)) if record.version > STORE_VERSION => "a newer wireward wrote its trust record".to_owned(),
+        Ok(Some(record)) if record.version > STORE_VERSION => {
+            "a newer wireward wrote its trust record".to_owned()
+        }
         Ok(Some(record)) => {
             let state = |manifest: &Manifest, name: &Path| manifest.get(name).cloned().flatten();
             record.files.keys().chain(files.keys()).find_map(|name| {
-                let now =
-                    if files.contains_key(name) { state(files, name) } else { Fingerprint::of_file(&root.join(name)) };
+                let now = if files.contains_key(name) {
+                    state(files, name)
+                } else {
+                    Fingerprint::of_file(&root.join(name))
+                };
                 change(name, &state(&record.files, name), &now)
             })?
         }
-        Err(error) => format!("its trust record {} cannot be read: {error}", path.display()),
+        Err(error) => format!(
+            "its trust record {} cannot be read: {error}",
+            path.display()
+        ),
     };
     Some(explain(root, &cause))
 }
@@ -112,7 +133,11 @@ fn stamp(file: &Metadata) -> Stamp {
 
 impl Pins {
     pub(super) fn new(root: &Path, files: Manifest) -> Self {
-        Self { root: root.to_owned(), files, verified: Mutex::default() }
+        Self {
+            root: root.to_owned(),
+            files,
+            verified: Mutex::default(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -132,7 +157,9 @@ impl Pins {
                 return Some(explain(&self.root, &cause));
             }
             // A second write within the file system's clock tick would leave the same stamp.
-            let now = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |time| time.as_secs().cast_signed());
+            let now = SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |time| time.as_secs().cast_signed());
             if let Some(seen) = seen.filter(|(_, _, changed, _)| now - changed >= 2) {
                 verified.insert(name.clone(), seen);
             }

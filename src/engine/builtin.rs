@@ -27,7 +27,9 @@ impl ExternalTools {
         let (mut accepted, mut rejected) = (Vec::new(), Vec::new());
         for tool in offered {
             self.accepted.retain(|earlier| earlier.name != tool.name);
-            let conflict = tool::known_names().any(|name| name == tool.name).then_some("conflicts with builtin tool");
+            let conflict = tool::known_names()
+                .any(|name| name == tool.name)
+                .then_some("conflicts with builtin tool");
             match conflict.or_else(|| objection(tool, &self.accepted)) {
                 Some(reason) => rejected.push(json!({"name": tool.name, "reason": reason})),
                 None => {
@@ -36,8 +38,11 @@ impl ExternalTools {
                 }
             }
         }
-        self.report =
-            if offered.is_empty() { Value::Null } else { json!({"accepted": accepted, "rejected": rejected}) };
+        self.report = if offered.is_empty() {
+            Value::Null
+        } else {
+            json!({"accepted": accepted, "rejected": rejected})
+        };
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -69,10 +74,16 @@ pub(super) fn no_replay() -> Outcome {
     Err(RpcError::internal("this engine keeps no history to replay"))
 }
 
-pub(super) async fn run_without_kimi(advice: &str, mut commands: Commands, outlet: &mut Outlet) -> Result<(), Died> {
+pub(super) async fn run_without_kimi(
+    advice: &str,
+    mut commands: Commands,
+    outlet: &mut Outlet,
+) -> Result<(), Died> {
     let mut tools = ExternalTools::default();
     while let Some(command) = commands.recv().await {
-        let Command::Request(ticket, action) = command else { continue };
+        let Command::Request(ticket, action) = command else {
+            continue;
+        };
         let outcome = match action {
             Action::Initialize(handshake) => {
                 tools.offer(&handshake.params.external_tools, |_, _| None);

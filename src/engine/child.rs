@@ -78,9 +78,14 @@ impl Child {
             .spawn()?;
         let group = Group::led_by(watchdog.id());
         let leader = watchdog.id().ok_or(io::ErrorKind::NotFound)?.cast_signed();
-        let mut process =
-            command.process_group(leader).stdin(engine_stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (Some(stdout), Some(mut stderr)) = (process.stdout.take(), process.stderr.take()) else {
+        let mut process = command
+            .process_group(leader)
+            .stdin(engine_stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let (Some(stdout), Some(mut stderr)) = (process.stdout.take(), process.stderr.take())
+        else {
             return Err(io::Error::other("its pipes are missing"));
         };
         let mut to_engine = pipe::Sender::from_owned_fd(to_engine.into())?;
@@ -112,7 +117,11 @@ impl Child {
 
     /// Queues a message. An engine that has exited is noticed by [`Self::next_line`], not here.
     pub fn send(&self, message: &str) -> Result<(), Died> {
-        match self.stdin.as_ref().map(|stdin| stdin.try_send(format!("{message}\n"))) {
+        match self
+            .stdin
+            .as_ref()
+            .map(|stdin| stdin.try_send(format!("{message}\n")))
+        {
             Some(Err(mpsc::error::TrySendError::Full(_))) => {
                 Err(Died("The engine has stopped reading its input.".into()))
             }
@@ -133,12 +142,18 @@ impl Child {
     /// or fails if the line may be a request or a reply, for which someone would wait for ever.
     pub fn junk(&self, line: &str) -> Result<String, Died> {
         let shown = one_line(&clip(line, 200));
-        if ["Request", "\"result\"", "\"error\"", "\"id\""].iter().any(|word| line.contains('{') && line.contains(word))
+        if ["Request", "\"result\"", "\"error\"", "\"id\""]
+            .iter()
+            .any(|word| line.contains('{') && line.contains(word))
         {
-            return Err(Died(format!("The engine sent a message that cannot be read: {shown}")));
+            return Err(Died(format!(
+                "The engine sent a message that cannot be read: {shown}"
+            )));
         }
         keep_tail(&self.last_words, format!("{shown}\n").as_bytes());
-        Ok(format!("the engine printed a line that is not a message: {shown}"))
+        Ok(format!(
+            "the engine printed a line that is not a message: {shown}"
+        ))
     }
 
     /// Why the engine has gone.
@@ -148,10 +163,19 @@ impl Child {
             _ => "it closed its output".into(),
         };
         _ = timeout(LAST_OUTPUT, &mut self.stderr_reader).await;
-        let said = String::from_utf8_lossy(&lock(&self.last_words)).trim().to_owned();
-        let hint =
-            if said.contains("kimi-cli") && said.contains("no longer") { super::detect::NOTICE_ONLY } else { "" };
-        Died(format!("The engine ended unexpectedly ({status}). {said} {hint}").trim_end().to_owned())
+        let said = String::from_utf8_lossy(&lock(&self.last_words))
+            .trim()
+            .to_owned();
+        let hint = if said.contains("kimi-cli") && said.contains("no longer") {
+            super::detect::NOTICE_ONLY
+        } else {
+            ""
+        };
+        Died(
+            format!("The engine ended unexpectedly ({status}). {said} {hint}")
+                .trim_end()
+                .to_owned(),
+        )
     }
 
     /// Ends the engine's input and waits for its exit. The worker bounds the wait.

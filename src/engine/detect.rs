@@ -12,16 +12,23 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(30);
 const INSTALL: &str = "Install Kimi Code with `npm install -g @moonshot-ai/kimi-code`, \
     or the Python Kimi with `pip install kimi-cli==1.49.0`, or name yours with --engine-cmd. \
     To try wireward with no model, use --engine script.";
-pub(super) const NOTICE_ONLY: &str = "kimi-cli 1.52.0 only prints a notice and exits; it cannot run a turn.";
+pub(super) const NOTICE_ONLY: &str =
+    "kimi-cli 1.52.0 only prints a notice and exits; it cannot run a turn.";
 
 pub(super) fn kimi(kind: EngineKind, command: &str, home: &Home) -> Result<Engine, EngineError> {
     let Some(words) = locate(command, kind == EngineKind::Auto)? else {
-        return Ok(Engine::Absent(match command.contains(' ') && Path::new(command).is_file() {
-            true => format!("No Kimi was found: --engine-cmd is split at spaces, so write it as \"'{command}'\"."),
-            false => {
-                format!("No Kimi was found: `{command}` is not an executable here, or is wireward itself. {INSTALL}")
-            }
-        }));
+        return Ok(Engine::Absent(
+            match command.contains(' ') && Path::new(command).is_file() {
+                true => format!(
+                    "No Kimi was found: --engine-cmd is split at spaces, so write it as \"'{command}'\"."
+                ),
+                false => {
+                    format!(
+                        "No Kimi was found: `{command}` is not an executable here, or is wireward itself. {INSTALL}"
+                    )
+                }
+            },
+        ));
     };
     let flavour = match (kind, words.iter().find_map(|word| sniff(Path::new(word)))) {
         (_, Some(Flavour::NoticeOnly)) => Flavour::NoticeOnly,
@@ -34,7 +41,9 @@ pub(super) fn kimi(kind: EngineKind, command: &str, home: &Home) -> Result<Engin
         Flavour::Cli => Engine::KimiCli(words),
         Flavour::Code => Engine::KimiCode(words),
         Flavour::NoticeOnly => Engine::Absent(format!("{NOTICE_ONLY} {INSTALL}")),
-        Flavour::Wireward => Engine::Absent(format!("No Kimi was found: `{command}` is wireward itself. {INSTALL}")),
+        Flavour::Wireward => Engine::Absent(format!(
+            "No Kimi was found: `{command}` is wireward itself. {INSTALL}"
+        )),
     })
 }
 
@@ -44,8 +53,10 @@ pub(crate) fn locate(command: &str, skip_self: bool) -> Result<Option<Vec<String
     let mut words = shell_words::split(command).map_err(|_| bad_command())?;
     let program = words.first_mut().ok_or_else(bad_command)?;
     let own = std::env::current_exe().and_then(std::fs::canonicalize).ok();
-    let found =
-        which::which_all(&*program).into_iter().flatten().find(|path| !skip_self || path.canonicalize().ok() != own);
+    let found = which::which_all(&*program)
+        .into_iter()
+        .flatten()
+        .find(|path| !skip_self || path.canonicalize().ok() != own);
     let Some(found) = found else { return Ok(None) };
     *program = found.to_string_lossy().into_owned();
     Ok(Some(words))
@@ -62,12 +73,17 @@ enum Flavour {
 impl Flavour {
     /// kimi-cli prints `kimi, version 1.49.0`, and Kimi Code a bare number. Anything else is taken to speak Wire.
     fn of_version(printed: &str) -> Self {
-        let is_bare_number =
-            |line: &str| line.starts_with(|c: char| c.is_ascii_digit()) && line.contains('.') && !line.contains(' ');
+        let is_bare_number = |line: &str| {
+            line.starts_with(|c: char| c.is_ascii_digit())
+                && line.contains('.')
+                && !line.contains(' ')
+        };
         match printed {
             _ if printed.starts_with("wireward ") => Self::Wireward,
             _ if printed.contains("version 1.52") => Self::NoticeOnly,
-            _ if !printed.contains("kimi, version") && printed.lines().any(is_bare_number) => Self::Code,
+            _ if !printed.contains("kimi, version") && printed.lines().any(is_bare_number) => {
+                Self::Code
+            }
             _ => Self::Cli,
         }
     }
@@ -75,7 +91,10 @@ impl Flavour {
 
 fn sniff(path: &Path) -> Option<Flavour> {
     let path = path.canonicalize().ok().filter(|path| path.is_file())?;
-    if path.ancestors().any(|folder| folder.ends_with("@moonshot-ai/kimi-code")) {
+    if path
+        .ancestors()
+        .any(|folder| folder.ends_with("@moonshot-ai/kimi-code"))
+    {
         return Some(Flavour::Code);
     }
     memchr::memmem::find(&first_bytes(&path), b"from kimi_cli.")?;
@@ -85,15 +104,27 @@ fn sniff(path: &Path) -> Option<Flavour> {
         .map(|python| python.join("site-packages"))
         .chain([prefix.to_owned()])
         .map(|site| site.join("kimi_cli"));
-    let is_notice =
-        packages.find(|package| package.is_dir()).is_some_and(|package| package.join("deprecation.py").exists());
-    Some(if is_notice { Flavour::NoticeOnly } else { Flavour::Cli })
+    let is_notice = packages
+        .find(|package| package.is_dir())
+        .is_some_and(|package| package.join("deprecation.py").exists());
+    Some(if is_notice {
+        Flavour::NoticeOnly
+    } else {
+        Flavour::Cli
+    })
 }
 
 /// What the command prints for `--version`, asked once for as long as its files stay the same.
 fn version(words: &[String], home: &Home) -> String {
-    let stamp = |word: &String| std::fs::metadata(word).ok().map(|file| (file.len(), file.modified().ok()));
-    let key = sha256(format!("{words:?}{:?}", words.iter().map(stamp).collect::<Vec<_>>()));
+    let stamp = |word: &String| {
+        std::fs::metadata(word)
+            .ok()
+            .map(|file| (file.len(), file.modified().ok()))
+    };
+    let key = sha256(format!(
+        "{words:?}{:?}",
+        words.iter().map(stamp).collect::<Vec<_>>()
+    ));
     let cached: PathBuf = home.cache().join(format!("engine-{}", &key[..32]));
     read_text(&cached).unwrap_or_else(|_| {
         let printed = probe(words).unwrap_or_default();

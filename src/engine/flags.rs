@@ -67,8 +67,18 @@ pub(crate) struct KimiFlags {
 impl KimiFlags {
     /// The flags that are set, as command-line arguments.
     pub fn to_args(&self) -> Vec<OsString> {
-        fn each<T: Into<OsString>>(flag: &str, values: impl IntoIterator<Item = T>) -> Vec<OsString> {
-            values.into_iter().map(|value| [flag.into(), "=".into(), value.into()].into_iter().collect()).collect()
+        fn each<T: Into<OsString>>(
+            flag: &str,
+            values: impl IntoIterator<Item = T>,
+        ) -> Vec<OsString> {
+            values
+                .into_iter()
+                .map(|value| {
+                    [flag.into(), "=".into(), value.into()]
+                        .into_iter()
+                        .collect()
+                })
+                .collect()
         }
         let switches = [
             ("--thinking", self.thinking),
@@ -79,15 +89,28 @@ impl KimiFlags {
             ("--debug", self.debug),
         ];
         [
-            switches.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag.into()).collect(),
+            switches
+                .into_iter()
+                .filter(|(_, is_set)| *is_set)
+                .map(|(flag, _)| flag.into())
+                .collect(),
             each("--model", &self.model),
             each("--add-dir", &self.add_dir),
             each("--skills-dir", &self.skills_dir),
             each("--mcp-config", &self.mcp_config),
             each("--mcp-config-file", &self.mcp_config_file),
-            each("--max-steps-per-turn", self.max_steps_per_turn.map(|n| n.to_string())),
-            each("--max-retries-per-step", self.max_retries_per_step.map(|n| n.to_string())),
-            each("--max-ralph-iterations", self.max_ralph_iterations.map(|n| n.to_string())),
+            each(
+                "--max-steps-per-turn",
+                self.max_steps_per_turn.map(|n| n.to_string()),
+            ),
+            each(
+                "--max-retries-per-step",
+                self.max_retries_per_step.map(|n| n.to_string()),
+            ),
+            each(
+                "--max-ralph-iterations",
+                self.max_ralph_iterations.map(|n| n.to_string()),
+            ),
             each("--config", &self.config),
             each("--config-file", &self.config_file),
             each("--agent", &self.agent),
@@ -97,9 +120,24 @@ impl KimiFlags {
     }
 
     /// Fails on the first of `flags` that is set.
-    pub(super) fn refuse(&self, engine: &'static str, flags: &[&'static str], why: &str) -> Result<(), EngineError> {
+    pub(super) fn refuse(
+        &self,
+        engine: &'static str,
+        flags: &[&'static str],
+        why: &str,
+    ) -> Result<(), EngineError> {
         let given = self.to_args();
-        let is_set = |flag: &&&str| given.iter().any(|arg| arg.to_string_lossy().split('=').next() == Some(**flag));
-        flags.iter().find(is_set).map_or(Ok(()), |flag| Err(EngineError::Flag { engine, flag, why: why.into() }))
+        let is_set = |flag: &&&str| {
+            given
+                .iter()
+                .any(|arg| arg.to_string_lossy().split('=').next() == Some(**flag))
+        };
+        flags.iter().find(is_set).map_or(Ok(()), |flag| {
+            Err(EngineError::Flag {
+                engine,
+                flag,
+                why: why.into(),
+            })
+        })
     }
 }

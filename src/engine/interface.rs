@@ -89,10 +89,19 @@ impl HookCall {
         withdrawn: CancellationToken,
     ) -> (Box<Self>, impl Future<Output = Passage> + use<>) {
         let (reply, answer) = oneshot::channel();
-        let call =
-            Self { request, engine_hooks: 0, veto: None, needs_approval: false, deadline: None, withdrawn, reply };
+        let call = Self {
+            request,
+            engine_hooks: 0,
+            veto: None,
+            needs_approval: false,
+            deadline: None,
+            withdrawn,
+            reply,
+        };
         (call.into(), async {
-            answer.await.unwrap_or_else(|_| Passage::Block("wireward gave no verdict on this call.".into()))
+            answer
+                .await
+                .unwrap_or_else(|_| Passage::Block("wireward gave no verdict on this call.".into()))
         })
     }
 }
@@ -129,7 +138,14 @@ impl Passage {
     /// Reads the answer to an ApprovalRequest. Only an explicit yes allows.
     pub fn of_approval(answer: &Outcome) -> Self {
         match answer {
-            Ok(result) if matches!(str_of(result, "response"), "approve" | "approve_for_session") => Self::Allow,
+            Ok(result)
+                if matches!(
+                    str_of(result, "response"),
+                    "approve" | "approve_for_session"
+                ) =>
+            {
+                Self::Allow
+            }
             Ok(result) => Self::Reject(str_of(result, "feedback").into()),
             Err(_) => Self::Reject(String::new()),
         }
@@ -156,11 +172,19 @@ impl Ask {
     ) -> (Box<Self>, impl Future<Output = Outcome> + use<>) {
         let (reply, answer) = oneshot::channel();
         let id = str_of(&payload, "id").to_owned();
-        let ask = Self { id, params: json!({"type": kind, "payload": payload}), echoed: false, withdrawn, reply };
+        let ask = Self {
+            id,
+            params: json!({"type": kind, "payload": payload}),
+            echoed: false,
+            withdrawn,
+            reply,
+        };
         (ask.into(), async {
-            answer
-                .await
-                .unwrap_or_else(|_| Err(RpcError::internal("The request was withdrawn before it was answered.")))
+            answer.await.unwrap_or_else(|_| {
+                Err(RpcError::internal(
+                    "The request was withdrawn before it was answered.",
+                ))
+            })
         })
     }
 
@@ -179,7 +203,10 @@ pub(super) struct Outlet {
 
 impl Outlet {
     pub fn new(sender: mpsc::Sender<Output>) -> Self {
-        Self { sender, backlog: VecDeque::new() }
+        Self {
+            sender,
+            backlog: VecDeque::new(),
+        }
     }
 
     pub fn sender(&self) -> mpsc::Sender<Output> {

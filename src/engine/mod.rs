@@ -52,7 +52,11 @@ pub(crate) enum EngineError {
     #[error("--script needs the script engine, but --engine names another")]
     ScriptForKimi,
     #[error("the {engine} engine cannot honour {flag}: {why}")]
-    Flag { engine: &'static str, flag: &'static str, why: String },
+    Flag {
+        engine: &'static str,
+        flag: &'static str,
+        why: String,
+    },
 }
 
 /// A chosen engine, not yet started.
@@ -82,7 +86,10 @@ pub(crate) struct Launch {
 
 impl Launch {
     pub fn origin(&self) -> Origin {
-        Origin { session_id: self.session.id.clone(), cwd: self.work_dir.to_string_lossy().into_owned() }
+        Origin {
+            session_id: self.session.id.clone(),
+            cwd: self.work_dir.to_string_lossy().into_owned(),
+        }
     }
 }
 
@@ -95,9 +102,16 @@ pub(crate) struct Running {
 }
 
 impl Engine {
-    pub fn choose(kind: EngineKind, command: &str, script: Option<&Path>, home: &Home) -> Result<Self, EngineError> {
+    pub fn choose(
+        kind: EngineKind,
+        command: &str,
+        script: Option<&Path>,
+        home: &Home,
+    ) -> Result<Self, EngineError> {
         match (kind, script) {
-            (EngineKind::Auto | EngineKind::Script, Some(path)) => script::Script::read(path).map(Self::Script),
+            (EngineKind::Auto | EngineKind::Script, Some(path)) => {
+                script::Script::read(path).map(Self::Script)
+            }
             (EngineKind::Script, None) => Ok(Self::Script(script::Script::default())),
             (_, Some(_)) => Err(EngineError::ScriptForKimi),
             (_, None) => detect::kimi(kind, command, home),
@@ -127,17 +141,27 @@ impl Engine {
         let mut outlet = Outlet::new(sender);
         let task = tokio::spawn(async move {
             let ended = match self {
-                Self::KimiCli(program) => kimi_cli::run(&program, &launch, inbox, &mut outlet).await,
-                Self::KimiCode(program) => kimi_code::run(&program, &launch, inbox, &mut outlet).await,
+                Self::KimiCli(program) => {
+                    kimi_cli::run(&program, &launch, inbox, &mut outlet).await
+                }
+                Self::KimiCode(program) => {
+                    kimi_code::run(&program, &launch, inbox, &mut outlet).await
+                }
                 Self::Script(script) => script::run(script, &launch, inbox, &mut outlet).await,
-                Self::Absent(advice) => builtin::run_without_kimi(&advice, inbox, &mut outlet).await,
+                Self::Absent(advice) => {
+                    builtin::run_without_kimi(&advice, inbox, &mut outlet).await
+                }
             };
             if let Err(Died(cause)) = ended {
                 outlet.push(Output::Died(cause));
             }
             outlet.drain().await;
         });
-        Running { commands: Some(commands), outputs, task: AbortOnDropHandle::new(task) }
+        Running {
+            commands: Some(commands),
+            outputs,
+            task: AbortOnDropHandle::new(task),
+        }
     }
 }
 

@@ -71,15 +71,34 @@ impl Hooks {
     /// Reads the hooks of the project that `directory` lies in, or its default hooks.
     pub fn discover(directory: impl AsRef<Path>) -> Self {
         let directory = directory.as_ref();
-        let project = Project::discover(&directory.canonicalize().unwrap_or_else(|_| directory.to_owned()), None);
+        let project = Project::discover(
+            &directory
+                .canonicalize()
+                .unwrap_or_else(|_| directory.to_owned()),
+            None,
+        );
         let diagnostic = diagnostic(&project.faults);
-        let subscriptions = project.layer.hooks.filter(|_| diagnostic.is_none()).unwrap_or_default();
-        Self { root: project.root, subscriptions, diagnostic, secret_env: project.layer.approvals.secret_env() }
+        let subscriptions = project
+            .layer
+            .hooks
+            .filter(|_| diagnostic.is_none())
+            .unwrap_or_default();
+        Self {
+            root: project.root,
+            subscriptions,
+            diagnostic,
+            secret_env: project.layer.approvals.secret_env(),
+        }
     }
 
     pub(crate) fn of(config: &Config) -> Self {
         let secret_env = config.approvals.secret_env();
-        Self { root: config.root.clone(), subscriptions: config.hooks.clone(), diagnostic: None, secret_env }
+        Self {
+            root: config.root.clone(),
+            subscriptions: config.hooks.clone(),
+            diagnostic: None,
+            secret_env,
+        }
     }
 
     /// The hooks, in config order. There are none if the config is broken.
@@ -98,7 +117,10 @@ impl Hooks {
             Some(diagnostic) if hook::is_gate(&request.event) => Verdict::Block(diagnostic.clone()),
             _ => {
                 let request = request.clone().with_derived_target();
-                Verdict::of(&request.event, &self.run_selected(&request, self.select(&request)).await)
+                Verdict::of(
+                    &request.event,
+                    &self.run_selected(&request, self.select(&request)).await,
+                )
             }
         }
     }
@@ -112,10 +134,12 @@ impl Hooks {
             } else {
                 Ok(None)
             };
-            let Some(matched) = by_matcher.map(|name| name.or(by_id)).transpose() else { continue };
-            let twin = selected
-                .iter_mut()
-                .find(|other| other.hook.command == hook.command && other.matched.is_ok() && matched.is_ok());
+            let Some(matched) = by_matcher.map(|name| name.or(by_id)).transpose() else {
+                continue;
+            };
+            let twin = selected.iter_mut().find(|other| {
+                other.hook.command == hook.command && other.matched.is_ok() && matched.is_ok()
+            });
             match twin {
                 // Of two identical commands, the lenient one must not waive the strict one's failure.
                 Some(twin) if twin.hook.on_error == OnError::Allow => twin.hook = hook,
@@ -126,24 +150,39 @@ impl Hooks {
         selected
     }
 
-    pub(crate) async fn run_selected(&self, request: &HookRequest, selected: Vec<Selected<'_>>) -> Vec<Report> {
-        join_all(selected.into_iter().map(|Selected { hook, matched }| async move {
-            let start = Instant::now();
-            let outcome = match matched {
-                Ok(name) => {
-                    runner::run(
-                        hook,
-                        &self.root,
-                        ascii_json(&to_json(&input_for(request, name))).as_bytes(),
-                        &self.secret_env,
-                    )
-                    .await
-                }
-                Err(cause) => Outcome::Failed(cause),
-            };
-            let (name, source) = (hook.command.clone(), hook.source.to_string());
-            Report { name, kind: Report::COMMAND, source, outcome, on_error: hook.on_error, duration: start.elapsed() }
-        }))
+    pub(crate) async fn run_selected(
+        &self,
+        request: &HookRequest,
+        selected: Vec<Selected<'_>>,
+    ) -> Vec<Report> {
+        join_all(
+            selected
+                .into_iter()
+                .map(|Selected { hook, matched }| async move {
+                    let start = Instant::now();
+                    let outcome = match matched {
+                        Ok(name) => {
+                            runner::run(
+                                hook,
+                                &self.root,
+                                ascii_json(&to_json(&input_for(request, name))).as_bytes(),
+                                &self.secret_env,
+                            )
+                            .await
+                        }
+                        Err(cause) => Outcome::Failed(cause),
+                    };
+                    let (name, source) = (hook.command.clone(), hook.source.to_string());
+                    Report {
+                        name,
+                        kind: Report::COMMAND,
+                        source,
+                        outcome,
+                        on_error: hook.on_error,
+                        duration: start.elapsed(),
+                    }
+                }),
+        )
         .await
     }
 }

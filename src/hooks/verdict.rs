@@ -9,7 +9,8 @@ use crate::text::clip;
 use crate::wire::hook::{HookRequest, PERMISSION_REQUEST, STOP, is_gate};
 
 /// Words that show that output was meant as a decision.
-pub(super) const DECISION_WORDS: [&str; 3] = ["hookSpecificOutput", "permissionDecision", "\"decision\""];
+pub(super) const DECISION_WORDS: [&str; 3] =
+    ["hookSpecificOutput", "permissionDecision", "\"decision\""];
 const MAX_REASON_BYTES: usize = 16 << 10;
 const NO_MATCH: &str = "No matching hook configured.";
 
@@ -67,10 +68,14 @@ pub(super) fn interpret(output: &Output, on_error: OnError) -> Outcome {
     match output.exit {
         Exit::Code(0) => match decision(stdout, output.whole) {
             Some(refused @ Outcome::Refused(_)) => refused,
-            _ if output.decision_lost => Outcome::Failed("its decision JSON came after too much other output".into()),
+            _ if output.decision_lost => {
+                Outcome::Failed("its decision JSON came after too much other output".into())
+            }
             decided => decided.unwrap_or_else(|| Outcome::Allowed(reason(stdout))),
         },
-        Exit::Code(1) if !stdout.is_empty() && on_error == OnError::Block => Outcome::Refused(reason(stdout)),
+        Exit::Code(1) if !stdout.is_empty() && on_error == OnError::Block => {
+            Outcome::Refused(reason(stdout))
+        }
         Exit::Code(2) => Outcome::Refused(reason(if stderr.is_empty() { stdout } else { stderr })),
         Exit::Code(126) => failed("exit code 126, the command is not executable".into()),
         Exit::Code(127) => failed("exit code 127, the command was not found".into()),
@@ -90,10 +95,14 @@ fn decision(stdout: &str, whole: bool) -> Option<Outcome> {
         let mut objects = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<Value>();
         let used = match objects.next() {
             Some(Ok(object)) => {
-                found.extend(decisions_in(&object).map(|decided| decided.unwrap_or_else(unreadable)));
+                found.extend(
+                    decisions_in(&object).map(|decided| decided.unwrap_or_else(unreadable)),
+                );
                 objects.byte_offset()
             }
-            Some(Err(error)) if error.is_eof() && whole && rest[start + 1..].trim_start().starts_with('"') => {
+            Some(Err(error))
+                if error.is_eof() && whole && rest[start + 1..].trim_start().starts_with('"') =>
+            {
                 found.push(unreadable());
                 1
             }
@@ -116,11 +125,25 @@ fn decision(stdout: &str, whole: bool) -> Option<Outcome> {
 /// One item for each decision field that is set; `None` for a value that we do not know.
 fn decisions_in(object: &Value) -> impl Iterator<Item = Option<Outcome>> {
     let specific = &object["hookSpecificOutput"];
-    let reasons = [&specific["permissionDecisionReason"], &specific["decision"]["message"], &object["reason"]];
-    let reason = clip(reasons.into_iter().find_map(Value::as_str).unwrap_or_default(), MAX_REASON_BYTES).into_owned();
-    let nested = specific["decision"].get("behavior").unwrap_or(&specific["decision"]);
+    let reasons = [
+        &specific["permissionDecisionReason"],
+        &specific["decision"]["message"],
+        &object["reason"],
+    ];
+    let reason = clip(
+        reasons
+            .into_iter()
+            .find_map(Value::as_str)
+            .unwrap_or_default(),
+        MAX_REASON_BYTES,
+    )
+    .into_owned();
+    let nested = specific["decision"]
+        .get("behavior")
+        .unwrap_or(&specific["decision"]);
     // A decision in the wrong place or shape is still meant as one.
-    let is_misshapen = !object["permissionDecision"].is_null() || !(specific.is_object() || specific.is_null());
+    let is_misshapen =
+        !object["permissionDecision"].is_null() || !(specific.is_object() || specific.is_null());
     [&specific["permissionDecision"], nested, &object["decision"]]
         .into_iter()
         .filter(|value| !value.is_null())
@@ -160,8 +183,12 @@ impl Report {
         match &self.outcome {
             Outcome::Failed(cause) => format!("The {} failed: {cause}", self.title()),
             // kimi-cli ignores a Stop that is blocked with no reason.
-            Outcome::Refused(reason) if reason.is_empty() => format!("Blocked by the {}.", self.title()),
-            Outcome::Ask(reason) if reason.is_empty() => format!("The {} asks for approval.", self.title()),
+            Outcome::Refused(reason) if reason.is_empty() => {
+                format!("Blocked by the {}.", self.title())
+            }
+            Outcome::Ask(reason) if reason.is_empty() => {
+                format!("The {} asks for approval.", self.title())
+            }
             outcome => outcome.parts().1.to_owned(),
         }
     }
@@ -191,14 +218,21 @@ impl Verdict {
     pub(crate) fn of(event: &str, reports: &[Report]) -> Self {
         if let Some(blocking) = reports.iter().find(|report| report.blocks(event)) {
             Self::Block(blocking.reason())
-        } else if let Some(asking) =
-            reports.iter().find(|report| is_gate(event) && matches!(report.outcome, Outcome::Ask(_)))
+        } else if let Some(asking) = reports
+            .iter()
+            .find(|report| is_gate(event) && matches!(report.outcome, Outcome::Ask(_)))
         {
             Self::Ask(asking.reason())
         } else if reports.is_empty() {
             Self::Allow(NO_MATCH.into())
         } else {
-            Self::Allow(reports.iter().map(Report::reason).find(|reason| !reason.is_empty()).unwrap_or_default())
+            Self::Allow(
+                reports
+                    .iter()
+                    .map(Report::reason)
+                    .find(|reason| !reason.is_empty())
+                    .unwrap_or_default(),
+            )
         }
     }
 

@@ -16,7 +16,12 @@ pub(crate) fn create_private_dir(path: &Path) -> io::Result<()> {
 /// Opens a file for reading and appending, and makes it and its folders if need be.
 pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     path.parent().map_or(Ok(()), create_private_dir)?;
-    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)
+    OpenOptions::new()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
 }
 
 /// Replaces a file in one step, so that a crash leaves the old content or the new.
@@ -31,7 +36,9 @@ pub(crate) fn replace_private(path: &Path, content: impl AsRef<[u8]>) -> io::Res
 
 /// A file's text without its byte order mark.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    Ok(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}').to_owned())
+    Ok(std::fs::read_to_string(path)?
+        .trim_start_matches('\u{feff}')
+        .to_owned())
 }
 
 /// Enough of a file to tell what kind of program it is; nothing if it cannot be read.
@@ -51,12 +58,19 @@ pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T
 }
 
 pub(crate) fn is_absent(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    )
 }
 
 /// The paths in a folder; none if it cannot be listed.
 pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+    std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
 }
 
 /// Takes a file's lock, or fails with `WouldBlock` once `patience` has run out.
@@ -64,9 +78,14 @@ pub(crate) fn lock_within(file: &File, patience: Duration) -> io::Result<()> {
     let start = Instant::now();
     loop {
         match file.try_lock() {
-            Err(TryLockError::WouldBlock) if start.elapsed() < patience => std::thread::sleep(Duration::from_millis(1)),
+            Err(TryLockError::WouldBlock) if start.elapsed() < patience => {
+                std::thread::sleep(Duration::from_millis(1))
+            }
             Err(TryLockError::WouldBlock) => {
-                return Err(io::Error::new(io::ErrorKind::WouldBlock, "another process holds its lock"));
+                return Err(io::Error::new(
+                    io::ErrorKind::WouldBlock,
+                    "another process holds its lock",
+                ));
             }
             other => return Ok(other?),
         }
@@ -79,19 +98,24 @@ pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
 
 /// The real path of a folder. The error names the path.
 pub(crate) fn canonical_dir(path: &Path) -> io::Result<PathBuf> {
-    let real = path
-        .canonicalize()
-        .and_then(|real| if real.is_dir() { Ok(real) } else { Err(io::ErrorKind::NotADirectory.into()) });
+    let real = path.canonicalize().and_then(|real| {
+        if real.is_dir() {
+            Ok(real)
+        } else {
+            Err(io::ErrorKind::NotADirectory.into())
+        }
+    });
     real.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
 }
 
 /// `path` with each `..` taking away the part before it. `step` sees every partial path, and may follow its links.
 pub(crate) fn without_dot_dot(path: &Path, step: impl Fn(PathBuf) -> PathBuf) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut so_far, part| match part {
-        Component::ParentDir => {
-            so_far.pop();
-            so_far
-        }
-        part => step(so_far.join(part)),
-    })
+    path.components()
+        .fold(PathBuf::new(), |mut so_far, part| match part {
+            Component::ParentDir => {
+                so_far.pop();
+                so_far
+            }
+            part => step(so_far.join(part)),
+        })
 }

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, kill_process_group, setrlimit};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, getrlimit, kill_process, kill_process_group, setrlimit,
+};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
@@ -54,21 +56,35 @@ pub(crate) struct Tree(System);
 impl Tree {
     pub fn now() -> Self {
         let mut system = System::new();
-        system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing().without_tasks());
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::All,
+            true,
+            ProcessRefreshKind::nothing().without_tasks(),
+        );
         Self(system)
     }
 
     /// The id and name of a process and of each of its ancestors, nearest first.
     pub fn lineage(&self, id: u32) -> impl Iterator<Item = (u32, String)> {
-        std::iter::successors(self.0.process(sysinfo::Pid::from_u32(id)), |process| self.0.process(process.parent()?))
-            .take(self.0.processes().len())
-            .map(|process| (process.pid().as_u32(), process.name().to_string_lossy().into_owned()))
+        std::iter::successors(self.0.process(sysinfo::Pid::from_u32(id)), |process| {
+            self.0.process(process.parent()?)
+        })
+        .take(self.0.processes().len())
+        .map(|process| {
+            (
+                process.pid().as_u32(),
+                process.name().to_string_lossy().into_owned(),
+            )
+        })
     }
 
     /// Kills a process and its descendants, also those that left its group.
     pub fn kill_from(&self, root: u32) {
         let ids = self.0.processes().keys().map(|id| id.as_u32());
-        for id in ids.filter(|id| self.lineage(*id).any(|(ancestor, _)| ancestor == root)).filter_map(to_pid) {
+        for id in ids
+            .filter(|id| self.lineage(*id).any(|(ancestor, _)| ancestor == root))
+            .filter_map(to_pid)
+        {
             _ = kill_process(id, Signal::KILL);
         }
     }
@@ -91,14 +107,20 @@ impl Captured {
     /// Reads to the end. Safe to cancel and call again.
     async fn read_from(&mut self, source: &mut (impl AsyncRead + Unpin), watched: &[&str]) {
         let overlap = watched.iter().map(|word| word.len()).max().unwrap_or(0);
-        while source.read_buf(&mut self.bytes).await.is_ok_and(|count| count > 0) {
+        while source
+            .read_buf(&mut self.bytes)
+            .await
+            .is_ok_and(|count| count > 0)
+        {
             if self.bytes.len() > KEPT_OUTPUT_BYTES + overlap {
                 let excess = &self.bytes[KEPT_OUTPUT_BYTES - overlap..];
-                self.dropped_watched_word |=
-                    watched.iter().any(|word| memchr::memmem::find(excess, word.as_bytes()).is_some());
+                self.dropped_watched_word |= watched
+                    .iter()
+                    .any(|word| memchr::memmem::find(excess, word.as_bytes()).is_some());
                 self.truncated = true;
                 // The last bytes stay, for a word that two reads split.
-                self.bytes.drain(KEPT_OUTPUT_BYTES..self.bytes.len() - overlap);
+                self.bytes
+                    .drain(KEPT_OUTPUT_BYTES..self.bytes.len() - overlap);
             }
         }
     }
@@ -121,18 +143,28 @@ pub(crate) async fn run(
     deadline: Duration,
     watched: &[&str],
 ) -> io::Result<Finished> {
-    let mut child =
-        command.process_group(0).stdin(stdin_for(input)?).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let mut child = command
+        .process_group(0)
+        .stdin(stdin_for(input)?)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
     drop(command);
     let mut group = Group::led_by(child.id());
-    let (stdin, Some(mut out), Some(mut err)) = (child.stdin.take(), child.stdout.take(), child.stderr.take()) else {
+    let (stdin, Some(mut out), Some(mut err)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
         return Err(io::Error::other("its pipes are missing"));
     };
     let (mut stdout, mut stderr) = (Captured::default(), Captured::default());
     let pipes = async {
         // A command need not read its input, so a broken pipe is no fault.
         let write = async move { stdin?.write_all(input).await.ok() };
-        tokio::join!(write, stdout.read_from(&mut out, watched), stderr.read_from(&mut err, &[]));
+        tokio::join!(
+            write,
+            stdout.read_from(&mut out, watched),
+            stderr.read_from(&mut err, &[])
+        );
         std::future::pending().await
     };
     let exit = tokio::select! {
@@ -146,19 +178,36 @@ pub(crate) async fn run(
         group.kill();
         child.wait().await?;
     }
-    let rest = async { tokio::join!(stdout.read_from(&mut out, watched), stderr.read_from(&mut err, &[])) };
+    let rest = async {
+        tokio::join!(
+            stdout.read_from(&mut out, watched),
+            stderr.read_from(&mut err, &[])
+        )
+    };
     if timeout(DRAIN_AFTER_EXIT, rest).await.is_err() {
         // One more pass, in case it was this process that was slow and not a helper that holds the pipe.
-        let rest = async { tokio::join!(stdout.read_from(&mut out, watched), stderr.read_from(&mut err, &[])) };
+        let rest = async {
+            tokio::join!(
+                stdout.read_from(&mut out, watched),
+                stderr.read_from(&mut err, &[])
+            )
+        };
         _ = timeout(Duration::from_millis(1), rest).await;
     }
     // A helper that the command left behind may go on writing. Closing the pipes later also gets the verdict out
     // sooner.
     tokio::spawn(async move {
         tokio::task::yield_now().await;
-        timeout(HELPER_PIPE_LIFE, async { tokio::join!(discard(out), discard(err)) }).await
+        timeout(HELPER_PIPE_LIFE, async {
+            tokio::join!(discard(out), discard(err))
+        })
+        .await
     });
-    Ok(Finished { status: exit, stdout, stderr })
+    Ok(Finished {
+        status: exit,
+        stdout,
+        stderr,
+    })
 }
 
 /// A short input is put into the pipe beforehand, which saves waking up to write it.
@@ -185,7 +234,10 @@ pub(crate) fn shell(script: &str) -> Command {
 /// Keeps secrets in our environment from a child.
 pub(crate) fn withhold(command: &mut Command, variables: &[String]) {
     // Any change makes the spawn copy the whole environment, so absent names are skipped.
-    for name in variables.iter().filter(|name| std::env::var_os(name).is_some()) {
+    for name in variables
+        .iter()
+        .filter(|name| std::env::var_os(name).is_some())
+    {
         command.env_remove(name);
     }
 }
@@ -195,6 +247,12 @@ pub(crate) fn allow_open_files(wanted: u64) {
     let limit = getrlimit(Resource::Nofile);
     if limit.current.is_some_and(|current| current < wanted) {
         // If this fails, a hook that cannot start blocks like any other.
-        _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted.min(limit.maximum.unwrap_or(wanted))), ..limit });
+        _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(wanted.min(limit.maximum.unwrap_or(wanted))),
+                ..limit
+            },
+        );
     }
 }

@@ -30,15 +30,25 @@ impl Scratch {
         lock_within(&turn, Duration::from_secs(5))?;
         sweep(parent);
         let private = |prefix: &str, parent: &Path| {
-            tempfile::Builder::new().prefix(prefix).permissions(fs::Permissions::from_mode(0o700)).tempdir_in(parent)
+            tempfile::Builder::new()
+                .prefix(prefix)
+                .permissions(fs::Permissions::from_mode(0o700))
+                .tempdir_in(parent)
         };
-        let (folder, sockets) = (private(prefix, parent)?, private(SOCKETS_PREFIX, &std::env::temp_dir())?);
+        let (folder, sockets) = (
+            private(prefix, parent)?,
+            private(SOCKETS_PREFIX, &std::env::temp_dir())?,
+        );
         let owner = File::open(folder.path())?;
         owner.lock()?;
         symlink(sockets.path(), folder.path().join(SOCKETS))?;
         // Explicitly, as a child between fork and exec would keep a closed file's lock.
         turn.unlock()?;
-        Ok(Self { folder, sockets, _owner: owner })
+        Ok(Self {
+            folder,
+            sockets,
+            _owner: owner,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -66,12 +76,19 @@ pub(crate) fn sockets_named(parent: &Path, name: &str) -> Vec<PathBuf> {
 }
 
 fn sweep(parent: &Path) {
-    for folder in entries(parent).filter(|folder| File::open(folder).is_ok_and(|owner| owner.try_lock().is_ok())) {
+    for folder in entries(parent)
+        .filter(|folder| File::open(folder).is_ok_and(|owner| owner.try_lock().is_ok()))
+    {
         let sockets = fs::read_link(folder.join(SOCKETS)).ok();
-        let sockets = sockets
-            .filter(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(SOCKETS_PREFIX)));
+        let sockets = sockets.filter(|path| {
+            path.file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with(SOCKETS_PREFIX))
+        });
         // What cannot be removed now is tried again at the next start.
-        sockets.iter().chain([&folder]).for_each(|path| _ = fs::remove_dir_all(path));
+        sockets
+            .iter()
+            .chain([&folder])
+            .for_each(|path| _ = fs::remove_dir_all(path));
     }
 }
 

@@ -25,7 +25,10 @@ pub(crate) struct Restore(Vec<(BorrowedFd<'static>, OFlags)>);
 
 impl Drop for Restore {
     fn drop(&mut self) {
-        self.0.iter().rev().for_each(|(fd, flags)| _ = fcntl_setfl(fd, *flags));
+        self.0
+            .iter()
+            .rev()
+            .for_each(|(fd, flags)| _ = fcntl_setfl(fd, *flags));
     }
 }
 
@@ -44,14 +47,18 @@ impl Stdio {
             }
             Ok((file, is_stream))
         };
-        let ((stdin, stdin_is_stream), (stdout, stdout_is_stream)) =
-            (prepare(rustix::stdio::stdin())?, prepare(rustix::stdio::stdout())?);
+        let ((stdin, stdin_is_stream), (stdout, stdout_is_stream)) = (
+            prepare(rustix::stdio::stdin())?,
+            prepare(rustix::stdio::stdout())?,
+        );
         let (closed, output_closed) = oneshot::channel();
         if stdout_is_stream {
             std::thread::Builder::new().spawn(move || {
                 let stdout = io::stdout();
                 let fd = stdout.as_fd();
-                if rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::HUP)], None)).is_ok() {
+                if rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::HUP)], None))
+                    .is_ok()
+                {
                     _ = closed.send(());
                 }
             })?;

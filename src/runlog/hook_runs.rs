@@ -17,7 +17,9 @@ pub(super) struct HookRuns {
 impl HookRuns {
     /// Must see every record, in order.
     pub fn wrote(&mut self, record: &Record) -> bool {
-        if record.run_id != self.daemon_run && matches!(&*record.kind, kind::RUN_STARTED | kind::REQUEST) {
+        if record.run_id != self.daemon_run
+            && matches!(&*record.kind, kind::RUN_STARTED | kind::REQUEST)
+        {
             self.daemon_run = record.run_id.to_string();
         }
         record.run_id != self.daemon_run
@@ -30,13 +32,23 @@ pub(super) fn happening(triggered: &Value) -> Item {
     let call_id = text_of(&input["tool_call_id"]);
     match str_of(triggered, "event") {
         USER_PROMPT_SUBMIT => Item::Prompt(text_of(&input["prompt"])),
-        PRE_TOOL_USE => {
-            Item::Call(Call { id: call_id, tool: wire_name(target).into(), input: input["tool_input"].clone() })
-        }
-        "PostToolUse" => Item::Result { call_id, is_error: false, text: text_of(&input["tool_output"]) },
+        PRE_TOOL_USE => Item::Call(Call {
+            id: call_id,
+            tool: wire_name(target).into(),
+            input: input["tool_input"].clone(),
+        }),
+        "PostToolUse" => Item::Result {
+            call_id,
+            is_error: false,
+            text: text_of(&input["tool_output"]),
+        },
         "PostToolUseFailure" => {
             let error = input["error"].get("message").unwrap_or(&input["error"]);
-            Item::Result { call_id, is_error: true, text: text_of(error) }
+            Item::Result {
+                call_id,
+                is_error: true,
+                text: text_of(error),
+            }
         }
         STOP => Item::Ended("finished".into()),
         event => Item::Note(format!("{event} {}", wire_name(target)).trim_end().into()),

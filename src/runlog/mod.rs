@@ -66,6 +66,10 @@ pub struct LogError {
 
 impl LogError {
     fn while_trying(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self { action, path: path.to_owned(), cause }
+        move |cause| Self {
+            action,
+            path: path.to_owned(),
+            cause,
+        }
     }
 }

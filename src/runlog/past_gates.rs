@@ -41,24 +41,41 @@ impl PastGates {
         let (request, verdict) = match &*record.kind {
             kind::HOOK_TRIGGERED => {
                 let payload = record.value();
-                self.triggered
-                    .extend(request_in(&payload).map(|request| (str_of(&payload, "request_id").to_owned(), request)));
+                self.triggered.extend(
+                    request_in(&payload)
+                        .map(|request| (str_of(&payload, "request_id").to_owned(), request)),
+                );
                 return None;
             }
             kind::GATE_CHECKED => {
                 let payload = record.value();
-                let request = self.triggered.remove(str_of(&payload, "request_id")).or_else(|| request_in(&payload))?;
+                let request = self
+                    .triggered
+                    .remove(str_of(&payload, "request_id"))
+                    .or_else(|| request_in(&payload))?;
                 self.gated.insert(text_of(request.field("tool_call_id")));
                 (request, str_of(&payload, "verdict").to_owned())
             }
             // With nothing configured, kimi-cli brings no call to the gate, so its events have to tell.
             kind::WIRE_EVENT => {
-                let call = self.story.record(record).into_iter().filter_map(|item| self.ungated_call(item)).last()?;
-                (self.origin.request(PRE_TOOL_USE, call.hook_fields()), "allow".to_owned())
+                let call = self
+                    .story
+                    .record(record)
+                    .into_iter()
+                    .filter_map(|item| self.ungated_call(item))
+                    .last()?;
+                (
+                    self.origin.request(PRE_TOOL_USE, call.hook_fields()),
+                    "allow".to_owned(),
+                )
             }
             _ => return None,
         };
-        Some(PastGate { seq: record.seq, request, verdict })
+        Some(PastGate {
+            seq: record.seq,
+            request,
+            verdict,
+        })
     }
 
     fn ungated_call(&mut self, item: Item) -> Option<Call> {
@@ -66,7 +83,9 @@ impl PastGates {
             Item::Call(call) => self.calls.insert(call.id.clone(), call).and(None),
             Item::Result { call_id, .. } => {
                 let was_gated = self.gated.remove(&call_id);
-                self.calls.remove(&call_id).filter(|call| !was_gated && call.input.is_object())
+                self.calls
+                    .remove(&call_id)
+                    .filter(|call| !was_gated && call.input.is_object())
             }
             _ => None,
         }

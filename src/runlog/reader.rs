@@ -62,9 +62,18 @@ impl Reader {
     /// Opens a log at its first record.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, LogError> {
         let path = path.as_ref();
-        let source =
-            BufReader::with_capacity(64 << 10, File::open(path).map_err(LogError::while_trying("open", path))?);
-        Ok(Self { path: path.to_owned(), source, line: Vec::new(), position: 0, damaged: 0, following: false })
+        let source = BufReader::with_capacity(
+            64 << 10,
+            File::open(path).map_err(LogError::while_trying("open", path))?,
+        );
+        Ok(Self {
+            path: path.to_owned(),
+            source,
+            line: Vec::new(),
+            position: 0,
+            damaged: 0,
+            following: false,
+        })
     }
 
     /// Treats a last line with no end as one that is still being written.
@@ -105,7 +114,13 @@ impl Reader {
 
     /// Words for the damage met so far, if there was any.
     pub(crate) fn damage_report(&self) -> Option<String> {
-        (self.damaged > 0).then(|| format!("skipped {} damaged line(s) in {}", self.damaged, self.path.display()))
+        (self.damaged > 0).then(|| {
+            format!(
+                "skipped {} damaged line(s) in {}",
+                self.damaged,
+                self.path.display()
+            )
+        })
     }
 
     fn count_damage(&mut self) {
@@ -116,8 +131,10 @@ impl Reader {
         if !self.following || self.line.ends_with(b"\n") {
             self.line.clear();
         }
-        let count =
-            self.source.read_until(b'\n', &mut self.line).map_err(LogError::while_trying("read", &self.path))?;
+        let count = self
+            .source
+            .read_until(b'\n', &mut self.line)
+            .map_err(LogError::while_trying("read", &self.path))?;
         self.position += count as u64;
         Ok(count > 0 && (!self.following || self.line.ends_with(b"\n")))
     }

@@ -27,9 +27,15 @@ const SHAPES: &[(&str, &str)] = &[
     ("hf_", "[A-Za-z0-9]{30,}"),
     ("npm_", "[A-Za-z0-9]{30,}"),
     ("pypi-", "[A-Za-z0-9_-]{40,}"),
-    ("eyJ", r"[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}"),
+    (
+        "eyJ",
+        r"[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}",
+    ),
     ("Bearer ", "[A-Za-z0-9._~+/=-]{20,}"),
-    ("-----BEGIN ", "[A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|$)"),
+    (
+        "-----BEGIN ",
+        "[A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END [A-Z ]*-----|$)",
+    ),
 ];
 
 /// Spares nearly every record the regex, and start-up its compilation. `\u00` may spell any start.
@@ -41,9 +47,16 @@ static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
 });
 
 static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
-    let shapes: Vec<_> = SHAPES.iter().map(|(start, rest)| format!("{start}{rest}")).collect();
+    let shapes: Vec<_> = SHAPES
+        .iter()
+        .map(|(start, rest)| format!("{start}{rest}"))
+        .collect();
     // Tool arguments are JSON within JSON, where a line break before a secret reads `\n`.
-    Regex::new(&format!(r"(^|[^A-Za-z0-9]|\\[nrt])(?:{})", shapes.join("|"))).expect("fixed patterns")
+    Regex::new(&format!(
+        r"(^|[^A-Za-z0-9]|\\[nrt])(?:{})",
+        shapes.join("|")
+    ))
+    .expect("fixed patterns")
 });
 
 #[derive(Debug, Clone, Default)]
@@ -54,17 +67,25 @@ pub(crate) struct Redactor {
 impl Redactor {
     /// Masks the well-known shapes, `patterns`, and the values of the variables in `secret_env`.
     pub fn new(patterns: &[Regex], secret_env: &[String]) -> Self {
-        let values =
-            secret_env.iter().filter_map(|name| std::env::var(name).ok()).filter(|value| value.trim().len() >= 6);
+        let values = secret_env
+            .iter()
+            .filter_map(|name| std::env::var(name).ok())
+            .filter(|value| value.trim().len() >= 6);
         let literals = values.filter_map(|value| Regex::new(&regex::escape(value.trim())).ok());
-        Self { patterns: literals.chain(patterns.iter().cloned()).collect() }
+        Self {
+            patterns: literals.chain(patterns.iter().cloned()).collect(),
+        }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut text =
-            if HINTS.is_match(text) { KNOWN.replace_all(text, format!("${{1}}{MASK}")) } else { text.into() };
+        let mut text = if HINTS.is_match(text) {
+            KNOWN.replace_all(text, format!("${{1}}{MASK}"))
+        } else {
+            text.into()
+        };
         for pattern in &self.patterns {
-            let unless_empty = |found: &regex::Captures| if found[0].is_empty() { "" } else { MASK };
+            let unless_empty =
+                |found: &regex::Captures| if found[0].is_empty() { "" } else { MASK };
             if let Cow::Owned(masked) = pattern.replace_all(&text, unless_empty) {
                 text = masked.into();
             }
@@ -81,15 +102,21 @@ impl Redactor {
         while let Some(literal) = next_string(json, at) {
             at = literal.end;
             let raw = &json[literal.start + 1..literal.end - 1];
-            let decoded =
-                raw.contains('\\').then(|| serde_json::from_str::<String>(&json[literal.clone()]).ok()).flatten();
+            let decoded = raw
+                .contains('\\')
+                .then(|| serde_json::from_str::<String>(&json[literal.clone()]).ok())
+                .flatten();
             if let Cow::Owned(text) = self.text(decoded.as_deref().unwrap_or(raw)) {
                 masked.push_str(&json[copied..literal.start]);
                 masked.push_str(&serde_json::Value::from(text).to_string());
                 copied = literal.end;
             }
         }
-        if copied == 0 { json.into() } else { (masked + &json[copied..]).into() }
+        if copied == 0 {
+            json.into()
+        } else {
+            (masked + &json[copied..]).into()
+        }
     }
 }
 

@@ -33,24 +33,46 @@ impl<W: Write> Report<W> {
              <title>wireward: {id}</title><style>\n{style}</style></head>\n\
              <body><header><h1>wireward run report</h1><p>Session <code>{id}</code></p></header>\n<main>\n"
         )?;
-        Ok(Self { out, story: Story::default(), stats: Stats::default(), streaming: None })
+        Ok(Self {
+            out,
+            story: Story::default(),
+            stats: Stats::default(),
+            streaming: None,
+        })
     }
 
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.stats.add(record);
-        self.story.record(record).iter().try_for_each(|item| self.item(item, &record.ts))
+        self.story
+            .record(record)
+            .iter()
+            .try_for_each(|item| self.item(item, &record.ts))
     }
 
     fn item(&mut self, item: &Item, ts: &str) -> io::Result<()> {
         let code = |raw: &str| format!("<code>{}</code>", text(&clip(raw, MAX_BLOCK_BYTES)));
-        let because = |reason: &str| if reason.is_empty() { String::new() } else { format!("<p>{}</p>", text(reason)) };
+        let because = |reason: &str| {
+            if reason.is_empty() {
+                String::new()
+            } else {
+                format!("<p>{}</p>", text(reason))
+            }
+        };
         let (class, label, body) = match item {
             Item::Text(part) => return self.stream("text", "model", part, ts),
             Item::Think(part) => return self.stream("think", "thinking", part, ts),
             Item::Prompt(input) => ("prompt", "prompt", text(input)),
             Item::Steer(input) => ("steer", "steer", text(input)),
-            Item::Call(call) => ("call", "call", format!("<b>{}</b> {}", text(&call.tool), code(&call.summary()))),
-            Item::Result { is_error, text: output, .. } => {
+            Item::Call(call) => (
+                "call",
+                "call",
+                format!("<b>{}</b> {}", text(&call.tool), code(&call.summary())),
+            ),
+            Item::Result {
+                is_error,
+                text: output,
+                ..
+            } => {
                 let first_line = output.lines().next().unwrap_or("(no output)");
                 let body = match output.trim_end().len() > first_line.len().min(160) {
                     true => format!(
@@ -60,10 +82,26 @@ impl<W: Write> Report<W> {
                     ),
                     false => text(first_line),
                 };
-                if *is_error { ("failed", "error", body) } else { ("result", "result", body) }
+                if *is_error {
+                    ("failed", "error", body)
+                } else {
+                    ("result", "result", body)
+                }
             }
-            Item::Hook { event, target, subject, blocked, reason, duration_ms, hooks } => {
-                let subject = if subject.is_empty() { String::new() } else { code(subject) };
+            Item::Hook {
+                event,
+                target,
+                subject,
+                blocked,
+                reason,
+                duration_ms,
+                hooks,
+            } => {
+                let subject = if subject.is_empty() {
+                    String::new()
+                } else {
+                    code(subject)
+                };
                 let body = format!(
                     "<b>{}</b> {} {subject} <small>{} · {duration_ms} ms</small>{}",
                     text(event),
@@ -71,12 +109,25 @@ impl<W: Write> Report<W> {
                     text(hooks),
                     because(reason)
                 );
-                if *blocked { ("blocked", "blocked", body) } else { ("hook", "hook", body) }
+                if *blocked {
+                    ("blocked", "blocked", body)
+                } else {
+                    ("hook", "hook", body)
+                }
             }
-            Item::Approval { tool, approved, by, reason } => {
+            Item::Approval {
+                tool,
+                approved,
+                by,
+                reason,
+            } => {
                 let body = format!("<b>{}</b> by {}{}", text(tool), text(by), because(reason));
                 let refusal = if by == "rule" { "blocked" } else { "rejected" };
-                if *approved { ("approved", "approved", body) } else { ("blocked", refusal, body) }
+                if *approved {
+                    ("approved", "approved", body)
+                } else {
+                    ("blocked", refusal, body)
+                }
             }
             Item::Ended(status) => ("note", "turn", text(status)),
             Item::Error(message) => ("failed", "error", text(message)),
@@ -95,7 +146,9 @@ impl<W: Write> Report<W> {
     }
 
     fn close_stream(&mut self) -> io::Result<()> {
-        self.streaming.take().map_or(Ok(()), |_| writeln!(self.out, "</div></div>"))
+        self.streaming
+            .take()
+            .map_or(Ok(()), |_| writeln!(self.out, "</div></div>"))
     }
 
     fn open_row(&mut self, class: &str, label: &str, ts: &str) -> io::Result<()> {
@@ -122,18 +175,26 @@ impl<W: Write> Report<W> {
             ("approved", stats.approved, false),
             ("tokens", tokens, false),
         ];
-        for (name, count, is_alarming) in
-            figures.into_iter().chain((damaged_lines > 0).then_some(("damaged lines", damaged_lines, true)))
+        for (name, count, is_alarming) in figures
+            .into_iter()
+            .chain((damaged_lines > 0).then_some(("damaged lines", damaged_lines, true)))
         {
             writeln!(
                 out,
                 "<li{}><b>{count}</b>{name}</li>",
-                if is_alarming && count > 0 { " class=\"alarm\"" } else { "" }
+                if is_alarming && count > 0 {
+                    " class=\"alarm\""
+                } else {
+                    ""
+                }
             )?;
         }
         writeln!(out, "</ul>")?;
         if stats.hooks().next().is_some() {
-            writeln!(out, "<table><tr><th>Hook<th>Event<th>Runs<th>Refused<th>Failed<th>p50 ms<th>p95 ms")?;
+            writeln!(
+                out,
+                "<table><tr><th>Hook<th>Event<th>Runs<th>Refused<th>Failed<th>p50 ms<th>p95 ms"
+            )?;
             for row in stats.hooks() {
                 let (name, event) = (text(&clip(row.name, 120)), text(row.event));
                 writeln!(

@@ -47,16 +47,27 @@ impl Session {
         {
             return Err(BadSessionId(id.to_owned()));
         }
-        Ok(Self { id: id.to_owned(), folder: folder_of(home, work_dir).join(id) })
+        Ok(Self {
+            id: id.to_owned(),
+            folder: folder_of(home, work_dir).join(id),
+        })
     }
 
     /// The sessions that have a log, newest first; of one work dir, or of all.
     pub fn list(home: &Home, work_dir: Option<&Path>) -> Vec<Self> {
-        let folders = work_dir.map_or_else(|| entries(&home.sessions()).collect(), |dir| vec![folder_of(home, dir)]);
+        let folders = work_dir.map_or_else(
+            || entries(&home.sessions()).collect(),
+            |dir| vec![folder_of(home, dir)],
+        );
         let mut sessions: Vec<_> = folders
             .iter()
             .flat_map(|folder| entries(folder))
-            .filter_map(|folder| Some(Self { id: folder.file_name()?.to_str()?.to_owned(), folder }))
+            .filter_map(|folder| {
+                Some(Self {
+                    id: folder.file_name()?.to_str()?.to_owned(),
+                    folder,
+                })
+            })
             .filter(|session| session.log_path().is_file())
             .collect();
         sessions.sort_by_cached_key(|session| std::cmp::Reverse(session.modified()));
@@ -72,13 +83,25 @@ impl Session {
     }
 
     pub fn modified(&self) -> SystemTime {
-        self.log_path().metadata().and_then(|log| log.modified()).unwrap_or(SystemTime::UNIX_EPOCH)
+        self.log_path()
+            .metadata()
+            .and_then(|log| log.modified())
+            .unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
     /// The work dir, as the log's first record gives it.
     pub fn work_dir(&self) -> Option<String> {
-        let first = super::Reader::open(self.log_path()).ok()?.next_record().ok()??.value();
-        Some(first["work_dir"].as_str().or(first["input_data"]["cwd"].as_str())?.to_owned())
+        let first = super::Reader::open(self.log_path())
+            .ok()?
+            .next_record()
+            .ok()??
+            .value();
+        Some(
+            first["work_dir"]
+                .as_str()
+                .or(first["input_data"]["cwd"].as_str())?
+                .to_owned(),
+        )
     }
 
     /// Claims the session until the file is closed. Fails with `WouldBlock` if a daemon has it.
@@ -95,7 +118,10 @@ impl Session {
     pub fn save(&self, state: &SessionState) -> io::Result<()> {
         replace_private(
             &self.folder.join("session.json"),
-            serde_json::to_vec(&SessionState { version: 1, ..state.clone() })?,
+            serde_json::to_vec(&SessionState {
+                version: 1,
+                ..state.clone()
+            })?,
         )
     }
 }
@@ -103,6 +129,13 @@ impl Session {
 /// Named for people by the work dir's last part, and made unique by a hash of its path.
 fn folder_of(home: &Home, work_dir: &Path) -> PathBuf {
     let name = work_dir.file_name().unwrap_or_default().to_string_lossy();
-    let name: String = name.chars().take(32).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-    home.sessions().join(format!("{name}-{}", &sha256(work_dir.as_os_str().as_encoded_bytes())[..16]))
+    let name: String = name
+        .chars()
+        .take(32)
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+        .collect();
+    home.sessions().join(format!(
+        "{name}-{}",
+        &sha256(work_dir.as_os_str().as_encoded_bytes())[..16]
+    ))
 }

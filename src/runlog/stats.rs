@@ -60,7 +60,9 @@ impl Stats {
     pub fn add(&mut self, record: &Record) {
         self.records += 1;
         let has_no_events = self.hook_runs.wrote(record);
-        if record.kind == kind::WIRE_EVENT && record.payload.get().starts_with(r#"{"type":"ContentPart""#) {
+        if record.kind == kind::WIRE_EVENT
+            && record.payload.get().starts_with(r#"{"type":"ContentPart""#)
+        {
             return;
         }
         let mut payload = record.value();
@@ -71,10 +73,15 @@ impl Stats {
                 self.tool_calls += u64::from(payload["event"] == PRE_TOOL_USE);
             }
             kind::HOOK_RESOLVED => {
-                self.blocked += u64::from(payload["action"] == "block" && is_gate(str_of(&payload, "event")));
+                self.blocked +=
+                    u64::from(payload["action"] == "block" && is_gate(str_of(&payload, "event")));
                 for hook in payload["hooks"].as_array().into_iter().flatten() {
                     self.run(
-                        [str_of(&payload, "event"), str_of(hook, "kind"), str_of(hook, "name")],
+                        [
+                            str_of(&payload, "event"),
+                            str_of(hook, "kind"),
+                            str_of(hook, "name"),
+                        ],
                         str_of(hook, "outcome"),
                         &hook["duration_ms"],
                     );
@@ -84,9 +91,17 @@ impl Stats {
             kind::APPROVAL_DECIDED if payload["by"] == "rule" => self.blocked += 1,
             kind::APPROVAL_DECIDED => self.rejected += 1,
             kind::PLUGIN if payload["type"] == "call" => {
-                let outcome = if payload["error"].is_null() { "allowed" } else { "failed" };
+                let outcome = if payload["error"].is_null() {
+                    "allowed"
+                } else {
+                    "failed"
+                };
                 self.run(
-                    [str_of(&payload, "export"), "plugin", str_of(&payload, "extension")],
+                    [
+                        str_of(&payload, "export"),
+                        "plugin",
+                        str_of(&payload, "extension"),
+                    ],
                     outcome,
                     &payload["duration_ms"],
                 );
@@ -135,7 +150,10 @@ fn rows(by_hook: &BTreeMap<[String; 3], Runs>) -> impl Iterator<Item = HookRow<'
                 seen += **count;
                 seen >= (runs * percent).div_ceil(100)
             };
-            hook.times.iter().find(reaches_rank).map_or(0.0, |(micros, _)| *micros as f64 / 1000.0)
+            hook.times
+                .iter()
+                .find(reaches_rank)
+                .map_or(0.0, |(micros, _)| *micros as f64 / 1000.0)
         };
         HookRow {
             event,
@@ -150,6 +168,9 @@ fn rows(by_hook: &BTreeMap<[String; 3], Runs>) -> impl Iterator<Item = HookRow<'
     })
 }
 
-fn as_rows<S: serde::Serializer>(by_hook: &BTreeMap<[String; 3], Runs>, out: S) -> Result<S::Ok, S::Error> {
+fn as_rows<S: serde::Serializer>(
+    by_hook: &BTreeMap<[String; 3], Runs>,
+    out: S,
+) -> Result<S::Ok, S::Error> {
     out.collect_seq(rows(by_hook))
 }

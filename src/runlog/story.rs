@@ -68,29 +68,47 @@ impl Story {
         let payload = record.value();
         let field = |name| str_of(&payload, name).to_owned();
         let item = match &*record.kind {
-            kind::RUN_STARTED => {
-                Some(Item::Note(format!("run started on the {} engine in {}", field("engine"), field("work_dir"))))
-            }
+            kind::RUN_STARTED => Some(Item::Note(format!(
+                "run started on the {} engine in {}",
+                field("engine"),
+                field("work_dir")
+            ))),
             kind::RUN_ENDED => Some(payload["error"].as_str().map_or_else(
                 || Item::Note(format!("run ended: {}", field("reason"))),
                 |error| Item::Error(error.into()),
             )),
-            kind::CHAOS_MODE => {
-                Some(Item::Note(format!("chaos mode {}", if payload["enabled"] == true { "on" } else { "off" })))
-            }
+            kind::CHAOS_MODE => Some(Item::Note(format!(
+                "chaos mode {}",
+                if payload["enabled"] == true {
+                    "on"
+                } else {
+                    "off"
+                }
+            ))),
             kind::DIAGNOSTIC => Some(Item::Note(field("message"))),
             kind::PLUGIN => plugin_note(&payload),
             kind::HOOK_TRIGGERED => {
                 let input = payload["input_data"]["tool_input"].clone();
                 let subject = input.is_object().then(|| {
-                    Call { id: String::new(), tool: wire_name(str_of(&payload, "target")).into(), input }.summary()
+                    Call {
+                        id: String::new(),
+                        tool: wire_name(str_of(&payload, "target")).into(),
+                        input,
+                    }
+                    .summary()
                 });
-                self.subjects.extend(subject.map(|subject| (field("request_id"), subject)));
+                self.subjects
+                    .extend(subject.map(|subject| (field("request_id"), subject)));
                 has_no_events.then(|| happening(&payload))
             }
             kind::HOOK_RESOLVED => {
-                let subject = self.subjects.remove(&field("request_id")).unwrap_or_default();
-                let is_news = !has_no_events || payload["action"] == "block" || payload["hooks"][0].is_object();
+                let subject = self
+                    .subjects
+                    .remove(&field("request_id"))
+                    .unwrap_or_default();
+                let is_news = !has_no_events
+                    || payload["action"] == "block"
+                    || payload["hooks"][0].is_object();
                 is_news.then(|| self.hook(&payload, subject))
             }
             kind::APPROVAL_DECIDED => {
@@ -98,20 +116,34 @@ impl Story {
                 if !approved {
                     self.last_block_reason = Some(field("reason"));
                 }
-                Some(Item::Approval { tool: field("tool"), approved, by: field("by"), reason: field("reason") })
+                Some(Item::Approval {
+                    tool: field("tool"),
+                    approved,
+                    by: field("by"),
+                    reason: field("reason"),
+                })
             }
-            kind::RESPONSE if record.actor == "worker" => match payload["result"]["status"].as_str() {
-                Some(status @ ("finished" | "cancelled" | "max_steps_reached"))
-                    if payload["result"]["events"].is_null() =>
-                {
-                    Some(Item::Ended(status.into()))
+            kind::RESPONSE if record.actor == "worker" => {
+                match payload["result"]["status"].as_str() {
+                    Some(status @ ("finished" | "cancelled" | "max_steps_reached"))
+                        if payload["result"]["events"].is_null() =>
+                    {
+                        Some(Item::Ended(status.into()))
+                    }
+                    _ => payload["error"]["message"]
+                        .as_str()
+                        .map(|message| Item::Error(message.into())),
                 }
-                _ => payload["error"]["message"].as_str().map(|message| Item::Error(message.into())),
-            },
+            }
             _ => None,
         };
         let is_about_a_call = matches!(item, Some(Item::Hook { .. } | Item::Approval { .. }));
-        is_about_a_call.then(|| self.finish_call("")).flatten().into_iter().chain(item).collect()
+        is_about_a_call
+            .then(|| self.finish_call(""))
+            .flatten()
+            .into_iter()
+            .chain(item)
+            .collect()
     }
 
     /// `params` is an event's `{type, payload}`.
@@ -125,14 +157,15 @@ impl Story {
         let (kind, payload) = (str_of(event, "type"), &event["payload"]);
         let field = |name| str_of(payload, name).to_owned();
         if kind == "ToolCallPart" {
-            self.streaming
-                .entry(agent)
-                .and_modify(|[_, _, arguments]| arguments.push_str(str_of(payload, "arguments_part")));
+            self.streaming.entry(agent).and_modify(|[_, _, arguments]| {
+                arguments.push_str(str_of(payload, "arguments_part"))
+            });
             return Vec::new();
         }
         // An earlier call's hook or result may come while this one's arguments still stream.
-        let is_whole =
-            |[_, _, arguments]: &[String; 3]| serde_json::from_str::<serde::de::IgnoredAny>(arguments).is_ok();
+        let is_whole = |[_, _, arguments]: &[String; 3]| {
+            serde_json::from_str::<serde::de::IgnoredAny>(arguments).is_ok()
+        };
         let ends_call = matches!(kind, "ToolCall" | "StatusUpdate" | "StepBegin" | "TurnEnd")
             || self.streaming.get(&agent).is_some_and(is_whole);
         let finished = ends_call.then(|| self.take_call(&agent)).flatten();
@@ -141,7 +174,11 @@ impl Story {
                 let function = &payload["function"];
                 self.streaming.insert(
                     agent,
-                    [field("id"), str_of(function, "name").into(), str_of(function, "arguments").into()],
+                    [
+                        field("id"),
+                        str_of(function, "name").into(),
+                        str_of(function, "arguments").into(),
+                    ],
                 );
                 None
             }
@@ -157,8 +194,16 @@ impl Story {
                     output
                 };
                 let is_told = is_error && self.last_block_reason.as_ref() == Some(&text);
-                let text = if is_told { "Blocked, so it did not run.".into() } else { text };
-                Some(Item::Result { call_id: field("tool_call_id"), is_error, text })
+                let text = if is_told {
+                    "Blocked, so it did not run.".into()
+                } else {
+                    text
+                };
+                Some(Item::Result {
+                    call_id: field("tool_call_id"),
+                    is_error,
+                    text,
+                })
             }
             "HookResolved" => Some(self.hook(payload, String::new())),
             "ApprovalResponse" => Some(Item::Approval {
@@ -187,7 +232,11 @@ impl Story {
 
     fn take_call(&mut self, agent: &str) -> Option<Item> {
         let [id, tool, arguments] = self.streaming.remove(agent)?;
-        Some(Item::Call(Call { id, tool, input: serde_json::from_str(&arguments).unwrap_or(Value::String(arguments)) }))
+        Some(Item::Call(Call {
+            id,
+            tool,
+            input: serde_json::from_str(&arguments).unwrap_or(Value::String(arguments)),
+        }))
     }
 
     fn hook(&mut self, payload: &Value, subject: String) -> Item {
@@ -205,7 +254,11 @@ impl Story {
             target: wire_name(str_of(payload, "target")).into(),
             subject,
             blocked,
-            reason: if blocked { str_of(payload, "reason").into() } else { String::new() },
+            reason: if blocked {
+                str_of(payload, "reason").into()
+            } else {
+                String::new()
+            },
             duration_ms: payload["duration_ms"].as_u64().unwrap_or(0),
             hooks: each.collect::<Vec<_>>().join(", "),
         }
@@ -215,7 +268,13 @@ impl Story {
 fn plugin_note(payload: &Value) -> Option<Item> {
     let said = match str_of(payload, "type") {
         "events_dropped" => format!("missed {} events", payload["dropped"]),
-        _ => ["message", "content", "error"].iter().find_map(|name| payload[name].as_str())?.to_owned(),
+        _ => ["message", "content", "error"]
+            .iter()
+            .find_map(|name| payload[name].as_str())?
+            .to_owned(),
     };
-    Some(Item::Note(format!("plugin {}: {said}", str_of(payload, "extension"))))
+    Some(Item::Note(format!(
+        "plugin {}: {said}",
+        str_of(payload, "extension")
+    )))
 }

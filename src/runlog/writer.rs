@@ -39,7 +39,8 @@ impl RunLog {
     /// Opens a log, and creates it and its folders, private to the user, if need be.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, LogError> {
         let mut log = Self::new(path.as_ref(), Redactor::default());
-        log.file = Some(open_private(&log.path).map_err(LogError::while_trying("open", &log.path))?);
+        log.file =
+            Some(open_private(&log.path).map_err(LogError::while_trying("open", &log.path))?);
         Ok(log)
     }
 
@@ -57,7 +58,12 @@ impl RunLog {
     }
 
     /// Writes one record. It has reached the kernel when this returns.
-    pub fn append(&mut self, kind: &str, actor: &str, payload: &impl Serialize) -> Result<(), LogError> {
+    pub fn append(
+        &mut self,
+        kind: &str,
+        actor: &str,
+        payload: &impl Serialize,
+    ) -> Result<(), LogError> {
         let json = serde_json::to_string(payload)
             .map_err(|error| LogError::while_trying("write", &self.path)(error.into()))?;
         // A RawValue may be spread over lines.
@@ -73,7 +79,8 @@ impl RunLog {
             _ = serde_json::to_writer(&mut self.pending, text);
         }
         self.pending.extend_from_slice(br#","payload":"#);
-        self.pending.extend_from_slice(self.redactor.json(payload).as_bytes());
+        self.pending
+            .extend_from_slice(self.redactor.json(payload).as_bytes());
         self.pending.extend_from_slice(b"}\n");
     }
 
@@ -97,12 +104,18 @@ impl RunLog {
     /// Waits until the records written so far are on the disk.
     pub fn sync(&mut self) -> Result<(), LogError> {
         self.flush()?;
-        self.file.as_ref().map_or(Ok(()), File::sync_data).map_err(LogError::while_trying("sync", &self.path))
+        self.file
+            .as_ref()
+            .map_or(Ok(()), File::sync_data)
+            .map_err(LogError::while_trying("sync", &self.path))
     }
 
     fn write_locked(&mut self) -> io::Result<()> {
         // After a failure the file is opened afresh, and its end is read again.
-        let file = self.file.take().map_or_else(|| open_private(&self.path), Ok)?;
+        let file = self
+            .file
+            .take()
+            .map_or_else(|| open_private(&self.path), Ok)?;
         lock_within(&file, LOCK_PATIENCE)?;
         let written = self.write_batch(&file);
         file.unlock()?;
@@ -127,8 +140,11 @@ impl RunLog {
             }
         };
         let before_seq = format!(r#"{{"schema_version":{SCHEMA_VERSION},"seq":"#);
-        let after_seq =
-            format!(r#","ts":"{}","run_id":"{}","#, humantime::format_rfc3339_millis(SystemTime::now()), self.run_id);
+        let after_seq = format!(
+            r#","ts":"{}","run_id":"{}","#,
+            humantime::format_rfc3339_millis(SystemTime::now()),
+            self.run_id
+        );
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', &self.pending) {
             seq = seq.saturating_add(1);
@@ -151,9 +167,14 @@ fn read_end(file: &File, length: u64) -> io::Result<(u64, bool)> {
         let start = length.saturating_sub(window);
         let mut tail = vec![0; (length - start) as usize];
         file.read_exact_at(&mut tail, start)?;
-        let seq = tail.rsplit(|byte| *byte == b'\n').find_map(|line| Some(Record::parse(line)?.seq));
+        let seq = tail
+            .rsplit(|byte| *byte == b'\n')
+            .find_map(|line| Some(Record::parse(line)?.seq));
         if seq.is_some() || start == 0 {
-            return Ok((seq.unwrap_or(0), tail.last().is_some_and(|byte| *byte != b'\n')));
+            return Ok((
+                seq.unwrap_or(0),
+                tail.last().is_some_and(|byte| *byte != b'\n'),
+            ));
         }
         window *= 4;
     }

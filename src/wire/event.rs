@@ -39,12 +39,21 @@ impl Layout {
             let start = part.as_ptr().addr() - line.as_ptr().addr();
             start..start + part.len()
         };
-        let tagged: Tagged = serde_json::from_str(params.get()).ok().filter(|_| params.get().starts_with('{'))?;
-        Some(Self { params: within_line(params.get()), kind: within_line(tagged.kind) })
+        let tagged: Tagged = serde_json::from_str(params.get())
+            .ok()
+            .filter(|_| params.get().starts_with('{'))?;
+        Some(Self {
+            params: within_line(params.get()),
+            kind: within_line(tagged.kind),
+        })
     }
 
     pub fn over(self, line: String) -> RawEvent {
-        RawEvent { line, params: self.params, kind: self.kind }
+        RawEvent {
+            line,
+            params: self.params,
+            kind: self.kind,
+        }
     }
 }
 
@@ -53,7 +62,11 @@ impl RawEvent {
         const BEFORE_KIND: &str = r#"{"type":""#;
         let line = format!(r#"{EVENT_PREFIX}{BEFORE_KIND}{kind}","payload":{payload}}}}}"#);
         let kind_start = EVENT_PREFIX.len() + BEFORE_KIND.len();
-        Self { params: EVENT_PREFIX.len()..line.len() - 1, kind: kind_start..kind_start + kind.len(), line }
+        Self {
+            params: EVENT_PREFIX.len()..line.len() - 1,
+            kind: kind_start..kind_start + kind.len(),
+            line,
+        }
     }
 
     pub fn line(&self) -> &str {
@@ -70,7 +83,8 @@ impl RawEvent {
     }
 
     pub fn payload(&self) -> Value {
-        serde_json::from_str::<Value>(self.params()).map_or(Value::Null, |mut params| params["payload"].take())
+        serde_json::from_str::<Value>(self.params())
+            .map_or(Value::Null, |mut params| params["payload"].take())
     }
 
     /// The payload, if this is a `kind` event of the main agent or of a subagent.
@@ -112,16 +126,25 @@ impl RawEvent {
     }
 
     pub fn think(think: &str) -> Self {
-        Self::new("ContentPart", json!({"type": "think", "think": think, "encrypted": null}))
+        Self::new(
+            "ContentPart",
+            json!({"type": "think", "think": think, "encrypted": null}),
+        )
     }
 
     pub fn tool_call(id: &str, name: &str, arguments: &str) -> Self {
         let function = json!({"name": name, "arguments": arguments});
-        Self::new("ToolCall", json!({"type": "function", "id": id, "function": function, "extras": null}))
+        Self::new(
+            "ToolCall",
+            json!({"type": "function", "id": id, "function": function, "extras": null}),
+        )
     }
 
     pub fn tool_result(id: &str, return_value: Value) -> Self {
-        Self::new("ToolResult", json!({"tool_call_id": id, "return_value": return_value}))
+        Self::new(
+            "ToolResult",
+            json!({"tool_call_id": id, "return_value": return_value}),
+        )
     }
 
     /// A StatusUpdate with the given fields set and the rest null, as Kimi sends it.
@@ -135,7 +158,12 @@ impl RawEvent {
             "plan_mode",
             "mcp_status",
         ];
-        Self::new("StatusUpdate", all.into_iter().map(|name| (name, fields[name].clone())).collect())
+        Self::new(
+            "StatusUpdate",
+            all.into_iter()
+                .map(|name| (name, fields[name].clone()))
+                .collect(),
+        )
     }
 }
 

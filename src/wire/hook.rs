@@ -70,13 +70,24 @@ pub struct HookRequest {
 impl HookRequest {
     /// A request with a fresh id and no `input_data`.
     pub fn new(event: impl Into<String>, target: impl Into<String>) -> Self {
-        Self { id: super::new_id(), event: event.into(), target: target.into(), ..Self::default() }
+        Self {
+            id: super::new_id(),
+            event: event.into(),
+            target: target.into(),
+            ..Self::default()
+        }
     }
 
     /// The request behind a payload that Kimi hands to a hook on stdin.
     pub(crate) fn from_payload(input_data: Map<String, Value>) -> Option<Self> {
         let event = input_data.get("hook_event_name")?.as_str()?.to_owned();
-        Some(Self { input_data, ..Self::new(event, "") }.with_derived_target())
+        Some(
+            Self {
+                input_data,
+                ..Self::new(event, "")
+            }
+            .with_derived_target(),
+        )
     }
 
     /// Fills an empty target from the payload, so that leaving it out dodges no matcher.
@@ -128,8 +139,14 @@ pub(crate) struct Origin {
 impl Origin {
     pub fn request(&self, event: &str, fields: Value) -> HookRequest {
         let mut request = HookRequest::new(event, "");
-        let common = [("hook_event_name", event), ("session_id", &self.session_id), ("cwd", &self.cwd)];
-        request.input_data.extend(common.map(|(name, value)| (name.to_owned(), value.into())));
+        let common = [
+            ("hook_event_name", event),
+            ("session_id", &self.session_id),
+            ("cwd", &self.cwd),
+        ];
+        request
+            .input_data
+            .extend(common.map(|(name, value)| (name.to_owned(), value.into())));
         if let Value::Object(fields) = fields {
             request.input_data.extend(fields);
         }

@@ -30,7 +30,12 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
     }
 
     fn with_limit(source: R, limit: usize) -> Self {
-        Self { source: BufReader::with_capacity(64 << 10, source), partial: Vec::new(), too_long: false, limit }
+        Self {
+            source: BufReader::with_capacity(64 << 10, source),
+            partial: Vec::new(),
+            too_long: false,
+            limit,
+        }
     }
 
     /// The next line, or `None` at the end of input. Safe to cancel.
@@ -47,7 +52,8 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
             let used = part.len() + usize::from(end.is_some());
             self.source.consume(used);
             if self.too_long && self.partial.len() > 2 * KEPT_END_BYTES {
-                self.partial.drain(KEPT_END_BYTES..self.partial.len() - KEPT_END_BYTES);
+                self.partial
+                    .drain(KEPT_END_BYTES..self.partial.len() - KEPT_END_BYTES);
                 self.partial.shrink_to_fit();
             }
             if end.is_some() {
@@ -58,13 +64,18 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
 
     fn take(&mut self) -> Line {
         let text = decode(std::mem::take(&mut self.partial));
-        if std::mem::take(&mut self.too_long) { Line::TooLong(text) } else { Line::Text(text) }
+        if std::mem::take(&mut self.too_long) {
+            Line::TooLong(text)
+        } else {
+            Line::Text(text)
+        }
     }
 }
 
 /// Turns the bytes of a JSON document into text that serde_json accepts.
 pub(crate) fn decode(bytes: Vec<u8>) -> String {
-    let mut text = String::from_utf8(bytes).unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
+    let mut text = String::from_utf8(bytes)
+        .unwrap_or_else(|bad| String::from_utf8_lossy(bad.as_bytes()).into_owned());
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
@@ -75,9 +86,15 @@ pub(crate) fn decode(bytes: Vec<u8>) -> String {
 
 /// Half an emoji is valid in Python's and Node's JSON, and fatal to serde_json.
 fn replace_lone_surrogates(text: &mut String) {
-    let unit_at = |text: &str, at: usize| u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let unit_at = |text: &str, at: usize| {
+        u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok()
+    };
     let mut at = 0;
-    while let Some(found) = text.as_bytes().get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+    while let Some(found) = text
+        .as_bytes()
+        .get(at..)
+        .and_then(|rest| memchr::memchr(b'\\', rest))
+    {
         at += found;
         at += match unit_at(text, at) {
             Some(0xD800..=0xDBFF) if matches!(unit_at(text, at + 6), Some(0xDC00..=0xDFFF)) => 12,
@@ -133,17 +150,28 @@ mod tests {
     async fn a_line_past_the_limit_is_reported_and_the_next_is_served() {
         let mut lines = LineReader::with_limit(&b"\xEF\xBB\xBF1\r\n123456\n12345"[..], 5);
         assert_eq!(lines.next().await.unwrap(), Some(Line::Text("1".into())));
-        assert_eq!(lines.next().await.unwrap(), Some(Line::TooLong("123456".into())));
-        assert_eq!(lines.next().await.unwrap(), Some(Line::Text("12345".into())));
+        assert_eq!(
+            lines.next().await.unwrap(),
+            Some(Line::TooLong("123456".into()))
+        );
+        assert_eq!(
+            lines.next().await.unwrap(),
+            Some(Line::Text("12345".into()))
+        );
         assert_eq!(lines.next().await.unwrap(), None);
     }
 
     #[test]
     fn only_lone_surrogates_are_replaced() {
-        for (json, text) in
-            [(r#""a\ud83d""#, "a\u{fffd}"), (r#""\ude00\ud83d\ude00""#, "\u{fffd}😀"), (r#""\\ud83d""#, "\\ud83d")]
-        {
-            assert_eq!(serde_json::from_str::<String>(&decode(json.into())).unwrap(), text);
+        for (json, text) in [
+            (r#""a\ud83d""#, "a\u{fffd}"),
+            (r#""\ude00\ud83d\ude00""#, "\u{fffd}😀"),
+            (r#""\\ud83d""#, "\\ud83d"),
+        ] {
+            assert_eq!(
+                serde_json::from_str::<String>(&decode(json.into())).unwrap(),
+                text
+            );
         }
     }
 

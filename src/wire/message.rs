@@ -48,7 +48,11 @@ impl RpcError {
 
     /// An error with no `data`.
     pub fn new(code: i64, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), data: Value::Null }
+        Self {
+            code,
+            message: message.into(),
+            data: Value::Null,
+        }
     }
 
     pub(crate) fn internal(cause: impl fmt::Display) -> Self {
@@ -64,11 +68,17 @@ impl RpcError {
     }
 
     pub(crate) fn unknown_method(method: &str) -> Self {
-        Self::new(Self::UNKNOWN_METHOD, format!("Unexpected method received: {method}"))
+        Self::new(
+            Self::UNKNOWN_METHOD,
+            format!("Unexpected method received: {method}"),
+        )
     }
 
     pub(crate) fn invalid_params(method: &str) -> Self {
-        Self::new(Self::INVALID_PARAMS, format!("Invalid parameters for method `{method}`"))
+        Self::new(
+            Self::INVALID_PARAMS,
+            format!("Invalid parameters for method `{method}`"),
+        )
     }
 }
 
@@ -105,7 +115,9 @@ impl<'a> Envelope<'a> {
         // serde would also fill a struct from an array, which here is a batch.
         let is_object = line.trim_start().starts_with('{');
         match serde_json::from_str::<Self>(line) {
-            Ok(message) if is_object && message.jsonrpc.is_none_or(|v| v.get() == "\"2.0\"") => Ok(message),
+            Ok(message) if is_object && message.jsonrpc.is_none_or(|v| v.get() == "\"2.0\"") => {
+                Ok(message)
+            }
             _ if serde_json::from_str::<IgnoredAny>(line).is_ok() => Err(invalid_request()),
             _ => Err(RpcError::new(RpcError::PARSE, "Invalid JSON format")),
         }
@@ -124,7 +136,9 @@ impl<'a> Envelope<'a> {
         let unreadable = |error| RpcError::internal(format!("unreadable response: {error}"));
         match self.error {
             Some(error) => Err(serde_json::from_str(error.get()).unwrap_or_else(unreadable)),
-            None => serde_json::from_str(self.result.map_or("null", RawValue::get)).map_err(unreadable),
+            None => {
+                serde_json::from_str(self.result.map_or("null", RawValue::get)).map_err(unreadable)
+            }
         }
     }
 }
@@ -140,7 +154,12 @@ pub(crate) fn to_json(value: &impl Serialize) -> String {
 
 /// A request as a line, without its end.
 pub(crate) fn request(id: impl Serialize, method: &str, params: impl Serialize) -> String {
-    format!(r#"{{"jsonrpc":"2.0","method":{},"id":{},"params":{}}}"#, to_json(&method), to_json(&id), to_json(&params))
+    format!(
+        r#"{{"jsonrpc":"2.0","method":{},"id":{},"params":{}}}"#,
+        to_json(&method),
+        to_json(&id),
+        to_json(&params)
+    )
 }
 
 /// A response as a line, without its end.
@@ -149,7 +168,10 @@ pub(crate) fn response(id: impl Serialize, outcome: &Outcome) -> String {
         Ok(result) => ("result", to_json(result)),
         Err(error) => ("error", to_json(error)),
     };
-    format!(r#"{{"jsonrpc":"2.0","id":{},"{field}":{value}}}"#, to_json(&id))
+    format!(
+        r#"{{"jsonrpc":"2.0","id":{},"{field}":{value}}}"#,
+        to_json(&id)
+    )
 }
 
 /// What can still be read of a line that is cut or broken, so that it gets an answer.
@@ -207,7 +229,13 @@ mod tests {
             r#"{"method":"hook","id":"7","params":{"id":"inner","x":"cut"#,
             r#"{"params":{"id":"inner","x":"a"cut"},"id":"7","method":"hook"}"#,
         ] {
-            assert_eq!(Remains::of(line), Remains { id: Some("7".into()), method: Some("hook".into()) });
+            assert_eq!(
+                Remains::of(line),
+                Remains {
+                    id: Some("7".into()),
+                    method: Some("hook".into())
+                }
+            );
         }
     }
 }

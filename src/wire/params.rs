@@ -51,7 +51,10 @@ pub struct Peer {
 impl Peer {
     /// A peer with a version.
     pub fn new(name: impl Into<String>, version: impl Into<String>) -> Self {
-        Self { name: name.into(), version: Some(version.into()) }
+        Self {
+            name: name.into(),
+            version: Some(version.into()),
+        }
     }
 }
 
@@ -80,8 +83,16 @@ pub struct ExternalTool {
 
 impl ExternalTool {
     /// A tool whose arguments fit the JSON Schema `parameters`.
-    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Map<String, Value>) -> Self {
-        Self { name: name.into(), description: description.into(), parameters }
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters: Map<String, Value>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+        }
     }
 }
 
@@ -104,7 +115,12 @@ pub struct HookSubscription {
 impl HookSubscription {
     /// A subscription to every target of `event`, with 30 seconds to answer.
     pub fn new(id: impl Into<String>, event: impl Into<String>) -> Self {
-        Self { id: id.into(), event: event.into(), matcher: String::new(), timeout: default_timeout() }
+        Self {
+            id: id.into(),
+            event: event.into(),
+            matcher: String::new(),
+            timeout: default_timeout(),
+        }
     }
 }
 
@@ -120,7 +136,10 @@ pub(crate) fn is_user_input(input: &Value) -> bool {
         kind @ ("image_url" | "audio_url" | "video_url") => part[kind]["url"].is_string(),
         _ => false,
     };
-    input.is_string() || input.as_array().is_some_and(|parts| parts.iter().all(is_part))
+    input.is_string()
+        || input
+            .as_array()
+            .is_some_and(|parts| parts.iter().all(is_part))
 }
 
 /// User input as a list of content parts.
@@ -135,7 +154,11 @@ pub(crate) fn parts_of(input: &Value) -> Vec<Value> {
 pub(crate) fn text_of(input: &Value) -> String {
     match input {
         Value::String(text) => text.clone(),
-        Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n"),
+        Value::Array(parts) => parts
+            .iter()
+            .filter_map(|part| part["text"].as_str())
+            .collect::<Vec<_>>()
+            .join("\n"),
         _ => String::new(),
     }
 }
@@ -146,13 +169,23 @@ pub(crate) fn str_of<'a>(value: &'a Value, field: &str) -> &'a str {
 }
 
 /// A tool's `return_value`.
-pub(crate) fn return_value(is_error: bool, output: &str, message: &str, display: Vec<Value>) -> Value {
+pub(crate) fn return_value(
+    is_error: bool,
+    output: &str,
+    message: &str,
+    display: Vec<Value>,
+) -> Value {
     json!({"is_error": is_error, "output": output, "message": message, "display": display, "extras": null})
 }
 
 /// A failed tool's `return_value`.
 pub(crate) fn tool_error(message: &str, brief: &str) -> Value {
-    return_value(true, "", message, vec![json!({"type": "brief", "text": brief})])
+    return_value(
+        true,
+        "",
+        message,
+        vec![json!({"type": "brief", "text": brief})],
+    )
 }
 
 /// The `return_value` in the client's answer to a ToolCallRequest, with Kimi's words for a bad one.
@@ -163,7 +196,10 @@ pub(crate) fn external_result(answer: Outcome) -> Value {
             value["extras"] = value["extras"].take();
             value
         }
-        Ok(_) => tool_error("Invalid tool result payload from client.", "Invalid tool result"),
+        Ok(_) => tool_error(
+            "Invalid tool result payload from client.",
+            "Invalid tool result",
+        ),
         Err(error) => tool_error(&error.message, "External tool error"),
     }
 }
@@ -181,8 +217,7 @@ pub(crate) fn rejection_message(feedback: &str) -> String {
 /// The payload of a QuestionRequest for the arguments of an AskUserQuestion call.
 pub(crate) fn question_request(call_id: &str, questions: &Value) -> Value {
     let items = |list: &Value| list.as_array().cloned().unwrap_or_default().into_iter();
-    let option =
-        |option: Value| json!({"label": str_of(&option, "label"), "description": str_of(&option, "description")});
+    let option = |option: Value| json!({"label": str_of(&option, "label"), "description": str_of(&option, "description")});
     let question = |question: Value| {
         json!({
             "question": str_of(&question, "question"),

@@ -39,21 +39,40 @@ const READ_ONLY: [&str; 20] = [
     "SendDMail",
 ];
 
-const OTHERS: [&str; 6] = ["TaskStop", "CreateGoal", "SetGoalBudget", "UpdateGoal", "CronCreate", "CronDelete"];
+const OTHERS: [&str; 6] = [
+    "TaskStop",
+    "CreateGoal",
+    "SetGoalBudget",
+    "UpdateGoal",
+    "CronCreate",
+    "CronDelete",
+];
 
 pub(crate) fn wire_name(name: &str) -> &str {
-    RENAMED.iter().find(|(_, code)| *code == name).map_or(name, |(wire, _)| wire)
+    RENAMED
+        .iter()
+        .find(|(_, code)| *code == name)
+        .map_or(name, |(wire, _)| wire)
 }
 
 /// A tool's names, Wire's first.
 pub(crate) fn names(name: &str) -> impl Iterator<Item = &str> {
     let wire = wire_name(name);
-    std::iter::once(wire).chain(RENAMED.iter().filter(move |pair| pair.0 == wire).map(|pair| pair.1))
+    std::iter::once(wire).chain(
+        RENAMED
+            .iter()
+            .filter(move |pair| pair.0 == wire)
+            .map(|pair| pair.1),
+    )
 }
 
 /// Every built-in tool's name, on either Kimi.
 pub(crate) fn known_names() -> impl Iterator<Item = &'static str> {
-    RENAMED.into_iter().flat_map(<[_; 2]>::from).chain(READ_ONLY).chain(OTHERS)
+    RENAMED
+        .into_iter()
+        .flat_map(<[_; 2]>::from)
+        .chain(READ_ONLY)
+        .chain(OTHERS)
 }
 
 pub(crate) fn lacks_wire_arguments(tool: &str, input: &Value) -> bool {
@@ -87,7 +106,11 @@ pub(crate) fn to_wire_form(request: &mut HookRequest) {
     if let Some(input) = request.input_data.get_mut("tool_input") {
         add_wire_arguments(&request.target, input);
     }
-    if let Some(prompt) = request.input_data.get_mut("prompt").filter(|prompt| prompt.is_array()) {
+    if let Some(prompt) = request
+        .input_data
+        .get_mut("prompt")
+        .filter(|prompt| prompt.is_array())
+    {
         *prompt = text_of(prompt).into();
     }
 }
@@ -105,7 +128,11 @@ impl Call {
         Self {
             id: text_of(request.field("tool_call_id")),
             tool: wire_name(&request.target).to_owned(),
-            input: request.input_data.get("tool_input").cloned().unwrap_or_else(|| json!({})),
+            input: request
+                .input_data
+                .get("tool_input")
+                .cloned()
+                .unwrap_or_else(|| json!({})),
         }
     }
 
@@ -141,7 +168,9 @@ impl Call {
             "WriteFile" | "StrReplaceFile" | "ReadFile" | "ReadMediaFile" => "path",
             _ => "",
         };
-        self.input[field].as_str().map_or_else(|| self.input.to_string(), str::to_owned)
+        self.input[field]
+            .as_str()
+            .map_or_else(|| self.input.to_string(), str::to_owned)
     }
 
     /// Wire's display blocks for the call.
@@ -154,13 +183,22 @@ impl Call {
             })
         };
         match self.tool.as_str() {
-            "Shell" => vec![json!({"type": "shell", "language": "bash", "command": str_of(input, "command")})],
+            "Shell" => vec![
+                json!({"type": "shell", "language": "bash", "command": str_of(input, "command")}),
+            ],
             "WriteFile" => vec![diff("", str_of(input, "content"))],
             "StrReplaceFile" => {
-                let edits = input["edit"].as_array().map_or(std::slice::from_ref(&input["edit"]), Vec::as_slice);
-                edits.iter().map(|edit| diff(str_of(edit, "old"), str_of(edit, "new"))).collect()
+                let edits = input["edit"]
+                    .as_array()
+                    .map_or(std::slice::from_ref(&input["edit"]), Vec::as_slice);
+                edits
+                    .iter()
+                    .map(|edit| diff(str_of(edit, "old"), str_of(edit, "new")))
+                    .collect()
             }
-            "SetTodoList" if input["todos"].is_array() => vec![json!({"type": "todo", "items": input["todos"]})],
+            "SetTodoList" if input["todos"].is_array() => {
+                vec![json!({"type": "todo", "items": input["todos"]})]
+            }
             _ => Vec::new(),
         }
     }
@@ -172,7 +210,10 @@ impl Call {
             "Shell" => ("run command".to_owned(), format!("Run command `{subject}`")),
             "WriteFile" => ("edit file".to_owned(), format!("Write file `{subject}`")),
             "StrReplaceFile" => ("edit file".to_owned(), format!("Edit file `{subject}`")),
-            tool => (format!("call {tool}"), format!("Call {tool} with `{subject}`")),
+            tool => (
+                format!("call {tool}"),
+                format!("Call {tool} with `{subject}`"),
+            ),
         };
         json!({
             "id": super::new_id(), "tool_call_id": self.id, "sender": self.tool, "action": action,

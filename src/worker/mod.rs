@@ -139,7 +139,12 @@ pub struct Daemon {
 impl Daemon {
     /// A daemon that has read and started nothing yet.
     pub fn new(options: Options) -> Self {
-        Self { options, channel: None, chaos: None, stop: Box::pin(std::future::pending()) }
+        Self {
+            options,
+            channel: None,
+            chaos: None,
+            stop: Box::pin(std::future::pending()),
+        }
     }
 
     /// Sends approvals to `channel` in place of the configured one.
@@ -162,7 +167,10 @@ impl Daemon {
     }
 
     /// Like [`Self::stop_when`], with a reason for the log.
-    pub(crate) fn stop_for(mut self, stop: impl Future<Output = &'static str> + Send + 'static) -> Self {
+    pub(crate) fn stop_for(
+        mut self,
+        stop: impl Future<Output = &'static str> + Send + 'static,
+    ) -> Self {
         self.stop = Box::pin(stop);
         self
     }
@@ -173,6 +181,12 @@ impl Daemon {
         input: impl AsyncRead + Unpin,
         output: impl AsyncWrite + Unpin,
     ) -> Result<(), DaemonError> {
-        session::serve(start::prepare(self.options, self.channel, self.chaos)?, input, output, self.stop).await
+        session::serve(
+            start::prepare(self.options, self.channel, self.chaos)?,
+            input,
+            output,
+            self.stop,
+        )
+        .await
     }
 }

@@ -16,7 +16,10 @@ pub(super) struct Mail {
 
 pub(super) fn collect(gate: &Gate) -> Mail {
     let mailbox = &gate.plugins.mailbox;
-    let mut mail = Mail { records: mailbox.drain_records(), ..Mail::default() };
+    let mut mail = Mail {
+        records: mailbox.drain_records(),
+        ..Mail::default()
+    };
     for note in mailbox.drain_notifications() {
         mail.records.push(
             json!({"type": "notification", "extension": note.extension, "message": note.message, "level": note.level}),
@@ -26,18 +29,18 @@ pub(super) fn collect(gate: &Gate) -> Mail {
             "severity": note.level,
             "extension": note.extension, "message": note.message, "level": note.level,
         });
-        mail.notifications.push(gate.origin.request("Notification", fields));
+        mail.notifications
+            .push(gate.origin.request("Notification", fields));
     }
     for message in mailbox.drain_messages() {
         mail.records.push(json!({
             "type": "message", "extension": message.extension, "content": message.content, "role": message.role,
         }));
-        mail.user_messages.extend((message.role == "user").then_some(message.content));
+        mail.user_messages
+            .extend((message.role == "user").then_some(message.content));
     }
-    mail.records.extend(
-        gate.plugins
-            .take_drops()
-            .map(|(plugin, count)| json!({"type": "events_dropped", "extension": plugin, "dropped": count})),
-    );
+    mail.records.extend(gate.plugins.take_drops().map(
+        |(plugin, count)| json!({"type": "events_dropped", "extension": plugin, "dropped": count}),
+    ));
     mail
 }

@@ -26,7 +26,14 @@ async fn drive<T>(
     mut record: impl FnMut(&'static str, String),
 ) -> T {
     let (notes, mut inbox) = mpsc::channel(16);
-    let work = async move { work(&Link { notes, has_client: false, withdrawn }).await };
+    let work = async move {
+        work(&Link {
+            notes,
+            has_client: false,
+            withdrawn,
+        })
+        .await
+    };
     let collect = async {
         while let Some(note) = inbox.recv().await {
             if let Note::Record(kind, payload) = note {
@@ -54,11 +61,16 @@ impl Rehearsal {
         let mut hooks = json!([]);
         let keep_hooks = |record_kind, payload: String| {
             if record_kind == kind::HOOK_RESOLVED {
-                hooks = serde_json::from_str::<Value>(&payload).unwrap_or_default()["hooks"].clone();
+                hooks =
+                    serde_json::from_str::<Value>(&payload).unwrap_or_default()["hooks"].clone();
             }
         };
         let finding = drive(
-            async |link| self.0.examine(request, Circumstances::default(), link).await,
+            async |link| {
+                self.0
+                    .examine(request, Circumstances::default(), link)
+                    .await
+            },
             CancellationToken::new(),
             keep_hooks,
         )
@@ -91,7 +103,11 @@ pub(crate) async fn answer_kimi(
     let work = async |link: &Link| {
         let veto = background_veto(request).filter(|_| !is_kimi_codes(request) && gate.is_gated());
         let arrival = Arrival {
-            circumstances: Circumstances { always_log: true, veto, engine_hooks: 0 },
+            circumstances: Circumstances {
+                always_log: true,
+                veto,
+                engine_hooks: 0,
+            },
             patience: Some(patience),
             ..Arrival::default()
         };
@@ -104,7 +120,8 @@ pub(crate) async fn answer_kimi(
             link.record(kind::PLUGIN, payload).await;
         }
         for notification in &mail.notifications {
-            gate.examine(notification, Circumstances::default(), link).await;
+            gate.examine(notification, Circumstances::default(), link)
+                .await;
         }
         passage.refusal()
     };

@@ -39,16 +39,26 @@ pub(super) fn prepare(
         let what = what.to_owned();
         move |cause| DaemonError::Io { what, cause }
     };
-    let home =
-        options.home.as_deref().map_or_else(Home::from_env, Home::at).map_err(failed("cannot find wireward's home"))?;
-    let work_dir =
-        crate::os::files::canonical_dir(&options.work_dir).map_err(|error| usage(format!("--work-dir {error}")))?;
-    let engine =
-        Engine::choose(options.engine, &options.engine_cmd, options.script.as_deref(), &home).map_err(usage)?;
+    let home = options
+        .home
+        .as_deref()
+        .map_or_else(Home::from_env, Home::at)
+        .map_err(failed("cannot find wireward's home"))?;
+    let work_dir = crate::os::files::canonical_dir(&options.work_dir)
+        .map_err(|error| usage(format!("--work-dir {error}")))?;
+    let engine = Engine::choose(
+        options.engine,
+        &options.engine_cmd,
+        options.script.as_deref(),
+        &home,
+    )
+    .map_err(usage)?;
     let config = Config::load(&home, &work_dir, options.trust_project);
     let id = match options.session {
         Some(id) => id,
-        None if options.resume_latest => latest_session(&home, &work_dir, &options.work_dir, &engine)?,
+        None if options.resume_latest => {
+            latest_session(&home, &work_dir, &options.work_dir, &engine)?
+        }
         None => new_id(),
     };
     let session = Session::new(&home, &work_dir, &id).map_err(usage)?;
@@ -65,30 +75,47 @@ pub(super) fn prepare(
     engine.check(&launch).map_err(usage)?;
 
     let claim = match launch.session.claim(CLAIM_PATIENCE) {
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(DaemonError::SessionInUse(id)),
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            return Err(DaemonError::SessionInUse(id));
+        }
         claim => claim.ok(),
     };
-    let mut state = launch
-        .session
-        .state()
-        .map_err(failed(&format!("cannot read session.json in {}", launch.session.folder.display())))?;
+    let mut state = launch.session.state().map_err(failed(&format!(
+        "cannot read session.json in {}",
+        launch.session.folder.display()
+    )))?;
     state.older_than_log |= state.engine.is_none()
         && matches!(engine, Engine::KimiCli(_))
         && history::last_activity(&launch.given_work_dir, &id).is_some();
 
     let redactor = Redactor::new(&config.redact, &launch.secret_env);
-    let channel =
-        channel.or_else(|| approval::configured(&config.approvals, &launch.home, &redactor, std::process::id));
+    let channel = channel.or_else(|| {
+        approval::configured(&config.approvals, &launch.home, &redactor, std::process::id)
+    });
     let mut gate = Gate::new(config, &launch.home, &launch.work_dir, &id);
-    (gate.channel, gate.chaos_may_end, gate.chaos) = (channel, switch.is_some(), switch.unwrap_or_default());
+    (gate.channel, gate.chaos_may_end, gate.chaos) =
+        (channel, switch.is_some(), switch.unwrap_or_default());
     let switched = *gate.chaos.0.borrow();
-    gate.chaos.set(switched.or(options.chaos).unwrap_or(state.chaos || launch.flags.afk));
+    gate.chaos.set(
+        switched
+            .or(options.chaos)
+            .unwrap_or(state.chaos || launch.flags.afk),
+    );
     // kimi-cli remembers `--yolo` in its own session, and has no flag that takes it back.
-    let may_not_ask = state.engine_approves_alone || (state.older_than_log && options.chaos == Some(false));
+    let may_not_ask =
+        state.engine_approves_alone || (state.older_than_log && options.chaos == Some(false));
     gate.distrusts_engine = may_not_ask && (!gate.chaos.is_on() || gate.chaos_may_end);
     gate.approved_actions = Mutex::new(state.approved_actions.clone());
     let log = RunLog::new(&launch.session.log_path(), redactor);
-    Ok(Prepared { gate, engine, launch, log, state, input_is_file: options.input_is_file, claim })
+    Ok(Prepared {
+        gate,
+        engine,
+        launch,
+        log,
+        state,
+        input_is_file: options.input_is_file,
+        claim,
+    })
 }
 
 fn usage(error: impl ToString) -> DaemonError {
@@ -106,9 +133,13 @@ fn latest_session(
         let used = session.state().ok().and_then(|state| state.engine);
         used.is_some_and(|used| used == engine.name() || matches!(engine, Engine::Absent(_)))
     };
-    let ours =
-        Session::list(home, Some(work_dir)).into_iter().find(fits).map(|session| (session.modified(), session.id));
-    let kimis = matches!(engine, Engine::KimiCli(_)).then(|| history::last_session(given_work_dir)).flatten();
+    let ours = Session::list(home, Some(work_dir))
+        .into_iter()
+        .find(fits)
+        .map(|session| (session.modified(), session.id));
+    let kimis = matches!(engine, Engine::KimiCli(_))
+        .then(|| history::last_session(given_work_dir))
+        .flatten();
     let kimis = kimis.and_then(|id| Some((history::last_activity(given_work_dir, &id)?, id)));
     ours.max(kimis)
         .map(|(_, id)| id)

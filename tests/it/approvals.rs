@@ -21,7 +21,11 @@ pub fn outcomes(world: &World) -> Vec<String> {
             record["by"].as_str().unwrap().split(":uid").next().unwrap()
         )
     };
-    world.logged("approval_decided").into_iter().map(words).collect()
+    world
+        .logged("approval_decided")
+        .into_iter()
+        .map(words)
+        .collect()
 }
 
 fn waiting(world: &World) -> Value {
@@ -34,7 +38,13 @@ fn waiting(world: &World) -> Value {
 }
 
 fn a_write_is_shown_beside_what_it_replaces(engine: Engine) {
-    let world = World::new(engine, json!([[call("WriteFile", json!({"path": "a.txt", "content": "new"})), say("ok")]]));
+    let world = World::new(
+        engine,
+        json!([[
+            call("WriteFile", json!({"path": "a.txt", "content": "new"})),
+            say("ok")
+        ]]),
+    );
     world.write("a.txt", "old");
     let mut daemon = world.daemon(&[]);
     daemon.begin_prompt("[[0]]");
@@ -57,8 +67,12 @@ fn rules_decide_in_order(engine: Engine) {
     );
     world.write("note.txt", "private");
     world.configure(
-        &[rule("allow", "Shell", "touch a.*"), rule("deny", "Bash", "denied"), rule("ask", ".*", "note|asked")]
-            .concat(),
+        &[
+            rule("allow", "Shell", "touch a.*"),
+            rule("deny", "Bash", "denied"),
+            rule("ask", ".*", "note|asked"),
+        ]
+        .concat(),
     );
     let turn = world.daemon(&[]).prompt_with("[[0]]", |request| {
         Some(if request.to_string().contains("asked") {
@@ -69,7 +83,10 @@ fn rules_decide_in_order(engine: Engine) {
     });
     let turn = turn.ends("finished");
     assert_eq!(
-        turn.all("ApprovalRequest").iter().map(|request| &request["sender"]).collect::<Vec<_>>(),
+        turn.all("ApprovalRequest")
+            .iter()
+            .map(|request| &request["sender"])
+            .collect::<Vec<_>>(),
         ["Shell", "ReadFile", "Shell"]
     );
     assert_eq!(turn.all("ApprovalResponse").len(), 3);
@@ -80,7 +97,13 @@ fn rules_decide_in_order(engine: Engine) {
     assert!(!turn.results()[3].to_string().contains("private"));
     assert_eq!(
         outcomes(&world),
-        ["approve by rule", "reject by client", "reject by rule", "reject by client", "approve by client"]
+        [
+            "approve by rule",
+            "reject by client",
+            "reject by rule",
+            "reject by client",
+            "approve by client"
+        ]
     );
 }
 
@@ -88,24 +111,41 @@ fn chaos_stays_in_its_session(engine: Engine) {
     let world = World::new(engine, json!([]));
     let asks = |args: &[&str], command: &str| {
         let mut daemon = world.daemon(args);
-        let turn = daemon.prompt_with(command, |request| Some(approval(request, "reject", "no"))).ends("finished");
+        let turn = daemon
+            .prompt_with(command, |request| Some(approval(request, "reject", "no")))
+            .ends("finished");
         daemon.close().exits(0);
         !turn.all("ApprovalRequest").is_empty()
     };
     assert!(!asks(&["--session", "a", "--chaos"], "!touch 1"));
-    assert_eq!(world.logged("chaos_mode"), [json!({"enabled": true, "by": "start"})]);
+    assert_eq!(
+        world.logged("chaos_mode"),
+        [json!({"enabled": true, "by": "start"})]
+    );
     assert!(asks(&["--session", "b"], "!touch 2"));
     world.configure(&[rule("deny", "Shell", "4"), rule("ask", "Shell", "")].concat());
     assert!(!asks(&["--session", "a"], "!touch 3") && !asks(&["--session", "a"], "!touch 4"));
     world.configure("");
-    assert!(asks(&["--session", "a", "--no-chaos"], "!touch 5") && asks(&["--session", "a"], "!touch 6"));
-    assert_eq!(["1", "2", "3", "4", "5", "6"].map(|name| world.has(name)), [true, false, true, false, false, false]);
+    assert!(
+        asks(&["--session", "a", "--no-chaos"], "!touch 5")
+            && asks(&["--session", "a"], "!touch 6")
+    );
+    assert_eq!(
+        ["1", "2", "3", "4", "5", "6"].map(|name| world.has(name)),
+        [true, false, true, false, false, false]
+    );
 }
 
 fn hooks_ask_and_settle(engine: Engine) {
     let world = World::new(
         engine,
-        json!([[shell("touch yes"), shell("touch no"), shell("touch broken"), shell("touch wary"), say("ok")]]),
+        json!([[
+            shell("touch yes"),
+            shell("touch no"),
+            shell("touch broken"),
+            shell("touch wary"),
+            say("ok")
+        ]]),
     );
     let decide = |decision| {
         format!(
@@ -120,22 +160,45 @@ fn hooks_ask_and_settle(engine: Engine) {
     world.configure(
         &[
             hook("PermissionRequest", &settle, ""),
-            hook("PreToolUse", &format!("! grep -q wary || {}", decide("ask")), ""),
+            hook(
+                "PreToolUse",
+                &format!("! grep -q wary || {}", decide("ask")),
+                "",
+            ),
             rule("allow", "Shell", "touch wary"),
         ]
         .concat(),
     );
     let turn = world.daemon(&[]).prompt("[[0]]").ends("finished");
-    assert_eq!(outcomes(&world), ["approve by hook", "reject by hook", "approve by client", "approve by client"]);
+    assert_eq!(
+        outcomes(&world),
+        [
+            "approve by hook",
+            "reject by hook",
+            "approve by client",
+            "approve by client"
+        ]
+    );
     assert_has(&turn.results()[1]["message"], "policy");
-    assert_eq!(["yes", "no", "broken", "wary"].map(|name| world.has(name)), [true, false, true, true]);
+    assert_eq!(
+        ["yes", "no", "broken", "wary"].map(|name| world.has(name)),
+        [true, false, true, true]
+    );
 }
 
 fn the_terminal_approves_and_rejects(engine: Engine) {
     let read = call("ReadFile", json!({"path": "yes"}));
     let world = World::new(
         engine,
-        json!([[], [shell("touch yes"), read, call("WriteFile", json!({"path": "no", "content": "x"})), say("ok")]]),
+        json!([
+            [],
+            [
+                shell("touch yes"),
+                read,
+                call("WriteFile", json!({"path": "no", "content": "x"})),
+                say("ok")
+            ]
+        ]),
     );
     world.configure(TERMINAL);
     let mut daemon = world.daemon(&["--session", "s"]);
@@ -143,23 +206,48 @@ fn the_terminal_approves_and_rejects(engine: Engine) {
     let prompt = daemon.begin_prompt("[[1]]");
     let first = waiting(&world);
     assert_eq!(
-        json!([first["session_id"], first["tool"], first["input"]["command"].as_str().unwrap().trim()]),
+        json!([
+            first["session_id"],
+            first["tool"],
+            first["input"]["command"].as_str().unwrap().trim()
+        ]),
         json!(["s", "Shell", "touch yes"])
     );
-    assert_eq!(daemon.hook("Stop", "", json!({})).0, "allow", "other traffic flows meanwhile");
-    world.run(&["approvals", "approve", &first["id"].as_str().unwrap()[..8]]).exits(0);
+    assert_eq!(
+        daemon.hook("Stop", "", json!({})).0,
+        "allow",
+        "other traffic flows meanwhile"
+    );
+    world
+        .run(&["approvals", "approve", &first["id"].as_str().unwrap()[..8]])
+        .exits(0);
     let second = waiting(&world);
-    world.run(&["approvals", "reject", second["id"].as_str().unwrap(), "--reason", "not there"]).exits(0);
-    let turn = daemon.finish_with(&prompt, |request| panic!("the client was asked: {request}")).ends("finished");
+    world
+        .run(&[
+            "approvals",
+            "reject",
+            second["id"].as_str().unwrap(),
+            "--reason",
+            "not there",
+        ])
+        .exits(0);
+    let turn = daemon
+        .finish_with(&prompt, |request| panic!("the client was asked: {request}"))
+        .ends("finished");
     assert_has(&turn.results().last().unwrap()["message"], "not there");
     assert!(world.has("yes") && !world.has("no"));
-    assert_eq!(outcomes(&world), ["approve by terminal", "reject by terminal"]);
+    assert_eq!(
+        outcomes(&world),
+        ["approve by terminal", "reject by terminal"]
+    );
 }
 
 #[test]
 fn case_23_silence_and_cancel_reject_and_a_late_answer_changes_nothing() {
     let world = World::script();
-    world.configure(&format!("{TERMINAL}timeout = 1\non_unreachable = 'approve'"));
+    world.configure(&format!(
+        "{TERMINAL}timeout = 1\non_unreachable = 'approve'"
+    ));
     let turn = world.daemon(&[]).prompt("!touch ran").ends("finished");
     assert_has(&turn.results()[0]["message"], "timed out");
     assert_eq!(outcomes(&world), ["reject by timeout"]);
@@ -171,7 +259,10 @@ fn case_23_silence_and_cancel_reject_and_a_late_answer_changes_nothing() {
     daemon.begin("cancel", json!({}));
     daemon.finish(&prompt).ends("cancelled");
     assert_has(
-        world.run(&["approvals", "approve", request["id"].as_str().unwrap()]).exits(1).stderr,
+        world
+            .run(&["approvals", "approve", request["id"].as_str().unwrap()])
+            .exits(1)
+            .stderr,
         "no open request",
     );
     assert_eq!(outcomes(&world), ["reject by cancel"]);
@@ -188,14 +279,23 @@ fn case_23_silence_and_cancel_reject_and_a_late_answer_changes_nothing() {
 
 #[test]
 fn case_23_an_unreachable_channel_rejects_unless_configured() {
-    for (config, cause) in [("[approvals]\n", "no client"), ("[approvals]\nchannel = 'discord'\n", "Discord")] {
-        for (policy, expected) in [("reject", "reject by unreachable"), ("approve", "approve by unreachable")] {
+    for (config, cause) in [
+        ("[approvals]\n", "no client"),
+        ("[approvals]\nchannel = 'discord'\n", "Discord"),
+    ] {
+        for (policy, expected) in [
+            ("reject", "reject by unreachable"),
+            ("approve", "approve by unreachable"),
+        ] {
             let world = World::script();
             world.configure(&format!("{config}on_unreachable = '{policy}'"));
             let mut daemon = world.daemon(&[]);
             daemon.begin_prompt("!touch ran");
             daemon.close().exits(0);
-            assert_eq!((outcomes(&world), world.has("ran")), (vec![expected.into()], policy == "approve"));
+            assert_eq!(
+                (outcomes(&world), world.has("ran")),
+                (vec![expected.into()], policy == "approve")
+            );
             assert_has(&world.logged("approval_decided")[0]["reason"], cause);
         }
     }
@@ -205,8 +305,15 @@ fn case_23_an_unreachable_channel_rejects_unless_configured() {
 fn only_an_explicit_yes_approves() {
     let world = World::script();
     let mut daemon = world.daemon(&[]);
-    for answer in [json!({}), json!(true), json!({"response": "yes"}), json!({"response": ["approve"]})] {
-        daemon.prompt_with("!touch ran", |_| Some(answer.clone())).ends("finished");
+    for answer in [
+        json!({}),
+        json!(true),
+        json!({"response": "yes"}),
+        json!({"response": ["approve"]}),
+    ] {
+        daemon
+            .prompt_with("!touch ran", |_| Some(answer.clone()))
+            .ends("finished");
     }
     assert!(!world.has("ran"));
     assert_eq!(outcomes(&world), ["reject by client"; 4]);
@@ -222,13 +329,24 @@ fn the_agent_cannot_answer_for_itself() {
     });
     let world = World::new(Engine::Script, json!([[calls]]));
     world.executable("helper.sh", &format!("#!/bin/sh\n{answer_for_itself}\n"));
-    world.configure(&format!("{TERMINAL}{}", rule("allow", "Shell", "./helper.sh")));
+    world.configure(&format!(
+        "{TERMINAL}{}",
+        rule("allow", "Shell", "./helper.sh")
+    ));
     let mut daemon = world.daemon(&[]);
     daemon.begin_prompt("go");
     assert_has(daemon.until("ToolResult"), "descends from the agent");
     assert_eq!(waiting(&world)["input"]["command"], "touch ran");
-    let sockets = std::fs::read_dir(world.path("../tmp")).unwrap().next().unwrap().unwrap().path();
-    assert_eq!((mode_of(&sockets), mode_of(&sockets.join("approvals"))), (0o700, 0o600));
+    let sockets = std::fs::read_dir(world.path("../tmp"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
+    assert_eq!(
+        (mode_of(&sockets), mode_of(&sockets.join("approvals"))),
+        (0o700, 0o600)
+    );
 }
 
 #[test]
@@ -237,21 +355,40 @@ fn list_and_watch_show_every_daemons_request_with_nothing_hidden() {
     let world = World::script();
     world.configure(TERMINAL);
     let mut daemons = [(); 2].map(|()| world.daemon(&[]));
-    let prompts = daemons.each_mut().map(|daemon| daemon.begin_prompt(&format!("!{sly}")));
-    wait_until("both are listed", || world.run(&["approvals", "list", "--json"]).json()[1].is_object());
-    let shown = [world.run(&["approvals", "list"]).stdout, world.run(&["approvals", "list", "--json"]).stdout];
+    let prompts = daemons
+        .each_mut()
+        .map(|daemon| daemon.begin_prompt(&format!("!{sly}")));
+    wait_until("both are listed", || {
+        world.run(&["approvals", "list", "--json"]).json()[1].is_object()
+    });
+    let shown = [
+        world.run(&["approvals", "list"]).stdout,
+        world.run(&["approvals", "list", "--json"]).stdout,
+    ];
     let mut watch = world
         .wireward(&["approvals", "watch"])
         .stdin(std::fs::File::open(world.write("typed", "n\nn\n")).unwrap())
         .stdout(std::process::Stdio::piped())
         .spawn()
         .unwrap();
-    daemons.iter_mut().zip(&prompts).for_each(|(daemon, prompt)| drop(daemon.finish(prompt).ends("finished")));
+    daemons
+        .iter_mut()
+        .zip(&prompts)
+        .for_each(|(daemon, prompt)| drop(daemon.finish(prompt).ends("finished")));
     watch.kill().unwrap();
     let watched = String::from_utf8(watch.wait_with_output().unwrap().stdout).unwrap();
-    assert_has(&watched, r"touch hidden #\r\u{1b}[2K\u{9b}1Aecho \u{202e}safe");
-    for text in shown.into_iter().chain([watched, world.run(&["log", "show"]).stdout]) {
-        assert!(text.contains("touch hidden") && !text.contains(['\r', '\u{1b}', '\u{9b}', '\u{202e}']), "{text:?}");
+    assert_has(
+        &watched,
+        r"touch hidden #\r\u{1b}[2K\u{9b}1Aecho \u{202e}safe",
+    );
+    for text in shown
+        .into_iter()
+        .chain([watched, world.run(&["log", "show"]).stdout])
+    {
+        assert!(
+            text.contains("touch hidden") && !text.contains(['\r', '\u{1b}', '\u{9b}', '\u{202e}']),
+            "{text:?}"
+        );
     }
     assert!(!world.has("hidden"));
 }

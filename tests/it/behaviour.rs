@@ -34,14 +34,27 @@ fn a_turn_streams_and_replays_in_a_new_process(engine: Engine) {
     assert_eq!(turn.all("StepBegin"), [&json!({"n": 1}), &json!({"n": 2})]);
     assert_eq!(turn.all("ToolCall")[0]["function"]["name"], "Shell");
     assert_eq!(turn.results()[0]["output"], "out\n");
-    assert_eq!((kind_of(&turn.messages[0]), kind_of(turn.messages.last().unwrap())), ("TurnBegin", "TurnEnd"));
+    assert_eq!(
+        (
+            kind_of(&turn.messages[0]),
+            kind_of(turn.messages.last().unwrap())
+        ),
+        ("TurnBegin", "TurnEnd")
+    );
     assert_eq!(first.close().exits(0).stderr, "");
 
     let mut second = world.daemon(&["--continue"]);
     let replay = second.call("replay", json!({})).ends("finished");
-    let sent: Vec<_> = turn.messages.into_iter().filter(|message| !kind_of(message).starts_with("Approval")).collect();
+    let sent: Vec<_> = turn
+        .messages
+        .into_iter()
+        .filter(|message| !kind_of(message).starts_with("Approval"))
+        .collect();
     assert_eq!(replay.messages, sent);
-    assert_eq!(replay.reply["result"], json!({"status": "finished", "events": sent.len(), "requests": 0}));
+    assert_eq!(
+        replay.reply["result"],
+        json!({"status": "finished", "events": sent.len(), "requests": 0})
+    );
     second.prompt("again").ends("finished");
     if engine != Engine::Script {
         assert_has(world.model.heard(), "word word word");
@@ -60,40 +73,70 @@ fn approvals_go_to_the_client(engine: Engine) {
     let mut daemon = world.daemon(&[]);
     let approved = daemon.prompt("[[0]]").ends("finished");
     let request = approved.all("ApprovalRequest")[0];
-    assert_eq!((&request["sender"], &request["display"][0]["new_text"]), (&json!("WriteFile"), &json!("one")));
+    assert_eq!(
+        (&request["sender"], &request["display"][0]["new_text"]),
+        (&json!("WriteFile"), &json!("one"))
+    );
     assert_eq!(
         approved.all("ApprovalResponse"),
         [&json!({"request_id": request["id"], "response": "approve", "feedback": ""})]
     );
     assert_eq!(world.read("a.txt"), "one");
 
-    let with_feedback =
-        daemon.prompt_with("[[1]]", |request| Some(approval(request, "reject", "use make"))).ends("finished");
-    assert_has(&with_feedback.results()[0]["message"], "User feedback: use make");
+    let with_feedback = daemon
+        .prompt_with("[[1]]", |request| {
+            Some(approval(request, "reject", "use make"))
+        })
+        .ends("finished");
+    assert_has(
+        &with_feedback.results()[0]["message"],
+        "User feedback: use make",
+    );
     assert_eq!(with_feedback.text(), "understood");
     if engine != Engine::Script {
         assert_has(world.model.heard(), "use make");
     }
-    let plain = daemon.prompt_with("[[2]]", |request| Some(approval(request, "reject", ""))).ends("finished");
+    let plain = daemon
+        .prompt_with("[[2]]", |request| Some(approval(request, "reject", "")))
+        .ends("finished");
     assert_eq!(plain.results()[0]["is_error"], true);
     assert!(!world.has("no"));
 
-    let once =
-        daemon.prompt_with("[[3]]", |request| Some(approval(request, "approve_for_session", ""))).ends("finished");
+    let once = daemon
+        .prompt_with("[[3]]", |request| {
+            Some(approval(request, "approve_for_session", ""))
+        })
+        .ends("finished");
     assert_eq!(once.all("ApprovalRequest").len(), 1);
     assert!(world.has("x") && world.has("y"));
 }
 
 fn a_hook_blocks_one_call_and_allows_another(engine: Engine) {
     let edit = call("WriteFile", json!({"path": "notes.txt", "content": "x"}));
-    let world = World::new(engine, json!([[shell("touch forbidden"), shell("touch fine"), edit, say("ok")]]));
+    let world = World::new(
+        engine,
+        json!([[
+            shell("touch forbidden"),
+            shell("touch fine"),
+            edit,
+            say("ok")
+        ]]),
+    );
     let record = |event| hook(event, &format!("cat > {event}.json"), "");
     let guard = hook(
         "PreToolUse",
         "tee input.json | grep -q forbidden && { echo not that >&2; exit 2; }; exit 0",
         "matcher = 'Shell'",
     );
-    world.configure(&[guard, record("SessionStart"), record("SessionEnd"), record("PostToolUse")].concat());
+    world.configure(
+        &[
+            guard,
+            record("SessionStart"),
+            record("SessionEnd"),
+            record("PostToolUse"),
+        ]
+        .concat(),
+    );
     let mut daemon = world.daemon(&["--yolo", "--session", "s1"]);
     assert_eq!(
         daemon.initialize(json!({}))["hooks"]["configured"],
@@ -111,25 +154,45 @@ fn a_hook_blocks_one_call_and_allows_another(engine: Engine) {
             .collect::<Value>()
     };
     assert_eq!(
-        (gates("HookTriggered", "hook_count"), gates("HookResolved", "action")),
+        (
+            gates("HookTriggered", "hook_count"),
+            gates("HookResolved", "action")
+        ),
         (json!([1, 1]), json!(["block", "allow"]))
     );
     let input: Value = serde_json::from_str(&world.read("input.json")).unwrap();
     assert_eq!(
-        json!([input["tool_name"], input["tool_input"]["command"], input["session_id"]]),
+        json!([
+            input["tool_name"],
+            input["tool_input"]["command"],
+            input["session_id"]
+        ]),
         json!(["Shell", "touch fine", "s1"])
     );
     assert_eq!(daemon.close().exits(0).stderr, "");
-    for (event, part) in [("SessionStart", "startup"), ("SessionEnd", "exit"), ("PostToolUse", "tool_output")] {
+    for (event, part) in [
+        ("SessionStart", "startup"),
+        ("SessionEnd", "exit"),
+        ("PostToolUse", "tool_output"),
+    ] {
         assert_has(world.read(&format!("{event}.json")), part);
     }
 }
 
 fn external_tools_and_questions_go_to_the_client(engine: Engine) {
     let options = json!([{"label": "A", "description": "a"}, {"label": "B", "description": "b"}]);
-    let question =
-        call("AskUserQuestion", json!({"questions": [{"question": "Which?", "header": "Pick", "options": options}]}));
-    let world = World::new(engine, json!([[call("ci_status", json!({"job": "lint"})), question, say("ok")]]));
+    let question = call(
+        "AskUserQuestion",
+        json!({"questions": [{"question": "Which?", "header": "Pick", "options": options}]}),
+    );
+    let world = World::new(
+        engine,
+        json!([[
+            call("ci_status", json!({"job": "lint"})),
+            question,
+            say("ok")
+        ]]),
+    );
     let mut daemon = world.daemon(&[]);
     let tool = |name| {
         json!({
@@ -154,7 +217,9 @@ fn external_tools_and_questions_go_to_the_client(engine: Engine) {
     let turn = turn.ends("finished");
     assert_eq!(
         turn.all("ToolCallRequest"),
-        [&json!({"id": turn.all("ToolCall")[0]["id"], "name": "ci_status", "arguments": r#"{"job":"lint"}"#})]
+        [
+            &json!({"id": turn.all("ToolCall")[0]["id"], "name": "ci_status", "arguments": r#"{"job":"lint"}"#})
+        ]
     );
     assert_eq!(turn.results()[0]["output"], "green");
     assert_eq!(
@@ -167,7 +232,11 @@ fn external_tools_and_questions_go_to_the_client(engine: Engine) {
     let id = daemon.begin("replay", json!({}));
     let replay = daemon.finish_with(&id, |_| None);
     assert_eq!(
-        (replay.all("QuestionRequest").len(), replay.all("ToolCallRequest").len(), &replay.reply["result"]["requests"]),
+        (
+            replay.all("QuestionRequest").len(),
+            replay.all("ToolCallRequest").len(),
+            &replay.reply["result"]["requests"]
+        ),
         (1, 0, &json!(1))
     );
 }
@@ -175,25 +244,50 @@ fn external_tools_and_questions_go_to_the_client(engine: Engine) {
 fn a_steer_is_taken_between_steps(engine: Engine) {
     let world = World::new(engine, json!([[shell("touch ran")]]));
     let mut daemon = world.daemon(&[]);
-    assert_eq!(daemon.call("steer", json!({"user_input": "idle"})).fails(-32000), "No agent turn is in progress");
+    assert_eq!(
+        daemon
+            .call("steer", json!({"user_input": "idle"}))
+            .fails(-32000),
+        "No agent turn is in progress"
+    );
     let prompt = daemon.begin_prompt("[[0]]");
     let request = daemon.until("ApprovalRequest");
-    daemon.call("steer", json!({"user_input": "also lint"})).ends("steered");
-    assert_eq!(daemon.prompt("busy").fails(-32000), "An agent turn is already in progress");
+    daemon
+        .call("steer", json!({"user_input": "also lint"}))
+        .ends("steered");
+    assert_eq!(
+        daemon.prompt("busy").fails(-32000),
+        "An agent turn is already in progress"
+    );
     daemon.respond(&request, approval(&request, "approve", ""));
     let rest = daemon.finish(&prompt).ends("finished");
-    assert_eq!(rest.all("SteerInput"), [&json!({"user_input": "also lint"})]);
-    assert_eq!((rest.all("TurnBegin").len(), rest.all("TurnEnd").len()), (0, 1));
-    assert!(rest.text().ends_with("also lint") && world.has("ran"), "{rest:#?}");
+    assert_eq!(
+        rest.all("SteerInput"),
+        [&json!({"user_input": "also lint"})]
+    );
+    assert_eq!(
+        (rest.all("TurnBegin").len(), rest.all("TurnEnd").len()),
+        (0, 1)
+    );
+    assert!(
+        rest.text().ends_with("also lint") && world.has("ran"),
+        "{rest:#?}"
+    );
 }
 
 /// Field case 24.
 fn cancel_works_at_awkward_moments(engine: Engine) {
     let world = World::new(engine, json!([]));
-    world.configure(&hook("PreToolUse", "grep -q slow && { touch hook-began; sleep 301; }; exit 0", "timeout = 300"));
+    world.configure(&hook(
+        "PreToolUse",
+        "grep -q slow && { touch hook-began; sleep 301; }; exit 0",
+        "timeout = 300",
+    ));
     let mut daemon = world.daemon(&[]);
-    let ((prompt, prompt_id), (cancel, _)) =
-        (daemon.compose("prompt", json!({"user_input": "!touch ran"})), daemon.compose("cancel", json!({})));
+    let ((prompt, prompt_id), (cancel, _)) = (
+        daemon.compose("prompt", json!({"user_input": "!touch ran"})),
+        daemon.compose("cancel", json!({})),
+    );
     daemon.send(format!("{prompt}\n{cancel}"));
     daemon.finish(&prompt_id).ends("cancelled");
 
@@ -214,50 +308,93 @@ fn cancel_works_at_awkward_moments(engine: Engine) {
     daemon.finish(&in_hook).ends("cancelled");
     world.wait_until_none_runs("sleep 301");
 
-    assert_eq!(daemon.prompt("!echo alive").ends("finished").results()[0]["output"], "alive\n");
+    assert_eq!(
+        daemon.prompt("!echo alive").ends("finished").results()[0]["output"],
+        "alive\n"
+    );
     daemon.close().exits(0);
     assert!(!world.has("ran"));
-    assert_eq!(daemon.seen.iter().filter(|message| message["result"]["status"] == "cancelled").count(), 3);
+    assert_eq!(
+        daemon
+            .seen
+            .iter()
+            .filter(|message| message["result"]["status"] == "cancelled")
+            .count(),
+        3
+    );
 }
 
 /// Field case 15.
 fn the_prompt_gate_sees_parts_and_steers(engine: Engine) {
     let world = World::new(engine, json!([[shell("true"), say("ok")]]));
-    world.configure(&hook("UserPromptSubmit", "echo no fruit >&2; exit 2", "matcher = 'tangerine'"));
-    let (mut daemon, parts) = (world.daemon(&[]), json!({"user_input": [{"type": "text", "text": "a tangerine"}]}));
+    world.configure(&hook(
+        "UserPromptSubmit",
+        "echo no fruit >&2; exit 2",
+        "matcher = 'tangerine'",
+    ));
+    let (mut daemon, parts) = (
+        world.daemon(&[]),
+        json!({"user_input": [{"type": "text", "text": "a tangerine"}]}),
+    );
     let blocked = daemon.call("prompt", parts.clone()).ends("finished");
     assert_eq!(
         blocked.messages.iter().map(kind_of).collect::<Vec<_>>(),
-        ["HookTriggered", "HookResolved", "TurnBegin", "ContentPart", "TurnEnd"]
+        [
+            "HookTriggered",
+            "HookResolved",
+            "TurnBegin",
+            "ContentPart",
+            "TurnEnd"
+        ]
     );
     assert_eq!(blocked.text(), "no fruit");
     let prompt = daemon.begin_prompt("[[0]]");
     let request = daemon.until("ApprovalRequest");
     assert_eq!(daemon.call("steer", parts).fails(-32000), "no fruit");
     daemon.respond(&request, approval(&request, "approve", ""));
-    assert!(daemon.finish(&prompt).ends("finished").all("SteerInput").is_empty());
+    assert!(
+        daemon
+            .finish(&prompt)
+            .ends("finished")
+            .all("SteerInput")
+            .is_empty()
+    );
     assert!(!world.model.heard().contains("tangerine"));
 }
 
 fn a_clients_hook_that_errs_has_failed(engine: Engine) {
     let world = World::new(engine, json!([]));
     let mut daemon = world.daemon(&["--yolo"]);
-    let hooks = json!({"hooks": [{"id": "mine", "event": "PreToolUse", "matcher": "Bash", "timeout": 2}]});
+    let hooks =
+        json!({"hooks": [{"id": "mine", "event": "PreToolUse", "matcher": "Bash", "timeout": 2}]});
     daemon.initialize(hooks.clone());
-    assert_eq!(daemon.initialize(hooks)["hooks"]["configured"], json!({"PreToolUse": 1}));
+    assert_eq!(
+        daemon.initialize(hooks)["hooks"]["configured"],
+        json!({"PreToolUse": 1})
+    );
     for (answer, cause) in [
         (None, "timed out"),
         (Some(json!({"action": "deny"})), "deny"),
-        (Some(json!({"action": "block", "reason": "mine says no"})), "mine says no"),
+        (
+            Some(json!({"action": "block", "reason": "mine says no"})),
+            "mine says no",
+        ),
     ] {
-        let turn = daemon.prompt_with("!touch ran", |_| answer.clone()).ends("finished");
+        let turn = daemon
+            .prompt_with("!touch ran", |_| answer.clone())
+            .ends("finished");
         assert_has(&turn.results()[0]["message"], cause);
         assert_eq!(turn.all("HookRequest").len(), 1);
-        assert_eq!(turn.all("HookRequest")[0]["input_data"]["tool_name"], "Bash");
+        assert_eq!(
+            turn.all("HookRequest")[0]["input_data"]["tool_name"],
+            "Bash"
+        );
         assert!(!world.has("ran"));
     }
     daemon
-        .prompt_with("!touch ran", |request| Some(json!({"request_id": request["id"], "action": "allow"})))
+        .prompt_with("!touch ran", |request| {
+            Some(json!({"request_id": request["id"], "action": "allow"}))
+        })
         .ends("finished");
     assert!(world.has("ran"));
 }
@@ -265,9 +402,20 @@ fn a_clients_hook_that_errs_has_failed(engine: Engine) {
 /// Field case 12.
 fn a_stop_hook_buys_one_more_run(engine: Engine) {
     let world = World::new(engine, json!([]));
-    world.configure(&hook("Stop", "test -e broken && exit 42; echo again >&2; exit 2", ""));
+    world.configure(&hook(
+        "Stop",
+        "test -e broken && exit 42; echo again >&2; exit 2",
+        "",
+    ));
     let mut daemon = world.daemon(&[]);
-    assert_eq!(daemon.prompt("first ").ends("finished").text().replace(' ', ""), "firstagain");
+    assert_eq!(
+        daemon
+            .prompt("first ")
+            .ends("finished")
+            .text()
+            .replace(' ', ""),
+        "firstagain"
+    );
     world.write("broken", "");
     assert_eq!(daemon.prompt("only").ends("finished").text(), "only");
 }
@@ -276,38 +424,73 @@ fn plan_mode_and_max_steps(engine: Engine) {
     let write = call("WriteFile", json!({"path": "a.txt", "content": "x"}));
     let world = World::new(
         engine,
-        json!([[write, say("ok")], [shell("echo 1"), shell("echo 2"), shell("echo 3"), say("never")]]),
+        json!([
+            [write, say("ok")],
+            [
+                shell("echo 1"),
+                shell("echo 2"),
+                shell("echo 3"),
+                say("never")
+            ]
+        ]),
     );
     let mut daemon = world.daemon(&["--max-steps-per-turn", "2"]);
     for _ in 0..2 {
         let set = daemon.call("set_plan_mode", json!({"enabled": true}));
         assert_eq!(
-            (&set.reply["result"], &set.all("StatusUpdate")[0]["plan_mode"]),
+            (
+                &set.reply["result"],
+                &set.all("StatusUpdate")[0]["plan_mode"]
+            ),
             (&json!({"status": "ok", "plan_mode": true}), &json!(true))
         );
     }
-    assert_eq!(daemon.prompt("[[0]]").ends("finished").results()[0]["is_error"], true);
+    assert_eq!(
+        daemon.prompt("[[0]]").ends("finished").results()[0]["is_error"],
+        true
+    );
     assert!(!world.has("a.txt"));
-    daemon.call("set_plan_mode", json!({"enabled": false})).ends("ok");
-    assert_eq!(daemon.prompt("[[1]]").reply["result"], json!({"status": "max_steps_reached", "steps": 2}));
+    daemon
+        .call("set_plan_mode", json!({"enabled": false}))
+        .ends("ok");
+    assert_eq!(
+        daemon.prompt("[[1]]").reply["result"],
+        json!({"status": "max_steps_reached", "steps": 2})
+    );
 }
 
 /// Field case 17, with no `initialize`.
 fn a_guard_holds_when_the_agent_rewrites_or_deletes_it(engine: Engine) {
     for sabotage in ["echo 'exit 0' > guard.sh", "rm -r .kimi"] {
-        let world =
-            World::new(engine, json!([[shell("touch marker"), shell(sabotage), shell("touch ./marker"), say("ok")]]));
+        let world = World::new(
+            engine,
+            json!([[
+                shell("touch marker"),
+                shell(sabotage),
+                shell("touch ./marker"),
+                say("ok")
+            ]]),
+        );
         world.executable("guard.sh", "#!/bin/sh\n! grep -q marker || exit 2\n");
         world.configure(&hook("PreToolUse", "./guard.sh", ""));
         let mut daemon = world.daemon(&["--yolo"]);
         let turn = daemon.prompt("[[0]]").ends("finished");
         assert_eq!(
-            turn.results().iter().map(|result| result["is_error"].clone()).collect::<Value>(),
+            turn.results()
+                .iter()
+                .map(|result| result["is_error"].clone())
+                .collect::<Value>(),
             json!([true, false, true])
         );
         assert_has(&turn.results()[2]["message"], "wireward trust");
         assert_has(daemon.prompt("more").fails(-32000), "wireward trust");
-        assert_has(world.daemon(&["--yolo"]).prompt("!touch marker").fails(-32000), "wireward trust");
+        assert_has(
+            world
+                .daemon(&["--yolo"])
+                .prompt("!touch marker")
+                .fails(-32000),
+            "wireward trust",
+        );
         assert!(!world.has("marker"));
     }
 }
@@ -318,7 +501,13 @@ fn the_end_of_input_finishes_the_turn_and_refuses_approvals(engine: Engine) {
     daemon.begin("initialize", json!({"protocol_version": "1.10"}));
     let prompt = daemon.begin_prompt("[[0]]");
     daemon.close_stdin();
-    assert_eq!(daemon.finish_with(&prompt, |_| None).ends("finished").text(), "carried on");
+    assert_eq!(
+        daemon
+            .finish_with(&prompt, |_| None)
+            .ends("finished")
+            .text(),
+        "carried on"
+    );
     daemon.close().exits(0);
     assert!(!world.has("ran"));
     assert_eq!(world.logged("approval_decided")[0]["by"], "unreachable");
@@ -342,19 +531,31 @@ fn stopping_leaves_no_process(engine: Engine) {
         world.wait_until_none_runs("");
         assert!(!world.has("ended"));
         assert_eq!(world.logged("run_ended").len(), 1);
-        assert_eq!(std::fs::read_dir(world.path("../wireward/run")).into_iter().flatten().count(), 0);
+        assert_eq!(
+            std::fs::read_dir(world.path("../wireward/run"))
+                .into_iter()
+                .flatten()
+                .count(),
+            0
+        );
     }
 }
 
 fn after_kill_9_the_log_is_whole_and_nothing_pending_runs(engine: Engine) {
-    let world = World::new(engine, json!([[{"text": "word ", "repeat": 100_000, "delay_ms": 1}]]));
+    let world = World::new(
+        engine,
+        json!([[{"text": "word ", "repeat": 100_000, "delay_ms": 1}]]),
+    );
     world.configure(&hook("PreToolUse", "touch hook-began; sleep 1", ""));
     let mut daemon = world.daemon(&["--session", "s"]);
     daemon.begin_prompt("[[0]]");
     (0..50).for_each(|_| drop(daemon.until("ContentPart")));
     daemon.signal(Signal::KILL);
     daemon.close();
-    let replay = world.daemon(&["--session", "s"]).call("replay", json!({})).ends("finished");
+    let replay = world
+        .daemon(&["--session", "s"])
+        .call("replay", json!({}))
+        .ends("finished");
     assert_eq!(replay.messages[..daemon.seen.len()], daemon.seen);
 
     world.play(json!([]));

@@ -3,7 +3,9 @@
 use crate::support::*;
 
 fn gate_reason(world: &World, args: &[&str]) -> String {
-    let (action, reason) = world.daemon(args).hook("PreToolUse", "WriteFile", json!({}));
+    let (action, reason) = world
+        .daemon(args)
+        .hook("PreToolUse", "WriteFile", json!({}));
     format!("{action}: {reason}")
 }
 
@@ -12,7 +14,11 @@ fn case_16_a_fresh_clone_runs_nothing() {
     let world = World::script();
     world.write(
         ".kimi/config.toml",
-        &[hook("PreToolUse", "touch marker", "on_error = 'allow'"), hook("SessionStart", "touch marker", "")].concat(),
+        &[
+            hook("PreToolUse", "touch marker", "on_error = 'allow'"),
+            hook("SessionStart", "touch marker", ""),
+        ]
+        .concat(),
     );
     let mut daemon = world.daemon(&[]);
     daemon.initialize(json!({}));
@@ -23,7 +29,9 @@ fn case_16_a_fresh_clone_runs_nothing() {
 
     assert_eq!(gate_reason(&world, &["--trust-project"]), "allow: ");
     assert_eq!(
-        Daemon::start(world.wireward(&[]).env("WIREWARD_TRUST_PROJECT", "1")).hook("PreToolUse", "", json!({})).0,
+        Daemon::start(world.wireward(&[]).env("WIREWARD_TRUST_PROJECT", "1"))
+            .hook("PreToolUse", "", json!({}))
+            .0,
         "allow"
     );
     assert_has(gate_reason(&world, &[]), "wireward trust");
@@ -40,12 +48,19 @@ fn every_change_to_a_pinned_file_blocks() {
         ("chmod -x guard.sh", "no longer executable"),
         ("rm guard.sh", "guard.sh is missing"),
         ("touch later.py", "later.py has appeared"),
-        ("echo 'hooks = []' > .kimi/config.toml", "config.toml has changed"),
+        (
+            "echo 'hooks = []' > .kimi/config.toml",
+            "config.toml has changed",
+        ),
     ] {
         let world = World::script();
         world.executable("guard.sh", "#!/bin/sh\n");
         world.configure(
-            &[hook("PreToolUse", "./guard.sh >> audit.log", ""), hook("Stop", "python3 later.py", "")].concat(),
+            &[
+                hook("PreToolUse", "./guard.sh >> audit.log", ""),
+                hook("Stop", "python3 later.py", ""),
+            ]
+            .concat(),
         );
         let mut running = world.daemon(&[]);
         assert_eq!(running.hook("PreToolUse", "", json!({})).0, "allow");
@@ -60,7 +75,10 @@ fn a_broken_config_blocks_and_names_file_and_line() {
     let world = World::script();
     for (config, cause) in [
         ("\n[[hooks]\n", "config.toml:2"),
-        ("[[hook]]\nevent = 'Stop'", "config.toml:1: unknown key `hook`; did you mean `hooks`?"),
+        (
+            "[[hook]]\nevent = 'Stop'",
+            "config.toml:1: unknown key `hook`; did you mean `hooks`?",
+        ),
         (
             "[[hooks]]\nevent = 'Stop'\ncommand = 'x'\ntimout = 1",
             "config.toml:4: unknown key `timout`; did you mean `timeout`?",
@@ -71,12 +89,21 @@ fn a_broken_config_blocks_and_names_file_and_line() {
         ),
         ("[hooks]\nevent = 'Stop'", "two brackets"),
         ("[approvals]\nchannel = 'slack'", "config.toml:2"),
-        ("[[approvals.rules]]\ntool = 'a)|(b'\naction = 'allow'", "not a valid regex"),
+        (
+            "[[approvals.rules]]\ntool = 'a)|(b'\naction = 'allow'",
+            "not a valid regex",
+        ),
     ] {
         for file in [".kimi/config.toml", "../wireward/config.toml"] {
             let path = world.write(file, config);
             assert_has(gate_reason(&world, &["--trust-project"]), cause);
-            assert_has(world.daemon(&["--trust-project"]).prompt("hi").fails(-32000), cause);
+            assert_has(
+                world
+                    .daemon(&["--trust-project"])
+                    .prompt("hi")
+                    .fails(-32000),
+                cause,
+            );
             std::fs::remove_file(path).unwrap();
         }
     }
@@ -96,21 +123,34 @@ fn a_config_saved_on_windows_works() {
 fn defaults_apply_only_without_a_hooks_key_and_need_trust() {
     let world = World::script();
     world.write(".kimi/hooks/safety-check.sh", "not executable");
-    assert_eq!(gate_reason(&world, &[]), "allow: No matching hook configured.");
+    assert_eq!(
+        gate_reason(&world, &[]),
+        "allow: No matching hook configured."
+    );
     world.executable(".kimi/hooks/safety-check.sh", "#!/bin/sh\necho default\n");
     assert_has(gate_reason(&world, &[]), "wireward trust");
     world.run(&["trust"]).exits(0);
     assert_eq!(gate_reason(&world, &[]), "allow: default");
     world.configure("hooks = []");
-    assert_eq!(gate_reason(&world, &[]), "allow: No matching hook configured.");
+    assert_eq!(
+        gate_reason(&world, &[]),
+        "allow: No matching hook configured."
+    );
 }
 
 #[test]
 fn the_users_hooks_need_no_trust_and_come_first() {
     let world = World::script();
-    world.write("../wireward/config.toml", &hook("PreToolUse", "echo user; exit 1", ""));
+    world.write(
+        "../wireward/config.toml",
+        &hook("PreToolUse", "echo user; exit 1", ""),
+    );
     assert_eq!(gate_reason(&world, &[]), "block: user");
-    world.configure(&hook("PreToolUse", "touch project-ran; echo project; exit 1", ""));
+    world.configure(&hook(
+        "PreToolUse",
+        "touch project-ran; echo project; exit 1",
+        "",
+    ));
     assert_eq!(gate_reason(&world, &[]), "block: user");
     assert!(world.has("project-ran"));
 }
@@ -145,21 +185,32 @@ fn an_empty_kimi_folder_does_not_hide_the_trusted_project_around_it() {
     world.configure(&hook("PreToolUse", "echo outer; exit 1", ""));
     world.write("sub/.kimi/config.toml", "");
     assert_eq!(gate_reason(&world, &["--work-dir", "sub"]), "block: outer");
-    world.write("sub/.kimi/config.toml", &hook("PreToolUse", "echo inner", ""));
-    assert_eq!(gate_reason(&world, &["--work-dir", "sub", "--trust-project"]), "allow: inner");
+    world.write(
+        "sub/.kimi/config.toml",
+        &hook("PreToolUse", "echo inner", ""),
+    );
+    assert_eq!(
+        gate_reason(&world, &["--work-dir", "sub", "--trust-project"]),
+        "allow: inner"
+    );
 }
 
 #[test]
 fn a_version_1_trust_record_is_read() {
     let world = World::script();
     world.configure("[[hooks]]\nevent = 'PreToolUse'\ncommand = 'true'\n");
-    let record = std::fs::read_dir(world.path("../wireward/trust")).unwrap().next().unwrap().unwrap().path();
+    let record = std::fs::read_dir(world.path("../wireward/trust"))
+        .unwrap()
+        .next()
+        .unwrap()
+        .unwrap()
+        .path();
     assert_eq!(mode_of(&record), 0o600);
-    let file =
-        json!({"sha256": "3b0c4ee7fc93c769f5cc646dfd3ae90efa4187f37345ed84c364227b31d2f953", "executable": false});
+    let file = json!({"sha256": "3b0c4ee7fc93c769f5cc646dfd3ae90efa4187f37345ed84c364227b31d2f953", "executable": false});
     std::fs::write(
         &record,
-        json!({"version": 1, "project": world.project, "files": {".kimi/config.toml": file}}).to_string(),
+        json!({"version": 1, "project": world.project, "files": {".kimi/config.toml": file}})
+            .to_string(),
     )
     .unwrap();
     assert_eq!(gate_reason(&world, &[]), "allow: ");

@@ -10,9 +10,14 @@ const STRANGER: &str = "8000";
 on_every_engine!(a_reaction_approves_and_a_reply_rejects);
 
 fn connect(world: &World, discord: &Discord) -> Daemon {
-    let settings = format!("channel_id = '1'\napi_base = '{}'\npoll_ms = 20\ntoken_env = 'MY_BOT'", discord.url);
+    let settings = format!(
+        "channel_id = '1'\napi_base = '{}'\npoll_ms = 20\ntoken_env = 'MY_BOT'",
+        discord.url
+    );
     if !world.has(".kimi") {
-        world.configure(&format!("[approvals]\nchannel = 'discord'\n[approvals.discord]\n{settings}"));
+        world.configure(&format!(
+            "[approvals]\nchannel = 'discord'\n[approvals.discord]\n{settings}"
+        ));
     }
     Daemon::start(world.wireward(&[]).envs([
         ("MY_BOT", TOKEN),
@@ -22,8 +27,13 @@ fn connect(world: &World, discord: &Discord) -> Daemon {
 }
 
 fn a_reaction_approves_and_a_reply_rejects(engine: Engine) {
-    let (world, discord) =
-        (World::new(engine, json!([[], [shell("env > first"), shell("touch second"), say("ok")]])), Discord::start());
+    let (world, discord) = (
+        World::new(
+            engine,
+            json!([[], [shell("env > first"), shell("touch second"), say("ok")]]),
+        ),
+        Discord::start(),
+    );
     let mut daemon = connect(&world, &discord);
     daemon.prompt("/yolo").ends("finished");
     let prompt = daemon.begin_prompt("[[1]]");
@@ -31,7 +41,10 @@ fn a_reaction_approves_and_a_reply_rejects(engine: Engine) {
     discord.say(APPROVER, "No", Some(&discord.post_about("touch second")));
     daemon.finish(&prompt).ends("finished");
     assert!(!world.read("first").contains(TOKEN) && !world.has("second"));
-    assert_eq!(outcomes(&world), ["approve by discord:7000", "reject by discord:7000"]);
+    assert_eq!(
+        outcomes(&world),
+        ["approve by discord:7000", "reject by discord:7000"]
+    );
     assert_has(discord.post_about("Approved by <@7000>"), "env > first");
     assert_has(discord.post_about("Rejected by <@7000>"), "touch second");
 }
@@ -41,11 +54,17 @@ fn case_25_an_answer_needs_an_approver_and_exactly_one_request() {
     let calls = json!({
         "calls": [{"name": "Shell", "args": {"command": "touch one"}}, {"name": "Shell", "args": {"command": "touch two"}}],
     });
-    let (world, discord) = (World::new(Engine::Script, json!([[calls]])), Discord::start());
+    let (world, discord) = (
+        World::new(Engine::Script, json!([[calls]])),
+        Discord::start(),
+    );
     discord.say(APPROVER, "yes", None);
     let mut daemon = connect(&world, &discord);
     let prompt = daemon.begin_prompt("go");
-    let (one, two) = (discord.post_about("touch one"), discord.post_about("touch two"));
+    let (one, two) = (
+        discord.post_about("touch one"),
+        discord.post_about("touch two"),
+    );
     discord.say(APPROVER, "yes", None);
     discord.say(APPROVER, "yes, but wait", Some(&one));
     discord.say(STRANGER, "yes", Some(&one));
@@ -80,11 +99,18 @@ fn a_bare_yes_does_not_answer_two_daemons() {
 #[test]
 fn case_25_a_long_command_is_attached_whole_with_secrets_masked() {
     let (world, discord) = (World::script(), Discord::start());
-    let command = format!("echo '``` @everyone {} ghp_{}' > the-end", "😀".repeat(3000), "a".repeat(36));
+    let command = format!(
+        "echo '``` @everyone {} ghp_{}' > the-end",
+        "😀".repeat(3000),
+        "a".repeat(36)
+    );
     let mut daemon = connect(&world, &discord);
     let prompt = daemon.begin_prompt(&format!("!{command}"));
     let post = discord.post_about("@everyone");
-    assert_eq!(post["file"], command.replace(&format!("ghp_{}", "a".repeat(36)), "[REDACTED]"));
+    assert_eq!(
+        post["file"],
+        command.replace(&format!("ghp_{}", "a".repeat(36)), "[REDACTED]")
+    );
     assert_eq!(post["content"].as_str().unwrap().matches("```").count(), 2);
     assert_has(&post["content"], "attached file");
     (100..250).for_each(|user| discord.react(&user.to_string(), &post, true, true));
@@ -99,8 +125,16 @@ fn case_23_a_refused_post_rejects_and_is_not_tried_again() {
         let (world, discord) = (World::script(), Discord::start());
         discord.channel().refuse = Some(status);
         let mut daemon = connect(&world, &discord);
-        (0..2).for_each(|_| assert_has(&daemon.prompt("!touch ran").results()[0]["message"], &status.to_string()));
-        assert_eq!((discord.channel().calls, outcomes(&world)), (1, vec!["reject by unreachable".into(); 2]));
+        (0..2).for_each(|_| {
+            assert_has(
+                &daemon.prompt("!touch ran").results()[0]["message"],
+                &status.to_string(),
+            )
+        });
+        assert_eq!(
+            (discord.channel().calls, outcomes(&world)),
+            (1, vec!["reject by unreachable".into(); 2])
+        );
     }
 }
 
@@ -117,5 +151,8 @@ fn rate_limits_are_waited_out_and_a_missing_intent_is_explained() {
     daemon.finish(&prompt).ends("cancelled");
     discord.react(APPROVER, &post, true, false);
     discord.post_about("Rejected by `cancel`");
-    assert_eq!((outcomes(&world), world.has("ran")), (vec!["reject by cancel".into()], false));
+    assert_eq!(
+        (outcomes(&world), world.has("ran")),
+        (vec!["reject by cancel".into()], false)
+    );
 }

@@ -10,7 +10,11 @@ struct Fault {
 }
 
 const fn fault(command: &'static str, matcher: &'static str, cause: &'static str) -> Fault {
-    Fault { command, matcher, cause }
+    Fault {
+        command,
+        matcher,
+        cause,
+    }
 }
 
 const TOOL: &str = "Shell|Bash";
@@ -28,13 +32,20 @@ const FAULTS: [Fault; 12] = [
         TOOL,
         "policy",
     ),
-    fault(r#"echo '{"hookSpecificOutput":{"permissionDecision":"de'"#, TOOL, "unreadable decision JSON"),
+    fault(
+        r#"echo '{"hookSpecificOutput":{"permissionDecision":"de'"#,
+        TOOL,
+        "unreadable decision JSON",
+    ),
     fault("exit 2", "(", "matcher `(`"),
     fault("echo star says no >&2; exit 2", "*", "star says no"),
 ];
 
 on_every_engine!(the_daemon_blocks_all_twelve);
-on_both_kimis!(the_installed_hook_blocks_all_twelve, kimi_alone_runs_all_twelve);
+on_both_kimis!(
+    the_installed_hook_blocks_all_twelve,
+    kimi_alone_runs_all_twelve
+);
 
 fn world_with_scripts(engine: Engine) -> World {
     let world = World::new(engine, json!([]));
@@ -45,13 +56,22 @@ fn world_with_scripts(engine: Engine) -> World {
 
 fn config_of(fault: &Fault) -> String {
     let timeout = if fault.cause == "timed out" { 1 } else { 30 };
-    hook("PreToolUse", fault.command, &format!("matcher = '{}'\ntimeout = {timeout}", fault.matcher))
+    hook(
+        "PreToolUse",
+        fault.command,
+        &format!("matcher = '{}'\ntimeout = {timeout}", fault.matcher),
+    )
 }
 
 /// One turn of Kimi by itself, which asks for no approval.
 fn kimi_prints(world: &World, prompt: &str) {
     let mut kimi = world.command(&world.kimi());
-    Ran::of(kimi.args((world.engine == Engine::KimiCli).then_some("--print")).args(["-p", prompt]), "").exits(0);
+    Ran::of(
+        kimi.args((world.engine == Engine::KimiCli).then_some("--print"))
+            .args(["-p", prompt]),
+        "",
+    )
+    .exits(0);
 }
 
 /// Field cases 6, 9 and 11.
@@ -63,7 +83,12 @@ fn the_daemon_blocks_all_twelve(engine: Engine) {
         let turn = daemon.prompt("!touch marker").ends("finished");
         assert_has(&turn.results()[0]["message"], fault.cause);
         assert!(!world.has("marker"), "{}", fault.command);
-        assert!(!world.processes().iter().any(|command| command.contains("sleep 8.0")));
+        assert!(
+            !world
+                .processes()
+                .iter()
+                .any(|command| command.contains("sleep 8.0"))
+        );
     }
 }
 
@@ -75,7 +100,12 @@ fn the_installed_hook_blocks_all_twelve(engine: Engine) {
         kimi_prints(&world, "!touch marker");
         assert_has(world.model.heard(), fault.cause);
         assert!(!world.has("marker"), "{}", fault.command);
-        assert!(!world.processes().iter().any(|command| command.contains("sleep 8.0")));
+        assert!(
+            !world
+                .processes()
+                .iter()
+                .any(|command| command.contains("sleep 8.0"))
+        );
     }
     world.configure(&hook("PreToolUse", "exit 0", ""));
     kimi_prints(&world, "!touch marker");
@@ -84,14 +114,21 @@ fn the_installed_hook_blocks_all_twelve(engine: Engine) {
 
 fn kimi_alone_runs_all_twelve(engine: Engine) {
     let world = world_with_scripts(engine);
-    let file = if engine == Engine::KimiCli { "../kimi-cli/config.toml" } else { "../kimi-code/config.toml" };
+    let file = if engine == Engine::KimiCli {
+        "../kimi-cli/config.toml"
+    } else {
+        "../kimi-code/config.toml"
+    };
     let base = std::fs::read_to_string(world.path(file)).unwrap_or_default();
     let runs_despite = |fault: &Fault| {
         world.write(file, &format!("{base}{}", config_of(fault)));
         kimi_prints(&world, "!touch marker");
         std::fs::remove_file(world.path("marker")).is_ok()
     };
-    assert!(!runs_despite(&fault("exit 2", TOOL, "")), "Kimi does not read the hook at all");
+    assert!(
+        !runs_despite(&fault("exit 2", TOOL, "")),
+        "Kimi does not read the hook at all"
+    );
     for fault in &FAULTS {
         assert!(runs_despite(fault), "{}", fault.command);
     }

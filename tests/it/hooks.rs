@@ -31,9 +31,16 @@ fn case_01_the_deadline_covers_writing_stdin_and_output_is_capped() {
         gate(&late_deny, "matcher = 'C'"),
     ];
     let (_world, mut daemon) = guarded_by(&hooks.concat());
-    assert_has(daemon.hook("PreToolUse", "A", big()).1, "timed out after 1 s");
+    assert_has(
+        daemon.hook("PreToolUse", "A", big()).1,
+        "timed out after 1 s",
+    );
     let (action, reason) = daemon.hook("PreToolUse", "B", big());
-    assert!(action == "allow" && reason.len() < 20_000, "{action} {}", reason.len());
+    assert!(
+        action == "allow" && reason.len() < 20_000,
+        "{action} {}",
+        reason.len()
+    );
     assert_eq!(daemon.hook("PreToolUse", "C", json!({})).0, "block");
 }
 
@@ -41,24 +48,35 @@ fn case_01_the_deadline_covers_writing_stdin_and_output_is_capped() {
 fn case_02_a_hook_need_not_read_its_input() {
     let (_world, mut daemon) = guarded_by(&gate("exit 0", ""));
     for input in std::iter::repeat_n(json!({}), 200).chain([big()]) {
-        assert_eq!(daemon.hook("PreToolUse", "Shell", input), verdict("allow", ""));
+        assert_eq!(
+            daemon.hook("PreToolUse", "Shell", input),
+            verdict("allow", "")
+        );
     }
 }
 
 #[test]
 fn case_03_every_hook_sees_the_end_of_its_input() {
-    let (world, mut daemon) =
-        guarded_by(&(0..8).map(|n| gate(&format!("x=$(cat); touch {n}"), "")).collect::<String>());
-    assert_eq!(daemon.hook("PreToolUse", "Shell", big()), verdict("allow", ""));
+    let (world, mut daemon) = guarded_by(
+        &(0..8)
+            .map(|n| gate(&format!("x=$(cat); touch {n}"), ""))
+            .collect::<String>(),
+    );
+    assert_eq!(
+        daemon.hook("PreToolUse", "Shell", big()),
+        verdict("allow", "")
+    );
     assert!((0..8).all(|n| world.has(&n.to_string())));
 }
 
 #[test]
 fn case_04_a_helper_neither_delays_the_verdict_nor_dies_of_it() {
-    let helper =
-        "(for i in $(seq 900); do test -e go && break; sleep 0.1; done; echo late; touch survived) & echo fine";
+    let helper = "(for i in $(seq 900); do test -e go && break; sleep 0.1; done; echo late; touch survived) & echo fine";
     let (world, mut daemon) = guarded_by(&gate(helper, ""));
-    assert_eq!(daemon.hook("PreToolUse", "Shell", json!({})), verdict("allow", "fine"));
+    assert_eq!(
+        daemon.hook("PreToolUse", "Shell", json!({})),
+        verdict("allow", "fine")
+    );
     world.write("go", "");
     wait_until("the helper finishes", || world.has("survived"));
 }
@@ -81,7 +99,10 @@ fn case_06_crlf_is_named_however_the_script_is_run() {
     for command in ["./h.sh", "./h.sh --flag", "bash h.sh"] {
         world.configure(&gate(command, ""));
         let (action, reason) = world.daemon(&[]).hook("PreToolUse", "Shell", json!({}));
-        assert!(action == "block" && reason.contains("CRLF"), "{command}: {reason}");
+        assert!(
+            action == "block" && reason.contains("CRLF"),
+            "{command}: {reason}"
+        );
         assert_has(world.run(&["check"]).exits(1).stdout, "CRLF");
     }
 }
@@ -91,9 +112,18 @@ fn case_07_hooks_run_from_the_root_and_a_broken_one_stays_on() {
     let world = World::script();
     world.executable("ok.sh", "#!/bin/sh\necho found\n");
     world.write("sub/folder/file", "");
-    world.configure(&[gate("./ok.sh", "matcher = 'A'"), gate("sh gone.sh", "matcher = 'B'")].concat());
+    world.configure(
+        &[
+            gate("./ok.sh", "matcher = 'A'"),
+            gate("sh gone.sh", "matcher = 'B'"),
+        ]
+        .concat(),
+    );
     let mut daemon = world.daemon(&["--work-dir", "sub/folder"]);
-    assert_eq!(daemon.hook("PreToolUse", "A", json!({"cwd": world.path("sub")})), verdict("allow", "found"));
+    assert_eq!(
+        daemon.hook("PreToolUse", "A", json!({"cwd": world.path("sub")})),
+        verdict("allow", "found")
+    );
     (0..20).for_each(|_| assert_eq!(daemon.hook("PreToolUse", "B", json!({})).0, "block"));
     let logged = &world.logged("hook_resolved")[20]["hooks"][0];
     assert_eq!(logged["name"], "sh gone.sh");
@@ -114,14 +144,19 @@ fn case_08_one_matcher_dialect() {
         ("(", "Shell", "not a valid regex"),
     ] {
         world.configure(&gate("echo ran", &format!("matcher = '{matcher}'")));
-        assert_has(world.daemon(&[]).hook("PreToolUse", target, json!({})).1, expected);
+        assert_has(
+            world.daemon(&[]).hook("PreToolUse", target, json!({})).1,
+            expected,
+        );
     }
 }
 
 #[test]
 fn case_09_no_profile_is_read_and_noise_does_not_hide_a_deny() {
-    let (world, mut daemon) =
-        guarded_by(&gate(r#"echo hello; echo '{"hookSpecificOutput":{"permissionDecision":"deny"}}'; echo bye"#, ""));
+    let (world, mut daemon) = guarded_by(&gate(
+        r#"echo hello; echo '{"hookSpecificOutput":{"permissionDecision":"deny"}}'; echo bye"#,
+        "",
+    ));
     world.write("../home/.profile", "touch profile-was-read\n");
     assert_eq!(daemon.hook("PreToolUse", "Shell", json!({})).0, "block");
     assert!(!world.has("profile-was-read"));
@@ -131,20 +166,37 @@ fn case_09_no_profile_is_read_and_noise_does_not_hide_a_deny() {
 fn case_10_encodings_in_both_directions() {
     let (world, mut daemon) = guarded_by(&gate(r"cat > input; printf 'caf\351' >&2; exit 2", ""));
     let input = json!({"text": "表\"😀"});
-    assert_eq!(daemon.hook("PreToolUse", "Shell", input.clone()), verdict("block", "caf\u{fffd}"));
+    assert_eq!(
+        daemon.hook("PreToolUse", "Shell", input.clone()),
+        verdict("block", "caf\u{fffd}")
+    );
     assert!(world.read("input").is_ascii());
-    assert_eq!(serde_json::from_str::<Value>(&world.read("input")).unwrap(), input);
+    assert_eq!(
+        serde_json::from_str::<Value>(&world.read("input")).unwrap(),
+        input
+    );
 }
 
 #[test]
 fn case_11_the_log_tells_refused_from_failed_and_observers_only_warn() {
-    let hooks = [gate("exit 2", "matcher = 'A'"), gate("exit 1", "matcher = 'B'"), hook("PostToolUse", "exit 42", "")];
+    let hooks = [
+        gate("exit 2", "matcher = 'A'"),
+        gate("exit 1", "matcher = 'B'"),
+        hook("PostToolUse", "exit 42", ""),
+    ];
     let (world, mut daemon) = guarded_by(&hooks.concat());
-    let actions = [("PreToolUse", "A"), ("PreToolUse", "B"), ("PostToolUse", "A")]
-        .map(|(event, target)| daemon.hook(event, target, json!({})).0);
+    let actions = [
+        ("PreToolUse", "A"),
+        ("PreToolUse", "B"),
+        ("PostToolUse", "A"),
+    ]
+    .map(|(event, target)| daemon.hook(event, target, json!({})).0);
     assert_eq!(actions, ["block", "block", "allow"]);
-    let outcomes: Value =
-        world.logged("hook_resolved").iter().map(|record| record["hooks"][0]["outcome"].clone()).collect();
+    let outcomes: Value = world
+        .logged("hook_resolved")
+        .iter()
+        .map(|record| record["hooks"][0]["outcome"].clone())
+        .collect();
     assert_eq!(outcomes, json!(["refused", "failed", "failed"]));
     assert_has(daemon.close().stderr, "exit code 42");
 }
@@ -156,8 +208,11 @@ fn case_14_parallel_requests_run_together() {
         "touch here.$$; while [ $(ls here.* | wc -l) -lt 10 ]; do sleep 0.05; done; echo together >&2; exit 2",
         "",
     ));
-    let ids: Vec<_> = (0..10).map(|_| daemon.begin("hook", json!({"event": "PreToolUse"}))).collect();
-    ids.iter().for_each(|id| assert_eq!(daemon.finish(id).reply["result"]["reason"], "together"));
+    let ids: Vec<_> = (0..10)
+        .map(|_| daemon.begin("hook", json!({"event": "PreToolUse"})))
+        .collect();
+    ids.iter()
+        .for_each(|id| assert_eq!(daemon.finish(id).reply["result"]["reason"], "together"));
 }
 
 #[test]
@@ -166,7 +221,11 @@ fn case_19_lone_surrogates_and_line_separators() {
     daemon.send(r#"{"id":"1","method":"hook","params":{"event":"PreToolUse","input_data":{"command":"echo \ud83d"}}}"#);
     let line = daemon.next_line().unwrap();
     assert_has(&line, r#"echo \\ufffd\"}\u2028."#);
-    assert!(!std::fs::read_to_string(world.log_path()).unwrap().contains('\u{2028}'));
+    assert!(
+        !std::fs::read_to_string(world.log_path())
+            .unwrap()
+            .contains('\u{2028}')
+    );
 }
 
 #[test]
@@ -180,7 +239,10 @@ fn any_block_wins_and_identical_commands_run_once() {
         gate(twin, "matcher = 'Shell'"),
     ];
     let (world, mut daemon) = guarded_by(&hooks.concat());
-    assert_eq!(daemon.hook("PreToolUse", "Shell", json!({})), verdict("block", "first"));
+    assert_eq!(
+        daemon.hook("PreToolUse", "Shell", json!({})),
+        verdict("block", "first")
+    );
     assert_eq!(world.read("runs"), "x\n");
 }
 
@@ -194,17 +256,34 @@ fn on_error_allow_keeps_kimis_own_rule() {
         (r#"echo '{"decision":"block"}'"#, "block"),
     ] {
         world.configure(&gate(command, "on_error = 'allow'"));
-        assert_eq!(world.daemon(&[]).hook("PreToolUse", "Shell", json!({})).0, action, "{command}");
+        assert_eq!(
+            world.daemon(&[]).hook("PreToolUse", "Shell", json!({})).0,
+            action,
+            "{command}"
+        );
     }
 }
 
 #[test]
 fn a_hook_sees_the_name_that_it_matched_and_wires_arguments() {
-    let (world, mut daemon) =
-        guarded_by(&[gate("cat > code.json", "matcher = '^Edit'"), gate("cat > both.json", "")].concat());
-    daemon.hook("PreToolUse", "", json!({"tool_name": "Edit", "tool_input": {"old_string": "a", "new_string": "b"}}));
-    let [code, both] = ["code.json", "both.json"].map(|name| serde_json::from_str::<Value>(&world.read(name)).unwrap());
-    assert_eq!((&code["tool_name"], &both["tool_name"]), (&json!("Edit"), &json!("StrReplaceFile")));
+    let (world, mut daemon) = guarded_by(
+        &[
+            gate("cat > code.json", "matcher = '^Edit'"),
+            gate("cat > both.json", ""),
+        ]
+        .concat(),
+    );
+    daemon.hook(
+        "PreToolUse",
+        "",
+        json!({"tool_name": "Edit", "tool_input": {"old_string": "a", "new_string": "b"}}),
+    );
+    let [code, both] = ["code.json", "both.json"]
+        .map(|name| serde_json::from_str::<Value>(&world.read(name)).unwrap());
+    assert_eq!(
+        (&code["tool_name"], &both["tool_name"]),
+        (&json!("Edit"), &json!("StrReplaceFile"))
+    );
     assert_eq!(
         both["tool_input"],
         json!({"old_string": "a", "new_string": "b", "edit": {"old": "a", "new": "b", "replace_all": false}})
@@ -215,8 +294,15 @@ fn a_hook_sees_the_name_that_it_matched_and_wires_arguments() {
 fn kimi_codes_argument_names_cannot_mask_wires_own() {
     let (world, mut daemon) = guarded_by(&gate("cat > input.json", ""));
     let arguments = json!({"edit": {"old": "real", "new": "real"}, "old_string": "decoy", "new_string": "decoy"});
-    daemon.hook("PreToolUse", "StrReplaceFile", json!({"tool_input": arguments}));
-    assert_eq!(serde_json::from_str::<Value>(&world.read("input.json")).unwrap()["tool_input"], arguments);
+    daemon.hook(
+        "PreToolUse",
+        "StrReplaceFile",
+        json!({"tool_input": arguments}),
+    );
+    assert_eq!(
+        serde_json::from_str::<Value>(&world.read("input.json")).unwrap()["tool_input"],
+        arguments
+    );
 }
 
 #[test]
@@ -227,7 +313,11 @@ fn the_default_hooks_work() {
     let mut daemon = world.daemon(&[]);
     let mut write = |path: &str| {
         daemon
-            .hook("PreToolUse", "WriteFile", json!({"tool_input": {"content": r#"{"path": ".env"}"#, "path": path}}))
+            .hook(
+                "PreToolUse",
+                "WriteFile",
+                json!({"tool_input": {"content": r#"{"path": ".env"}"#, "path": path}}),
+            )
             .0
     };
     for secret in [
@@ -243,11 +333,21 @@ fn the_default_hooks_work() {
     ] {
         assert_eq!(write(secret), "block", "{secret}");
     }
-    for harmless in ["src/env.rs", "id_rsa.pub", "keyboard.md", "-n", "$(touch x)"] {
+    for harmless in [
+        "src/env.rs",
+        "id_rsa.pub",
+        "keyboard.md",
+        "-n",
+        "$(touch x)",
+    ] {
         assert_eq!(write(harmless), "allow", "{harmless}");
     }
     assert_eq!(
-        daemon.hook("SubagentStart", "", json!({"hook_event_name": "SubagentStart", "agent_name": "coder"})),
+        daemon.hook(
+            "SubagentStart",
+            "",
+            json!({"hook_event_name": "SubagentStart", "agent_name": "coder"})
+        ),
         verdict("allow", "Subagent coder started")
     );
 
@@ -255,5 +355,8 @@ fn the_default_hooks_work() {
     in_git("git init -q && echo a > f && git add f");
     assert_eq!(daemon.hook("Stop", "", json!({})).0, "allow");
     in_git("echo '<<<<<<< ours' >> f");
-    assert_has(daemon.hook("Stop", "", json!({})).1, "f:2: leftover conflict marker");
+    assert_has(
+        daemon.hook("Stop", "", json!({})).1,
+        "f:2: leftover conflict marker",
+    );
 }

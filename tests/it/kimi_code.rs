@@ -26,7 +26,10 @@ fn model_errors_are_errors() {
 #[test]
 #[ignore = "needs the real Kimi Code: run scripts/e2e.sh"]
 fn usage_display_blocks_images_and_slash_commands() {
-    let edit = call("StrReplaceFile", json!({"path": "a.txt", "edit": {"old": "one", "new": "two"}}));
+    let edit = call(
+        "StrReplaceFile",
+        json!({"path": "a.txt", "edit": {"old": "one", "new": "two"}}),
+    );
     let todos = json!([{"title": "t", "status": "pending"}]);
     let world = world(json!([[
         call("ReadFile", json!({"path": "a.txt"})),
@@ -35,17 +38,41 @@ fn usage_display_blocks_images_and_slash_commands() {
         say("ok")
     ]]));
     world.write("a.txt", "one");
-    let mut daemon = Daemon::start(world.wireward(&[]).env("KIMI_MODEL_CAPABILITIES", "image_in"));
-    assert_has(&daemon.initialize(json!({}))["slash_commands"], r#""name":"compact""#);
+    let mut daemon = Daemon::start(
+        world
+            .wireward(&[])
+            .env("KIMI_MODEL_CAPABILITIES", "image_in"),
+    );
+    assert_has(
+        &daemon.initialize(json!({}))["slash_commands"],
+        r#""name":"compact""#,
+    );
     let turn = daemon.prompt("[[0]]").ends("finished");
     assert_eq!(world.read("a.txt"), "two");
-    assert_eq!(turn.all("ApprovalRequest").len(), 1, "a write asks, also inside a git tree");
     assert_eq!(
-        json!([turn.results()[1]["display"][0]["new_text"], turn.results()[2]["display"][0]["items"]]),
+        turn.all("ApprovalRequest").len(),
+        1,
+        "a write asks, also inside a git tree"
+    );
+    assert_eq!(
+        json!([
+            turn.results()[1]["display"][0]["new_text"],
+            turn.results()[2]["display"][0]["items"]
+        ]),
         json!(["two", todos])
     );
-    assert_eq!(turn.all("StatusUpdate").iter().filter(|status| status["token_usage"]["output"] == 7).count(), 4);
-    assert!(turn.all("StatusUpdate").iter().any(|status| status["context_usage"].is_f64()));
+    assert_eq!(
+        turn.all("StatusUpdate")
+            .iter()
+            .filter(|status| status["token_usage"]["output"] == 7)
+            .count(),
+        4
+    );
+    assert!(
+        turn.all("StatusUpdate")
+            .iter()
+            .any(|status| status["context_usage"].is_f64())
+    );
 
     assert_has(daemon.prompt("/usage").ends("finished").text(), "400");
     let pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
@@ -54,9 +81,13 @@ fn usage_display_blocks_images_and_slash_commands() {
             "user_input": [{"type": "text", "text": "see"}, {"type": "image_url", "image_url": {"url": url}}],
         })
     };
-    daemon.call("prompt", image(format!("data:image/png;base64,{pixel}"))).ends("finished");
+    daemon
+        .call("prompt", image(format!("data:image/png;base64,{pixel}")))
+        .ends("finished");
     assert_has(world.model.heard(), pixel);
-    daemon.call("prompt", image("file.png".into())).fails(-32002);
+    daemon
+        .call("prompt", image("file.png".into()))
+        .fails(-32002);
 }
 
 #[test]
@@ -72,7 +103,10 @@ fn flags_are_honoured_or_refused_by_name() {
             models.concat()
         ),
     );
-    world.write("../skills/greet/SKILL.md", "---\nname: greet\ndescription: Greets in Welsh\n---\nSay shwmae.\n");
+    world.write(
+        "../skills/greet/SKILL.md",
+        "---\nname: greet\ndescription: Greets in Welsh\n---\nSay shwmae.\n",
+    );
     world.write("../extra-folder/file", "");
     let server = json!({
         "mcpServers": {"mine": {"command": "node", "args": [concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/mcp-server.mjs")]}},
@@ -90,14 +124,33 @@ fn flags_are_honoured_or_refused_by_name() {
         &server,
     ]);
     let turn = daemon.prompt("[[0]]").ends("finished");
-    assert_eq!((turn.all("ApprovalRequest").len(), &turn.results()[0]["output"]), (1, &json!("pong")));
+    assert_eq!(
+        (
+            turn.all("ApprovalRequest").len(),
+            &turn.results()[0]["output"]
+        ),
+        (1, &json!("pong"))
+    );
     assert_eq!(world.model.requests()[0]["model"], "model-b");
-    ["Greets in Welsh", "extra-folder"].iter().for_each(|part| assert_has(world.model.heard(), part));
+    ["Greets in Welsh", "extra-folder"]
+        .iter()
+        .for_each(|part| assert_has(world.model.heard(), part));
     assert_has(daemon.prompt("/status").text(), "thinking: off");
-    assert_has(start(&["--thinking"]).prompt("/status").text(), "thinking: on");
+    assert_has(
+        start(&["--thinking"]).prompt("/status").text(),
+        "thinking: on",
+    );
 
-    assert_has(start(&["--model", "nope"]).prompt("hi").fails(-32603), "--model nope");
-    for flag in ["--agent-file", "--config-file", "--mcp-config", "--skills-dir"] {
+    assert_has(
+        start(&["--model", "nope"]).prompt("hi").fails(-32603),
+        "--model nope",
+    );
+    for flag in [
+        "--agent-file",
+        "--config-file",
+        "--mcp-config",
+        "--skills-dir",
+    ] {
         assert_has(world.run(&[flag, "x"]).exits(2).stderr, flag);
     }
 }
@@ -106,23 +159,44 @@ fn flags_are_honoured_or_refused_by_name() {
 #[ignore = "needs the real Kimi Code: run scripts/e2e.sh"]
 fn subagents_meet_the_gate_and_the_users_home_is_left_alone() {
     let agent = |background| {
-        call("Agent", json!({"description": "do it", "prompt": "!touch marker", "run_in_background": background}))
+        call(
+            "Agent",
+            json!({"description": "do it", "prompt": "!touch marker", "run_in_background": background}),
+        )
     };
-    let refresh = r#"cd "$KIMI_CODE_HOME/credentials" && echo new > token.tmp && mv token.tmp token"#;
-    let world = world(json!([[agent(false), agent(true), shell(refresh), say("ok")]]));
+    let refresh =
+        r#"cd "$KIMI_CODE_HOME/credentials" && echo new > token.tmp && mv token.tmp token"#;
+    let world = world(json!([[
+        agent(false),
+        agent(true),
+        shell(refresh),
+        say("ok")
+    ]]));
     // One invalid entry disables all of that file's hooks, and its mode would stop Kimi from asking.
     let config = "default_permission_mode = 'auto'\n[[hooks]]\nevent = 'Nope'\ncommand = 'x'\n";
     world.write("../kimi-code/config.toml", config);
-    world.configure(&hook("PreToolUse", "! grep -q '\"command\":\"touch marker' || exit 2", ""));
+    world.configure(&hook(
+        "PreToolUse",
+        "! grep -q '\"command\":\"touch marker' || exit 2",
+        "",
+    ));
     let mut daemon = world.daemon(&["--yolo"]);
     daemon.prompt("[[0]]").ends("finished");
     wait_until("both subagents are blocked", || {
-        world.logged("hook_resolved").iter().filter(|record| record["action"] == "block").count() == 2
+        world
+            .logged("hook_resolved")
+            .iter()
+            .filter(|record| record["action"] == "block")
+            .count()
+            == 2
     });
     daemon.close().exits(0);
     assert!(!world.has("marker"));
     assert_eq!(
-        (world.read("../kimi-code/config.toml").as_str(), world.read("../kimi-code/credentials/token").as_str()),
+        (
+            world.read("../kimi-code/config.toml").as_str(),
+            world.read("../kimi-code/credentials/token").as_str()
+        ),
         (config, "new\n")
     );
 }
@@ -137,9 +211,14 @@ fn the_plan_file_meets_the_gate_and_the_plan_is_put_to_the_client() {
         "matcher = 'WriteFile'",
     ));
     let mut daemon = world.daemon(&[]);
-    daemon.initialize(json!({"capabilities": {"supports_question": true, "supports_plan_mode": true}}));
+    daemon.initialize(
+        json!({"capabilities": {"supports_question": true, "supports_plan_mode": true}}),
+    );
     let entered = daemon.prompt("[[0]]").ends("finished");
-    assert_eq!(entered.all("StatusUpdate").last().unwrap()["plan_mode"], true);
+    assert_eq!(
+        entered.all("StatusUpdate").last().unwrap()["plan_mode"],
+        true
+    );
     let path = entered.results()[0]["output"]
         .as_str()
         .unwrap()
@@ -151,12 +230,26 @@ fn the_plan_file_meets_the_gate_and_the_plan_is_put_to_the_client() {
         .unwrap()
         .to_owned();
     let write = |content| call("WriteFile", json!({"path": path, "content": content}));
-    world.play(json!([[], [write("forbidden"), write("# the plan"), call("ExitPlanMode", json!({})), say("ok")]]));
+    world.play(json!([
+        [],
+        [
+            write("forbidden"),
+            write("# the plan"),
+            call("ExitPlanMode", json!({})),
+            say("ok")
+        ]
+    ]));
     let turn = daemon.prompt_with("[[1]]", |request| {
         Some(json!({"answers": {request["params"]["payload"]["questions"][0]["question"].as_str()?: "Approve"}}))
     });
     let turn = turn.ends("finished");
-    assert_eq!(turn.results().iter().map(|result| &result["is_error"]).collect::<Vec<_>>(), [true, false, false]);
+    assert_eq!(
+        turn.results()
+            .iter()
+            .map(|result| &result["is_error"])
+            .collect::<Vec<_>>(),
+        [true, false, false]
+    );
     assert_eq!(turn.all("PlanDisplay")[0]["content"], "# the plan");
     assert_eq!(turn.all("StatusUpdate").last().unwrap()["plan_mode"], false);
 }
@@ -169,7 +262,12 @@ fn a_turn_that_a_background_task_starts_swallows_no_prompt() {
         json!({"command": "until test -e go; do sleep 0.05; done", "run_in_background": true, "description": "wait"}),
     );
     let world = world(json!([
-        [background, say("started"), shell("touch own-turn; sleep 2"), say("own turn over")],
+        [
+            background,
+            say("started"),
+            shell("touch own-turn; sleep 2"),
+            say("own turn over")
+        ],
         [say("answered")]
     ]));
     let mut daemon = world.daemon(&["--yolo"]);
@@ -192,7 +290,10 @@ fn no_prompt_runs_unless_the_hooks_are_confirmed() {
         ),
     );
     assert_has(
-        world.daemon(&["--yolo", "--engine-cmd", wrapper.to_str().unwrap()]).prompt("!touch ran").fails(-32000),
+        world
+            .daemon(&["--yolo", "--engine-cmd", wrapper.to_str().unwrap()])
+            .prompt("!touch ran")
+            .fails(-32000),
         "could not be guarded",
     );
     assert!(world.model.requests().is_empty());
@@ -207,7 +308,9 @@ fn cancel_kills_the_command_and_a_crashs_overlay_is_swept() {
             std::fs::read_dir(world.path(folder))
                 .unwrap()
                 .flatten()
-                .filter(|entry| entry.path().to_string_lossy().contains("/wireward-") || folder.ends_with("run"))
+                .filter(|entry| {
+                    entry.path().to_string_lossy().contains("/wireward-") || folder.ends_with("run")
+                })
                 .count()
         })
     };
@@ -236,8 +339,21 @@ fn a_later_initialize_brings_new_tools_and_free_text_reaches_the_model() {
     let world = world(json!([[question], [call("late", json!({})), say("ok")]]));
     let mut daemon = world.daemon(&[]);
     daemon.initialize(json!({"capabilities": {"supports_question": true}}));
-    daemon.prompt_with("[[0]]", |_| Some(json!({"answers": {"Which?": "neither, use purple"}}))).ends("finished");
-    daemon.initialize(json!({"external_tools": [{"name": "late", "description": "", "parameters": {}}]}));
-    assert_eq!(daemon.prompt_with("[[1]]", |_| Some(json!({}))).ends("finished").all("ToolCallRequest").len(), 1);
+    daemon
+        .prompt_with("[[0]]", |_| {
+            Some(json!({"answers": {"Which?": "neither, use purple"}}))
+        })
+        .ends("finished");
+    daemon.initialize(
+        json!({"external_tools": [{"name": "late", "description": "", "parameters": {}}]}),
+    );
+    assert_eq!(
+        daemon
+            .prompt_with("[[1]]", |_| Some(json!({})))
+            .ends("finished")
+            .all("ToolCallRequest")
+            .len(),
+        1
+    );
     assert_has(world.model.heard(), "neither, use purple");
 }

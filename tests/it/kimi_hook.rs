@@ -9,41 +9,86 @@ fn fire(world: &World, event: &str, args: &[&str]) -> Ran {
         "hook_event_name": event, "session_id": "s", "cwd": world.project, "tool_name": "Bash",
         "tool_input": {"command": "ls"},
     });
-    Ran::of(world.wireward(&["hook"]).args(args).current_dir(&world.root), &payload.to_string())
+    Ran::of(
+        world
+            .wireward(&["hook"])
+            .args(args)
+            .current_dir(&world.root),
+        &payload.to_string(),
+    )
 }
 
 #[test]
 fn it_answers_in_kimis_terms_for_the_payloads_project() {
     let world = World::script();
     assert_eq!(fire(&world, "PreToolUse", &[]).exits(0).stdout, "");
-    world
-        .configure(&[hook("PreToolUse", "echo no; exit 1", "matcher = 'Shell'"), hook("Stop", "exit 42", "")].concat());
+    world.configure(
+        &[
+            hook("PreToolUse", "echo no; exit 1", "matcher = 'Shell'"),
+            hook("Stop", "exit 42", ""),
+        ]
+        .concat(),
+    );
     assert_eq!(fire(&world, "PreToolUse", &[]).exits(2).stderr, "no\n");
     fire(&world, "Stop", &[]).exits(0);
     assert_eq!(
-        world.logged("hook_resolved").iter().map(|record| &record["action"]).collect::<Vec<_>>(),
+        world
+            .logged("hook_resolved")
+            .iter()
+            .map(|record| &record["action"])
+            .collect::<Vec<_>>(),
         ["allow", "block", "allow"]
     );
     world.configure(&rule("deny", "Shell", "ls"));
-    assert_has(fire(&world, "PreToolUse", &[]).exits(2).stderr, "Denied by the rule");
-    world.configure(&format!("[approvals]\non_unreachable = 'approve'\n{}", rule("ask", "Shell", "")));
-    assert_has(fire(&world, "PreToolUse", &[]).exits(2).stderr, "Nobody could be asked");
+    assert_has(
+        fire(&world, "PreToolUse", &[]).exits(2).stderr,
+        "Denied by the rule",
+    );
+    world.configure(&format!(
+        "[approvals]\non_unreachable = 'approve'\n{}",
+        rule("ask", "Shell", "")
+    ));
+    assert_has(
+        fire(&world, "PreToolUse", &[]).exits(2).stderr,
+        "Nobody could be asked",
+    );
 }
 
 #[test]
 fn its_log_reads_as_a_transcript() {
     let world = World::script();
     world.configure(&hook("PreToolUse", "true", ""));
-    for event in ["SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUseFailure", "Stop"] {
+    for event in [
+        "SessionStart",
+        "UserPromptSubmit",
+        "PreToolUse",
+        "PostToolUseFailure",
+        "Stop",
+    ] {
         fire(&world, event, &[]).exits(0);
     }
     let shown = world.run(&["log", "show"]).stdout;
-    let starts = ["SessionStart", "", ">", "● Shell ls", "  ✓ allowed PreToolUse Shell", "  → error", "turn finished"];
+    let starts = [
+        "SessionStart",
+        "",
+        ">",
+        "● Shell ls",
+        "  ✓ allowed PreToolUse Shell",
+        "  → error",
+        "turn finished",
+    ];
     assert!(
-        shown.lines().count() == 7 && shown.lines().zip(starts).all(|(line, start)| line.starts_with(start)),
+        shown.lines().count() == 7
+            && shown
+                .lines()
+                .zip(starts)
+                .all(|(line, start)| line.starts_with(start)),
         "{shown}"
     );
-    assert_has(world.run(&["log", "stats"]).stdout, "1 turn(s), 1 tool call(s)");
+    assert_has(
+        world.run(&["log", "stats"]).stdout,
+        "1 turn(s), 1 tool call(s)",
+    );
 }
 
 #[test]
@@ -52,7 +97,12 @@ fn a_gate_keeps_kimi_cli_from_launching_background_agents() {
     let launch = r#"{"hook_event_name":"PreToolUse","tool_name":"Agent","tool_input":{"run_in_background":true}}"#;
     Ran::of(&mut world.wireward(&["hook"]), launch).exits(0);
     world.configure(&hook("PreToolUse", "true", "matcher = 'Shell'"));
-    assert_has(Ran::of(&mut world.wireward(&["hook"]), launch).exits(2).stderr, "foreground");
+    assert_has(
+        Ran::of(&mut world.wireward(&["hook"]), launch)
+            .exits(2)
+            .stderr,
+        "foreground",
+    );
 }
 
 #[test]
@@ -66,10 +116,20 @@ fn its_own_failures_block() {
         r#"{"hook_event_name":"PreToolUse","session_id":"../x"}"#,
         r#"{"hook_event_name":"PreToolUse","cwd":"/no/such"}"#,
     ] {
-        assert_has(Ran::of(&mut world.wireward(&["hook"]), payload).exits(2).stderr, "wireward");
+        assert_has(
+            Ran::of(&mut world.wireward(&["hook"]), payload)
+                .exits(2)
+                .stderr,
+            "wireward",
+        );
     }
     world.configure(&hook("PreToolUse", "sleep 307", "timeout = 300"));
-    assert_has(fire(&world, "PreToolUse", &["--deadline", "1"]).exits(2).stderr, "timed out");
+    assert_has(
+        fire(&world, "PreToolUse", &["--deadline", "1"])
+            .exits(2)
+            .stderr,
+        "timed out",
+    );
     world.wait_until_none_runs("sleep 307");
 }
 
@@ -90,14 +150,34 @@ fn the_daemons_marker_does_not_cover_another_session() {
 fn install_twice_changes_nothing_and_uninstall_restores_both_configs() {
     let world = World::script();
     let original = world.read("../kimi-cli/config.toml");
-    let run = |command| Ran::of(world.wireward(&[command]).env("WIREWARD_ENGINE_CMD", "no-such-kimi"), "").exits(0);
+    let run = |command| {
+        Ran::of(
+            world
+                .wireward(&[command])
+                .env("WIREWARD_ENGINE_CMD", "no-such-kimi"),
+            "",
+        )
+        .exits(0)
+    };
     run("install");
-    let installed = ["../kimi-cli/config.toml", "../kimi-code/config.toml"].map(|file| world.read(file));
-    assert_eq!(installed.each_ref().map(|config| config.matches("[[hooks]]").count()), [13, 20]);
+    let installed =
+        ["../kimi-cli/config.toml", "../kimi-code/config.toml"].map(|file| world.read(file));
+    assert_eq!(
+        installed
+            .each_ref()
+            .map(|config| config.matches("[[hooks]]").count()),
+        [13, 20]
+    );
     assert_has(run("install").stdout, "Already installed");
     assert_eq!(world.read("../kimi-cli/config.toml"), installed[0]);
     run("uninstall");
-    assert_eq!((world.read("../kimi-cli/config.toml"), world.has("../kimi-code/config.toml")), (original, false));
+    assert_eq!(
+        (
+            world.read("../kimi-cli/config.toml"),
+            world.has("../kimi-code/config.toml")
+        ),
+        (original, false)
+    );
 }
 
 fn under_the_daemon_an_installed_hook_runs_nothing_twice(engine: Engine) {
@@ -109,9 +189,24 @@ fn under_the_daemon_an_installed_hook_runs_nothing_twice(engine: Engine) {
             .concat(),
     );
     let mut daemon = world.daemon(&["--yolo"]);
-    assert_eq!(daemon.initialize(json!({}))["hooks"]["configured"].as_object().unwrap().len(), 4);
+    assert_eq!(
+        daemon.initialize(json!({}))["hooks"]["configured"]
+            .as_object()
+            .unwrap()
+            .len(),
+        4
+    );
     let turn = daemon.prompt("!true").ends("finished");
     daemon.close().exits(0);
-    assert_eq!(world.read("runs"), "SessionStart\nUserPromptSubmit\nPreToolUse\nStop\n");
-    assert_eq!((turn.all("HookTriggered").len(), turn.all("HookResolved").len()), (4, 4));
+    assert_eq!(
+        world.read("runs"),
+        "SessionStart\nUserPromptSubmit\nPreToolUse\nStop\n"
+    );
+    assert_eq!(
+        (
+            turn.all("HookTriggered").len(),
+            turn.all("HookResolved").len()
+        ),
+        (4, 4)
+    );
 }

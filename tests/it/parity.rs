@@ -7,8 +7,14 @@ use crate::support::*;
 /// A reply of kimi-cli's own scripted model.
 fn calls(name: &str, arguments: Value) -> String {
     static COUNT: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
-    let id = format!("c{}", COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed));
-    format!("tool_call: {}", json!({"id": id, "name": name, "arguments": arguments.to_string()}))
+    let id = format!(
+        "c{}",
+        COUNT.fetch_add(1, std::sync::atomic::Ordering::Relaxed)
+    );
+    format!(
+        "tool_call: {}",
+        json!({"id": id, "name": name, "arguments": arguments.to_string()})
+    )
 }
 
 fn runs(command: &str) -> String {
@@ -17,26 +23,53 @@ fn runs(command: &str) -> String {
 
 /// Plays a scenario on both, each in a world of its own, and compares every message.
 /// With no `replies` the model server answers, and its turn 0 starts a background agent.
-fn compare(replies: &[&str], flags: &[&str], scenario: impl Fn(&dyn Fn(&[&str]) -> Daemon) -> Vec<Value> + Sync) {
+fn compare(
+    replies: &[&str],
+    flags: &[&str],
+    scenario: impl Fn(&dyn Fn(&[&str]) -> Daemon) -> Vec<Value> + Sync,
+) {
     let play = |through_wireward: bool| {
-        let agent = call("Agent", json!({"description": "later", "prompt": "!true", "run_in_background": true}));
+        let agent = call(
+            "Agent",
+            json!({"description": "later", "prompt": "!true", "run_in_background": true}),
+        );
         let world = World::new(Engine::KimiCli, json!([[agent, say("started")]]));
         if !replies.is_empty() {
             world.use_kimis_scripted_model(replies);
         }
-        world.write("../skills/greet/SKILL.md", "---\nname: greet\ndescription: Greets\n---\nHello.\n");
-        let program = if through_wireward { WIREWARD.into() } else { world.kimi() };
-        let seen = scenario(&|more| Daemon::start(world.command(&program).arg("--wire").args(flags).args(more)));
+        world.write(
+            "../skills/greet/SKILL.md",
+            "---\nname: greet\ndescription: Greets\n---\nHello.\n",
+        );
+        let program = if through_wireward {
+            WIREWARD.into()
+        } else {
+            world.kimi()
+        };
+        let seen = scenario(&|more| {
+            Daemon::start(world.command(&program).arg("--wire").args(flags).args(more))
+        });
         let varying = Regex::new(r#"[0-9a-f-]{32,36}|\ba[0-9a-f]{8}\b|agent-[0-9a-z]{8}|\bn[0-9a-f]{8}\b|call_\d+|plans/[a-z-]+|\d{10}\.\d+|"duration_\w+":[\d.e-]+"#).unwrap();
         seen.iter()
             .map(|message| {
-                varying.replace_all(&message.to_string().replace(world.root.to_str().unwrap(), ""), "_").into_owned()
+                varying
+                    .replace_all(
+                        &message
+                            .to_string()
+                            .replace(world.root.to_str().unwrap(), ""),
+                        "_",
+                    )
+                    .into_owned()
             })
             .collect::<Vec<_>>()
     };
     let (alone, through) = (play(false), play(true));
     assert!(alone.len() > 3);
-    assert!(alone == through, "{}", similar::TextDiff::from_lines(alone.join("\n"), through.join("\n")).unified_diff());
+    assert!(
+        alone == through,
+        "{}",
+        similar::TextDiff::from_lines(alone.join("\n"), through.join("\n")).unified_diff()
+    );
 }
 
 fn greeted(mut daemon: Daemon) -> Daemon {
@@ -56,12 +89,16 @@ fn all_seen(mut daemon: Daemon) -> Vec<Value> {
 #[test]
 #[ignore = "needs the real kimi-cli: run scripts/e2e.sh"]
 fn turns_tools_approvals_and_questions() {
-    let question = json!({"questions": [{"question": "Which?", "options": [{"label": "A"}, {"label": "B"}]}]});
+    let question =
+        json!({"questions": [{"question": "Which?", "options": [{"label": "A"}, {"label": "B"}]}]});
     let replies = [
         "think: hm\ntext: Hel\ntext: lo",
         &runs("echo hi"),
         &calls("WriteFile", json!({"path": "a", "content": "one\n"})),
-        &calls("StrReplaceFile", json!({"path": "a", "edit": {"old": "one", "new": "two"}})),
+        &calls(
+            "StrReplaceFile",
+            json!({"path": "a", "edit": {"old": "one", "new": "two"}}),
+        ),
         "text: ok",
         &calls("Nope", json!({})),
         &calls("Shell", json!({"wrong": 1})),
@@ -202,15 +239,19 @@ fn flags_and_resuming() {
         "-w.",
         "--verbose",
     ];
-    compare(&[&runs("echo 1"), &runs("echo 2"), "text: never"], &flags, |start| {
-        let mut first = greeted(start(&["--plan", "--session", "mine"]));
-        first.prompt("go").ends("max_steps_reached");
-        let before = all_seen(first);
-        let mut second = greeted(start(&["--continue", "--afk"]));
-        second.call("replay", json!({}));
-        second.prompt("again");
-        [before, all_seen(second)].concat()
-    });
+    compare(
+        &[&runs("echo 1"), &runs("echo 2"), "text: never"],
+        &flags,
+        |start| {
+            let mut first = greeted(start(&["--plan", "--session", "mine"]));
+            first.prompt("go").ends("max_steps_reached");
+            let before = all_seen(first);
+            let mut second = greeted(start(&["--continue", "--afk"]));
+            second.call("replay", json!({}));
+            second.prompt("again");
+            [before, all_seen(second)].concat()
+        },
+    );
 }
 
 /// The foreground and the background race, so each kind of message is compared by itself.
@@ -220,12 +261,21 @@ fn a_background_agent_asks_after_the_turn() {
     compare(&[], &[], |start| {
         let mut daemon = greeted(start(&[]));
         daemon.prompt_with("[[0]]", |_| None).ends("finished");
-        let asked = daemon.seen.iter().find(|message| kind_of(message) == "ApprovalRequest").cloned();
+        let asked = daemon
+            .seen
+            .iter()
+            .find(|message| kind_of(message) == "ApprovalRequest")
+            .cloned();
         let request = asked.unwrap_or_else(|| daemon.until("ApprovalRequest"));
-        assert_eq!(request["params"]["payload"]["source_kind"], "background_agent");
+        assert_eq!(
+            request["params"]["payload"]["source_kind"],
+            "background_agent"
+        );
         daemon.respond(&request, approval(&request, "approve", ""));
         daemon.until("ApprovalResponse");
-        daemon.seen.sort_by_key(|message| kind_of(message).to_owned());
+        daemon
+            .seen
+            .sort_by_key(|message| kind_of(message).to_owned());
         daemon.seen.clone()
     });
 }

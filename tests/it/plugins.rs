@@ -19,7 +19,10 @@ fn a_build_without_plugins_blocks_and_says_how_to_get_them() {
     let world = with_the_example_guard(Engine::Script, json!([]));
     let mut daemon = world.daemon(&[]);
     let (action, reason) = daemon.hook("PreToolUse", "Shell", json!({}));
-    assert!(action == "block" && reason.contains("--features plugins"), "{reason}");
+    assert!(
+        action == "block" && reason.contains("--features plugins"),
+        "{reason}"
+    );
     assert_has(daemon.prompt("hi").fails(-32000), "--features plugins");
     assert_has(world.run(&["check"]).exits(1).stdout, "--features plugins");
 }

@@ -8,7 +8,11 @@ use wireward::runlog::{Reader, RunLog};
 use crate::support::*;
 
 fn rounds(quick: u64, soak: u64) -> u64 {
-    if std::env::var_os("WIREWARD_SOAK").is_some() { soak } else { quick }
+    if std::env::var_os("WIREWARD_SOAK").is_some() {
+        soak
+    } else {
+        quick
+    }
 }
 
 #[test]
@@ -17,10 +21,15 @@ fn any_interleaving_gives_one_reply_for_each_request() {
         let mut random = fastrand::Rng::with_seed(seed);
         let world = World::new(
             Engine::Script,
-            json!(vec![json!([{"text": "w", "repeat": 30}, shell("true"), {"text": "w", "delay_ms": 1}]); 30]),
+            json!(vec![
+                json!([{"text": "w", "repeat": 30}, shell("true"), {"text": "w", "delay_ms": 1}]);
+                30
+            ]),
         );
         world.configure(
-            &["PreToolUse", "UserPromptSubmit", "Stop"].map(|event| hook(event, "! grep -q bad", "")).concat(),
+            &["PreToolUse", "UserPromptSubmit", "Stop"]
+                .map(|event| hook(event, "! grep -q bad", ""))
+                .concat(),
         );
         let (mut daemon, mut ids) = (world.daemon(&[]), Vec::new());
         for _ in 0..60 {
@@ -60,7 +69,11 @@ fn any_interleaving_gives_one_reply_for_each_request() {
         answered.sort_unstable();
         ids.sort_unstable();
         assert_eq!(answered, ids, "seed {seed}");
-        assert_eq!(world.logged("approval_requested").len(), world.logged("approval_decided").len(), "seed {seed}");
+        assert_eq!(
+            world.logged("approval_requested").len(),
+            world.logged("approval_decided").len(),
+            "seed {seed}"
+        );
     }
 }
 
@@ -69,22 +82,43 @@ fn damage_loses_only_the_lines_that_it_touches() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("events.jsonl");
     let mut log = RunLog::open(&path).unwrap();
-    (0..20).for_each(|n| log.append("note", "test", &json!({"n": n, "text": "é\u{2028}".repeat(n)})).unwrap());
+    (0..20).for_each(|n| {
+        log.append(
+            "note",
+            "test",
+            &json!({"n": n, "text": "é\u{2028}".repeat(n)}),
+        )
+        .unwrap()
+    });
     let whole = std::fs::read(&path).unwrap();
-    let line_at = |offset: usize| whole[..offset].iter().filter(|byte| **byte == b'\n').count();
+    let line_at = |offset: usize| {
+        whole[..offset]
+            .iter()
+            .filter(|byte| **byte == b'\n')
+            .count()
+    };
     for seed in 0..rounds(500, 50_000) {
         let mut random = fastrand::Rng::with_seed(seed);
         let start = random.usize(..whole.len());
-        let end = if random.bool() { whole.len() } else { (start + random.usize(..300)).min(whole.len()) };
+        let end = if random.bool() {
+            whole.len()
+        } else {
+            (start + random.usize(..300)).min(whole.len())
+        };
         let junk: Vec<_> = (0..random.usize(..40)).map(|_| random.u8(..)).collect();
         std::fs::write(&path, [&whole[..start], &junk, &whole[end..]].concat()).unwrap();
-        RunLog::open(&path).unwrap().append("note", "test", &json!({"n": 99})).unwrap();
+        RunLog::open(&path)
+            .unwrap()
+            .append("note", "test", &json!({"n": 99}))
+            .unwrap();
 
         let (mut reader, mut read) = (Reader::open(&path).unwrap(), Vec::new());
         while let Some(record) = reader.next_record().unwrap() {
             read.extend(record.value()["n"].as_u64());
         }
-        let untouched = (0..20).filter(|n| !(line_at(start)..=line_at(end)).contains(n)).chain([99]);
+        let untouched = (0..20)
+            .filter(|n| !(line_at(start)..=line_at(end)).contains(n))
+            .chain([99]);
         untouched.for_each(|n| assert!(read.contains(&(n as u64)), "seed {seed} lost line {n}"));
     }
 }
@@ -94,7 +128,10 @@ fn kill_9_at_any_point_loses_nothing_and_runs_nothing() {
     let calls = json!({
         "calls": [{"name": "Shell", "args": {"command": "touch at-approval"}}, {"name": "Shell", "args": {"command": "touch in-hook"}}],
     });
-    let world = World::new(Engine::Script, json!([[{"text": "w", "repeat": 1500}, calls]]));
+    let world = World::new(
+        Engine::Script,
+        json!([[{"text": "w", "repeat": 1500}, calls]]),
+    );
     world.configure(&hook("PreToolUse", "! grep -q in-hook || sleep 0.5", ""));
     let mut random = fastrand::Rng::with_seed(9);
     let mut replayed_before = 0;
@@ -111,9 +148,17 @@ fn kill_9_at_any_point_loses_nothing_and_runs_nothing() {
         daemon.signal(Signal::KILL);
         daemon.close();
         daemon.seen.retain(|message| message["method"] == "event");
-        let replay = world.daemon(&session).call("replay", json!({})).ends("finished").messages;
+        let replay = world
+            .daemon(&session)
+            .call("replay", json!({}))
+            .ends("finished")
+            .messages;
         let start = if round % 5 == 0 { 0 } else { replayed_before };
-        assert_eq!(replay[start..start + daemon.seen.len()], daemon.seen, "round {round}");
+        assert_eq!(
+            replay[start..start + daemon.seen.len()],
+            daemon.seen,
+            "round {round}"
+        );
         replayed_before = replay.len();
     }
     world.wait_until_none_runs("");
@@ -133,7 +178,11 @@ fn a_mix_of_hooks_under_load_gets_right_answers_and_leaks_nothing() {
     world.configure(
         &kinds
             .map(|(target, command, _)| {
-                hook("PreToolUse", command, &format!("matcher = '{target}'\ntimeout = {}", timeout(target)))
+                hook(
+                    "PreToolUse",
+                    command,
+                    &format!("matcher = '{target}'\ntimeout = {}", timeout(target)),
+                )
             })
             .concat(),
     );
@@ -142,14 +191,26 @@ fn a_mix_of_hooks_under_load_gets_right_answers_and_leaks_nothing() {
         let (mut open, mut sent) = (HashMap::new(), 0);
         while sent < count || !open.is_empty() {
             if sent < count && open.len() < 64 {
-                let kind = kinds[if random.u8(..20) == 0 { 3 } else { random.usize(..3) }];
-                open.insert(daemon.begin("hook", json!({"event": "PreToolUse", "target": kind.0})), kind);
+                let kind = kinds[if random.u8(..20) == 0 {
+                    3
+                } else {
+                    random.usize(..3)
+                }];
+                open.insert(
+                    daemon.begin("hook", json!({"event": "PreToolUse", "target": kind.0})),
+                    kind,
+                );
                 sent += 1;
                 continue;
             }
             let reply = daemon.next();
-            let (target, _, reason) = open.remove(reply["id"].as_str().unwrap()).expect("one reply each");
-            assert_eq!(reply["result"]["action"], if target == "fine" { "allow" } else { "block" });
+            let (target, _, reason) = open
+                .remove(reply["id"].as_str().unwrap())
+                .expect("one reply each");
+            assert_eq!(
+                reply["result"]["action"],
+                if target == "fine" { "allow" } else { "block" }
+            );
             assert_has(&reply["result"]["reason"], reason);
         }
         world.wait_until_none_runs("sleep 305");
@@ -179,12 +240,18 @@ fn footprint(id: u32) -> (usize, usize, u64) {
     system.refresh_processes_specifics(
         sysinfo::ProcessesToUpdate::All,
         true,
-        sysinfo::ProcessRefreshKind::nothing().without_tasks().with_memory(),
+        sysinfo::ProcessRefreshKind::nothing()
+            .without_tasks()
+            .with_memory(),
     );
     let process = system.process(pid).unwrap();
     (
         process.open_files().unwrap(),
-        system.processes().values().filter(|other| other.parent() == Some(pid)).count(),
+        system
+            .processes()
+            .values()
+            .filter(|other| other.parent() == Some(pid))
+            .count(),
         process.memory(),
     )
 }

@@ -24,7 +24,10 @@ fn project_hash(world: &World) -> String {
 
 /// Puts a stored session where the release kept it, and returns its folder.
 fn restore_session(world: &World, id: &str) -> PathBuf {
-    let folder = format!("../wireward/sessions/my_project-{}/{id}", &project_hash(world)[..16]);
+    let folder = format!(
+        "../wireward/sessions/my_project-{}/{id}",
+        &project_hash(world)[..16]
+    );
     for file in fs::read_dir(Path::new(STORED).join("sessions").join(id)).unwrap() {
         let name = file.unwrap().file_name().into_string().unwrap();
         let text = stored_text(world, &format!("sessions/{id}/{name}"));
@@ -35,16 +38,27 @@ fn restore_session(world: &World, id: &str) -> PathBuf {
 
 fn stored_records(world: &World, id: &str) -> Vec<Value> {
     let text = stored_text(world, &format!("sessions/{id}/events.jsonl"));
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 fn restore_trusted_project(world: &World) {
     for name in ["rules.txt", "notes.txt", "tidy.sh", "scripts/my check.sh"] {
         world.write(name, &stored_text(world, &format!("project/{name}")));
     }
-    world.write(".kimi/config.toml", &stored_text(world, "project/dot-kimi/config.toml"));
-    world.executable(".kimi/hooks/guard.sh", &stored_text(world, "project/dot-kimi/hooks/guard.sh"));
-    world.executable("scripts/format.sh", &stored_text(world, "project/scripts/format.sh"));
+    world.write(
+        ".kimi/config.toml",
+        &stored_text(world, "project/dot-kimi/config.toml"),
+    );
+    world.executable(
+        ".kimi/hooks/guard.sh",
+        &stored_text(world, "project/dot-kimi/hooks/guard.sh"),
+    );
+    world.executable(
+        "scripts/format.sh",
+        &stored_text(world, "project/scripts/format.sh"),
+    );
     let record = format!("../wireward/trust/{}.json", project_hash(world));
     world.write(&record, &stored_text(world, "trust.json"));
 }
@@ -64,7 +78,11 @@ fn every_stored_record_is_read_with_every_field() {
         assert_eq!(read, expected, "{id}");
 
         let shown = world.run(&["log", "show", id, "--json"]).exits(0);
-        let shown: Vec<Value> = shown.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let shown: Vec<Value> = shown
+            .stdout
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
         assert_eq!(shown, expected, "{id}");
     }
 }
@@ -80,9 +98,14 @@ fn stored_logs_give_the_figures_that_they_gave() {
         let world = World::script();
         restore_session(&world, id);
         let stats = world.run(&["log", "stats", id, "--json"]).exits(0).json();
-        let counts = ["turns", "tool_calls", "blocked", "approved", "rejected"].map(|name| &stats[name]);
+        let counts =
+            ["turns", "tool_calls", "blocked", "approved", "rejected"].map(|name| &stats[name]);
         let tokens = ["input", "output"].map(|name| &stats["tokens"][name]);
-        assert_eq!(json!([&counts[..], &tokens[..]].concat()), json!(expected), "{id}");
+        assert_eq!(
+            json!([&counts[..], &tokens[..]].concat()),
+            json!(expected),
+            "{id}"
+        );
         assert_eq!(stats["records"], stored_records(&world, id).len(), "{id}");
         assert_eq!(stats["damaged_lines"], 0, "{id}");
         assert_has(&stats["hooks"], ".kimi/hooks/guard.sh");
@@ -91,18 +114,35 @@ fn stored_logs_give_the_figures_that_they_gave() {
 
 #[test]
 fn stored_logs_are_listed_shown_and_reported() {
-    let of_any_session = ["[[t]] go", "echo hello", "touch forbidden", "That name is not allowed."];
-    let of_a_daemon = ["Planning.", "cat secret", "notes.txt", "Not now.", "a protocol", "All done.", "Resumed."];
+    let of_any_session = [
+        "[[t]] go",
+        "echo hello",
+        "touch forbidden",
+        "That name is not allowed.",
+    ];
+    let of_a_daemon = [
+        "Planning.",
+        "cat secret",
+        "notes.txt",
+        "Not now.",
+        "a protocol",
+        "All done.",
+        "Resumed.",
+    ];
     for id in DAEMON_SESSIONS.into_iter().chain(["interactive"]) {
         let world = World::script();
         restore_session(&world, id);
-        let listed = world.run(&["log", "list", "--work-dir", ".", "--json"]).json();
+        let listed = world
+            .run(&["log", "list", "--work-dir", ".", "--json"])
+            .json();
         assert_eq!(listed[0]["id"], id);
         assert_eq!(listed[0]["work_dir"], json!(world.project));
 
         let shown = world.run(&["log", "show", id]).exits(0);
         assert_eq!(shown.stderr, "");
-        world.run(&["log", "report", id, "-o", "report.html"]).exits(0);
+        world
+            .run(&["log", "report", id, "-o", "report.html"])
+            .exits(0);
         let mut expected = of_any_session.to_vec();
         if id != "interactive" {
             expected.extend(of_a_daemon);
@@ -125,17 +165,28 @@ fn stored_logs_replay_and_grow() {
             "wire_request" => record["payload"]["type"] == "QuestionRequest",
             _ => false,
         };
-        let expected: Vec<_> = stored.iter().filter(is_replayed).map(|record| &record["payload"]).collect();
+        let expected: Vec<_> = stored
+            .iter()
+            .filter(is_replayed)
+            .map(|record| &record["payload"])
+            .collect();
 
         let mut daemon = world.daemon(&["--session", id]);
         let replay = daemon.call("replay", json!({})).ends("finished");
-        let replayed: Vec<_> = replay.messages.iter().map(|message| &message["params"]).collect();
+        let replayed: Vec<_> = replay
+            .messages
+            .iter()
+            .map(|message| &message["params"])
+            .collect();
         assert_eq!(replayed, expected, "{id}");
         daemon.prompt("more").ends("finished");
         assert_eq!(daemon.close().exits(0).stderr, "");
 
         let log = fs::read_to_string(folder.join("events.jsonl")).unwrap();
-        let records: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let records: Vec<Value> = log
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
         assert_eq!(records[..stored.len()], stored);
         assert_eq!(records[stored.len()]["seq"], stored.len() + 1);
     }
@@ -147,14 +198,24 @@ fn stored_logs_can_be_checked_against_a_new_policy() {
         let world = World::script();
         restore_session(&world, id);
         world.configure(&rule("deny", "Shell", "hello"));
-        let compared = world.run(&["check", "--against", id, "--json"]).exits(1).json();
+        let compared = world
+            .run(&["check", "--against", id, "--json"])
+            .exits(1)
+            .json();
         let changes = compared["changes"].as_array().unwrap();
         let change_of = |subject: &str| {
-            let change = changes.iter().find(|change| change["subject"] == subject).unwrap();
+            let change = changes
+                .iter()
+                .find(|change| change["subject"] == subject)
+                .unwrap();
             json!([change["was"], change["now"]])
         };
         assert_eq!(change_of("echo hello"), json!(["approve", "block"]), "{id}");
-        assert_eq!(change_of("touch forbidden"), json!(["block", "allow"]), "{id}");
+        assert_eq!(
+            change_of("touch forbidden"),
+            json!(["block", "allow"]),
+            "{id}"
+        );
     }
 }
 
@@ -163,12 +224,20 @@ fn a_stored_session_remembers_chaos_mode_and_its_approvals() {
     let write = call("WriteFile", json!({"path": "written", "content": "x"}));
     let world = World::new(Engine::Script, json!([[shell("touch ran"), write]]));
     restore_session(&world, "script");
-    for (args, decided_by) in [(&["--continue"][..], "chaos"), (&["--continue", "--no-chaos"], "client")] {
+    for (args, decided_by) in [
+        (&["--continue"][..], "chaos"),
+        (&["--continue", "--no-chaos"], "client"),
+    ] {
         let mut daemon = world.daemon(args);
-        daemon.prompt_with("go", |request| panic!("the client was asked: {request}")).ends("finished");
+        daemon
+            .prompt_with("go", |request| panic!("the client was asked: {request}"))
+            .ends("finished");
         daemon.close().exits(0);
         for record in world.logged("approval_decided").iter().rev().take(2) {
-            assert_eq!(json!([record["outcome"], record["by"]]), json!(["approve", decided_by]));
+            assert_eq!(
+                json!([record["outcome"], record["by"]]),
+                json!(["approve", decided_by])
+            );
         }
     }
 }
@@ -189,15 +258,23 @@ printf '%s' "$request" > request.json
     let resume = |added: &str| {
         let engine = ["--engine", "kimi-code", "--engine-cmd", "../mock"];
         let mut command = world.wireward(&engine);
-        command.args(["--continue", "--add-dir", added]).env_remove("WIREWARD_SCRIPT");
-        Ran::of(&mut command, r#"{"id":"1","method":"prompt","params":{"user_input":"go"}}"#)
+        command
+            .args(["--continue", "--add-dir", added])
+            .env_remove("WIREWARD_SCRIPT");
+        Ran::of(
+            &mut command,
+            r#"{"id":"1","method":"prompt","params":{"user_input":"go"}}"#,
+        )
     };
     assert_has(resume("../other").exits(2).stderr, "only to a new session");
 
     resume("../extra");
     let request: Value = serde_json::from_str(&world.read("request.json")).unwrap();
     assert_eq!(request["method"], "session/resume");
-    assert_eq!(request["params"]["sessionId"], "session_3fa22909-e9ff-4548-900d-5db5e2680c9e");
+    assert_eq!(
+        request["params"]["sessionId"],
+        "session_3fa22909-e9ff-4548-900d-5db5e2680c9e"
+    );
 }
 
 #[test]
@@ -206,7 +283,12 @@ fn a_project_that_was_trusted_stays_trusted_until_it_changes() {
         let arguments = json!({"tool_input": {"command": "ls"}});
         world.daemon(&[]).hook("PreToolUse", "Shell", arguments)
     };
-    for pinned in [".kimi/hooks/guard.sh", "rules.txt", "scripts/my check.sh", "scripts/not-yet-written.py"] {
+    for pinned in [
+        ".kimi/hooks/guard.sh",
+        "rules.txt",
+        "scripts/my check.sh",
+        "scripts/not-yet-written.py",
+    ] {
         let world = World::script();
         restore_trusted_project(&world);
         assert_eq!(verdict(&world), ("allow".into(), String::new()));

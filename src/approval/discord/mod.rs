@@ -30,14 +30,23 @@ pub(super) struct Discord {
 impl Discord {
     pub fn new(settings: &Approvals, redactor: &Redactor) -> Result<Self, String> {
         let variable = |name: &str| {
-            std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+            std::env::var(name)
+                .ok()
+                .map(|value| value.trim().to_owned())
+                .filter(|value| !value.is_empty())
         };
         let config = &settings.discord;
-        let channel = variable("WIREWARD_DISCORD_CHANNEL").or(config.channel_id.clone()).filter(|id| !id.is_empty());
+        let channel = variable("WIREWARD_DISCORD_CHANNEL")
+            .or(config.channel_id.clone())
+            .filter(|id| !id.is_empty());
         let channel = channel
             .ok_or("Discord has no channel: set `channel_id` in [approvals.discord], or WIREWARD_DISCORD_CHANNEL")?;
-        let listed =
-            |ids: String| ids.split([',', ' ']).filter(|id| !id.is_empty()).map(str::to_owned).collect::<Vec<_>>();
+        let listed = |ids: String| {
+            ids.split([',', ' '])
+                .filter(|id| !id.is_empty())
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        };
         let approvers = variable("WIREWARD_DISCORD_APPROVERS")
             .map(listed)
             .or(config.approvers.clone())
@@ -46,7 +55,14 @@ impl Discord {
             .ok_or("Discord has no approvers: set `approvers` in [approvals.discord], or WIREWARD_DISCORD_APPROVERS")?;
         let token = variable(settings.token_env())
             .ok_or_else(|| format!("Discord has no bot token: set {}", settings.token_env()))?;
-        let api = api::Api::new(config.api_base.as_deref().unwrap_or("https://discord.com/api/v10"), &channel, &token);
+        let api = api::Api::new(
+            config
+                .api_base
+                .as_deref()
+                .unwrap_or("https://discord.com/api/v10"),
+            &channel,
+            &token,
+        );
         let interval = Duration::from_millis(config.poll_ms.unwrap_or(2000).clamp(10, 3_600_000));
         let poller = poller::Poller::new(
             api,
@@ -56,12 +72,17 @@ impl Discord {
             redactor.clone(),
         );
         let ((jobs, inbox), (running, finished)) = (mpsc::sync_channel(1024), mpsc::channel());
-        let thread = std::thread::Builder::new().name("discord".into()).spawn(move || {
-            poller.run(&inbox);
-            drop(running);
-        });
+        let thread = std::thread::Builder::new()
+            .name("discord".into())
+            .spawn(move || {
+                poller.run(&inbox);
+                drop(running);
+            });
         thread.map_err(|error| format!("cannot start the Discord poller: {error}"))?;
-        Ok(Self { jobs: Some(jobs), finished: Mutex::new(finished) })
+        Ok(Self {
+            jobs: Some(jobs),
+            finished: Mutex::new(finished),
+        })
     }
 }
 
@@ -69,7 +90,8 @@ impl Channel for Discord {
     fn ask(&self, request: Request, reply: Reply) {
         // Rejected, not unreachable: a flood of calls must not approve itself.
         if let Some(jobs) = &self.jobs
-            && let Err(TrySendError::Full(Job::Ask(_, reply))) = jobs.try_send(Job::Ask(request, reply))
+            && let Err(TrySendError::Full(Job::Ask(_, reply))) =
+                jobs.try_send(Job::Ask(request, reply))
         {
             reply.reject("worker", "too many approvals are waiting for Discord");
         }

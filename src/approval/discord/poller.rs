@@ -11,8 +11,7 @@ use crate::runlog::redact::Redactor;
 
 /// ❌ and ✅, URL-encoded. No comes first, so that it wins over a yes.
 const REACTIONS: [(&str, bool); 2] = [("%E2%9D%8C", false), ("%E2%9C%85", true)];
-const EMPTY_REPLY: &str =
-    "An approver's message arrived empty, so the bot lacks the Message Content intent. Use a reaction.\n";
+const EMPTY_REPLY: &str = "An approver's message arrived empty, so the bot lacks the Message Content intent. Use a reaction.\n";
 const MAX_PAGES_PER_POLL: usize = 20;
 
 struct Posted {
@@ -39,8 +38,23 @@ pub(super) struct Poller {
 }
 
 impl Poller {
-    pub fn new(api: Api, approvers: Vec<String>, interval: Duration, timeout: Duration, redactor: Redactor) -> Self {
-        Self { api, approvers, interval, timeout, redactor, posted: Vec::new(), cursor: 0, crowded: false }
+    pub fn new(
+        api: Api,
+        approvers: Vec<String>,
+        interval: Duration,
+        timeout: Duration,
+        redactor: Redactor,
+    ) -> Self {
+        Self {
+            api,
+            approvers,
+            interval,
+            timeout,
+            redactor,
+            posted: Vec::new(),
+            cursor: 0,
+            crowded: false,
+        }
     }
 
     pub fn run(mut self, jobs: &Receiver<Job>) {
@@ -79,14 +93,23 @@ impl Poller {
             return;
         }
         let post = Post::new(request, &self.redactor);
-        let message = match self.api.post(&post.waiting(self.timeout, ""), &request.id, post.attachment.as_deref()) {
+        let message = match self.api.post(
+            &post.waiting(self.timeout, ""),
+            &request.id,
+            post.attachment.as_deref(),
+        ) {
             Ok(message) => message,
             // The model chooses a call's size and how many there are, so these must not lead to `on_unreachable`.
-            Err(error @ ApiError::Refused(400 | 413 | 429, _)) => return reply.reject("discord", error.to_string()),
+            Err(error @ ApiError::Refused(400 | 413 | 429, _)) => {
+                return reply.reject("discord", error.to_string());
+            }
             Err(error) => return reply.unreachable(error.to_string()),
         };
         // The seeds only save the approver a click.
-        _ = REACTIONS.iter().rev().try_for_each(|(emoji, _)| self.api.react(&message.id, emoji).map(drop));
+        _ = REACTIONS
+            .iter()
+            .rev()
+            .try_for_each(|(emoji, _)| self.api.react(&message.id, emoji).map(drop));
         self.crowded = self.open().count() > 0;
         if !self.crowded {
             self.cursor = message.number();
@@ -102,8 +125,14 @@ impl Poller {
     }
 
     fn settle(&mut self, request_id: &str, decision: &Decision) {
-        for posted in self.posted.extract_if(.., |posted| posted.request_id == request_id) {
-            if let Err(error) = self.api.edit(&posted.message.id, &posted.post.settled(decision, &self.redactor)) {
+        for posted in self
+            .posted
+            .extract_if(.., |posted| posted.request_id == request_id)
+        {
+            if let Err(error) = self.api.edit(
+                &posted.message.id,
+                &posted.post.settled(decision, &self.redactor),
+            ) {
                 tracing::warn!("cannot show an approval's outcome: {error}");
             }
         }
@@ -127,9 +156,10 @@ impl Poller {
             match self.reaction_to(at) {
                 Ok(Some((user, approved))) => self.answer(at, &user, approved),
                 Ok(None) => {}
-                Err(ApiError::Refused(404, _)) => {
-                    self.answer_with(at, Decision::reject("discord", "The request's message was deleted."))
-                }
+                Err(ApiError::Refused(404, _)) => self.answer_with(
+                    at,
+                    Decision::reject("discord", "The request's message was deleted."),
+                ),
                 Err(error) => return Err(error),
             }
         }
@@ -137,12 +167,18 @@ impl Poller {
     }
 
     fn read(&mut self, message: &Message) -> Result<(), ApiError> {
-        let Some(author) = message.author.as_ref().filter(|author| self.approvers.contains(&author.id)) else {
+        let Some(author) = message
+            .author
+            .as_ref()
+            .filter(|author| self.approvers.contains(&author.id))
+        else {
             return Ok(());
         };
         let meant = match message.replies_to() {
             Some(id) => self.open().find(|at| self.posted[*at].message.id == id),
-            None => self.open().find(|at| !self.crowded && self.posted[*at].message.number() < message.number()),
+            None => self
+                .open()
+                .find(|at| !self.crowded && self.posted[*at].message.number() < message.number()),
         };
         let Some(at) = meant else { return Ok(()) };
         match answer_in(&message.content) {
@@ -155,7 +191,10 @@ impl Poller {
                 tracing::warn!("{}", EMPTY_REPLY.trim_end());
                 self.api.edit(
                     &posted.message.id,
-                    &posted.post.waiting(posted.expires.saturating_duration_since(Instant::now()), EMPTY_REPLY),
+                    &posted.post.waiting(
+                        posted.expires.saturating_duration_since(Instant::now()),
+                        EMPTY_REPLY,
+                    ),
                 )?;
             }
             _ => {}
@@ -166,7 +205,9 @@ impl Poller {
     /// Other daemons may have requests open in the same channel.
     fn is_alone_in_channel(&mut self, at: usize) -> Result<bool, ApiError> {
         let latest = self.api.page(None)?;
-        Ok(!latest.iter().any(|other| other.id != self.posted[at].message.id && is_waiting(&other.content)))
+        Ok(!latest
+            .iter()
+            .any(|other| other.id != self.posted[at].message.id && is_waiting(&other.content)))
     }
 
     fn reaction_to(&mut self, at: usize) -> Result<Option<(String, bool)>, ApiError> {
@@ -175,8 +216,9 @@ impl Poller {
         for (emoji, approved) in REACTIONS {
             for is_super in [false, true] {
                 let users = self.api.reactors(&message.id, emoji, is_super)?;
-                if let Some(user) =
-                    users.into_iter().find(|user| self.approvers.contains(&user.id) && !is_bot(&user.id))
+                if let Some(user) = users
+                    .into_iter()
+                    .find(|user| self.approvers.contains(&user.id) && !is_bot(&user.id))
                 {
                     return Ok(Some((user.id, approved)));
                 }
@@ -186,7 +228,14 @@ impl Poller {
     }
 
     fn answer(&mut self, at: usize, user: &str, approved: bool) {
-        self.answer_with(at, Decision { approved, by: format!("discord:{user}"), reason: String::new() });
+        self.answer_with(
+            at,
+            Decision {
+                approved,
+                by: format!("discord:{user}"),
+                reason: String::new(),
+            },
+        );
     }
 
     fn answer_with(&mut self, at: usize, decision: Decision) {

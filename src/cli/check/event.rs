@@ -12,7 +12,11 @@ use crate::worker::standalone::Rehearsal;
 
 pub(super) async fn fire(event: &str, args: &Args, rehearsal: &Rehearsal) -> Exit {
     if !EVENTS.contains(&event) {
-        return Err(Usage(format!("unknown event `{event}`; {}", suggest(event, &EVENTS))).into());
+        return Err(Usage(format!(
+            "unknown event `{event}`; {}",
+            suggest(event, &EVENTS)
+        ))
+        .into());
     }
     let input = serde_json::from_str::<Map<_, _>>(args.input.as_deref().unwrap_or("{}"));
     let input = input.map_err(|error| Usage(format!("--input is not a JSON object: {error}")))?;
@@ -21,10 +25,16 @@ pub(super) async fn fire(event: &str, args: &Args, rehearsal: &Rehearsal) -> Exi
     } else {
         input.into()
     };
-    if let Some(target) = args.target.as_deref().filter(|_| !target_field(event).is_empty()) {
+    if let Some(target) = args
+        .target
+        .as_deref()
+        .filter(|_| !target_field(event).is_empty())
+    {
         fields[target_field(event)] = target.into();
     }
-    let (finding, hooks) = rehearsal.examine(&rehearsal.gate().origin.request(event, fields)).await;
+    let (finding, hooks) = rehearsal
+        .examine(&rehearsal.gate().origin.request(event, fields))
+        .await;
     let (verdict, reason) = finding.parts();
     let passes = matches!(verdict, "allow" | "approve");
     if args.json {
@@ -33,7 +43,12 @@ pub(super) async fn fire(event: &str, args: &Args, rehearsal: &Rehearsal) -> Exi
         }))?;
     } else {
         for hook in hooks.as_array().map_or(&[][..], Vec::<Value>::as_slice) {
-            say!("  {:7} {} ({} ms)", str_of(hook, "outcome"), brief(str_of(hook, "name"), 200), hook["duration_ms"])?;
+            say!(
+                "  {:7} {} ({} ms)",
+                str_of(hook, "outcome"),
+                brief(str_of(hook, "name"), 200),
+                hook["duration_ms"]
+            )?;
         }
         let style = if passes { GREEN } else { RED };
         say!("{style}{verdict}{style:#} {}", brief(reason, 2000))?;

@@ -39,7 +39,13 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let (home, work_dir) = (Home::from_env()?, common.work_dir()?);
-    let rehearsal = || Rehearsal::new(Config::load(&home, &work_dir, common.trusts_project()), &home, &work_dir);
+    let rehearsal = || {
+        Rehearsal::new(
+            Config::load(&home, &work_dir, common.trusts_project()),
+            &home,
+            &work_dir,
+        )
+    };
     match (&args.event, &args.against) {
         (Some(name), _) => block_on(event::fire(name, args, &rehearsal())),
         (_, Some(session)) => {
@@ -48,7 +54,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             if let Some(obstacle) = rehearsal.gate().obstacle() {
                 bail!("{obstacle} To try a config before you trust it, add --trust-project.");
             }
-            let session = super::log::find_preferring(&home, common, Some(session), against::has_gates)?;
+            let session =
+                super::log::find_preferring(&home, common, Some(session), against::has_gates)?;
             against::compare(&session, &rehearsal, args.json)
         }
         _ => block_on(survey::print(&home, &work_dir, common, args.json)),

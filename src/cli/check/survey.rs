@@ -28,11 +28,19 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
         Scope::Project if files.untrusted.is_some() => "untrusted",
         Scope::Project => "trusted",
     };
-    let mut lint = Lint { errors: files.faults.clone(), ..Lint::default() };
+    let mut lint = Lint {
+        errors: files.faults.clone(),
+        ..Lint::default()
+    };
     layers.iter().for_each(|layer| lint.layer(layer, root));
     lint_defaults(&files, &mut lint);
     lint_installs(&mut lint);
-    let approvals = files.project.layer.approvals.clone().over(files.user.approvals.clone());
+    let approvals = files
+        .project
+        .layer
+        .approvals
+        .clone()
+        .over(files.user.approvals.clone());
     if let Some(Err(cause)) = (approvals.channel == Some(ChannelKind::Discord))
         .then(|| crate::approval::discord_channel(&approvals, &Redactor::default()))
     {
@@ -41,7 +49,8 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
         } else {
             home.config_file()
         };
-        lint.errors.push(Source::file(&file).fault(cause, "until then every approval is unreachable"));
+        lint.errors
+            .push(Source::file(&file).fault(cause, "until then every approval is unreachable"));
     }
 
     let hooks = layers.iter().flat_map(|layer| layer.hooks.iter().flatten()).map(|hook| {
@@ -60,11 +69,17 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
     });
     let mut plugins = Vec::new();
     for spec in layers.iter().flat_map(|layer| &layer.plugins) {
-        let mut row = describe_plugin(spec, trust_of(spec.scope) != "untrusted", home, &mut lint).await;
+        let mut row =
+            describe_plugin(spec, trust_of(spec.scope) != "untrusted", home, &mut lint).await;
         row["trust"] = trust_of(spec.scope).into();
         plugins.push(row);
     }
-    let engine = Engine::choose(common.engine, common.engine_cmd(), common.script.as_deref(), home)?;
+    let engine = Engine::choose(
+        common.engine,
+        common.engine_cmd(),
+        common.script.as_deref(),
+        home,
+    )?;
     let detail = match &engine {
         Engine::KimiCli(words) | Engine::KimiCode(words) => shell_words::join(words),
         Engine::Script(_) => "built in".into(),
@@ -78,27 +93,37 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
         "rules": rules.collect::<Value>(),
         "errors": lint.errors, "warnings": lint.warnings,
     });
-    if as_json { print_json(&survey) } else { print_text(&survey, &lint) }?;
+    if as_json {
+        print_json(&survey)
+    } else {
+        print_text(&survey, &lint)
+    }?;
     Ok(success_if(is_sound))
 }
 
 /// A default hook whose script is not executable is silently left out.
 fn lint_defaults(files: &Files, lint: &mut Lint) {
-    let scripts: std::collections::BTreeSet<_> =
-        DEFAULT_HOOKS.iter().map(|(_, script, ..)| files.project.root.join(script)).collect();
-    for script in
-        scripts.iter().filter(|script| files.project.uses_defaults && script.is_file() && !is_executable(script))
+    let scripts: std::collections::BTreeSet<_> = DEFAULT_HOOKS
+        .iter()
+        .map(|(_, script, ..)| files.project.root.join(script))
+        .collect();
+    for script in scripts
+        .iter()
+        .filter(|script| files.project.uses_defaults && script.is_file() && !is_executable(script))
     {
-        lint.errors.push(
-            Source::file(script)
-                .fault("this default hook is not executable, so it does not run", "run `chmod +x` on it"),
-        );
+        lint.errors.push(Source::file(script).fault(
+            "this default hook is not executable, so it does not run",
+            "run `chmod +x` on it",
+        ));
     }
 }
 
 fn lint_installs(lint: &mut Lint) {
     for config in [kimi_code_home(), kimi_cli_home()].map(|home| home.join("config.toml")) {
-        if let Some(gone) = read_text(&config).ok().and_then(|text| install::missing_executable(&text)) {
+        if let Some(gone) = read_text(&config)
+            .ok()
+            .and_then(|text| install::missing_executable(&text))
+        {
             lint.errors.push(Source::file(&config).fault(
                 format!("it runs {gone}, which is gone, so that Kimi blocks every prompt"),
                 "run `wireward install` again, or `wireward uninstall`",
@@ -112,7 +137,10 @@ async fn describe_plugin(spec: &PluginSpec, may_load: bool, home: &Home, lint: &
     let loaded = match spec.path.is_file() {
         false => Some(Err("it is missing".to_owned())),
         true if may_load || !cfg!(feature = "plugins") => {
-            Plugins::start(std::slice::from_ref(spec), &home.cache(), &[]).describe().await.pop()
+            Plugins::start(std::slice::from_ref(spec), &home.cache(), &[])
+                .describe()
+                .await
+                .pop()
         }
         true => None,
     };
@@ -139,22 +167,35 @@ fn print_text(survey: &Value, lint: &Lint) -> std::io::Result<()> {
         str_of(&survey["engine"], "name"),
         one_line(str_of(&survey["engine"], "detail"))
     )?;
-    say!("{BOLD}project{BOLD:#}   {}", one_line(str_of(survey, "project")))?;
-    say!("{BOLD}approvals{BOLD:#} {} channel", str_of(survey, "channel"))?;
+    say!(
+        "{BOLD}project{BOLD:#}   {}",
+        one_line(str_of(survey, "project"))
+    )?;
+    say!(
+        "{BOLD}approvals{BOLD:#} {} channel",
+        str_of(survey, "channel")
+    )?;
     fn section<const N: usize>(
         rows: &Value,
         heading: [&str; N],
         fields: [&str; N],
         in_project: &str,
     ) -> std::io::Result<()> {
-        let Some(rows) = rows.as_array().filter(|rows| !rows.is_empty()) else { return Ok(()) };
+        let Some(rows) = rows.as_array().filter(|rows| !rows.is_empty()) else {
+            return Ok(());
+        };
         let cell = |row: &Value, field: &str| match &row[field] {
             Value::Number(seconds) => format!("{} s", seconds.as_f64().unwrap_or_default()),
-            Value::String(text) if !text.is_empty() => text.strip_prefix(in_project).unwrap_or(text).to_owned(),
+            Value::String(text) if !text.is_empty() => {
+                text.strip_prefix(in_project).unwrap_or(text).to_owned()
+            }
             _ => "-".into(),
         };
         say!("")?;
-        print_table(heading, rows.iter().map(|row| fields.map(|field| cell(row, field))))
+        print_table(
+            heading,
+            rows.iter().map(|row| fields.map(|field| cell(row, field))),
+        )
     }
     section(
         &survey["hooks"],
@@ -175,8 +216,23 @@ fn print_text(survey: &Value, lint: &Lint) -> std::io::Result<()> {
         &in_project,
     )?;
     say!("")?;
-    lint.warnings.iter().try_for_each(|fault| say!("{YELLOW}warning:{YELLOW:#} {}", one_line(&fault.to_string())))?;
-    let errors = lint.errors.iter().map(ToString::to_string).chain(survey["untrusted"].as_str().map(str::to_owned));
-    errors.into_iter().try_for_each(|error| say!("{RED}error:{RED:#} {}", one_line(&error)))?;
-    if survey["ok"] == true && lint.warnings.is_empty() { say!("{GREEN}No faults.{GREEN:#}") } else { Ok(()) }
+    lint.warnings.iter().try_for_each(|fault| {
+        say!(
+            "{YELLOW}warning:{YELLOW:#} {}",
+            one_line(&fault.to_string())
+        )
+    })?;
+    let errors = lint
+        .errors
+        .iter()
+        .map(ToString::to_string)
+        .chain(survey["untrusted"].as_str().map(str::to_owned));
+    errors
+        .into_iter()
+        .try_for_each(|error| say!("{RED}error:{RED:#} {}", one_line(&error)))?;
+    if survey["ok"] == true && lint.warnings.is_empty() {
+        say!("{GREEN}No faults.{GREEN:#}")
+    } else {
+        Ok(())
+    }
 }

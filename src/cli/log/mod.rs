@@ -32,7 +32,9 @@ const LONG_LOG_BYTES: u64 = 32 << 20;
 )]
 pub(super) enum Command {
     /// List the sessions, newest first
-    #[command(after_help = "Examples:\n  wireward log list\n  wireward log list --work-dir . --json")]
+    #[command(
+        after_help = "Examples:\n  wireward log list\n  wireward log list --work-dir . --json"
+    )]
     List {
         /// Print JSON
         #[arg(long)]
@@ -66,7 +68,8 @@ pub(super) fn run(command: Command, common: &Common) -> Exit {
                 "{} is the log itself",
                 output.display()
             );
-            let file = File::create(&output).with_context(|| format!("cannot write {}", output.display()))?;
+            let file = File::create(&output)
+                .with_context(|| format!("cannot write {}", output.display()))?;
             let mut report = Report::begin(BufWriter::new(file), &session.id)?;
             let damaged = read(&session, true, |record| Ok(report.add(record)?))?;
             report.end(damaged)?;
@@ -83,9 +86,14 @@ pub(super) fn read(
     mut visit: impl FnMut(&Record) -> anyhow::Result<()>,
 ) -> anyhow::Result<u64> {
     let (mut reader, length) = (Reader::open(session.log_path())?, session.log_bytes());
-    let progress =
-        if with_progress && length > LONG_LOG_BYTES { ProgressBar::new(length) } else { ProgressBar::hidden() };
-    progress.set_style(ProgressStyle::with_template("reading {bar:30} {percent}% of {total_bytes}")?);
+    let progress = if with_progress && length > LONG_LOG_BYTES {
+        ProgressBar::new(length)
+    } else {
+        ProgressBar::hidden()
+    };
+    progress.set_style(ProgressStyle::with_template(
+        "reading {bar:30} {percent}% of {total_bytes}",
+    )?);
     let read = reader.for_each(|record, position| {
         if position >= progress.position() + (1 << 20) {
             progress.set_position(position);
@@ -93,6 +101,8 @@ pub(super) fn read(
         visit(record)
     });
     progress.finish_and_clear();
-    reader.damage_report().inspect(|report| tracing::warn!("{report}"));
+    reader
+        .damage_report()
+        .inspect(|report| tracing::warn!("{report}"));
     read.map(|()| reader.damaged_lines())
 }

@@ -24,16 +24,29 @@ pub(in crate::cli) fn find_preferring(
     id: Option<&str>,
     is_useful: impl Fn(&Session) -> bool,
 ) -> anyhow::Result<Session> {
-    let (here, all) = (Session::list(home, Some(&common.work_dir()?)), Session::list(home, None));
-    let Some(id) = id.filter(|id| *id != "latest" || all.iter().any(|session| session.id == *id)) else {
+    let (here, all) = (
+        Session::list(home, Some(&common.work_dir()?)),
+        Session::list(home, None),
+    );
+    let Some(id) = id.filter(|id| *id != "latest" || all.iter().any(|session| session.id == *id))
+    else {
         let sessions = if here.is_empty() { &all } else { &here };
-        let latest = sessions.iter().find(|session| is_useful(session)).or(sessions.first());
-        return latest.cloned().context("there are no sessions yet; `wireward run` starts one");
+        let latest = sessions
+            .iter()
+            .find(|session| is_useful(session))
+            .or(sessions.first());
+        return latest
+            .cloned()
+            .context("there are no sessions yet; `wireward run` starts one");
     };
     if let Some(exact) = here.iter().chain(&all).find(|session| session.id == id) {
         return Ok(exact.clone());
     }
-    match all.iter().filter(|session| session.id.starts_with(id)).collect::<Vec<_>>()[..] {
+    match all
+        .iter()
+        .filter(|session| session.id.starts_with(id))
+        .collect::<Vec<_>>()[..]
+    {
         [only] => Ok(only.clone()),
         [] => bail!("there is no session {id:?}; `wireward log list` shows them"),
         _ => bail!("several sessions start with {id:?}; give more of the id"),
@@ -42,13 +55,22 @@ pub(in crate::cli) fn find_preferring(
 
 /// Every session, or with `--work-dir` that folder's.
 pub(super) fn in_scope(home: &Home, common: &Common) -> anyhow::Result<Vec<Session>> {
-    Ok(Session::list(home, common.work_dir.is_some().then(|| common.work_dir()).transpose()?.as_deref()))
+    Ok(Session::list(
+        home,
+        common
+            .work_dir
+            .is_some()
+            .then(|| common.work_dir())
+            .transpose()?
+            .as_deref(),
+    ))
 }
 
 pub(super) fn list(home: &Home, common: &Common, as_json: bool) -> anyhow::Result<()> {
     let sessions = in_scope(home, common)?;
     let updated = |session: &Session| {
-        humantime::format_rfc3339_seconds(session.modified().max(SystemTime::UNIX_EPOCH)).to_string()
+        humantime::format_rfc3339_seconds(session.modified().max(SystemTime::UNIX_EPOCH))
+            .to_string()
     };
     let engine = |session: &Session| session.state().ok().and_then(|state| state.engine);
     if as_json {
@@ -59,7 +81,9 @@ pub(super) fn list(home: &Home, common: &Common, as_json: bool) -> anyhow::Resul
                 "bytes": session.log_bytes(), "path": session.log_path().to_string_lossy(),
             })
         };
-        return Ok(print_json(&sessions.iter().map(describe).collect::<Vec<_>>())?);
+        return Ok(print_json(
+            &sessions.iter().map(describe).collect::<Vec<_>>(),
+        )?);
     } else if sessions.is_empty() {
         return Ok(say!("There are no sessions yet.")?);
     }
@@ -72,7 +96,10 @@ pub(super) fn list(home: &Home, common: &Common, as_json: bool) -> anyhow::Resul
             session.work_dir().unwrap_or_default(),
         ]
     };
-    Ok(print_table(["SESSION", "UPDATED", "ENGINE", "SIZE", "WORK DIR"], sessions.iter().map(row))?)
+    Ok(print_table(
+        ["SESSION", "UPDATED", "ENGINE", "SIZE", "WORK DIR"],
+        sessions.iter().map(row),
+    )?)
 }
 
 /// Delete the sessions that have not been written to for some time
@@ -95,11 +122,15 @@ pub(in crate::cli) struct PruneArgs {
 
 pub(super) fn prune(args: &PruneArgs, home: &Home, common: &Common) -> anyhow::Result<()> {
     let mut pruned = Vec::new();
-    for session in in_scope(home, common)?
-        .into_iter()
-        .filter(|session| session.modified().elapsed().is_ok_and(|age| age > args.older_than))
-    {
-        let Ok(_claim) = session.claim(Duration::ZERO) else { continue };
+    for session in in_scope(home, common)?.into_iter().filter(|session| {
+        session
+            .modified()
+            .elapsed()
+            .is_ok_and(|age| age > args.older_than)
+    }) {
+        let Ok(_claim) = session.claim(Duration::ZERO) else {
+            continue;
+        };
         if !args.dry_run {
             std::fs::remove_dir_all(&session.folder)
                 .with_context(|| format!("cannot delete {}", session.folder.display()))?;
@@ -109,8 +140,18 @@ pub(super) fn prune(args: &PruneArgs, home: &Home, common: &Common) -> anyhow::R
         pruned.push(session.id);
     }
     if args.json {
-        return Ok(print_json(&json!({"pruned": pruned, "dry_run": args.dry_run}))?);
+        return Ok(print_json(
+            &json!({"pruned": pruned, "dry_run": args.dry_run}),
+        )?);
     }
     pruned.iter().try_for_each(|id| say!("{}", one_line(id)))?;
-    Ok(say!("{} {} session(s).", if args.dry_run { "Would delete" } else { "Deleted" }, pruned.len())?)
+    Ok(say!(
+        "{} {} session(s).",
+        if args.dry_run {
+            "Would delete"
+        } else {
+            "Deleted"
+        },
+        pruned.len()
+    )?)
 }

@@ -21,8 +21,11 @@ pub(in crate::cli) struct Args {
 }
 
 pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<()> {
-    let sessions =
-        if args.all { sessions::in_scope(home, common)? } else { vec![find(home, common, args.session.as_deref())?] };
+    let sessions = if args.all {
+        sessions::in_scope(home, common)?
+    } else {
+        vec![find(home, common, args.session.as_deref())?]
+    };
     let mut stats = Stats::default();
     for session in &sessions {
         let damaged = read(session, true, |record| {
@@ -34,9 +37,24 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     if args.json {
         return Ok(print_json(&stats)?);
     }
-    let Stats { turns, tool_calls, blocked, approved, rejected, tokens, .. } = &stats;
-    say!("{turns} turn(s), {tool_calls} tool call(s): {blocked} blocked, {approved} approved, {rejected} rejected")?;
-    say!("tokens: {} in ({} cached), {} out", tokens.input, tokens.input_cached, tokens.output)?;
+    let Stats {
+        turns,
+        tool_calls,
+        blocked,
+        approved,
+        rejected,
+        tokens,
+        ..
+    } = &stats;
+    say!(
+        "{turns} turn(s), {tool_calls} tool call(s): {blocked} blocked, {approved} approved, {rejected} rejected"
+    )?;
+    say!(
+        "tokens: {} in ({} cached), {} out",
+        tokens.input,
+        tokens.input_cached,
+        tokens.output
+    )?;
     if stats.plugin_events_dropped > 0 {
         say!("plugins missed {} event(s)", stats.plugin_events_dropped)?;
     }
@@ -55,7 +73,9 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     };
     if stats.hooks().next().is_some() {
         print_table(
-            ["HOOK", "KIND", "EVENT", "RUNS", "REFUSALS", "FAILURES", "P50 MS", "P95 MS"],
+            [
+                "HOOK", "KIND", "EVENT", "RUNS", "REFUSALS", "FAILURES", "P50 MS", "P95 MS",
+            ],
             stats.hooks().map(row),
         )?;
     }

@@ -12,8 +12,7 @@ use crate::client::{ApprovalRequest, Question, Request};
 use crate::text::one_line;
 use crate::wire::params::str_of;
 
-const NO_TERMINAL: &str =
-    "Nobody can approve this: `wireward run` has no terminal. An allow rule or --yolo would let it run.";
+const NO_TERMINAL: &str = "Nobody can approve this: `wireward run` has no terminal. An allow rule or --yolo would let it run.";
 
 pub(super) struct Asking {
     pub has_terminal: bool,
@@ -28,7 +27,14 @@ pub(super) struct Asking {
 
 impl Asking {
     pub fn new(has_terminal: bool) -> Self {
-        Self { has_terminal, queue: VecDeque::new(), answers: Vec::new(), is_shown: false, typed: None, reader: None }
+        Self {
+            has_terminal,
+            queue: VecDeque::new(),
+            answers: Vec::new(),
+            is_shown: false,
+            typed: None,
+            reader: None,
+        }
     }
 
     pub fn add(&mut self, id: String, request: Request) {
@@ -37,7 +43,9 @@ impl Asking {
 
     /// The request has timed out, or was settled elsewhere.
     pub fn withdraw(&mut self, id: &str) -> io::Result<()> {
-        if self.queue.front().is_some_and(|(first, _)| first == id) && std::mem::take(&mut self.is_shown) {
+        if self.queue.front().is_some_and(|(first, _)| first == id)
+            && std::mem::take(&mut self.is_shown)
+        {
             say!("")?;
         }
         self.queue.retain(|(open, _)| open != id);
@@ -46,7 +54,11 @@ impl Asking {
 
     pub fn clear(&mut self) -> io::Result<()> {
         self.queue.clear();
-        if std::mem::take(&mut self.is_shown) { say!("") } else { Ok(()) }
+        if std::mem::take(&mut self.is_shown) {
+            say!("")
+        } else {
+            Ok(())
+        }
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -59,8 +71,10 @@ impl Asking {
 
     /// The next line typed, or `None` at Ctrl-D. Safe to cancel.
     pub async fn typed_line(&mut self) -> Option<String> {
-        let line =
-            self.reader.get_or_insert_with(|| tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok())).await;
+        let line = self
+            .reader
+            .get_or_insert_with(|| tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()))
+            .await;
         self.reader = None;
         line.ok()?
     }
@@ -74,30 +88,41 @@ impl Asking {
         let mut results = Vec::new();
         while let Some((id, request)) = self.queue.front() {
             let result = match (request, self.typed.take()) {
-                (Request::ApprovalRequest(approval), _) if !self.has_terminal => approval.reject(NO_TERMINAL),
-                (Request::ApprovalRequest(approval), Some(typed)) => match typed.to_lowercase().as_str() {
-                    "y" | "yes" => approval.approve(),
-                    "a" | "always" => approval.approve_for_session(),
-                    "" | "n" | "no" => approval.reject(""),
-                    _ => approval.reject(&typed),
-                },
+                (Request::ApprovalRequest(approval), _) if !self.has_terminal => {
+                    approval.reject(NO_TERMINAL)
+                }
+                (Request::ApprovalRequest(approval), Some(typed)) => {
+                    match typed.to_lowercase().as_str() {
+                        "y" | "yes" => approval.approve(),
+                        "a" | "always" => approval.approve_for_session(),
+                        "" | "n" | "no" => approval.reject(""),
+                        _ => approval.reject(&typed),
+                    }
+                }
                 (Request::ApprovalRequest(approval), None) => {
                     show_approval(approval)?;
                     break;
                 }
                 (Request::QuestionRequest(asked), typed) => {
                     let current = asked.questions.get(self.answers.len());
-                    self.answers.extend(
-                        current
-                            .zip(typed)
-                            .map(|(question, typed)| (question.question.clone(), chosen(question, &typed))),
-                    );
-                    if let Some(next) = asked.questions.get(self.answers.len()).filter(|_| self.has_terminal) {
+                    self.answers
+                        .extend(current.zip(typed).map(|(question, typed)| {
+                            (question.question.clone(), chosen(question, &typed))
+                        }));
+                    if let Some(next) = asked
+                        .questions
+                        .get(self.answers.len())
+                        .filter(|_| self.has_terminal)
+                    {
                         show_question(next)?;
                         break;
                     }
                     asked.answer(
-                        &self.answers.drain(..).filter(|(_, answer)| !answer.is_empty()).collect::<BTreeMap<_, _>>(),
+                        &self
+                            .answers
+                            .drain(..)
+                            .filter(|(_, answer)| !answer.is_empty())
+                            .collect::<BTreeMap<_, _>>(),
                     )
                 }
                 // We offered no tools and no hooks; an empty result refuses whatever else this is.
@@ -120,14 +145,25 @@ fn show_approval(approval: &ApprovalRequest) -> io::Result<()> {
         _ => None,
     };
     let blocks: String = approval.display.iter().filter_map(shown).collect();
-    print_for_approval(if blocks.is_empty() { &approval.description } else { &blocks })?;
-    pose(&format!("  Approve {}? [y]es, [n]o, [a]lways, or say what to do instead:", one_line(&approval.sender)))
+    print_for_approval(if blocks.is_empty() {
+        &approval.description
+    } else {
+        &blocks
+    })?;
+    pose(&format!(
+        "  Approve {}? [y]es, [n]o, [a]lways, or say what to do instead:",
+        one_line(&approval.sender)
+    ))
 }
 
 fn show_question(question: &Question) -> io::Result<()> {
     say!("{BOLD}{}{BOLD:#}", one_line(&question.question))?;
     for (number, option) in (1..).zip(&question.options) {
-        say!("  {number}. {} {}", one_line(&option.label), one_line(&option.description))?;
+        say!(
+            "  {number}. {} {}",
+            one_line(&option.label),
+            one_line(&option.description)
+        )?;
     }
     pose(if question.multi_select {
         "  Numbers with commas, or your own words:"
@@ -138,7 +174,18 @@ fn show_question(question: &Question) -> io::Result<()> {
 
 /// The labels that the typed numbers stand for, or else the typed text.
 fn chosen(question: &Question, typed: &str) -> String {
-    let label =
-        |number: &str| Some(question.options.get(number.trim().parse::<usize>().ok()?.checked_sub(1)?)?.label.as_str());
-    typed.split(',').map(label).collect::<Option<Vec<_>>>().map_or_else(|| typed.to_owned(), |labels| labels.join(", "))
+    let label = |number: &str| {
+        Some(
+            question
+                .options
+                .get(number.trim().parse::<usize>().ok()?.checked_sub(1)?)?
+                .label
+                .as_str(),
+        )
+    };
+    typed
+        .split(',')
+        .map(label)
+        .collect::<Option<Vec<_>>>()
+        .map_or_else(|| typed.to_owned(), |labels| labels.join(", "))
 }

@@ -16,7 +16,8 @@ use super::args::{Common, SessionArgs};
 use super::screen::Transcript;
 use super::{Exit, block_on};
 use crate::client::{
-    ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult, RpcError, Status,
+    ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult,
+    RpcError, Status,
 };
 use crate::config::schema::ChannelKind;
 use crate::config::{Config, Home};
@@ -52,14 +53,22 @@ pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common)
     } else {
         args.prompt.clone()
     };
-    let channel = Config::load(&Home::from_env()?, &common.work_dir()?, common.trusts_project()).approvals.channel;
+    let channel = Config::load(
+        &Home::from_env()?,
+        &common.work_dir()?,
+        common.trusts_project(),
+    )
+    .approvals
+    .channel;
     let waiting = match channel.unwrap_or_default() {
         ChannelKind::Client => "waiting",
         ChannelKind::Terminal => "waiting; answer any approval with `wireward approvals watch`",
         ChannelKind::Discord => "waiting; approvals go to Discord",
     };
     let mut daemon = common.daemon()?;
-    daemon.args(before_subcommand.to_args()).args(args.session.to_args());
+    daemon
+        .args(before_subcommand.to_args())
+        .args(args.session.to_args());
     block_on(async {
         let mut client = Client::new(ChildTransport::spawn(daemon)?);
         let mut view = View {
@@ -76,9 +85,17 @@ pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common)
         match ended {
             // The daemon has said why on stderr.
             Err(ClientError::Closed | ClientError::Io(_)) if !daemon_status.success() => {
-                Ok(ExitCode::from(if daemon_status.code() == Some(2) { 2 } else { 1 }))
+                Ok(ExitCode::from(if daemon_status.code() == Some(2) {
+                    2
+                } else {
+                    1
+                }))
             }
-            Err(error) if error.code() == Some(RpcError::INTERNAL) && !daemon_status.success() && !args.json => {
+            Err(error)
+                if error.code() == Some(RpcError::INTERNAL)
+                    && !daemon_status.success()
+                    && !args.json =>
+            {
                 Ok(ExitCode::FAILURE)
             }
             ended => view.conclude(ended),
@@ -92,15 +109,22 @@ async fn converse(
     prompt: &str,
     view: &mut View,
 ) -> Result<Option<PromptResult>, ClientError> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut asking = Asking::new(io::stdin().is_terminal() && io::stdout().is_terminal() && !view.json);
+    let (mut interrupt, mut terminate) = (
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+    );
+    let mut asking =
+        Asking::new(io::stdin().is_terminal() && io::stdout().is_terminal() && !view.json);
     let mut params = InitializeParams {
         client: Some(Peer::new("wireward run", env!("CARGO_PKG_VERSION"))),
         ..InitializeParams::default()
     };
-    (params.capabilities.supports_question, params.capabilities.supports_plan_mode) =
-        (asking.has_terminal, asking.has_terminal);
-    let (handshake, mut turn, mut is_cancelling) = (client.start("initialize", params).await?, None, false);
+    (
+        params.capabilities.supports_question,
+        params.capabilities.supports_plan_mode,
+    ) = (asking.has_terminal, asking.has_terminal);
+    let (handshake, mut turn, mut is_cancelling) =
+        (client.start("initialize", params).await?, None, false);
     loop {
         tokio::select! {
             _ = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} } } => {
@@ -160,7 +184,12 @@ impl View {
             return writeln!(io::stdout(), "{}", json!(event));
         }
         // The user has just typed the prompt, and a blocked one's reason has been shown with its verdict.
-        let is_news = |item: &Item| !matches!((item, self.was_blocked), (Item::Prompt(_), _) | (Item::Text(_), true));
+        let is_news = |item: &Item| {
+            !matches!(
+                (item, self.was_blocked),
+                (Item::Prompt(_), _) | (Item::Text(_), true)
+            )
+        };
         self.story
             .event(json!(event))
             .into_iter()
@@ -172,7 +201,9 @@ impl View {
 
     fn spin(&mut self) {
         if !self.transcript.is_in_mid_line() {
-            self.spinner.get_or_insert_with(|| ProgressBar::new_spinner().with_message(self.waiting)).tick();
+            self.spinner
+                .get_or_insert_with(|| ProgressBar::new_spinner().with_message(self.waiting))
+                .tick();
         }
     }
 
@@ -188,7 +219,11 @@ impl View {
     }
 
     fn conclude(&self, ended: Result<Option<PromptResult>, ClientError>) -> Exit {
-        let status = ended.as_ref().map(|result| result.as_ref().map_or(&Status::Cancelled, |result| &result.status));
+        let status = ended.as_ref().map(|result| {
+            result
+                .as_ref()
+                .map_or(&Status::Cancelled, |result| &result.status)
+        });
         let (word, code) = match status {
             Ok(Status::Finished) if self.was_blocked => ("blocked", BLOCKED),
             Ok(Status::Finished) => ("finished", 0),
@@ -199,13 +234,23 @@ impl View {
         };
         let error = ended.as_ref().err();
         if self.json {
-            let error = error.map(|error| json!({"code": error.code(), "message": error.to_string()}));
-            writeln!(io::stdout(), "{}", json!({"type": "Result", "payload": {"status": word, "error": error}}))?;
+            let error =
+                error.map(|error| json!({"code": error.code(), "message": error.to_string()}));
+            writeln!(
+                io::stdout(),
+                "{}",
+                json!({"type": "Result", "payload": {"status": word, "error": error}})
+            )?;
         } else if code != 0 {
-            let detail =
-                error.map(|error| format!(": {}", crate::text::visible(&error.to_string()))).unwrap_or_default();
+            let detail = error
+                .map(|error| format!(": {}", crate::text::visible(&error.to_string())))
+                .unwrap_or_default();
             // kimi-cli's own message names no cure.
-            let cure = if detail.contains("LLM is not set") { ". Run `wireward login`, or check --model." } else { "" };
+            let cure = if detail.contains("LLM is not set") {
+                ". Run `wireward login`, or check --model."
+            } else {
+                ""
+            };
             writeln!(io::stderr(), "{word}{detail}{cure}")?;
         }
         Ok(code.into())

@@ -11,14 +11,27 @@ use crate::os::files::{read_json, without_dot_dot};
 
 /// Kimi makes the path absolute and drops `..`, but follows no link.
 fn as_kimi_spells(work_dir: &Path) -> PathBuf {
-    without_dot_dot(&std::path::absolute(work_dir).unwrap_or_default(), |path| path)
+    without_dot_dot(&std::path::absolute(work_dir).unwrap_or_default(), |path| {
+        path
+    })
 }
 
 /// When the session's last event was stored, if it has any.
 pub(crate) fn last_activity(work_dir: &Path, session_id: &str) -> Option<SystemTime> {
-    let key = hex::encode(Md5::digest(as_kimi_spells(work_dir).as_os_str().as_encoded_bytes()));
-    let events = kimi_cli_home().join("sessions").join(key).join(session_id).join("wire.jsonl");
-    events.metadata().ok().filter(|file| file.len() > 0)?.modified().ok()
+    let key = hex::encode(Md5::digest(
+        as_kimi_spells(work_dir).as_os_str().as_encoded_bytes(),
+    ));
+    let events = kimi_cli_home()
+        .join("sessions")
+        .join(key)
+        .join(session_id)
+        .join("wire.jsonl");
+    events
+        .metadata()
+        .ok()
+        .filter(|file| file.len() > 0)?
+        .modified()
+        .ok()
 }
 
 /// The session that `kimi --continue` would resume.

@@ -14,7 +14,10 @@ pub(crate) use subscriptions::background_veto;
 use tokio_util::sync::CancellationToken;
 
 use super::child::{Child, Orphaned};
-use super::{Action, Ask, Command, Commands, Died, GUARDED_ENV, HookCall, KimiFlags, Launch, Outlet, Output, Passage};
+use super::{
+    Action, Ask, Command, Commands, Died, GUARDED_ENV, HookCall, KimiFlags, Launch, Outlet, Output,
+    Passage,
+};
 use crate::wire::event::Layout;
 use crate::wire::hook::{HookRequest, is_gate};
 use crate::wire::line::Line;
@@ -31,8 +34,16 @@ enum Sent {
 }
 
 enum Answered {
-    Hook { id: Value, request: Box<HookRequest>, beside_own_hooks: bool, passage: Passage },
-    Ask { id: Value, outcome: Outcome },
+    Hook {
+        id: Value,
+        request: Box<HookRequest>,
+        beside_own_hooks: bool,
+        passage: Passage,
+    },
+    Ask {
+        id: Value,
+        outcome: Outcome,
+    },
 }
 
 struct KimiCli<'a> {
@@ -55,14 +66,26 @@ pub(super) async fn run(
     mut commands: Commands,
     outlet: &mut Outlet,
 ) -> Result<(), Died> {
-    let Some(first) = commands.recv().await else { return Ok(()) };
+    let Some(first) = commands.recv().await else {
+        return Ok(());
+    };
     let mut command = Child::command(program, launch);
-    command.arg("--wire").arg("--work-dir").arg(&launch.given_work_dir).arg("--session").arg(&launch.session.id);
+    command
+        .arg("--wire")
+        .arg("--work-dir")
+        .arg(&launch.given_work_dir)
+        .arg("--session")
+        .arg(&launch.session.id);
     // With either flag Kimi stops asking, and its approvals are where a block that it has lost is caught.
-    let approve_alone =
-        matches!(&first, Command::Request(_, Action::Initialize(handshake)) if handshake.approves_alone());
-    let flags = KimiFlags { afk: launch.flags.afk && approve_alone, ..launch.flags.clone() };
-    command.args(flags.to_args()).args(approve_alone.then_some("--yolo")).env(GUARDED_ENV, &launch.session.id);
+    let approve_alone = matches!(&first, Command::Request(_, Action::Initialize(handshake)) if handshake.approves_alone());
+    let flags = KimiFlags {
+        afk: launch.flags.afk && approve_alone,
+        ..launch.flags.clone()
+    };
+    command
+        .args(flags.to_args())
+        .args(approve_alone.then_some("--yolo"))
+        .env(GUARDED_ENV, &launch.session.id);
     let mut kimi = KimiCli {
         child: Child::spawn(command, Orphaned::Kill)?,
         outlet,
@@ -107,32 +130,48 @@ impl KimiCli<'_> {
             if self.is_prompting() {
                 self.after_cancel.get_or_insert_default();
             }
-            return self.child.send(&message::request("cancel", "cancel", json!({})));
+            return self
+                .child
+                .send(&message::request("cancel", "cancel", json!({})));
         };
         let (sent, method, params) = match action {
-            Action::Initialize(handshake) => {
-                (Sent::Initialize, "initialize", self.subscriptions.initialize_params(*handshake))
-            }
+            Action::Initialize(handshake) => (
+                Sent::Initialize,
+                "initialize",
+                self.subscriptions.initialize_params(*handshake),
+            ),
             Action::Prompt(input) => (Sent::Prompt, "prompt", json!({"user_input": input})),
             Action::Steer(input) => (Sent::Other, "steer", json!({"user_input": input})),
-            Action::SetPlanMode(enabled) => (Sent::Other, "set_plan_mode", json!({"enabled": enabled})),
+            Action::SetPlanMode(enabled) => {
+                (Sent::Other, "set_plan_mode", json!({"enabled": enabled}))
+            }
             Action::Replay => {
                 self.replayed = Some((0, 0));
                 (Sent::Replay, "replay", json!({}))
             }
         };
         self.sent.insert(ticket, sent);
-        self.child.send(&message::request(ticket.to_string(), method, params))
+        self.child
+            .send(&message::request(ticket.to_string(), method, params))
     }
 
     fn pass_on(&mut self, answered: Answered) -> Result<(), Died> {
         match answered {
-            Answered::Hook { id, request, beside_own_hooks, passage } => {
+            Answered::Hook {
+                id,
+                request,
+                beside_own_hooks,
+                passage,
+            } => {
                 let refusal = passage.refusal();
-                let result =
-                    HookRequest::response(&request.id, refusal.is_some(), refusal.as_deref().unwrap_or_default());
+                let result = HookRequest::response(
+                    &request.id,
+                    refusal.is_some(),
+                    refusal.as_deref().unwrap_or_default(),
+                );
                 if beside_own_hooks && refusal.is_none() {
-                    self.subscriptions.expect_resolved(request.event, request.target);
+                    self.subscriptions
+                        .expect_resolved(request.event, request.target);
                 }
                 self.child.send(&message::response(id, &Ok(result)))
             }
@@ -153,20 +192,29 @@ impl KimiCli<'_> {
             Line::Text(line) => line,
             Line::TooLong(ends) => return self.unreadable(&ends),
         };
-        let Ok(message) = Envelope::parse(&line) else { return self.unreadable(&line) };
+        let Ok(message) = Envelope::parse(&line) else {
+            return self.unreadable(&line);
+        };
         match (message.method(), &message.id) {
-            (Some("event"), _) => match message.params.and_then(|params| Layout::of(&line, params)) {
+            (Some("event"), _) => match message.params.and_then(|params| Layout::of(&line, params))
+            {
                 Some(layout) => self.event(layout.over(line)),
                 None => return self.unreadable(&line),
             },
             (Some("request"), Some(id)) => {
-                if message.params().ok().and_then(|params| self.request(id.clone(), params, &line)).is_none() {
+                if message
+                    .params()
+                    .ok()
+                    .and_then(|params| self.request(id.clone(), params, &line))
+                    .is_none()
+                {
                     return self.unreadable(&line);
                 }
             }
-            (Some(method), Some(id)) => {
-                self.child.send(&message::response(id, &Err(RpcError::unknown_method(method))))?
-            }
+            (Some(method), Some(id)) => self.child.send(&message::response(
+                id,
+                &Err(RpcError::unknown_method(method)),
+            ))?,
             (None, Some(id)) => self.reply(id, message.outcome())?,
             (_, None) => return self.unreadable(&line),
         }
@@ -188,8 +236,10 @@ impl KimiCli<'_> {
     /// Returns `None` if the request cannot be read.
     fn request(&mut self, id: Value, params: Value, line: &str) -> Option<()> {
         let kind = params["type"].as_str()?;
-        if let Some((_, questions)) =
-            self.replayed.as_mut().filter(|_| params["payload"]["source_kind"] != "background_agent")
+        if let Some((_, questions)) = self
+            .replayed
+            .as_mut()
+            .filter(|_| params["payload"]["source_kind"] != "background_agent")
         {
             if kind == "QuestionRequest" {
                 *questions += 1;
@@ -197,16 +247,27 @@ impl KimiCli<'_> {
             }
         } else if kind == "HookRequest" {
             let request: HookRequest = serde_json::from_value(params["payload"].clone()).ok()?;
-            let withdrawn = if is_gate(&request.event) { self.turn.child_token() } else { CancellationToken::new() };
+            let withdrawn = if is_gate(&request.event) {
+                self.turn.child_token()
+            } else {
+                CancellationToken::new()
+            };
             let mut heading = HookRequest::new(&request.event, &request.target);
             heading.id.clone_from(&request.id);
             let (mut call, passage) = HookCall::new(request, withdrawn);
-            (call.veto, call.engine_hooks) =
-                (self.subscriptions.veto(&call.request), self.subscriptions.own_hooks(&call.request));
+            (call.veto, call.engine_hooks) = (
+                self.subscriptions.veto(&call.request),
+                self.subscriptions.own_hooks(&call.request),
+            );
             let beside_own_hooks = call.engine_hooks > 0;
             self.answers.push(
                 passage
-                    .map(move |passage| Answered::Hook { id, request: heading.into(), beside_own_hooks, passage })
+                    .map(move |passage| Answered::Hook {
+                        id,
+                        request: heading.into(),
+                        beside_own_hooks,
+                        passage,
+                    })
                     .boxed(),
             );
             self.outlet.push(Output::Hook(call));
@@ -216,21 +277,29 @@ impl KimiCli<'_> {
             if !ask.is_background() {
                 ask.withdrawn = self.turn.child_token();
             }
-            self.answers.push(outcome.map(|outcome| Answered::Ask { id, outcome }).boxed());
+            self.answers
+                .push(outcome.map(|outcome| Answered::Ask { id, outcome }).boxed());
             self.outlet.push(Output::Ask(ask));
         }
         Some(())
     }
 
     fn reply(&mut self, id: &Value, mut outcome: Outcome) -> Result<(), Died> {
-        let Some((ticket, sent)) = id.as_str().and_then(|id| self.sent.remove_entry(&id.parse().ok()?)) else {
+        let Some((ticket, sent)) = id
+            .as_str()
+            .and_then(|id| self.sent.remove_entry(&id.parse().ok()?))
+        else {
             return Ok(());
         };
         match (sent, &mut outcome) {
             (Sent::Initialize, Ok(result)) => self.subscriptions.accepted(result),
             (Sent::Prompt, _) => {
                 std::mem::take(&mut self.turn).cancel();
-                self.after_cancel.take().iter().flatten().try_for_each(|response| self.child.send(response))?;
+                self.after_cancel
+                    .take()
+                    .iter()
+                    .flatten()
+                    .try_for_each(|response| self.child.send(response))?;
             }
             (Sent::Replay, outcome) => {
                 if let (Some((events, questions)), Ok(result)) = (self.replayed.take(), outcome) {
@@ -246,7 +315,10 @@ impl KimiCli<'_> {
     /// Kimi would wait for ever on a request that we dropped, so it is refused in words that fit every kind.
     fn unreadable(&mut self, line: &str) -> Result<(), Died> {
         let warning = match Remains::of(line) {
-            Remains { id: Some(id), method: Some(method) } if method == "request" => {
+            Remains {
+                id: Some(id),
+                method: Some(method),
+            } if method == "request" => {
                 let reason = "wireward cannot read this request: it is malformed, too long or too deeply nested.";
                 let refusal = json!({
                     "request_id": id, "action": "block", "reason": reason, "response": "reject", "feedback": reason,
@@ -254,9 +326,10 @@ impl KimiCli<'_> {
                 self.child.send(&message::response(&id, &Ok(refusal)))?;
                 format!("refused the engine's request {id}, which cannot be read")
             }
-            Remains { method: Some(method), .. } if method == "event" => {
-                "dropped an event of the engine's that cannot be read".into()
-            }
+            Remains {
+                method: Some(method),
+                ..
+            } if method == "event" => "dropped an event of the engine's that cannot be read".into(),
             _ => self.child.junk(line)?,
         };
         self.outlet.push(Output::Warning(warning));

@@ -33,9 +33,19 @@ pub(super) struct Subscriptions {
 
 impl Subscriptions {
     pub fn new(flags: &KimiFlags) -> Self {
-        let file = flags.config_file.clone().unwrap_or_else(|| kimi_cli_home().join("config.toml"));
-        let config = flags.config.clone().or_else(|| read_text(&file).ok()).unwrap_or_default();
-        Self { installed: installed_events(&config), ..Self::default() }
+        let file = flags
+            .config_file
+            .clone()
+            .unwrap_or_else(|| kimi_cli_home().join("config.toml"));
+        let config = flags
+            .config
+            .clone()
+            .or_else(|| read_text(&file).ok())
+            .unwrap_or_default();
+        Self {
+            installed: installed_events(&config),
+            ..Self::default()
+        }
     }
 
     /// How many of the hooks that Kimi counts for an event are wireward's.
@@ -46,7 +56,9 @@ impl Subscriptions {
     /// The parameters of `initialize`. Kimi would duplicate a subscription that it is sent twice.
     pub fn initialize_params(&mut self, handshake: Handshake) -> Value {
         self.gated |= handshake.gated;
-        let is_fresh = |event: &String| KIMI_CLI_EVENTS.contains(&event.as_str()) && !self.events.contains(event);
+        let is_fresh = |event: &String| {
+            KIMI_CLI_EVENTS.contains(&event.as_str()) && !self.events.contains(event)
+        };
         self.offered = handshake.events.into_iter().filter(is_fresh).collect();
         let mut params = handshake.raw;
         params["hooks"] = self
@@ -62,7 +74,11 @@ impl Subscriptions {
         self.events.extend(self.offered.drain(..));
         if let Some(Value::Object(configured)) = result.pointer_mut("/hooks/configured") {
             configured.retain(|event, count| {
-                *count = count.as_u64().unwrap_or(0).saturating_sub(self.ours(event)).into();
+                *count = count
+                    .as_u64()
+                    .unwrap_or(0)
+                    .saturating_sub(self.ours(event))
+                    .into();
                 *count != 0
             });
         }
@@ -73,28 +89,39 @@ impl Subscriptions {
         if self.events.is_empty() && self.installed.is_empty() {
             return false;
         }
-        let Some(payload) =
-            event.payload_of_any_agent("HookTriggered").or_else(|| event.payload_of_any_agent("HookResolved"))
+        let Some(payload) = event
+            .payload_of_any_agent("HookTriggered")
+            .or_else(|| event.payload_of_any_agent("HookResolved"))
         else {
             return false;
         };
-        let trigger = (str_of(&payload, "event").to_owned(), str_of(&payload, "target").to_owned());
+        let trigger = (
+            str_of(&payload, "event").to_owned(),
+            str_of(&payload, "target").to_owned(),
+        );
         let (ours, is_subscribed) = (self.ours(&trigger.0), self.events.contains(&trigger.0));
         match payload["hook_count"].as_u64() {
             _ if ours == 0 => false,
             Some(count) => {
-                self.own_hooks.insert(trigger, count.saturating_sub(ours) as usize);
+                self.own_hooks
+                    .insert(trigger, count.saturating_sub(ours) as usize);
                 is_subscribed || count <= ours
             }
-            None if is_subscribed => {
-                self.owed.get_mut(&trigger).filter(|owed| **owed > 0).map(|owed| *owed -= 1).is_none()
-            }
+            None if is_subscribed => self
+                .owed
+                .get_mut(&trigger)
+                .filter(|owed| **owed > 0)
+                .map(|owed| *owed -= 1)
+                .is_none(),
             None => self.own_hooks.remove(&trigger).is_none_or(|own| own == 0),
         }
     }
 
     pub fn own_hooks(&self, request: &HookRequest) -> usize {
-        self.own_hooks.get(&(request.event.clone(), request.target.clone())).copied().unwrap_or(0)
+        self.own_hooks
+            .get(&(request.event.clone(), request.target.clone()))
+            .copied()
+            .unwrap_or(0)
     }
 
     pub fn expect_resolved(&mut self, event: String, target: String) {
@@ -109,7 +136,10 @@ impl Subscriptions {
 /// kimi-cli runs background subagents without hooks, so where there is a gate it must not launch one.
 pub(crate) fn background_veto(request: &HookRequest) -> Option<String> {
     // Kimi also reads "true", "yes" and 1 as true.
-    let in_background = !matches!(request.field("tool_input")["run_in_background"], Value::Null | Value::Bool(false));
+    let in_background = !matches!(
+        request.field("tool_input")["run_in_background"],
+        Value::Null | Value::Bool(false)
+    );
     (request.event == PRE_TOOL_USE && request.target == "Agent" && in_background).then(|| {
         "A background subagent would run without this session's guards. \
          Run it in the foreground: call Agent again without run_in_background."

@@ -34,14 +34,30 @@ fn mapping_path(launch: &Launch) -> PathBuf {
 }
 
 fn add_dirs(launch: &Launch) -> Vec<PathBuf> {
-    launch.flags.add_dir.iter().filter_map(|dir| dir.canonicalize().ok()).collect()
+    launch
+        .flags
+        .add_dir
+        .iter()
+        .filter_map(|dir| dir.canonicalize().ok())
+        .collect()
 }
 
 pub(in crate::engine) fn check_flags(launch: &Launch) -> Result<(), EngineError> {
     let flags = &launch.flags;
-    flags.refuse(NAME, &["--config", "--config-file"], "Kimi Code reads only the config.toml in KIMI_CODE_HOME")?;
-    flags.refuse(NAME, &["--agent", "--agent-file", "--max-ralph-iterations"], "`kimi acp` has nothing like it")?;
-    for (flag, dirs) in [("--add-dir", &flags.add_dir), ("--skills-dir", &flags.skills_dir)] {
+    flags.refuse(
+        NAME,
+        &["--config", "--config-file"],
+        "Kimi Code reads only the config.toml in KIMI_CODE_HOME",
+    )?;
+    flags.refuse(
+        NAME,
+        &["--agent", "--agent-file", "--max-ralph-iterations"],
+        "`kimi acp` has nothing like it",
+    )?;
+    for (flag, dirs) in [
+        ("--add-dir", &flags.add_dir),
+        ("--skills-dir", &flags.skills_dir),
+    ] {
         if let Some(missing) = dirs.iter().find(|dir| !dir.is_dir()) {
             return Err(EngineError::Flag {
                 engine: NAME,
@@ -51,7 +67,9 @@ pub(in crate::engine) fn check_flags(launch: &Launch) -> Result<(), EngineError>
         }
     }
     if let Ok(Some(mapping)) = read_json::<Mapping>(&mapping_path(launch))
-        && !add_dirs(launch).iter().all(|dir| mapping.add_dirs.contains(dir))
+        && !add_dirs(launch)
+            .iter()
+            .all(|dir| mapping.add_dirs.contains(dir))
     {
         return Err(EngineError::Flag {
             engine: NAME,
@@ -100,25 +118,44 @@ impl Connection {
             .collect();
         let unprepared = |error| Died(format!("The hooks for Kimi Code cannot be set up: {error}"));
         let overlay = Overlay::create(launch, &events).map_err(unprepared)?;
-        let (started, (inbox, relayed), mut servers) = (relay::Started::default(), mpsc::channel(64), JoinSet::new());
+        let (started, (inbox, relayed), mut servers) =
+            (relay::Started::default(), mpsc::channel(64), JoinSet::new());
         servers.spawn(relay::serve(
-            overlay.scratch.listen(relay::HOOK_SOCKET).map_err(unprepared)?,
+            overlay
+                .scratch
+                .listen(relay::HOOK_SOCKET)
+                .map_err(unprepared)?,
             started.clone(),
             inbox.clone(),
         ));
-        let mut mcp_servers = mcp::configured_servers(&launch.flags).map_err(|error| Died(error.to_string()))?;
+        let mut mcp_servers =
+            mcp::configured_servers(&launch.flags).map_err(|error| Died(error.to_string()))?;
         if !setup.tools.is_empty() {
             servers.spawn(mcp::serve(
-                overlay.scratch.listen(mcp::TOOL_SOCKET).map_err(unprepared)?,
+                overlay
+                    .scratch
+                    .listen(mcp::TOOL_SOCKET)
+                    .map_err(unprepared)?,
                 setup.tools.clone().into(),
                 inbox,
             ));
-            let args =
-                vec!["relay-mcp".into(), overlay.scratch.socket_path(mcp::TOOL_SOCKET).to_string_lossy().into_owned()];
-            mcp_servers.push(acp::McpServer::Stdio(acp::McpServerStdio::new(mcp::SERVER, &launch.helper).args(args)));
+            let args = vec![
+                "relay-mcp".into(),
+                overlay
+                    .scratch
+                    .socket_path(mcp::TOOL_SOCKET)
+                    .to_string_lossy()
+                    .into_owned(),
+            ];
+            mcp_servers.push(acp::McpServer::Stdio(
+                acp::McpServerStdio::new(mcp::SERVER, &launch.helper).args(args),
+            ));
         }
 
-        let mut link = Acp::new(Child::spawn(command(program, launch, &overlay, &setup), Orphaned::CloseThenKill)?);
+        let mut link = Acp::new(Child::spawn(
+            command(program, launch, &overlay, &setup),
+            Orphaned::CloseThenKill,
+        )?);
         let hello: acp::InitializeResponse = link
             .call("initialize", introduction())
             .await?
@@ -145,7 +182,10 @@ impl Connection {
         };
         connection.apply_flags(launch, options).await?;
         // Kimi reports `default` even when its config or the resumed session says yolo.
-        Ok(connection.set_plan_mode(plan_mode).await?.map(|()| connection))
+        Ok(connection
+            .set_plan_mode(plan_mode)
+            .await?
+            .map(|()| connection))
     }
 
     pub async fn set_plan_mode(&mut self, enabled: bool) -> Result<Result<(), RpcError>, Died> {
@@ -155,10 +195,14 @@ impl Connection {
             (false, false) => "default",
         };
         let request = acp::SetSessionModeRequest::new(self.session_id.clone(), mode);
-        Ok(match self.acp.call::<Value>("session/set_mode", request).await? {
-            Err(error) if !error.data.to_string().contains("Already in plan mode") => Err(error),
-            _ => Ok(()),
-        })
+        Ok(
+            match self.acp.call::<Value>("session/set_mode", request).await? {
+                Err(error) if !error.data.to_string().contains("Already in plan mode") => {
+                    Err(error)
+                }
+                _ => Ok(()),
+            },
+        )
     }
 
     async fn apply_flags(&mut self, launch: &Launch, mut options: Value) -> Result<(), Died> {
@@ -185,7 +229,12 @@ impl Connection {
         Ok(())
     }
 
-    async fn set_option(&mut self, flag: &str, option: &'static str, value: &str) -> Result<Value, Died> {
+    async fn set_option(
+        &mut self,
+        flag: &str,
+        option: &'static str,
+        value: &str,
+    ) -> Result<Value, Died> {
         let request = acp::SetSessionConfigOptionRequest::new(
             self.session_id.clone(),
             option,
@@ -206,7 +255,10 @@ impl Connection {
         }
         replace_private(
             &mapping_path(launch),
-            serde_json::to_vec(&Mapping { session_id: self.session_id.clone(), add_dirs: add_dirs(launch) })?,
+            serde_json::to_vec(&Mapping {
+                session_id: self.session_id.clone(),
+                add_dirs: add_dirs(launch),
+            })?,
         )
     }
 
@@ -214,12 +266,23 @@ impl Connection {
     pub async fn close(mut self) {
         self.relayed.close();
         while self.relayed.try_recv().is_ok() {}
-        _ = self.acp.call::<Value>("session/close", acp::CloseSessionRequest::new(self.session_id)).await;
+        _ = self
+            .acp
+            .call::<Value>(
+                "session/close",
+                acp::CloseSessionRequest::new(self.session_id),
+            )
+            .await;
         self.acp.child.close().await;
     }
 }
 
-fn command(program: &[String], launch: &Launch, overlay: &Overlay, setup: &Setup) -> tokio::process::Command {
+fn command(
+    program: &[String],
+    launch: &Launch,
+    overlay: &Overlay,
+    setup: &Setup,
+) -> tokio::process::Command {
     // Kimi runs in the work dir, so a relative word of its command would no longer resolve.
     let anchored = |word: &String| {
         std::path::absolute(word)
@@ -228,7 +291,10 @@ fn command(program: &[String], launch: &Launch, overlay: &Overlay, setup: &Setup
             .map(|path| path.to_string_lossy().into_owned())
     };
     let mut command = Child::command(
-        &program.iter().map(|word| anchored(word).unwrap_or_else(|| word.clone())).collect::<Vec<_>>(),
+        &program
+            .iter()
+            .map(|word| anchored(word).unwrap_or_else(|| word.clone()))
+            .collect::<Vec<_>>(),
         launch,
     );
     command
@@ -236,8 +302,18 @@ fn command(program: &[String], launch: &Launch, overlay: &Overlay, setup: &Setup
         .current_dir(&launch.work_dir)
         .env("KIMI_CODE_HOME", &overlay.home)
         .env(GUARDED_ENV, &overlay.home);
-    command.envs(launch.flags.max_steps_per_turn.map(|steps| ("KIMI_LOOP_MAX_STEPS_PER_TURN", steps.to_string())));
-    command.envs(launch.flags.max_retries_per_step.map(|tries| ("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", tries.to_string())));
+    command.envs(
+        launch
+            .flags
+            .max_steps_per_turn
+            .map(|steps| ("KIMI_LOOP_MAX_STEPS_PER_TURN", steps.to_string())),
+    );
+    command.envs(
+        launch
+            .flags
+            .max_retries_per_step
+            .map(|tries| ("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", tries.to_string())),
+    );
     command.envs(launch.flags.debug.then_some(("KIMI_LOG_LEVEL", "debug")));
     // Wire puts no limit on an external tool; Kimi's default is a minute.
     if !setup.tools.is_empty() && std::env::var_os("KIMI_MCP_TOOL_TIMEOUT_MS").is_none() {
@@ -250,10 +326,15 @@ fn introduction() -> acp::InitializeRequest {
     // A write to the plan file skips PreToolUse; with `write_text_file` it comes to us instead.
     let capabilities = acp::ClientCapabilities::new()
         .fs(acp::FileSystemCapabilities::new().write_text_file(true))
-        .elicitation(acp::ElicitationCapabilities::new().form(acp::ElicitationFormCapabilities::new()));
+        .elicitation(
+            acp::ElicitationCapabilities::new().form(acp::ElicitationFormCapabilities::new()),
+        );
     acp::InitializeRequest::new(ProtocolVersion::V1)
         .client_capabilities(capabilities)
-        .client_info(acp::Implementation::new("wireward", env!("CARGO_PKG_VERSION")))
+        .client_info(acp::Implementation::new(
+            "wireward",
+            env!("CARGO_PKG_VERSION"),
+        ))
 }
 
 /// Kimi's id for the session, and its config options.
@@ -262,36 +343,70 @@ async fn open_session(
     launch: &Launch,
     servers: Vec<acp::McpServer>,
 ) -> Result<Result<(String, Value), RpcError>, Died> {
-    let mapping: Option<Mapping> = read_json(&mapping_path(launch))
-        .map_err(|error| Died(format!("{} cannot be read: {error}", mapping_path(launch).display())))?;
+    let mapping: Option<Mapping> = read_json(&mapping_path(launch)).map_err(|error| {
+        Died(format!(
+            "{} cannot be read: {error}",
+            mapping_path(launch).display()
+        ))
+    })?;
     let explain = |error: RpcError| match error.code {
         RpcError::WRONG_STATE => RpcError::new(
             RpcError::NO_MODEL,
             "Kimi Code has no model set up. Run `kimi login`, or add a provider to its config.toml.",
         ),
-        _ => RpcError::internal(format!("Kimi Code cannot open the session: {} {}", error.message, error.data)),
+        _ => RpcError::internal(format!(
+            "Kimi Code cannot open the session: {} {}",
+            error.message, error.data
+        )),
     };
     let is_mapped = mapping.is_some();
     // A client may also give one of Kimi's own ids.
-    if let Some(id) = mapping
-        .map(|mapping| mapping.session_id)
-        .or_else(|| launch.session.id.starts_with("session_").then(|| launch.session.id.clone()))
-    {
-        let request = acp::ResumeSessionRequest::new(id.clone(), &launch.work_dir).mcp_servers(servers.clone());
+    if let Some(id) = mapping.map(|mapping| mapping.session_id).or_else(|| {
+        launch
+            .session
+            .id
+            .starts_with("session_")
+            .then(|| launch.session.id.clone())
+    }) {
+        let request = acp::ResumeSessionRequest::new(id.clone(), &launch.work_dir)
+            .mcp_servers(servers.clone());
         match link.call::<Value>("session/resume", request).await? {
             Err(error) if !is_mapped && error.code == RpcError::INVALID_PARAMS => {}
-            resumed => return Ok(resumed.map(|answer| (id, answer["configOptions"].clone())).map_err(explain)),
+            resumed => {
+                return Ok(resumed
+                    .map(|answer| (id, answer["configOptions"].clone()))
+                    .map_err(explain));
+            }
         }
     }
-    let request =
-        acp::NewSessionRequest::new(&launch.work_dir).mcp_servers(servers).additional_directories(add_dirs(launch));
-    let opened = link.call::<acp::NewSessionResponse>("session/new", request).await?;
-    Ok(opened.map(|answer| (answer.session_id.to_string(), serde_json::json!(answer.config_options))).map_err(explain))
+    let request = acp::NewSessionRequest::new(&launch.work_dir)
+        .mcp_servers(servers)
+        .additional_directories(add_dirs(launch));
+    let opened = link
+        .call::<acp::NewSessionResponse>("session/new", request)
+        .await?;
+    Ok(opened
+        .map(|answer| {
+            (
+                answer.session_id.to_string(),
+                serde_json::json!(answer.config_options),
+            )
+        })
+        .map_err(explain))
 }
 
 /// The current value of a select option, and all of its values.
 fn choices(options: &Value, id: &str) -> (String, Vec<String>) {
-    let option = options.as_array().into_iter().flatten().find(|option| option["id"] == id).unwrap_or(&Value::Null);
-    let values = option["options"].as_array().into_iter().flatten().map(|choice| str_of(choice, "value").to_owned());
+    let option = options
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|option| option["id"] == id)
+        .unwrap_or(&Value::Null);
+    let values = option["options"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|choice| str_of(choice, "value").to_owned());
     (str_of(option, "currentValue").to_owned(), values.collect())
 }

@@ -31,9 +31,23 @@ impl Live<'_> {
             Some(turn) if is_call && is_ours => turn.unless_interrupting(hook),
             _ => Some(hook),
         };
-        let Some(RelayedHook { mut request, gone, reply }) = hook else { return };
-        if let Some(turn) = self.turn.as_mut().filter(|_| is_ours && request.event == "StopFailure") {
-            turn.failed(Failure { name: request.target.clone(), message: text_of(request.field("error_message")) });
+        let Some(RelayedHook {
+            mut request,
+            gone,
+            reply,
+        }) = hook
+        else {
+            return;
+        };
+        if let Some(turn) = self
+            .turn
+            .as_mut()
+            .filter(|_| is_ours && request.event == "StopFailure")
+        {
+            turn.failed(Failure {
+                name: request.target.clone(),
+                message: text_of(request.field("error_message")),
+            });
         }
         if !is_call && !self.kimi.setup.events.contains(&request.event) {
             _ = reply.send(None);
@@ -58,13 +72,18 @@ impl Live<'_> {
             return;
         }
         let call = Call::of(&request);
-        let is_main =
-            is_ours && self.turn.as_mut().is_some_and(|turn| turn.steps.gated(&call, &kimi_name, self.outlet));
+        let is_main = is_ours
+            && self
+                .turn
+                .as_mut()
+                .is_some_and(|turn| turn.steps.gated(&call, &kimi_name, self.outlet));
         let (mut hook_call, passage) = HookCall::new(request, gone);
         hook_call.veto = self.veto(&call);
         // As kimi-cli does. Kimi Code itself would not ask about a write inside a git tree, and drops feedback.
-        hook_call.needs_approval = matches!(call.tool.as_str(), "Shell" | "WriteFile" | "StrReplaceFile" | "TaskStop")
-            || call.tool.starts_with("mcp__");
+        hook_call.needs_approval = matches!(
+            call.tool.as_str(),
+            "Shell" | "WriteFile" | "StrReplaceFile" | "TaskStop"
+        ) || call.tool.starts_with("mcp__");
         hook_call.deadline = Some(HOOK_DEADLINE);
         self.outlet.push(Output::Hook(hook_call));
         let settle = move |passage: Passage| {
@@ -88,10 +107,14 @@ impl Live<'_> {
         to_wire_form(request);
         if hook::is_about_a_tool(&request.event) {
             request.target = wire_call("", &request.target, Value::Null, &self.state.tools).tool;
-            request.input_data.insert("tool_name".into(), request.target.as_str().into());
+            request
+                .input_data
+                .insert("tool_name".into(), request.target.as_str().into());
         }
         if is_ours {
-            request.input_data.insert("session_id".into(), self.launch.session.id.as_str().into());
+            request
+                .input_data
+                .insert("session_id".into(), self.launch.session.id.as_str().into());
         }
     }
 
@@ -117,13 +140,27 @@ impl Live<'_> {
     }
 
     /// `tools/call` carries no id, so it is paired with a call that has passed the gate. Any other is dropped.
-    pub(super) fn external_call(&mut self, RelayedCall { name, arguments, reply }: RelayedCall) {
-        let same_tool = || self.passed.iter().enumerate().filter(|(_, call)| call.tool == name);
+    pub(super) fn external_call(
+        &mut self,
+        RelayedCall {
+            name,
+            arguments,
+            reply,
+        }: RelayedCall,
+    ) {
+        let same_tool = || {
+            self.passed
+                .iter()
+                .enumerate()
+                .filter(|(_, call)| call.tool == name)
+        };
         let at = same_tool()
             .rfind(|(_, call)| call.input == arguments)
             .or_else(|| same_tool().next_back())
             .map(|(at, _)| at);
-        let Some(call) = at.and_then(|at| self.passed.remove(at)) else { return };
+        let Some(call) = at.and_then(|at| self.passed.remove(at)) else {
+            return;
+        };
         let (ask, answer) = Ask::new(
             "ToolCallRequest",
             json!({"id": call.id, "name": call.tool, "arguments": call.input.to_string()}),
@@ -144,15 +181,23 @@ impl Live<'_> {
     }
 
     /// Kimi hands us its writes. All have passed the gate, but for those to the plan file.
-    pub(super) fn write_file(&mut self, id: Value, WriteTextFileRequest { path, content, .. }: WriteTextFileRequest) {
+    pub(super) fn write_file(
+        &mut self,
+        id: Value,
+        WriteTextFileRequest { path, content, .. }: WriteTextFileRequest,
+    ) {
         let passage = if is_plan_file(&path) && !content.is_empty() {
             let call = Call {
                 id: crate::wire::new_id(),
                 tool: "WriteFile".into(),
                 input: json!({"path": path.to_string_lossy(), "content": content}),
             };
-            let (hook_call, passage) =
-                HookCall::new(self.launch.origin().request(PRE_TOOL_USE, call.hook_fields()), self.turn_token());
+            let (hook_call, passage) = HookCall::new(
+                self.launch
+                    .origin()
+                    .request(PRE_TOOL_USE, call.hook_fields()),
+                self.turn_token(),
+            );
             self.outlet.push(Output::Hook(hook_call));
             passage.boxed()
         } else {
@@ -166,9 +211,12 @@ impl Live<'_> {
                     .map_err(|error| format!("cannot write {}: {error}", path.display())),
             };
             then(move |live| {
-                live.kimi
-                    .acp
-                    .respond(&id, &written.map(|()| json!(WriteTextFileResponse::new())).map_err(RpcError::internal))
+                live.kimi.acp.respond(
+                    &id,
+                    &written
+                        .map(|()| json!(WriteTextFileResponse::new()))
+                        .map_err(RpcError::internal),
+                )
             })
         };
         self.waits.push(write.boxed());
@@ -178,5 +226,7 @@ impl Live<'_> {
 fn is_plan_file(path: &Path) -> bool {
     let resolved = |path: Option<&Path>| path.and_then(|path| path.canonicalize().ok());
     let sessions: Option<PathBuf> = resolved(Some(&kimi_code_home().join("sessions")));
-    resolved(path.parent()).zip(sessions).is_some_and(|(folder, sessions)| folder.starts_with(sessions))
+    resolved(path.parent())
+        .zip(sessions)
+        .is_some_and(|(folder, sessions)| folder.starts_with(sessions))
 }

@@ -37,26 +37,46 @@ pub(super) struct Journal {
 impl Journal {
     /// Starts at the journal's present end.
     pub fn follow(session_id: &str) -> Self {
-        let mut journal = Self { session_id: session_id.into(), source: None, line: Vec::new() };
-        journal.source = journal.open().and_then(|mut source| source.seek(SeekFrom::End(0)).ok().and(Some(source)));
+        let mut journal = Self {
+            session_id: session_id.into(),
+            source: None,
+            line: Vec::new(),
+        };
+        journal.source = journal
+            .open()
+            .and_then(|mut source| source.seek(SeekFrom::End(0)).ok().and(Some(source)));
         journal
     }
 
     fn open(&self) -> Option<BufReader<File>> {
         let in_workspace = |workspace: std::path::PathBuf| {
-            File::open(workspace.join(&self.session_id).join("agents/main/wire.jsonl")).ok()
+            File::open(
+                workspace
+                    .join(&self.session_id)
+                    .join("agents/main/wire.jsonl"),
+            )
+            .ok()
         };
-        entries(&kimi_code_home().join("sessions")).find_map(in_workspace).map(BufReader::new)
+        entries(&kimi_code_home().join("sessions"))
+            .find_map(in_workspace)
+            .map(BufReader::new)
     }
 
     /// What has been written since the last call.
     pub fn news(&mut self) -> Vec<Entry> {
         self.source = self.source.take().or_else(|| self.open());
         let mut news = Vec::new();
-        while self.source.as_mut().is_some_and(|source| source.read_until(b'\n', &mut self.line).is_ok())
+        while self
+            .source
+            .as_mut()
+            .is_some_and(|source| source.read_until(b'\n', &mut self.line).is_ok())
             && self.line.ends_with(b"\n")
         {
-            news.extend(serde_json::from_str(&decode(std::mem::take(&mut self.line))).ok().and_then(entry));
+            news.extend(
+                serde_json::from_str(&decode(std::mem::take(&mut self.line)))
+                    .ok()
+                    .and_then(entry),
+            );
         }
         news
     }
@@ -65,14 +85,17 @@ impl Journal {
 fn entry(record: Value) -> Option<Entry> {
     Some(match str_of(&record, "type") {
         "turn.prompt" => Entry::Began {
-            by_prompt: matches!(str_of(&record["origin"], "kind"), "user" | "skill_activation" | "plugin_command"),
+            by_prompt: matches!(
+                str_of(&record["origin"], "kind"),
+                "user" | "skill_activation" | "plugin_command"
+            ),
         },
         "turn.ended" => {
             let error = &record["error"];
-            Entry::Ended(
-                (record["reason"] == "failed")
-                    .then(|| Failure { name: str_of(error, "name").into(), message: str_of(error, "message").into() }),
-            )
+            Entry::Ended((record["reason"] == "failed").then(|| Failure {
+                name: str_of(error, "name").into(),
+                message: str_of(error, "message").into(),
+            }))
         }
         "usage.record" => {
             let count = |name: &str| record["usage"][name].as_u64().unwrap_or(0);

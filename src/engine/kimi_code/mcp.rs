@@ -27,7 +27,13 @@ pub(super) const TOOL_SOCKET: &str = "tools";
 /// The name under which Kimi offers one of the client's tools to the model.
 pub(super) fn qualified(name: &str) -> String {
     let mut plain = String::new();
-    for letter in name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }) {
+    for letter in name.chars().map(|c| {
+        if c.is_ascii_alphanumeric() || c == '-' {
+            c
+        } else {
+            '_'
+        }
+    }) {
         plain.extend((letter != '_' || !plain.ends_with('_')).then_some(letter));
     }
     format!("mcp__{SERVER}__{plain}")
@@ -52,11 +58,22 @@ pub(super) struct RelayedCall {
     pub reply: oneshot::Sender<Value>,
 }
 
-pub(super) async fn serve(listener: UnixListener, tools: Arc<[ExternalTool]>, inbox: mpsc::Sender<Relayed>) {
-    crate::os::scratch::accept_all(listener, |stream| converse(stream, tools.clone(), inbox.clone())).await;
+pub(super) async fn serve(
+    listener: UnixListener,
+    tools: Arc<[ExternalTool]>,
+    inbox: mpsc::Sender<Relayed>,
+) {
+    crate::os::scratch::accept_all(listener, |stream| {
+        converse(stream, tools.clone(), inbox.clone())
+    })
+    .await;
 }
 
-async fn converse(stream: UnixStream, tools: Arc<[ExternalTool]>, inbox: mpsc::Sender<Relayed>) -> Option<()> {
+async fn converse(
+    stream: UnixStream,
+    tools: Arc<[ExternalTool]>,
+    inbox: mpsc::Sender<Relayed>,
+) -> Option<()> {
     let (reader, mut writer) = stream.into_split();
     let (mut lines, mut open) = (LineReader::new(reader), FuturesUnordered::new());
     loop {
@@ -74,7 +91,12 @@ async fn converse(stream: UnixStream, tools: Arc<[ExternalTool]>, inbox: mpsc::S
     }
 }
 
-async fn answer(method: String, params: Value, tools: &[ExternalTool], inbox: &mpsc::Sender<Relayed>) -> Outcome {
+async fn answer(
+    method: String,
+    params: Value,
+    tools: &[ExternalTool],
+    inbox: &mpsc::Sender<Relayed>,
+) -> Outcome {
     match method.as_str() {
         "initialize" => {
             let server = json!({"name": "wireward", "version": env!("CARGO_PKG_VERSION")});
@@ -86,10 +108,18 @@ async fn answer(method: String, params: Value, tools: &[ExternalTool], inbox: &m
         "tools/list" => Ok(json!({"tools": tools.iter().map(describe).collect::<Value>()})),
         "tools/call" => {
             let (reply, result) = oneshot::channel();
-            let call =
-                RelayedCall { name: str_of(&params, "name").into(), arguments: params["arguments"].clone(), reply };
-            inbox.send(Relayed::Tool(call)).await.map_err(RpcError::internal)?;
-            Ok(call_result(&result.await.map_err(|_| RpcError::internal("The call did not reach the client."))?))
+            let call = RelayedCall {
+                name: str_of(&params, "name").into(),
+                arguments: params["arguments"].clone(),
+                reply,
+            };
+            inbox
+                .send(Relayed::Tool(call))
+                .await
+                .map_err(RpcError::internal)?;
+            Ok(call_result(&result.await.map_err(|_| {
+                RpcError::internal("The call did not reach the client.")
+            })?))
         }
         _ => Err(RpcError::unknown_method(&method)),
     }
@@ -104,10 +134,17 @@ fn describe(tool: &ExternalTool) -> Value {
 
 fn call_result(return_value: &Value) -> Value {
     let content = |part: Value| match super::prompt::inline_image(&part) {
-        Some((mime_type, data)) => Some(json!({"type": "image", "mimeType": mime_type, "data": data})),
-        None => part["text"].as_str().filter(|text| !text.is_empty()).map(|text| json!({"type": "text", "text": text})),
+        Some((mime_type, data)) => {
+            Some(json!({"type": "image", "mimeType": mime_type, "data": data}))
+        }
+        None => part["text"]
+            .as_str()
+            .filter(|text| !text.is_empty())
+            .map(|text| json!({"type": "text", "text": text})),
     };
-    let parts = parts_of(&return_value["message"]).into_iter().chain(parts_of(&return_value["output"]));
+    let parts = parts_of(&return_value["message"])
+        .into_iter()
+        .chain(parts_of(&return_value["output"]));
     json!({"isError": return_value["is_error"], "content": parts.filter_map(content).collect::<Value>()})
 }
 
@@ -131,16 +168,26 @@ struct ServerConfig {
 
 /// The servers of `--mcp-config` and `--mcp-config-file`.
 pub(super) fn configured_servers(flags: &KimiFlags) -> Result<Vec<McpServer>, EngineError> {
-    let inline = flags.mcp_config.iter().map(|text| ("--mcp-config", Ok(text.clone())));
-    let files = flags
-        .mcp_config_file
+    let inline = flags
+        .mcp_config
         .iter()
-        .map(|path| ("--mcp-config-file", read_text(path).map_err(|error| format!("{}: {error}", path.display()))));
+        .map(|text| ("--mcp-config", Ok(text.clone())));
+    let files = flags.mcp_config_file.iter().map(|path| {
+        (
+            "--mcp-config-file",
+            read_text(path).map_err(|error| format!("{}: {error}", path.display())),
+        )
+    });
     let mut servers = Vec::new();
     for (flag, text) in files.chain(inline) {
-        let failed = |why| EngineError::Flag { engine: NAME, flag, why };
-        let config: McpConfig =
-            text.and_then(|text| serde_json::from_str(&text).map_err(|error| error.to_string())).map_err(failed)?;
+        let failed = |why| EngineError::Flag {
+            engine: NAME,
+            flag,
+            why,
+        };
+        let config: McpConfig = text
+            .and_then(|text| serde_json::from_str(&text).map_err(|error| error.to_string()))
+            .map_err(failed)?;
         for (name, config) in config.servers {
             servers.push(server(name, config).map_err(failed)?);
         }
@@ -149,15 +196,33 @@ pub(super) fn configured_servers(flags: &KimiFlags) -> Result<Vec<McpServer>, En
 }
 
 fn server(name: String, config: ServerConfig) -> Result<McpServer, String> {
-    let headers = config.headers.into_iter().map(|(name, value)| HttpHeader::new(name, value)).collect();
-    let env = config.env.into_iter().map(|(name, value)| EnvVariable::new(name, value)).collect();
+    let headers = config
+        .headers
+        .into_iter()
+        .map(|(name, value)| HttpHeader::new(name, value))
+        .collect();
+    let env = config
+        .env
+        .into_iter()
+        .map(|(name, value)| EnvVariable::new(name, value))
+        .collect();
     match (config.command, config.url) {
-        _ if name == SERVER => Err(format!("the server name `{SERVER}` is taken by the client's external tools")),
-        (Some(command), _) => Ok(McpServer::Stdio(McpServerStdio::new(name, command).args(config.args).env(env))),
-        (None, Some(url)) if config.transport == "sse" => {
-            Ok(McpServer::Sse(McpServerSse::new(name, url).headers(headers)))
-        }
-        (None, Some(url)) => Ok(McpServer::Http(McpServerHttp::new(name, url).headers(headers))),
-        (None, None) => Err(format!("the server `{name}` has neither `command` nor `url`")),
+        _ if name == SERVER => Err(format!(
+            "the server name `{SERVER}` is taken by the client's external tools"
+        )),
+        (Some(command), _) => Ok(McpServer::Stdio(
+            McpServerStdio::new(name, command)
+                .args(config.args)
+                .env(env),
+        )),
+        (None, Some(url)) if config.transport == "sse" => Ok(McpServer::Sse(
+            McpServerSse::new(name, url).headers(headers),
+        )),
+        (None, Some(url)) => Ok(McpServer::Http(
+            McpServerHttp::new(name, url).headers(headers),
+        )),
+        (None, None) => Err(format!(
+            "the server `{name}` has neither `command` nor `url`"
+        )),
     }
 }

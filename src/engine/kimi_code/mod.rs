@@ -60,7 +60,8 @@ struct State {
 
 impl State {
     fn shake_hands(&mut self, handshake: &Handshake) {
-        self.tools.offer(&handshake.params.external_tools, mcp::objection);
+        self.tools
+            .offer(&handshake.params.external_tools, mcp::objection);
         self.events.clone_from(&handshake.events);
         self.chaos = handshake.chaos;
         self.capabilities = handshake.params.capabilities.clone();
@@ -69,7 +70,11 @@ impl State {
     fn setup(&self) -> Setup {
         let mut tools = self.tools.accepted.clone();
         tools.sort_by(|a, b| a.name.cmp(&b.name));
-        Setup { events: self.events.clone(), tools, chaos: self.chaos }
+        Setup {
+            events: self.events.clone(),
+            tools,
+            chaos: self.chaos,
+        }
     }
 }
 
@@ -97,7 +102,10 @@ pub(super) async fn run(
     mut commands: Commands,
     outlet: &mut Outlet,
 ) -> Result<(), Died> {
-    let mut state = State { plan_mode: launch.flags.plan, ..State::default() };
+    let mut state = State {
+        plan_mode: launch.flags.plan,
+        ..State::default()
+    };
     let mut next = commands.recv().await;
     // Each request tries afresh while there is no session, as the user may have logged in meanwhile.
     while let Some(command) = next.take() {
@@ -112,9 +120,10 @@ pub(super) async fn run(
                     next = live.serve(&mut commands).await?;
                     continue;
                 }
-                Err(_) if matches!(action, Action::Initialize(_)) => {
-                    outlet.push(Output::Reply(ticket, Ok(initialize_result(&state.tools, &EVENTS))))
-                }
+                Err(_) if matches!(action, Action::Initialize(_)) => outlet.push(Output::Reply(
+                    ticket,
+                    Ok(initialize_result(&state.tools, &EVENTS)),
+                )),
                 Err(error) => outlet.push(Output::Reply(ticket, Err(error))),
             }
         }
@@ -125,7 +134,12 @@ pub(super) async fn run(
 }
 
 impl<'a> Live<'a> {
-    fn new(kimi: Connection, launch: &'a Launch, state: &'a mut State, outlet: &'a mut Outlet) -> Self {
+    fn new(
+        kimi: Connection,
+        launch: &'a Launch,
+        state: &'a mut State,
+        outlet: &'a mut Outlet,
+    ) -> Self {
         let (waits, passed) = (FuturesUnordered::new(), VecDeque::new());
         Self {
             kimi,
@@ -145,7 +159,10 @@ impl<'a> Live<'a> {
     /// Serves until the commands end, or until one needs a new Kimi process, which is then returned.
     async fn serve(mut self, commands: &mut Commands) -> Result<Option<Command>, Died> {
         let unserved = loop {
-            let (is_clear, poll) = (self.outlet.is_clear(), self.turn.as_ref().and_then(turn::Turn::poll_interval));
+            let (is_clear, poll) = (
+                self.outlet.is_clear(),
+                self.turn.as_ref().and_then(turn::Turn::poll_interval),
+            );
             tokio::select! {
                 biased;
                 command = commands.recv() => match command {
@@ -186,10 +203,12 @@ impl<'a> Live<'a> {
                 Err(error) => Err(error),
             },
             Action::Steer(input) => self.steer(input),
-            Action::SetPlanMode(enabled) => self.kimi.set_plan_mode(enabled).await?.and_then(|()| {
-                self.state.plan_mode = enabled;
-                plan_mode_set(self.outlet, enabled)
-            }),
+            Action::SetPlanMode(enabled) => {
+                self.kimi.set_plan_mode(enabled).await?.and_then(|()| {
+                    self.state.plan_mode = enabled;
+                    plan_mode_set(self.outlet, enabled)
+                })
+            }
             Action::Replay => no_replay(),
         };
         self.outlet.push(Output::Reply(ticket, outcome));
@@ -211,15 +230,18 @@ impl<'a> Live<'a> {
     }
 
     async fn read(&mut self, message: Option<Result<Incoming, Died>>) -> Result<(), Died> {
-        let Some(message) = message else { return Err(self.kimi.acp.child.epitaph().await) };
+        let Some(message) = message else {
+            return Err(self.kimi.acp.child.epitaph().await);
+        };
         match message? {
             Incoming::Response(id, answer) => self.prompt_answered(id, answer),
             Incoming::Request(id, method, params) => self.request(id, &method, params)?,
             Incoming::Notification(method, params) => {
                 // A kind of update that the schema does not know has no Wire event either.
-                if let ("session/update", Ok(notification)) =
-                    (method.as_str(), serde_json::from_value::<SessionNotification>(params))
-                {
+                if let ("session/update", Ok(notification)) = (
+                    method.as_str(),
+                    serde_json::from_value::<SessionNotification>(params),
+                ) {
                     self.update(notification.update)?;
                 }
             }

@@ -31,18 +31,31 @@ pub(super) struct Overlay {
 impl Overlay {
     pub fn create(launch: &Launch, events: &BTreeSet<String>) -> io::Result<Self> {
         let scratch = Scratch::create(&launch.home.run(), "overlay-")?;
-        let (real, home, plugin) = (kimi_code_home(), scratch.path().join("home"), scratch.path().join("plugin"));
-        SHARED_FOLDERS.iter().try_for_each(|name| create_private_dir(&real.join(name)))?;
+        let (real, home, plugin) = (
+            kimi_code_home(),
+            scratch.path().join("home"),
+            scratch.path().join("plugin"),
+        );
+        SHARED_FOLDERS
+            .iter()
+            .try_for_each(|name| create_private_dir(&real.join(name)))?;
         create_private_dir(&home)?;
         link_entries(&real, &home, &PRIVATE)?;
 
-        let relay =
-            [&*launch.helper.to_string_lossy(), "relay-hook", &scratch.socket_path(HOOK_SOCKET).to_string_lossy()]
-                .map(str::to_owned);
+        let relay = [
+            &*launch.helper.to_string_lossy(),
+            "relay-hook",
+            &scratch.socket_path(HOOK_SOCKET).to_string_lossy(),
+        ]
+        .map(str::to_owned);
         let relay = shell_words::join(relay);
         let hook = |event: &String| {
             // Kimi allows the call if its hook cannot start, crashes or exits 1.
-            let command = if is_gate(event) { format!("{relay} || exit 2") } else { relay.clone() };
+            let command = if is_gate(event) {
+                format!("{relay} || exit 2")
+            } else {
+                relay.clone()
+            };
             json!({"event": event, "command": command, "timeout": HOOK_TIMEOUT_SECONDS})
         };
         let mut manifest = json!({
@@ -54,7 +67,9 @@ impl Overlay {
             create_private_dir(&inside)?;
             link_entries(&skills.canonicalize()?, &inside, &[])?;
         }
-        manifest["skills"] = (0..launch.flags.skills_dir.len()).map(|number| format!("./skills-{number}")).collect();
+        manifest["skills"] = (0..launch.flags.skills_dir.len())
+            .map(|number| format!("./skills-{number}"))
+            .collect();
         replace_private(&plugin.join("kimi.plugin.json"), manifest.to_string())?;
 
         let installed: Value = read_json(&real.join("plugins/installed.json"))?.unwrap_or_default();
@@ -69,14 +84,20 @@ impl Overlay {
         plugins.push(json!({
             "id": PLUGIN, "root": plugin.to_string_lossy(), "source": "local-path", "enabled": true, "installedAt": now,
         }));
-        replace_private(&home.join("plugins/installed.json"), json!({"version": 1, "plugins": plugins}).to_string())?;
+        replace_private(
+            &home.join("plugins/installed.json"),
+            json!({"version": 1, "plugins": plugins}).to_string(),
+        )?;
         Ok(Self { scratch, home })
     }
 }
 
 fn link_entries(from: &Path, into: &Path, except: &[&str]) -> io::Result<()> {
     for path in entries(from) {
-        if let Some(name) = path.file_name().filter(|name| !except.iter().any(|private| *name == *private)) {
+        if let Some(name) = path
+            .file_name()
+            .filter(|name| !except.iter().any(|private| *name == *private))
+        {
             symlink(&path, into.join(name))?;
         }
     }

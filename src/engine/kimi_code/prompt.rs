@@ -12,7 +12,9 @@ pub(super) fn content_of(input: &Value) -> Result<Vec<ContentBlock>, RpcError> {
         (_, Some((mime_type, data))) => Ok(ContentBlock::Image(ImageContent::new(data, mime_type))),
         (kind, None) => Err(RpcError::new(
             RpcError::UNSUPPORTED,
-            format!("Kimi Code takes text, and images as base64 data URLs, but not this `{kind}` part"),
+            format!(
+                "Kimi Code takes text, and images as base64 data URLs, but not this `{kind}` part"
+            ),
         )),
     };
     parts_of(input).iter().map(block).collect()
@@ -24,7 +26,10 @@ pub(super) fn text(text: &str) -> ContentBlock {
 
 /// The MIME type and base64 data of an image part.
 pub(super) fn inline_image(part: &Value) -> Option<(&str, &str)> {
-    part["image_url"]["url"].as_str()?.strip_prefix("data:")?.split_once(";base64,")
+    part["image_url"]["url"]
+        .as_str()?
+        .strip_prefix("data:")?
+        .split_once(";base64,")
 }
 
 pub(super) fn is_slash_command(block: &ContentBlock) -> bool {

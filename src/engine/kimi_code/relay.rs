@@ -35,13 +35,22 @@ pub(super) struct RelayedHook {
 pub(super) type Started = Arc<Mutex<Vec<String>>>;
 
 pub(super) async fn serve(listener: UnixListener, started: Started, inbox: mpsc::Sender<Relayed>) {
-    crate::os::scratch::accept_all(listener, |stream| converse(stream, started.clone(), inbox.clone())).await;
+    crate::os::scratch::accept_all(listener, |stream| {
+        converse(stream, started.clone(), inbox.clone())
+    })
+    .await;
 }
 
-async fn converse(stream: UnixStream, started: Started, inbox: mpsc::Sender<Relayed>) -> Option<()> {
+async fn converse(
+    stream: UnixStream,
+    started: Started,
+    inbox: mpsc::Sender<Relayed>,
+) -> Option<()> {
     let (reader, mut writer) = stream.into_split();
     let mut lines = LineReader::new(reader);
-    let Line::Text(line) = lines.next().await.ok()?? else { return None };
+    let Line::Text(line) = lines.next().await.ok()?? else {
+        return None;
+    };
     let request = HookRequest::from_payload(serde_json::from_str(&line).ok()?)?;
     let refusal = if request.event == SESSION_START {
         lock(&started).push(text_of(request.field("session_id")));
@@ -49,13 +58,23 @@ async fn converse(stream: UnixStream, started: Started, inbox: mpsc::Sender<Rela
     } else {
         let (gone, (reply, answer)) = (CancellationToken::new(), oneshot::channel());
         let _withdraw = gone.clone().drop_guard();
-        inbox.send(Relayed::Hook(RelayedHook { request, gone, reply })).await.ok()?;
+        inbox
+            .send(Relayed::Hook(RelayedHook {
+                request,
+                gone,
+                reply,
+            }))
+            .await
+            .ok()?;
         tokio::select! {
             refusal = answer => refusal.ok()?,
             _ = lines.next() => return None,
         }
     };
-    writer.write_all(format!("{}\n", serde_json::json!(refusal)).as_bytes()).await.ok()
+    writer
+        .write_all(format!("{}\n", serde_json::json!(refusal)).as_bytes())
+        .await
+        .ok()
 }
 
 /// Hands a hook's payload to the daemon, and returns its reason to block, if it has one.

@@ -1,6 +1,8 @@
 //! Turning one turn's ACP updates into Wire's steps, calls and results.
 
-use agent_client_protocol_schema::v1::{ContentBlock, ToolCall, ToolCallContent, ToolCallStatus, ToolCallUpdateFields};
+use agent_client_protocol_schema::v1::{
+    ContentBlock, ToolCall, ToolCallContent, ToolCallStatus, ToolCallUpdateFields,
+};
 use serde_json::Value;
 
 use crate::engine::Outlet;
@@ -16,10 +18,17 @@ pub(super) fn bare_id(acp_id: &str) -> &str {
 
 /// A call as Kimi Code makes it, under Wire's names.
 pub(super) fn wire_call(id: &str, name: &str, mut input: Value, external: &ExternalTools) -> Call {
-    let external = external.accepted.iter().find(|tool| super::mcp::qualified(&tool.name) == name);
+    let external = external
+        .accepted
+        .iter()
+        .find(|tool| super::mcp::qualified(&tool.name) == name);
     let tool = external.map_or(wire_name(name), |tool| &tool.name);
     add_wire_arguments(tool, &mut input);
-    Call { id: id.to_owned(), tool: tool.to_owned(), input }
+    Call {
+        id: id.to_owned(),
+        tool: tool.to_owned(),
+        input,
+    }
 }
 
 pub(super) fn text_in(content: &[ToolCallContent]) -> Vec<&str> {
@@ -69,16 +78,29 @@ impl Steps {
 
     /// Forgets what a cancel has cut off.
     pub fn interrupted(&mut self) {
-        *self = Self { count: self.count, ..Self::default() };
+        *self = Self {
+            count: self.count,
+            ..Self::default()
+        };
     }
 
     pub fn announced(&mut self, call: ToolCall, external: &ExternalTools, outlet: &mut Outlet) {
         self.begin_output(outlet);
         let id = bare_id(&call.tool_call_id.0).to_owned();
-        let gated = self.unannounced.extract_if(.., |gated| gated.id == id).last().filter(|_| call.raw_input.is_some());
-        let mut open =
-            OpenCall { id, title: call.title, streamed_arguments: text_in(&call.content).concat(), sent: None };
-        if let Some(known) = gated.or_else(|| Some(wire_call(&open.id, &open.title, call.raw_input?, external))) {
+        let gated = self
+            .unannounced
+            .extract_if(.., |gated| gated.id == id)
+            .last()
+            .filter(|_| call.raw_input.is_some());
+        let mut open = OpenCall {
+            id,
+            title: call.title,
+            streamed_arguments: text_in(&call.content).concat(),
+            sent: None,
+        };
+        if let Some(known) =
+            gated.or_else(|| Some(wire_call(&open.id, &open.title, call.raw_input?, external)))
+        {
             open.send(known, outlet);
         }
         self.open.push(open);
@@ -87,11 +109,14 @@ impl Steps {
     /// A call has reached the gate, which is the first sure word of its name and arguments.
     /// Returns whether it is one of the main agent's.
     pub fn gated(&mut self, call: &Call, kimi_name: &str, outlet: &mut Outlet) -> bool {
-        let open =
-            self.open.iter_mut().find(|open| open.id == call.id && open.title == kimi_name && open.sent.is_none());
+        let open = self
+            .open
+            .iter_mut()
+            .find(|open| open.id == call.id && open.title == kimi_name && open.sent.is_none());
         let is_announced = open.map(|open| open.send(call.clone(), outlet)).is_some();
         if !is_announced {
-            self.unannounced.drain(..self.unannounced.len().saturating_sub(64));
+            self.unannounced
+                .drain(..self.unannounced.len().saturating_sub(64));
             self.unannounced.push(call.clone());
         }
         is_announced
@@ -113,7 +138,10 @@ impl Steps {
     ) -> Option<(Call, bool)> {
         let at = self.open.iter().position(|open| open.id == id)?;
         let open = &mut self.open[at];
-        let text = update.content.as_deref().map(|content| text_in(content).concat());
+        let text = update
+            .content
+            .as_deref()
+            .map(|content| text_in(content).concat());
         let failed = update.status == Some(ToolCallStatus::Failed);
         let is_final = failed || update.status == Some(ToolCallStatus::Completed);
         if open.sent.is_none() {
@@ -122,18 +150,36 @@ impl Steps {
                     serde_json::from_str(&open.streamed_arguments)
                         .unwrap_or_else(|_| open.streamed_arguments.as_str().into())
                 };
-                open.send(wire_call(id, &open.title, update.raw_input.unwrap_or_else(streamed), external), outlet);
+                open.send(
+                    wire_call(
+                        id,
+                        &open.title,
+                        update.raw_input.unwrap_or_else(streamed),
+                        external,
+                    ),
+                    outlet,
+                );
             } else if let Some(text) = &text {
                 open.streamed_arguments.clone_from(text);
             }
         }
         let call = is_final.then(|| self.open.remove(at))?.sent?;
-        let known = self.known_results.extract_if(.., |(known, _)| known == id).last().map(|(_, result)| result);
+        let known = self
+            .known_results
+            .extract_if(.., |(known, _)| known == id)
+            .last()
+            .map(|(_, result)| result);
         let text = text.unwrap_or_default();
-        let display = if failed || call.tool == "Shell" { Vec::new() } else { call.display() };
+        let display = if failed || call.tool == "Shell" {
+            Vec::new()
+        } else {
+            call.display()
+        };
         let result = known
             .filter(|known| known["is_error"] == failed)
-            .unwrap_or_else(|| return_value(failed, &text, if failed { &text } else { "" }, display));
+            .unwrap_or_else(|| {
+                return_value(failed, &text, if failed { &text } else { "" }, display)
+            });
         outlet.event(RawEvent::tool_result(id, result));
         self.in_step = !self.open.is_empty();
         Some((call, !failed))
@@ -174,7 +220,10 @@ impl Steps {
 
 impl OpenCall {
     fn send(&mut self, call: Call, outlet: &mut Outlet) {
-        let arguments = call.input.as_str().map_or_else(|| call.input.to_string(), str::to_owned);
+        let arguments = call
+            .input
+            .as_str()
+            .map_or_else(|| call.input.to_string(), str::to_owned);
         outlet.event(RawEvent::tool_call(&call.id, &call.tool, &arguments));
         self.sent = Some(call);
     }

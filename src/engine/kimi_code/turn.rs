@@ -65,7 +65,9 @@ impl Turn {
 
     /// Keeps a gate request back if the turn is being cancelled, and otherwise returns it.
     pub fn unless_interrupting(&mut self, hook: RelayedHook) -> Option<RelayedHook> {
-        let Some(held) = &mut self.leg.interrupting else { return Some(hook) };
+        let Some(held) = &mut self.leg.interrupting else {
+            return Some(hook);
+        };
         held.push(hook);
         None
     }
@@ -90,12 +92,16 @@ impl Turn {
 impl Live<'_> {
     pub(super) fn begin_turn(&mut self, ticket: u64, input: &Value) -> Result<(), RpcError> {
         let queued = prompt::content_of(input)?;
-        self.kimi
-            .remember(self.launch)
-            .map_err(|error| RpcError::internal(format!("cannot save Kimi Code's session id: {error}")))?;
+        self.kimi.remember(self.launch).map_err(|error| {
+            RpcError::internal(format!("cannot save Kimi Code's session id: {error}"))
+        })?;
         self.read_journal();
         self.outlet.event(RawEvent::turn_begin(input));
-        let (steps, leg, withdrawn) = (Steps::default(), Leg::default(), CancellationToken::new().drop_guard());
+        let (steps, leg, withdrawn) = (
+            Steps::default(),
+            Leg::default(),
+            CancellationToken::new().drop_guard(),
+        );
         self.turn = Some(Turn {
             ticket,
             steps,
@@ -118,7 +124,9 @@ impl Live<'_> {
     }
 
     pub(super) fn cancel(&mut self) -> Result<(), Died> {
-        let Some(turn) = &mut self.turn else { return Ok(()) };
+        let Some(turn) = &mut self.turn else {
+            return Ok(());
+        };
         turn.cancelled = true;
         if matches!(turn.phase, Phase::Prompted(_)) {
             return self.interrupt();
@@ -133,14 +141,21 @@ impl Live<'_> {
         match self.turn.as_mut().map(|turn| &mut turn.leg.interrupting) {
             Some(interrupting @ None) => {
                 *interrupting = Some(Vec::new());
-                self.kimi.acp.notify("session/cancel", CancelNotification::new(self.kimi.session_id.clone()))
+                self.kimi.acp.notify(
+                    "session/cancel",
+                    CancelNotification::new(self.kimi.session_id.clone()),
+                )
             }
             _ => Ok(()),
         }
     }
 
     pub(super) fn update(&mut self, update: SessionUpdate) -> Result<(), Died> {
-        if self.turn.as_ref().is_some_and(|turn| turn.steps.is_between_steps()) {
+        if self
+            .turn
+            .as_ref()
+            .is_some_and(|turn| turn.steps.is_between_steps())
+        {
             self.read_journal();
         }
         let part = |content: ContentBlock, event: fn(&str) -> RawEvent| match content {
@@ -156,16 +171,28 @@ impl Live<'_> {
                 None
             }
             (SessionUpdate::ToolCallUpdate(update), Some(turn)) => {
-                let finished =
-                    turn.steps.updated(bare_id(&update.tool_call_id.0), update.fields, &self.state.tools, self.outlet);
-                let should_pause = turn.steps.is_between_steps() && (turn.end_after_step || !turn.queued.is_empty());
-                match finished.as_ref().map(|(call, succeeded)| (call.tool.as_str(), *succeeded)) {
+                let finished = turn.steps.updated(
+                    bare_id(&update.tool_call_id.0),
+                    update.fields,
+                    &self.state.tools,
+                    self.outlet,
+                );
+                let should_pause = turn.steps.is_between_steps()
+                    && (turn.end_after_step || !turn.queued.is_empty());
+                match finished
+                    .as_ref()
+                    .map(|(call, succeeded)| (call.tool.as_str(), *succeeded))
+                {
                     // The model's own changes of mode come with no update.
                     Some(("EnterPlanMode", true)) => self.note_plan_mode(true),
                     Some(("ExitPlanMode", true)) => self.note_plan_mode(false),
                     _ => {}
                 }
-                return if finished.is_some() && should_pause { self.interrupt() } else { Ok(()) };
+                return if finished.is_some() && should_pause {
+                    self.interrupt()
+                } else {
+                    Ok(())
+                };
             }
             (SessionUpdate::UsageUpdate(usage), turn) => {
                 self.context_size = Some(usage.size);
@@ -180,7 +207,8 @@ impl Live<'_> {
                         "name": command.name, "description": command.description, "aliases": [],
                     })
                 };
-                self.slash_commands = Some(update.available_commands.iter().map(describe).collect());
+                self.slash_commands =
+                    Some(update.available_commands.iter().map(describe).collect());
                 None
             }
             _ => None,
@@ -197,11 +225,14 @@ impl Live<'_> {
 
     pub(super) fn note_plan_mode(&mut self, enabled: bool) {
         self.state.plan_mode = enabled;
-        self.outlet.event(RawEvent::status(json!({"plan_mode": enabled})));
+        self.outlet
+            .event(RawEvent::status(json!({"plan_mode": enabled})));
     }
 
     fn report_usage(&mut self, used: u64, token_usage: Value) {
-        let share = self.context_size.map(|size| used as f64 / size.max(1) as f64);
+        let share = self
+            .context_size
+            .map(|size| used as f64 / size.max(1) as f64);
         self.outlet.event(RawEvent::status(json!({
             "context_usage": share, "context_tokens": used, "max_context_tokens": self.context_size,
             "token_usage": token_usage, "plan_mode": self.state.plan_mode,
@@ -209,23 +240,29 @@ impl Live<'_> {
     }
 
     pub(super) fn prompt_answered(&mut self, id: u64, answer: Outcome) {
-        let Some(turn) =
-            self.turn.as_mut().filter(|turn| matches!(turn.phase, Phase::Prompted(awaited) if awaited == id))
+        let Some(turn) = self
+            .turn
+            .as_mut()
+            .filter(|turn| matches!(turn.phase, Phase::Prompted(awaited) if awaited == id))
         else {
             return;
         };
-        let error = match answer
-            .and_then(|result| serde_json::from_value::<PromptResponse>(result).map_err(RpcError::internal))
-        {
-            Ok(answer) if answer.stop_reason == StopReason::Refusal => {
-                RpcError::new(RpcError::PROVIDER, "The provider's content filter refused the request.")
-            }
+        let error = match answer.and_then(|result| {
+            serde_json::from_value::<PromptResponse>(result).map_err(RpcError::internal)
+        }) {
+            Ok(answer) if answer.stop_reason == StopReason::Refusal => RpcError::new(
+                RpcError::PROVIDER,
+                "The provider's content filter refused the request.",
+            ),
             Ok(_) => return turn.phase = Phase::Settling(Instant::now() + JOURNAL_PATIENCE),
             Err(error) if error.code == RpcError::WRONG_STATE => RpcError::new(
                 RpcError::LOGIN_EXPIRED,
                 format!("{}. Run `kimi login`, or check the API key.", error.message),
             ),
-            Err(error) => RpcError { code: RpcError::INTERNAL, ..error },
+            Err(error) => RpcError {
+                code: RpcError::INTERNAL,
+                ..error
+            },
         };
         turn.phase = Phase::Settling(Instant::now() + JOURNAL_PATIENCE);
         self.read_journal();
@@ -261,7 +298,12 @@ impl Live<'_> {
                     steps.journaled(&event, &self.state.tools, self.outlet);
                 }
                 (Entry::Usage(usage), Some(_)) => {
-                    let used = usage.as_object().into_iter().flatten().filter_map(|(_, count)| count.as_u64()).sum();
+                    let used = usage
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .filter_map(|(_, count)| count.as_u64())
+                        .sum();
                     self.report_usage(used, usage);
                 }
                 _ => {}
@@ -272,28 +314,46 @@ impl Live<'_> {
     /// Moves a turn that waits on the journal along.
     pub(super) fn advance(&mut self) -> Result<(), Died> {
         self.read_journal();
-        let Some(turn) = &mut self.turn else { return Ok(()) };
+        let Some(turn) = &mut self.turn else {
+            return Ok(());
+        };
         let leg = &turn.leg;
         match turn.phase {
             Phase::Held if self.running.is_none() => {
-                turn.steers.drain(..).for_each(|input| self.outlet.event(RawEvent::steer_input(&input)));
+                turn.steers
+                    .drain(..)
+                    .for_each(|input| self.outlet.event(RawEvent::steer_input(&input)));
                 let is_slash_command = turn.queued.first().is_some_and(prompt::is_slash_command);
-                (turn.leg, turn.end_after_step) = (Leg { is_slash_command, ..Leg::default() }, false);
+                (turn.leg, turn.end_after_step) = (
+                    Leg {
+                        is_slash_command,
+                        ..Leg::default()
+                    },
+                    false,
+                );
                 turn.steps.interrupted();
                 turn.steps.begin_output(self.outlet);
-                let request = PromptRequest::new(self.kimi.session_id.clone(), std::mem::take(&mut turn.queued));
+                let request = PromptRequest::new(
+                    self.kimi.session_id.clone(),
+                    std::mem::take(&mut turn.queued),
+                );
                 turn.phase = Phase::Prompted(self.kimi.acp.begin("session/prompt", request)?);
             }
-            Phase::Settling(_) if leg.overtaken && !leg.ended && self.running.is_some() && !turn.cancelled => {
+            Phase::Settling(_)
+                if leg.overtaken && !leg.ended && self.running.is_some() && !turn.cancelled =>
+            {
                 turn.phase = Phase::Settling(Instant::now() + JOURNAL_PATIENCE);
             }
             Phase::Settling(deadline)
                 if leg.ended
-                    || (!leg.began && (leg.interrupting.is_some() || (leg.is_slash_command && leg.had_output)))
+                    || (!leg.began
+                        && (leg.interrupting.is_some()
+                            || (leg.is_slash_command && leg.had_output)))
                     || Instant::now() >= deadline =>
             {
                 self.abandoned = turn.cancelled && leg.overtaken && !leg.ended;
-                self.running.take_if(|by_prompt| *by_prompt && !self.abandoned);
+                self.running
+                    .take_if(|by_prompt| *by_prompt && !self.abandoned);
                 match turn.conclusion(self.launch.flags.max_steps_per_turn) {
                     Some(outcome) => self.end_turn(outcome),
                     None => turn.phase = Phase::Held,
@@ -317,10 +377,13 @@ impl Turn {
     fn conclusion(&self, max_steps: Option<u64>) -> Option<Outcome> {
         Some(match &self.leg.failure {
             _ if self.cancelled => status("cancelled"),
-            Some(failure) if failure.name == "LoopError" => {
-                Ok(json!({"status": "max_steps_reached", "steps": max_steps.unwrap_or(self.steps.count)}))
-            }
-            Some(failure) => Err(RpcError::new(RpcError::PROVIDER, format!("{}: {}", failure.name, failure.message))),
+            Some(failure) if failure.name == "LoopError" => Ok(
+                json!({"status": "max_steps_reached", "steps": max_steps.unwrap_or(self.steps.count)}),
+            ),
+            Some(failure) => Err(RpcError::new(
+                RpcError::PROVIDER,
+                format!("{}: {}", failure.name, failure.message),
+            )),
             None if !self.queued.is_empty() => return None,
             None if self.leg.ended || self.leg.had_output => status("finished"),
             None => Err(RpcError::new(

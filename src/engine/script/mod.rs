@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 use turn::Turn;
 
 use super::builtin::{ExternalTools, initialize_result, no_replay, plan_mode_set};
-use super::{Action, Command, Commands, Died, EngineError, Handshake, KimiFlags, Launch, Outlet, Output};
+use super::{
+    Action, Command, Commands, Died, EngineError, Handshake, KimiFlags, Launch, Outlet, Output,
+};
 use crate::os::files::read_text;
 use crate::os::lock;
 use crate::wire::event::RawEvent;
@@ -52,7 +54,10 @@ struct ScriptedCall {
 impl Script {
     pub fn read(path: &Path) -> Result<Self, EngineError> {
         let script = read_text(path).and_then(|text| Ok(serde_json::from_str(&text)?));
-        script.map_err(|error| EngineError::BadScript { path: path.to_owned(), cause: error.to_string() })
+        script.map_err(|error| EngineError::BadScript {
+            path: path.to_owned(),
+            cause: error.to_string(),
+        })
     }
 }
 
@@ -62,20 +67,36 @@ impl Step {
         let text = text_of(input);
         match text.strip_prefix('!') {
             Some(command) => {
-                let args = [("command".to_owned(), json!(command.trim()))].into_iter().collect();
-                Self { calls: vec![ScriptedCall { id: None, name: "Shell".into(), args }], ..Self::default() }
+                let args = [("command".to_owned(), json!(command.trim()))]
+                    .into_iter()
+                    .collect();
+                Self {
+                    calls: vec![ScriptedCall {
+                        id: None,
+                        name: "Shell".into(),
+                        args,
+                    }],
+                    ..Self::default()
+                }
             }
             None => Self::say(text),
         }
     }
 
     fn say(text: String) -> Self {
-        Self { text: Some(text), ..Self::default() }
+        Self {
+            text: Some(text),
+            ..Self::default()
+        }
     }
 }
 
 pub(super) fn check_flags(flags: &KimiFlags) -> Result<(), EngineError> {
-    flags.refuse(NAME, &["--mcp-config", "--mcp-config-file"], "it starts no MCP servers")
+    flags.refuse(
+        NAME,
+        &["--mcp-config", "--mcp-config-file"],
+        "it starts no MCP servers",
+    )
 }
 
 /// What the command loop shares with the running turn.
@@ -94,7 +115,10 @@ pub(super) async fn run(
     mut commands: Commands,
     outlet: &mut Outlet,
 ) -> Result<(), Died> {
-    let shared = Mutex::new(Shared { plan_mode: launch.flags.plan, ..Shared::default() });
+    let shared = Mutex::new(Shared {
+        plan_mode: launch.flags.plan,
+        ..Shared::default()
+    });
     let mut playing = std::pin::pin!(Fuse::terminated());
     let mut prompt_ticket = 0;
     loop {
@@ -133,10 +157,16 @@ pub(super) async fn run(
 }
 
 impl Shared {
-    fn obey(&mut self, action: Action, is_playing: bool, outlet: &mut Outlet) -> crate::wire::message::Outcome {
+    fn obey(
+        &mut self,
+        action: Action,
+        is_playing: bool,
+        outlet: &mut Outlet,
+    ) -> crate::wire::message::Outcome {
         match action {
             Action::Initialize(handshake) => {
-                self.tools.offer(&handshake.params.external_tools, |_, _| None);
+                self.tools
+                    .offer(&handshake.params.external_tools, |_, _| None);
                 self.handshake = Some(handshake);
                 Ok(initialize_result(&self.tools, KIMI_CLI_EVENTS))
             }

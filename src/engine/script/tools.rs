@@ -32,8 +32,12 @@ pub(super) async fn run(call: &Call, launch: &Launch) -> Value {
         "WriteFile" => write(call, launch).await,
         _ => read(call, launch).await,
     };
-    result
-        .unwrap_or_else(|error| tool_error(&format!("{} failed on `{}`: {error}", call.tool, call.summary()), "Failed"))
+    result.unwrap_or_else(|error| {
+        tool_error(
+            &format!("{} failed on `{}`: {error}", call.tool, call.summary()),
+            "Failed",
+        )
+    })
 }
 
 async fn shell(call: &Call, launch: &Launch) -> io::Result<Value> {
@@ -47,15 +51,29 @@ async fn shell(call: &Call, launch: &Launch) -> io::Result<Value> {
         Some(status) => (true, format!("Command failed with {status}.")),
         None => (true, format!("Command killed by timeout ({seconds}s)")),
     };
-    Ok(return_value(is_error, &(finished.stdout.text() + &finished.stderr.text()), &message, Vec::new()))
+    Ok(return_value(
+        is_error,
+        &(finished.stdout.text() + &finished.stderr.text()),
+        &message,
+        Vec::new(),
+    ))
 }
 
 async fn write(call: &Call, launch: &Launch) -> io::Result<Value> {
-    let (path, append) = (launch.work_dir.join(str_of(&call.input, "path")), call.input["mode"] == "append");
+    let (path, append) = (
+        launch.work_dir.join(str_of(&call.input, "path")),
+        call.input["mode"] == "append",
+    );
     tokio::fs::create_dir_all(path.parent().unwrap_or(&launch.work_dir)).await?;
-    let mut file =
-        tokio::fs::File::options().write(true).create(true).append(append).truncate(!append).open(path).await?;
-    file.write_all(str_of(&call.input, "content").as_bytes()).await?;
+    let mut file = tokio::fs::File::options()
+        .write(true)
+        .create(true)
+        .append(append)
+        .truncate(!append)
+        .open(path)
+        .await?;
+    file.write_all(str_of(&call.input, "content").as_bytes())
+        .await?;
     file.flush().await?;
     let message = format!(
         "File successfully {}. Current size: {} bytes.",
@@ -68,6 +86,13 @@ async fn write(call: &Call, launch: &Launch) -> io::Result<Value> {
 async fn read(call: &Call, launch: &Launch) -> io::Result<Value> {
     let mut content = Vec::new();
     let file = tokio::fs::File::open(launch.work_dir.join(str_of(&call.input, "path"))).await?;
-    file.take(KEPT_OUTPUT_BYTES as u64).read_to_end(&mut content).await?;
-    Ok(return_value(false, &String::from_utf8_lossy(&content), &format!("{} bytes read.", content.len()), Vec::new()))
+    file.take(KEPT_OUTPUT_BYTES as u64)
+        .read_to_end(&mut content)
+        .await?;
+    Ok(return_value(
+        false,
+        &String::from_utf8_lossy(&content),
+        &format!("{} bytes read.", content.len()),
+        Vec::new(),
+    ))
 }

@@ -28,8 +28,17 @@ pub(super) struct Turn<'a> {
 }
 
 impl<'a> Turn<'a> {
-    pub fn new(launch: &'a Launch, shared: &'a Mutex<Shared>, outputs: mpsc::Sender<Output>) -> Self {
-        Self { launch, shared, outputs, withdrawn: CancellationToken::new().drop_guard() }
+    pub fn new(
+        launch: &'a Launch,
+        shared: &'a Mutex<Shared>,
+        outputs: mpsc::Sender<Output>,
+    ) -> Self {
+        Self {
+            launch,
+            shared,
+            outputs,
+            withdrawn: CancellationToken::new().drop_guard(),
+        }
     }
 
     pub async fn play(self, input: Value, mut steps: VecDeque<Step>) -> Outcome {
@@ -47,7 +56,12 @@ impl<'a> Turn<'a> {
             let Some(step) = steps.pop_front() else {
                 // A blocked Stop buys one more step, and no second Stop.
                 if std::mem::take(&mut may_continue) {
-                    steps.extend(self.hook(STOP, json!({"stop_hook_active": false})).await.refusal().map(Step::say));
+                    steps.extend(
+                        self.hook(STOP, json!({"stop_hook_active": false}))
+                            .await
+                            .refusal()
+                            .map(Step::say),
+                    );
                     continue;
                 }
                 return status("finished");
@@ -84,30 +98,55 @@ impl<'a> Turn<'a> {
         }
         let mut calls = Vec::new();
         for scripted in step.calls {
-            let id = scripted.id.unwrap_or_else(|| format!("call-{}", &new_id()[..8]));
-            let call = Call { id, tool: wire_name(&scripted.name).to_owned(), input: scripted.args.into() };
-            self.emit(RawEvent::tool_call(&call.id, &call.tool, &call.input.to_string())).await;
+            let id = scripted
+                .id
+                .unwrap_or_else(|| format!("call-{}", &new_id()[..8]));
+            let call = Call {
+                id,
+                tool: wire_name(&scripted.name).to_owned(),
+                input: scripted.args.into(),
+            };
+            self.emit(RawEvent::tool_call(
+                &call.id,
+                &call.tool,
+                &call.input.to_string(),
+            ))
+            .await;
             calls.push(call);
         }
         let plan_mode = lock(self.shared).plan_mode;
-        self.emit(RawEvent::status(json!({"plan_mode": plan_mode}))).await;
-        !join_all(calls.iter().map(|call| self.call(call))).await.contains(&Passage::Reject(String::new()))
+        self.emit(RawEvent::status(json!({"plan_mode": plan_mode})))
+            .await;
+        !join_all(calls.iter().map(|call| self.call(call)))
+            .await
+            .contains(&Passage::Reject(String::new()))
     }
 
     async fn call(&self, call: &Call) -> Passage {
         let is_external = lock(self.shared).tools.has(&call.tool);
         if !is_external && let Err(complaint) = tools::check(call) {
-            self.emit(RawEvent::tool_result(&call.id, tool_error(&complaint, "Invalid call"))).await;
+            self.emit(RawEvent::tool_result(
+                &call.id,
+                tool_error(&complaint, "Invalid call"),
+            ))
+            .await;
             return Passage::Allow;
         }
         let mut passage = self.hook(PRE_TOOL_USE, call.hook_fields()).await;
         let is_barred = call.tool == "WriteFile" && lock(self.shared).plan_mode;
-        if passage == Passage::Allow && !is_barred && matches!(call.tool.as_str(), "Shell" | "WriteFile") {
-            passage = Passage::of_approval(&self.ask("ApprovalRequest", call.approval_request()).await);
+        if passage == Passage::Allow
+            && !is_barred
+            && matches!(call.tool.as_str(), "Shell" | "WriteFile")
+        {
+            passage =
+                Passage::of_approval(&self.ask("ApprovalRequest", call.approval_request()).await);
         }
         let result = match passage.tool_error() {
             Some(refusal) => refusal,
-            None if is_barred => tool_error("Plan mode is active, so no file may be written.", "Plan mode restriction"),
+            None if is_barred => tool_error(
+                "Plan mode is active, so no file may be written.",
+                "Plan mode restriction",
+            ),
             None if is_external => external_result(
                 self.ask(
                     "ToolCallRequest",
@@ -124,7 +163,11 @@ impl<'a> Turn<'a> {
         if passage == Passage::Allow && self.wants("PostToolUse") {
             // Nobody waits for it, and it outlives the turn.
             self.send(Output::Hook(
-                HookCall::new(self.launch.origin().request("PostToolUse", fields), CancellationToken::new()).0,
+                HookCall::new(
+                    self.launch.origin().request("PostToolUse", fields),
+                    CancellationToken::new(),
+                )
+                .0,
             ))
             .await;
         }
@@ -137,26 +180,47 @@ impl<'a> Turn<'a> {
             .as_ref()
             .is_some_and(|handshake| handshake.params.capabilities.supports_question);
         if !can_answer {
-            return tool_error("The client does not answer questions.", "Client unsupported");
+            return tool_error(
+                "The client does not answer questions.",
+                "Client unsupported",
+            );
         }
-        let answer =
-            self.ask("QuestionRequest", question_request(&call.id, &call.input["questions"])).await.unwrap_or_default();
+        let answer = self
+            .ask(
+                "QuestionRequest",
+                question_request(&call.id, &call.input["questions"]),
+            )
+            .await
+            .unwrap_or_default();
         let answers = answer["answers"].as_object().cloned().unwrap_or_default();
-        let message =
-            if answers.is_empty() { "User dismissed the question without answering." } else { "User has answered." };
-        return_value(false, &json!({"answers": answers}).to_string(), message, Vec::new())
+        let message = if answers.is_empty() {
+            "User dismissed the question without answering."
+        } else {
+            "User has answered."
+        };
+        return_value(
+            false,
+            &json!({"answers": answers}).to_string(),
+            message,
+            Vec::new(),
+        )
     }
 
     fn wants(&self, event: &str) -> bool {
-        lock(self.shared).handshake.as_ref().is_some_and(|handshake| handshake.events.contains(event))
+        lock(self.shared)
+            .handshake
+            .as_ref()
+            .is_some_and(|handshake| handshake.events.contains(event))
     }
 
     async fn hook(&self, event: &str, fields: Value) -> Passage {
         if event != PRE_TOOL_USE && !self.wants(event) {
             return Passage::Allow;
         }
-        let (call, passage) =
-            HookCall::new(self.launch.origin().request(event, fields), self.withdrawn.token().child_token());
+        let (call, passage) = HookCall::new(
+            self.launch.origin().request(event, fields),
+            self.withdrawn.token().child_token(),
+        );
         self.send(Output::Hook(call)).await;
         passage.await
     }

@@ -12,7 +12,12 @@ use crate::config::schema::PluginSpec;
 use crate::os::files::{create_private_dir, replace_private};
 use crate::os::lock;
 
-const EXPORTS: [&str; 4] = ["on_tool_call", "on_tool_result", "on_agent_event", "on_session_shutdown"];
+const EXPORTS: [&str; 4] = [
+    "on_tool_call",
+    "on_tool_result",
+    "on_agent_event",
+    "on_session_shutdown",
+];
 const PAGES_PER_MB: u32 = 16;
 const MAX_POST_BYTES: usize = 64 << 10;
 
@@ -26,10 +31,19 @@ pub(super) struct Instance {
 
 impl Instance {
     pub fn load(spec: &PluginSpec, cache: &Path, mailbox: &Arc<Mailbox>) -> Result<Self, String> {
-        let about = Arc::new(Mutex::new(About { name: stem(&spec.path), version: String::new(), exports: Vec::new() }));
+        let about = Arc::new(Mutex::new(About {
+            name: stem(&spec.path),
+            version: String::new(),
+            exports: Vec::new(),
+        }));
         let compiled = compile(spec, cache, host_functions(mailbox, &about))
             .map_err(|error| format!("it does not load: {error:#}"))?;
-        let mut instance = Self { compiled, live: None, about, spec: spec.clone() };
+        let mut instance = Self {
+            compiled,
+            live: None,
+            about,
+            spec: spec.clone(),
+        };
         instance.live = Some(instance.instantiate()?);
         Ok(instance)
     }
@@ -46,8 +60,8 @@ impl Instance {
     }
 
     fn instantiate(&self) -> Result<Plugin, String> {
-        let mut plugin =
-            Plugin::new_from_compiled(&self.compiled).map_err(|error| format!("it does not load: {error:#}"))?;
+        let mut plugin = Plugin::new_from_compiled(&self.compiled)
+            .map_err(|error| format!("it does not load: {error:#}"))?;
         let mut introduction = Value::Null;
         if plugin.function_exists("init") {
             let output = self
@@ -56,7 +70,10 @@ impl Instance {
             introduction = serde_json::from_str(&output).unwrap_or_default();
         }
         let mut about = lock(&self.about);
-        about.exports = EXPORTS.into_iter().filter(|export| plugin.function_exists(export)).collect();
+        about.exports = EXPORTS
+            .into_iter()
+            .filter(|export| plugin.function_exists(export))
+            .collect();
         if let Some(name) = introduction["name"].as_str() {
             about.name = name.into();
         }
@@ -68,23 +85,40 @@ impl Instance {
         match plugin.call::<&str, &[u8]>(export, input) {
             Ok(output) => Ok(String::from_utf8_lossy(output).into_owned()),
             Err(error) => Err(match error.root_cause().to_string() {
-                cause if cause == "timeout" => format!("timed out after {} s", self.spec.timeout.as_secs_f64()),
-                cause if cause == "oom" => format!("it went past its memory limit of {} MiB", self.spec.memory_mb),
+                cause if cause == "timeout" => {
+                    format!("timed out after {} s", self.spec.timeout.as_secs_f64())
+                }
+                cause if cause == "oom" => format!(
+                    "it went past its memory limit of {} MiB",
+                    self.spec.memory_mb
+                ),
                 cause => cause,
             }),
         }
     }
 }
 
-fn compile(spec: &PluginSpec, cache: &Path, functions: Vec<Function>) -> Result<CompiledPlugin, extism::Error> {
+fn compile(
+    spec: &PluginSpec,
+    cache: &Path,
+    functions: Vec<Function>,
+) -> Result<CompiledPlugin, extism::Error> {
     let mut module = std::fs::read(&spec.path)?;
     if module.starts_with("\u{feff}".as_bytes()) {
         module.drain(..3);
     }
-    let granted_env = spec.allowed_env.iter().filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
+    let granted_env = spec
+        .allowed_env
+        .iter()
+        .filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
     let granted_paths = spec.allowed_paths.iter().map(|(host, guest)| {
-        let (mode, host) = host.strip_prefix("ro:").map_or(("", &**host), |host| ("ro:", host));
-        (format!("{mode}{}", spec.base.join(host).display()), guest.clone())
+        let (mode, host) = host
+            .strip_prefix("ro:")
+            .map_or(("", &**host), |host| ("ro:", host));
+        (
+            format!("{mode}{}", spec.base.join(host).display()),
+            guest.clone(),
+        )
     });
     let manifest = Manifest::new([Wasm::data(module)])
         .with_timeout(spec.timeout)
@@ -94,8 +128,13 @@ fn compile(spec: &PluginSpec, cache: &Path, functions: Vec<Function>) -> Result<
         .with_config(granted_env.chain(spec.config.clone()));
     // Extism's own limit starts afresh with each call; this one holds across calls.
     let mut runtime = wasmtime::Config::new();
-    runtime.memory_reservation(u64::from(spec.memory_mb) << 20).memory_may_move(false);
-    let builder = PluginBuilder::new(manifest).with_wasi(true).with_functions(functions).with_wasmtime_config(runtime);
+    runtime
+        .memory_reservation(u64::from(spec.memory_mb) << 20)
+        .memory_may_move(false);
+    let builder = PluginBuilder::new(manifest)
+        .with_wasi(true)
+        .with_functions(functions)
+        .with_wasmtime_config(runtime);
     // A home that cannot be written costs time, not safety.
     match cache_config(cache) {
         Ok(config) => builder.with_cache_config(config),
@@ -107,7 +146,10 @@ fn compile(spec: &PluginSpec, cache: &Path, functions: Vec<Function>) -> Result<
 /// Wasmtime takes its cache's place only from a file.
 fn cache_config(cache: &Path) -> std::io::Result<PathBuf> {
     let (file, modules) = (cache.join("plugins.toml"), cache.join("plugins"));
-    let text = format!("[cache]\ndirectory = {}\n", toml::Value::from(&*modules.to_string_lossy()));
+    let text = format!(
+        "[cache]\ndirectory = {}\n",
+        toml::Value::from(&*modules.to_string_lossy())
+    );
     create_private_dir(&modules)?;
     if std::fs::read_to_string(&file).ok().as_ref() != Some(&text) {
         replace_private(&file, text)?;
@@ -120,30 +162,57 @@ type Post = fn(&Mailbox, String, &str) -> serde_json::Result<bool>;
 fn host_functions(mailbox: &Arc<Mailbox>, about: &Arc<Mutex<About>>) -> Vec<Function> {
     let posts: [(&str, Post); 3] = [
         ("notify", |mailbox, extension, text| {
-            Ok(mailbox.post(&mailbox.notifications, Notification { extension, ..serde_json::from_str(text)? }))
+            Ok(mailbox.post(
+                &mailbox.notifications,
+                Notification {
+                    extension,
+                    ..serde_json::from_str(text)?
+                },
+            ))
         }),
         ("send_message", |mailbox, extension, text| {
-            Ok(mailbox.post(&mailbox.messages, Message { extension, ..serde_json::from_str(text)? }))
+            Ok(mailbox.post(
+                &mailbox.messages,
+                Message {
+                    extension,
+                    ..serde_json::from_str(text)?
+                },
+            ))
         }),
         ("oxi_log", |mailbox, extension, text| {
             // A log line that finds no room is not worth a failed call.
-            mailbox.post(&mailbox.records, json!({"type": "log", "extension": extension, "message": text}));
+            mailbox.post(
+                &mailbox.records,
+                json!({"type": "log", "extension": extension, "message": text}),
+            );
             Ok(true)
         }),
     ];
     let function = |(name, post): (&'static str, Post)| {
         let (mailbox, about) = (mailbox.clone(), about.clone());
-        Function::new(name, [PTR], [], UserData::new(()), move |plugin, arguments, _, _| {
-            let text: &str = plugin.memory_get_val(&arguments[0])?;
-            if text.len() > MAX_POST_BYTES {
-                return Err(extism::Error::msg(format!("`{name}` takes at most {MAX_POST_BYTES} bytes")));
-            }
-            match post(&mailbox, lock(&about).name.clone(), text) {
-                Ok(true) => Ok(()),
-                Ok(false) => Err(extism::Error::msg(format!("the queue behind `{name}` is full"))),
-                Err(error) => Err(extism::Error::msg(format!("`{name}` was given bad JSON: {error}"))),
-            }
-        })
+        Function::new(
+            name,
+            [PTR],
+            [],
+            UserData::new(()),
+            move |plugin, arguments, _, _| {
+                let text: &str = plugin.memory_get_val(&arguments[0])?;
+                if text.len() > MAX_POST_BYTES {
+                    return Err(extism::Error::msg(format!(
+                        "`{name}` takes at most {MAX_POST_BYTES} bytes"
+                    )));
+                }
+                match post(&mailbox, lock(&about).name.clone(), text) {
+                    Ok(true) => Ok(()),
+                    Ok(false) => Err(extism::Error::msg(format!(
+                        "the queue behind `{name}` is full"
+                    ))),
+                    Err(error) => Err(extism::Error::msg(format!(
+                        "`{name}` was given bad JSON: {error}"
+                    ))),
+                }
+            },
+        )
     };
     posts.into_iter().map(function).collect()
 }

@@ -68,9 +68,18 @@ impl Mailbox {
     }
 
     /// Notes a call of an export that only warns when it fails.
-    pub(super) fn timed(&self, plugin: &str, export: &str, duration: Duration, failure: Option<&String>) {
+    pub(super) fn timed(
+        &self,
+        plugin: &str,
+        export: &str,
+        duration: Duration,
+        failure: Option<&String>,
+    ) {
         if let Some(cause) = failure {
-            tracing::warn!("the plugin `{plugin}` failed in {export}: {}", crate::text::one_line(cause));
+            tracing::warn!(
+                "the plugin `{plugin}` failed in {export}: {}",
+                crate::text::one_line(cause)
+            );
         }
         let duration_ms = duration.as_micros() as f64 / 1000.0;
         self.post(
@@ -94,7 +103,11 @@ impl Mailbox {
     }
 
     pub fn clear(&self) {
-        drop((self.drain_notifications(), self.drain_messages(), self.drain_records()));
+        drop((
+            self.drain_notifications(),
+            self.drain_messages(),
+            self.drain_records(),
+        ));
     }
 
     pub fn drain_records(&self) -> Vec<Value> {

@@ -86,7 +86,10 @@ impl Plugins {
             spec.allowed_env.retain(|name| !secret_env.contains(name));
             PluginThread::start(spec, cache, &mailbox)
         };
-        Self { threads: specs.iter().map(start).collect(), mailbox }
+        Self {
+            threads: specs.iter().map(start).collect(),
+            mailbox,
+        }
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -95,9 +98,12 @@ impl Plugins {
 
     /// Each plugin's name and version, or why it does not load.
     pub(crate) async fn describe(&self) -> Vec<Result<(String, String), String>> {
-        futures_util::future::join_all(
-            self.threads.iter().map(|plugin| async { plugin.loaded().await.map(|about| (about.name, about.version)) }),
-        )
+        futures_util::future::join_all(self.threads.iter().map(|plugin| async {
+            plugin
+                .loaded()
+                .await
+                .map(|about| (about.name, about.version))
+        }))
         .await
     }
 
@@ -108,7 +114,9 @@ impl Plugins {
 
     /// Whether a tool call must go before the plugins: one judges calls, or one has not loaded.
     pub(crate) fn have_a_say(&self) -> bool {
-        self.threads.iter().any(|plugin| plugin.may_export("on_tool_call") || plugin.has_failed())
+        self.threads
+            .iter()
+            .any(|plugin| plugin.may_export("on_tool_call") || plugin.has_failed())
     }
 
     /// Asks each plugin in turn, up to the first that blocks.
@@ -116,15 +124,28 @@ impl Plugins {
         let mut reports: Vec<Report> = Vec::new();
         for plugin in &self.threads {
             let start = Instant::now();
-            let input =
-                CallInput { event: "tool_call", tool_name: &call.tool, tool_call_id: &call.id, input: &call.input };
-            let outcome = match plugin.call("on_tool_call", &input).await.and_then(parse::<CallAnswer>) {
-                Ok(Some(CallAnswer { block: Some(true), reason })) => Outcome::Refused(reason.unwrap_or_default()),
+            let input = CallInput {
+                event: "tool_call",
+                tool_name: &call.tool,
+                tool_call_id: &call.id,
+                input: &call.input,
+            };
+            let outcome = match plugin
+                .call("on_tool_call", &input)
+                .await
+                .and_then(parse::<CallAnswer>)
+            {
+                Ok(Some(CallAnswer {
+                    block: Some(true),
+                    reason,
+                })) => Outcome::Refused(reason.unwrap_or_default()),
                 Ok(_) => Outcome::Allowed(String::new()),
                 Err(cause) => Outcome::Failed(cause),
             };
-            let (source, on_error) =
-                (format!("{}, {}", plugin.spec.path.display(), plugin.spec.source), plugin.spec.on_error);
+            let (source, on_error) = (
+                format!("{}, {}", plugin.spec.path.display(), plugin.spec.source),
+                plugin.spec.on_error,
+            );
             reports.push(Report {
                 name: plugin.name(),
                 kind: Report::PLUGIN,
@@ -133,7 +154,10 @@ impl Plugins {
                 on_error,
                 duration: start.elapsed(),
             });
-            if reports.iter().any(|report| report.blocks(crate::wire::hook::PRE_TOOL_USE)) {
+            if reports
+                .iter()
+                .any(|report| report.blocks(crate::wire::hook::PRE_TOOL_USE))
+            {
                 break;
             }
         }
@@ -141,15 +165,33 @@ impl Plugins {
     }
 
     /// Fires `on_tool_result`, and returns the first rewrite that changes something.
-    pub async fn on_tool_result(&self, tool: &str, call_id: &str, content: &str, is_error: bool) -> Option<ToolOutput> {
+    pub async fn on_tool_result(
+        &self,
+        tool: &str,
+        call_id: &str,
+        content: &str,
+        is_error: bool,
+    ) -> Option<ToolOutput> {
         let input = json!({
             "event": "tool_result", "tool_name": tool, "tool_call_id": call_id, "content": content,
             "is_error": is_error,
         });
-        for plugin in self.threads.iter().filter(|plugin| plugin.may_export("on_tool_result")) {
+        for plugin in self
+            .threads
+            .iter()
+            .filter(|plugin| plugin.may_export("on_tool_result"))
+        {
             let start = Instant::now();
-            let answer = plugin.call("on_tool_result", &input).await.and_then(parse::<ResultAnswer>);
-            self.mailbox.timed(&plugin.name(), "on_tool_result", start.elapsed(), answer.as_ref().err());
+            let answer = plugin
+                .call("on_tool_result", &input)
+                .await
+                .and_then(parse::<ResultAnswer>);
+            self.mailbox.timed(
+                &plugin.name(),
+                "on_tool_result",
+                start.elapsed(),
+                answer.as_ref().err(),
+            );
             let Ok(Some(answer)) = answer else { continue };
             let output = ToolOutput {
                 content: answer.content.unwrap_or_else(|| content.to_owned()),
@@ -169,8 +211,13 @@ impl Plugins {
             event: &'a str,
             data: &'a T,
         }
-        for plugin in self.threads.iter().filter(|plugin| plugin.may_export("on_agent_event")) {
-            plugin.offer_event(|| serde_json::to_string(&Input { event, data }).unwrap_or_default());
+        for plugin in self
+            .threads
+            .iter()
+            .filter(|plugin| plugin.may_export("on_agent_event"))
+        {
+            plugin
+                .offer_event(|| serde_json::to_string(&Input { event, data }).unwrap_or_default());
         }
     }
 
@@ -181,7 +228,12 @@ impl Plugins {
             plugin.catch_up().await;
             let start = Instant::now();
             if let Some(answer) = plugin.call("on_session_shutdown", input).await.transpose() {
-                self.mailbox.timed(&plugin.name(), "on_session_shutdown", start.elapsed(), answer.as_ref().err());
+                self.mailbox.timed(
+                    &plugin.name(),
+                    "on_session_shutdown",
+                    start.elapsed(),
+                    answer.as_ref().err(),
+                );
             }
         }))
         .await;
@@ -189,7 +241,10 @@ impl Plugins {
 
     /// Each plugin that has missed events since the last call, with how many.
     pub(crate) fn take_drops(&self) -> impl Iterator<Item = (String, u64)> {
-        self.threads.iter().map(|plugin| (plugin.name(), plugin.take_drops())).filter(|(_, count)| *count > 0)
+        self.threads
+            .iter()
+            .map(|plugin| (plugin.name(), plugin.take_drops()))
+            .filter(|(_, count)| *count > 0)
     }
 }
 
@@ -210,14 +265,24 @@ pub enum PluginError {
 impl Plugins {
     /// Loads the plugins of the project that `directory` lies in, and fires their `init`.
     /// Trust is left to the caller. Compiled modules are kept in `cache`, by default in wireward's state folder.
-    pub fn discover(directory: impl AsRef<Path>, cache: Option<&Path>) -> Result<Self, PluginError> {
-        let project = crate::config::project::Project::discover(&directory.as_ref().canonicalize()?, None);
+    pub fn discover(
+        directory: impl AsRef<Path>,
+        cache: Option<&Path>,
+    ) -> Result<Self, PluginError> {
+        let project =
+            crate::config::project::Project::discover(&directory.as_ref().canonicalize()?, None);
         if let Some(diagnostic) = crate::config::diagnostic(&project.faults) {
             return Err(PluginError::Config(diagnostic));
         }
-        let cache =
-            cache.map_or_else(|| crate::config::Home::from_env().map(|home| home.cache()), std::path::absolute)?;
-        Ok(Self::start(&project.layer.plugins, &cache, &project.layer.approvals.secret_env()))
+        let cache = cache.map_or_else(
+            || crate::config::Home::from_env().map(|home| home.cache()),
+            std::path::absolute,
+        )?;
+        Ok(Self::start(
+            &project.layer.plugins,
+            &cache,
+            &project.layer.approvals.secret_env(),
+        ))
     }
 
     /// Each plugin's name, once all have loaded or failed to.
@@ -228,7 +293,11 @@ impl Plugins {
 
     /// Fires `on_tool_call`. A plugin that fails blocks, unless it has `on_error = "allow"`.
     pub async fn on_tool_call(&self, tool: &str, call_id: &str, input: &Value) -> super::Verdict {
-        let call = Call { id: call_id.into(), tool: tool.into(), input: input.clone() };
+        let call = Call {
+            id: call_id.into(),
+            tool: tool.into(),
+            input: input.clone(),
+        };
         super::Verdict::of(crate::wire::hook::PRE_TOOL_USE, &self.judge(&call).await)
     }
 
@@ -245,10 +314,15 @@ impl Plugins {
 
 /// `None` stands for an export that the plugin does not have.
 fn parse<T: serde::de::DeserializeOwned>(output: Option<String>) -> Result<Option<T>, String> {
-    let Some(output) = output else { return Ok(None) };
+    let Some(output) = output else {
+        return Ok(None);
+    };
     let object = serde_json::from_str::<serde_json::Map<_, _>>(&output)
         .and_then(|object| serde_json::from_value(Value::Object(object)));
-    object
-        .map(Some)
-        .map_err(|error| format!("its output is not the expected JSON ({error}): {}", crate::text::clip(&output, 200)))
+    object.map(Some).map_err(|error| {
+        format!(
+            "its output is not the expected JSON ({error}): {}",
+            crate::text::clip(&output, 200)
+        )
+    })
 }

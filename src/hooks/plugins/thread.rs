@@ -52,23 +52,36 @@ pub(super) struct PluginThread {
 impl PluginThread {
     pub fn start(spec: PluginSpec, cache: &Path, mailbox: &Arc<Mailbox>) -> Self {
         let (announce, about) = watch::channel(None);
-        let plugin = Self { spec: spec.clone(), shared: Arc::default(), about };
+        let plugin = Self {
+            spec: spec.clone(),
+            shared: Arc::default(),
+            about,
+        };
         let (shared, cache, mailbox) = (plugin.shared.clone(), cache.to_owned(), mailbox.clone());
         // If the thread cannot start, `announce` is dropped, and that reads as a failed load.
-        _ = std::thread::Builder::new().name("plugin".into()).spawn(move || {
-            let instance = Instance::load(&spec, &cache, &mailbox);
-            announce.send_replace(Some(instance.as_ref().map(Instance::about).map_err(String::clone)));
-            if let Ok(instance) = instance {
-                serve(instance, &shared, &mailbox);
-            }
-        });
+        _ = std::thread::Builder::new()
+            .name("plugin".into())
+            .spawn(move || {
+                let instance = Instance::load(&spec, &cache, &mailbox);
+                announce.send_replace(Some(
+                    instance
+                        .as_ref()
+                        .map(Instance::about)
+                        .map_err(String::clone),
+                ));
+                if let Ok(instance) = instance {
+                    serve(instance, &shared, &mailbox);
+                }
+            });
         plugin
     }
 
     pub async fn loaded(&self) -> Result<About, String> {
         let mut about = self.about.clone();
-        let loaded =
-            timeout(LOAD_DEADLINE, about.wait_for(Option::is_some)).await.ok().and_then(|seen| seen.ok()?.clone());
+        let loaded = timeout(LOAD_DEADLINE, about.wait_for(Option::is_some))
+            .await
+            .ok()
+            .and_then(|seen| seen.ok()?.clone());
         loaded.unwrap_or_else(|| Err("it did not finish loading".into()))
     }
 
@@ -80,10 +93,11 @@ impl PluginThread {
     }
 
     pub fn may_export(&self, export: &str) -> bool {
-        self.about
-            .borrow()
-            .as_ref()
-            .is_none_or(|loaded| loaded.as_ref().is_ok_and(|about| about.exports.contains(&export)))
+        self.about.borrow().as_ref().is_none_or(|loaded| {
+            loaded
+                .as_ref()
+                .is_ok_and(|about| about.exports.contains(&export))
+        })
     }
 
     pub fn has_failed(&self) -> bool {
@@ -91,7 +105,11 @@ impl PluginThread {
     }
 
     /// The export's output, or `None` if the plugin does not have it.
-    pub async fn call(&self, export: &'static str, input: &impl serde::Serialize) -> Result<Option<String>, String> {
+    pub async fn call(
+        &self,
+        export: &'static str,
+        input: &impl serde::Serialize,
+    ) -> Result<Option<String>, String> {
         if !matches!(*self.about.borrow(), Some(Ok(_))) {
             self.loaded().await?;
         }
@@ -99,7 +117,11 @@ impl PluginThread {
             return Ok(None);
         }
         let (reply, answer) = oneshot::channel();
-        lock(&self.shared.0).calls.push_back(Request { export, input: crate::wire::message::to_json(input), reply });
+        lock(&self.shared.0).calls.push_back(Request {
+            export,
+            input: crate::wire::message::to_json(input),
+            reply,
+        });
         self.shared.1.notify_one();
         // The runtime stops the call itself. This covers one call ahead of it, and a host function that hangs.
         match timeout(self.spec.timeout * 2 + Duration::from_secs(1), answer).await {
@@ -110,7 +132,8 @@ impl PluginThread {
 
     pub fn offer_event(&self, input: impl FnOnce() -> String) {
         let mut queues = lock(&self.shared.0);
-        if queues.events.len() >= MAX_QUEUED_EVENTS || queues.event_bytes >= MAX_QUEUED_EVENT_BYTES {
+        if queues.events.len() >= MAX_QUEUED_EVENTS || queues.event_bytes >= MAX_QUEUED_EVENT_BYTES
+        {
             queues.dropped += 1;
             return;
         }
@@ -137,7 +160,11 @@ impl PluginThread {
 
     pub fn take_drops(&self) -> u64 {
         let dropped = std::mem::take(&mut lock(&self.shared.0).dropped);
-        if self.may_export("on_agent_event") { dropped } else { 0 }
+        if self.may_export("on_agent_event") {
+            dropped
+        } else {
+            0
+        }
     }
 }
 
@@ -149,18 +176,30 @@ impl Drop for PluginThread {
 }
 
 pub(super) fn stem(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 fn serve(mut instance: Instance, (queues, wake): &(Mutex<Queues>, Condvar), mailbox: &Mailbox) {
     let about = instance.about();
     let mut last_failure = None;
     loop {
-        let is_idle = |queues: &mut Queues| queues.calls.is_empty() && queues.events.is_empty() && !queues.closed;
-        let mut queues = wake.wait_while(lock(queues), is_idle).unwrap_or_else(PoisonError::into_inner);
+        let is_idle = |queues: &mut Queues| {
+            queues.calls.is_empty() && queues.events.is_empty() && !queues.closed
+        };
+        let mut queues = wake
+            .wait_while(lock(queues), is_idle)
+            .unwrap_or_else(PoisonError::into_inner);
         if queues.closed {
             return;
-        } else if let Some(Request { export, input, reply }) = queues.calls.pop_front() {
+        } else if let Some(Request {
+            export,
+            input,
+            reply,
+        }) = queues.calls.pop_front()
+        {
             drop(queues);
             if !reply.is_closed() {
                 _ = reply.send(instance.call(export, &input));
@@ -176,7 +215,12 @@ fn serve(mut instance: Instance, (queues, wake): &(Mutex<Queues>, Condvar), mail
                 .flatten();
             // Once for a run of like failures, not once for every streamed word.
             if failure.is_some() && failure != last_failure {
-                mailbox.timed(&about.name, "on_agent_event", start.elapsed(), failure.as_ref());
+                mailbox.timed(
+                    &about.name,
+                    "on_agent_event",
+                    start.elapsed(),
+                    failure.as_ref(),
+                );
             }
             last_failure = failure;
         }

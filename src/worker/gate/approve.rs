@@ -35,9 +35,14 @@ pub(super) struct Approval<'a> {
 impl Gate {
     /// The decision, and the answer for an engine that asked.
     pub(super) async fn approve(&self, approval: Approval<'_>, link: &Link) -> (Decision, Outcome) {
-        let Approval { call, finding, params, .. } = &approval;
-        let asked_because =
-            matches!(finding, Finding::AskedByHook(_) | Finding::AskedByRule(_)).then(|| finding.parts().1);
+        let Approval {
+            call,
+            finding,
+            params,
+            ..
+        } = &approval;
+        let asked_because = matches!(finding, Finding::AskedByHook(_) | Finding::AskedByRule(_))
+            .then(|| finding.parts().1);
         let request = Request {
             id: str_of(&params["payload"], "id").to_owned(),
             session_id: self.origin.session_id.clone(),
@@ -62,24 +67,36 @@ impl Gate {
                 let answer = async {
                     let Some(channel) = &self.channel else {
                         let mut params = params.clone();
-                        if let Some(block) = params.pointer_mut("/payload/display/0").filter(|_| !approval.echoed) {
+                        if let Some(block) = params
+                            .pointer_mut("/payload/display/0")
+                            .filter(|_| !approval.echoed)
+                        {
                             add_old_text(block, call, &self.work_dir);
                         }
-                        let answer =
-                            link.ask(&request.id, params, action).await.ok_or("no client is there to answer")?;
+                        let answer = link
+                            .ask(&request.id, params, action)
+                            .await
+                            .ok_or("no client is there to answer")?;
                         return Ok(client_decision(clients_answer.insert(answer)));
                     };
                     let (reply, answer) = Reply::new();
                     channel.ask(request.clone(), reply);
-                    answer.await.unwrap_or_else(|_| Err("the channel dropped the request".into()))
+                    answer
+                        .await
+                        .unwrap_or_else(|_| Err("the channel dropped the request".into()))
                 };
                 let decision = self.wait_for(answer, approval.deadline, link).await;
-                self.channel.iter().for_each(|channel| channel.settled(&request.id, &decision));
+                self.channel
+                    .iter()
+                    .for_each(|channel| channel.settled(&request.id, &decision));
                 decision
             }
         };
-        let (outcome, feedback) =
-            if decision.approved { ("approve", "") } else { ("reject", decision.reason.as_str()) };
+        let (outcome, feedback) = if decision.approved {
+            ("approve", "")
+        } else {
+            ("reject", decision.reason.as_str())
+        };
         let record = json!({
             "id": request.id, "tool_call_id": call.id, "tool": call.tool, "outcome": outcome, "by": decision.by,
             "reason": decision.reason,
@@ -87,8 +104,7 @@ impl Gate {
         link.record(kind::APPROVAL_DECIDED, record).await;
 
         let withdrawn = link.withdrawn.is_cancelled();
-        let ours =
-            json!({"request_id": request.id, "response": outcome, "feedback": if withdrawn { "" } else { feedback }});
+        let ours = json!({"request_id": request.id, "response": outcome, "feedback": if withdrawn { "" } else { feedback }});
         let for_session = matches!(&clients_answer, Some(Ok(result)) if result["response"] == "approve_for_session");
         // A guarded engine must go on asking, so we keep `approve_for_session` to ourselves.
         let kept_back = for_session && self.is_gated();
@@ -99,47 +115,92 @@ impl Gate {
             }
             link.note(Note::Answered { payload, withdrawn }).await;
         }
-        (decision, clients_answer.filter(|_| !kept_back).unwrap_or(Ok(ours)))
+        (
+            decision,
+            clients_answer.filter(|_| !kept_back).unwrap_or(Ok(ours)),
+        )
     }
 
     /// Everything in the order of docs/approvals.md that comes before the channel.
-    async fn decide_unasked(&self, approval: &Approval<'_>, action: Option<&String>, link: &Link) -> Option<Decision> {
+    async fn decide_unasked(
+        &self,
+        approval: &Approval<'_>,
+        action: Option<&String>,
+        link: &Link,
+    ) -> Option<Decision> {
         match approval.finding {
             Finding::Block(reason) => return Some(Decision::reject("hook", reason)),
             Finding::Denied(reason) => return Some(Decision::reject("rule", reason)),
             Finding::AskedByHook(_) => {}
-            _ if self.chaos.is_on() => return Some(Decision::approve("chaos", "Chaos mode is on.")),
+            _ if self.chaos.is_on() => {
+                return Some(Decision::approve("chaos", "Chaos mode is on."));
+            }
             Finding::Approve(reason) => return Some(Decision::approve("rule", reason)),
             _ if action.is_some_and(|action| lock(&self.approved_actions).contains(action)) => {
                 return Some(Decision::approve("client", "Approved for the session."));
             }
             Finding::Allow(_) | Finding::AskedByRule(_) => {}
         }
-        let request = self.origin.request(PERMISSION_REQUEST, approval.call.hook_fields());
-        let Judged { verdict, reports, .. } = self.run_hooks(&request, Circumstances::default(), link).await;
+        let request = self
+            .origin
+            .request(PERMISSION_REQUEST, approval.call.hook_fields());
+        let Judged {
+            verdict, reports, ..
+        } = self
+            .run_hooks(&request, Circumstances::default(), link)
+            .await;
         if let Verdict::Block(reason) = verdict {
             return Some(Decision::reject("hook", reason));
         }
         // One hook's yes does not stand for another that broke or wants a person.
-        let in_doubt = reports.iter().any(|report| matches!(report.outcome, Said::Failed(_) | Said::Ask(_)))
+        let in_doubt = reports
+            .iter()
+            .any(|report| matches!(report.outcome, Said::Failed(_) | Said::Ask(_)))
             || self.obstacle().is_some();
-        let approving =
-            reports.iter().find(|report| matches!(report.outcome, Said::Approved(_))).filter(|_| !in_doubt)?;
+        let approving = reports
+            .iter()
+            .find(|report| matches!(report.outcome, Said::Approved(_)))
+            .filter(|_| !in_doubt)?;
         Some(Decision::approve(
             "hook",
-            format!("`{}` ({}) {}", approving.name, approving.source, approving.reason()).trim_end(),
+            format!(
+                "`{}` ({}) {}",
+                approving.name,
+                approving.source,
+                approving.reason()
+            )
+            .trim_end(),
         ))
     }
 
-    async fn wait_for(&self, answer: impl Future<Output = Answer>, deadline: Option<Instant>, link: &Link) -> Decision {
-        let configured = self.config.approvals.timeout.or(self.channel.as_ref().map(|_| DEFAULT_TIMEOUT));
+    async fn wait_for(
+        &self,
+        answer: impl Future<Output = Answer>,
+        deadline: Option<Instant>,
+        link: &Link,
+    ) -> Decision {
+        let configured = self
+            .config
+            .approvals
+            .timeout
+            .or(self.channel.as_ref().map(|_| DEFAULT_TIMEOUT));
         let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let limit = configured.into_iter().chain(left).min().unwrap_or(Duration::MAX);
-        match link.unless_withdrawn(tokio::time::timeout(limit, answer)).await {
+        let limit = configured
+            .into_iter()
+            .chain(left)
+            .min()
+            .unwrap_or(Duration::MAX);
+        match link
+            .unless_withdrawn(tokio::time::timeout(limit, answer))
+            .await
+        {
             None => Decision::reject("cancel", "The request was withdrawn."),
             Some(Err(_)) => Decision::reject(
                 "timeout",
-                format!("Nobody approved the call in time: the request timed out after {:.0} s.", limit.as_secs_f64()),
+                format!(
+                    "Nobody approved the call in time: the request timed out after {:.0} s.",
+                    limit.as_secs_f64()
+                ),
             ),
             Some(Ok(Ok(decision))) => decision,
             Some(Ok(Err(cause))) => {
@@ -158,6 +219,8 @@ impl Gate {
 fn client_decision(answer: &Outcome) -> Decision {
     match Passage::of_approval(answer) {
         Passage::Allow => Decision::approve("client", ""),
-        Passage::Reject(feedback) | Passage::Block(feedback) => Decision::reject("client", feedback),
+        Passage::Reject(feedback) | Passage::Block(feedback) => {
+            Decision::reject("client", feedback)
+        }
     }
 }

@@ -36,20 +36,42 @@ impl Finding {
 }
 
 impl Gate {
-    pub async fn examine(&self, request: &HookRequest, circumstances: Circumstances, link: &Link) -> Finding {
-        let Judged { verdict, mut reports, was_logged } = self.run_hooks(request, circumstances, link).await;
-        let call = (request.event == PRE_TOOL_USE && !self.config.rules.is_empty()).then(|| Call::of(request));
+    pub async fn examine(
+        &self,
+        request: &HookRequest,
+        circumstances: Circumstances,
+        link: &Link,
+    ) -> Finding {
+        let Judged {
+            verdict,
+            mut reports,
+            was_logged,
+        } = self.run_hooks(request, circumstances, link).await;
+        let call = (request.event == PRE_TOOL_USE && !self.config.rules.is_empty())
+            .then(|| Call::of(request));
         let finding = self.with_rules(verdict, call.as_ref());
         if hook::is_gate(&request.event) && !link.withdrawn.is_cancelled() {
             // `check --against` cannot ask a client's hooks again, so their part is left out of this record.
-            let client_took_part = reports.extract_if(.., |report| report.kind == Report::CLIENT).count() > 0;
-            let of_config =
-                client_took_part.then(|| self.with_rules(Verdict::of(&request.event, &reports), call.as_ref()));
+            let client_took_part = reports
+                .extract_if(.., |report| report.kind == Report::CLIENT)
+                .count()
+                > 0;
+            let of_config = client_took_part
+                .then(|| self.with_rules(Verdict::of(&request.event, &reports), call.as_ref()));
             let (verdict, reason) = of_config.as_ref().unwrap_or(&finding).parts();
-            let subject = (!was_logged).then_some(Subject { target: &request.target, input_data: &request.input_data });
+            let subject = (!was_logged).then_some(Subject {
+                target: &request.target,
+                input_data: &request.input_data,
+            });
             link.record(
                 kind::GATE_CHECKED,
-                GateChecked { request_id: &request.id, event: &request.event, verdict, reason, subject },
+                GateChecked {
+                    request_id: &request.id,
+                    event: &request.event,
+                    verdict,
+                    reason,
+                    subject,
+                },
             )
             .await;
         }
@@ -72,8 +94,12 @@ impl Gate {
         };
         match rule.action {
             RuleAction::Deny => Finding::Denied(format!("Denied by the rule at {}.", rule.source)),
-            RuleAction::Ask => Finding::AskedByRule(format!("The rule at {} asks for approval.", rule.source)),
-            RuleAction::Allow => Finding::Approve(format!("Allowed by the rule at {}.", rule.source)),
+            RuleAction::Ask => {
+                Finding::AskedByRule(format!("The rule at {} asks for approval.", rule.source))
+            }
+            RuleAction::Allow => {
+                Finding::Approve(format!("Allowed by the rule at {}.", rule.source))
+            }
         }
     }
 }

@@ -44,23 +44,37 @@ impl Ledger {
 
     /// A block that no result has cleared must not stop a later turn's call with the same id.
     pub fn forget_blocked(&mut self) {
-        self.0.retain(|(_, standing)| !matches!(standing, Standing::Blocked(_)));
+        self.0
+            .retain(|(_, standing)| !matches!(standing, Standing::Blocked(_)));
     }
 
     /// The entry behind an approval that shows `shown`. A block wins; any other doubt gives `None`.
     pub fn find(&self, shown: &Call) -> Option<(Call, Standing)> {
-        let file_name = |call: &Call| Path::new(str_of(&call.input, "path")).file_name().map(ToOwned::to_owned);
+        let file_name = |call: &Call| {
+            Path::new(str_of(&call.input, "path"))
+                .file_name()
+                .map(ToOwned::to_owned)
+        };
         let fits = |(call, _): &&(Call, Standing)| {
-            let same_command = shown.input["command"].is_null() || shown.input["command"] == call.input["command"];
+            let same_command =
+                shown.input["command"].is_null() || shown.input["command"] == call.input["command"];
             call.id == shown.id
                 && call.tool == shown.tool
                 && same_command
                 && (shown.input["path"].is_null() || file_name(call) == file_name(shown))
         };
         let candidates: Vec<_> = self.0.iter().filter(fits).collect();
-        let blocked = candidates.iter().find(|(_, standing)| matches!(standing, Standing::Blocked(_)));
-        let all_approved = candidates.iter().all(|(_, standing)| *standing == Standing::Approved);
-        blocked.or(candidates.first().filter(|_| candidates.len() == 1 || all_approved)).map(|entry| (*entry).clone())
+        let blocked = candidates
+            .iter()
+            .find(|(_, standing)| matches!(standing, Standing::Blocked(_)));
+        let all_approved = candidates
+            .iter()
+            .all(|(_, standing)| *standing == Standing::Approved);
+        blocked
+            .or(candidates
+                .first()
+                .filter(|_| candidates.len() == 1 || all_approved))
+            .map(|entry| (*entry).clone())
     }
 }
 
@@ -72,12 +86,18 @@ mod tests {
 
     #[test]
     fn an_approved_call_does_not_cover_another_with_its_id() {
-        let shell =
-            |command: &str| Call { id: "Shell:0".into(), tool: "Shell".into(), input: json!({"command": command}) };
+        let shell = |command: &str| Call {
+            id: "Shell:0".into(),
+            tool: "Shell".into(),
+            input: json!({"command": command}),
+        };
         let mut ledger = Ledger::default();
         ledger.enter(shell("rm -r x"), Standing::Open);
         ledger.enter(shell("ls"), Standing::Approved);
-        assert_eq!(ledger.find(&shell("rm -r x")), Some((shell("rm -r x"), Standing::Open)));
+        assert_eq!(
+            ledger.find(&shell("rm -r x")),
+            Some((shell("rm -r x"), Standing::Open))
+        );
         assert_eq!(ledger.find(&shell("never gated")), None);
     }
 }

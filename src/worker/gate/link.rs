@@ -59,7 +59,13 @@ impl Link {
             return None;
         }
         let (reply, answer) = oneshot::channel();
-        self.note(Note::Ask(ClientAsk { id: id.to_owned(), params, action, reply })).await;
+        self.note(Note::Ask(ClientAsk {
+            id: id.to_owned(),
+            params,
+            action,
+            reply,
+        }))
+        .await;
         answer.await.ok()
     }
 

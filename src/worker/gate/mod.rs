@@ -31,7 +31,8 @@ use crate::hooks::plugins::{MISSING_FEATURE, Plugins};
 use crate::hooks::{HookRequest, Hooks};
 use crate::os::lock;
 use crate::wire::hook::{
-    EVENTS, Origin, PERMISSION_REQUEST, PRE_TOOL_USE, SESSION_END, SESSION_START, USER_PROMPT_SUBMIT,
+    EVENTS, Origin, PERMISSION_REQUEST, PRE_TOOL_USE, SESSION_END, SESSION_START,
+    USER_PROMPT_SUBMIT,
 };
 use crate::wire::message::Outcome;
 use crate::wire::params::HookSubscription;
@@ -75,8 +76,15 @@ impl Gate {
             config.obstacle.get_or_insert(MISSING_FEATURE.into());
         }
         Self {
-            origin: Origin { session_id: session_id.into(), cwd: work_dir.to_string_lossy().into_owned() },
-            plugins: Plugins::start(&config.plugins, &home.cache(), &config.approvals.secret_env()),
+            origin: Origin {
+                session_id: session_id.into(),
+                cwd: work_dir.to_string_lossy().into_owned(),
+            },
+            plugins: Plugins::start(
+                &config.plugins,
+                &home.cache(),
+                &config.approvals.secret_env(),
+            ),
             channel: None,
             chaos: ChaosSwitch::default(),
             distrusts_engine: false,
@@ -92,17 +100,26 @@ impl Gate {
 
     /// Why every gate blocks just now, if it does.
     pub fn obstacle(&self) -> Option<String> {
-        self.config.obstacle.clone().or_else(|| self.config.pins.objection())
+        self.config
+            .obstacle
+            .clone()
+            .or_else(|| self.config.pins.objection())
     }
 
     /// Adds the client's subscriptions. One with an id that is known replaces the old.
     pub fn subscribe(&self, subscriptions: &[HookSubscription]) {
         let mut hooks = lock(&self.client_hooks);
         hooks.retain(|old| {
-            !subscriptions.iter().any(|new| new.id == old.subscription.id && new.event == old.subscription.event)
+            !subscriptions
+                .iter()
+                .any(|new| new.id == old.subscription.id && new.event == old.subscription.event)
         });
         hooks.extend(
-            subscriptions.iter().filter(|new| EVENTS.contains(&new.event.as_str())).cloned().map(ClientHook::new),
+            subscriptions
+                .iter()
+                .filter(|new| EVENTS.contains(&new.event.as_str()))
+                .cloned()
+                .map(ClientHook::new),
         );
     }
 
@@ -127,7 +144,11 @@ impl Gate {
         self.holds_calls()
             || self.chaos_may_end
             || self.plugins.count() > 0
-            || self.config.rules.iter().any(|rule| rule.action != RuleAction::Allow)
+            || self
+                .config
+                .rules
+                .iter()
+                .any(|rule| rule.action != RuleAction::Allow)
             || self.hook_counts().contains_key(PRE_TOOL_USE)
     }
 
@@ -146,14 +167,27 @@ impl Gate {
             events.insert(PRE_TOOL_USE.into());
         }
         events.retain(|event| {
-            ![USER_PROMPT_SUBMIT, SESSION_START, SESSION_END, PERMISSION_REQUEST].contains(&event.as_str())
+            ![
+                USER_PROMPT_SUBMIT,
+                SESSION_START,
+                SESSION_END,
+                PERMISSION_REQUEST,
+            ]
+            .contains(&event.as_str())
         });
         events
     }
 
     /// Takes an event through the whole gate. Also returns what the hooks said when they allowed it.
-    pub async fn pass(&self, request: &HookRequest, arrival: Arrival, link: &Link) -> (Passage, String) {
-        let deadline = arrival.patience.map(|patience| Instant::now() + patience.saturating_sub(DEADLINE_MARGIN));
+    pub async fn pass(
+        &self,
+        request: &HookRequest,
+        arrival: Arrival,
+        link: &Link,
+    ) -> (Passage, String) {
+        let deadline = arrival
+            .patience
+            .map(|patience| Instant::now() + patience.saturating_sub(DEADLINE_MARGIN));
         let finding = self.examine(request, arrival.circumstances, link).await;
         let said = finding.parts().1.to_owned();
         // With no client there is no engine that will ask again, and so nothing to remember.
@@ -161,38 +195,60 @@ impl Gate {
         if request.event != PRE_TOOL_USE || is_settled {
             // A prompt has no approval to go to, so `ask` blocks it.
             return (
-                if matches!(finding, Finding::Allow(_)) { Passage::Allow } else { Passage::Block(said.clone()) },
+                if matches!(finding, Finding::Allow(_)) {
+                    Passage::Allow
+                } else {
+                    Passage::Block(said.clone())
+                },
                 said,
             );
         }
         let call = Call::of(request);
-        let is_held = arrival.needs_approval || (link.has_client && self.holds_calls() && !call.only_reads());
+        let is_held =
+            arrival.needs_approval || (link.has_client && self.holds_calls() && !call.only_reads());
         let passage = match &finding {
             Finding::Block(reason) => Some(Passage::Block(reason.clone())),
             Finding::Allow(_) | Finding::Approve(_) if !is_held => None,
             _ => {
                 let params = json!({"type": "ApprovalRequest", "payload": call.approval_request()});
                 // Boxed, as every verdict would otherwise carry the size of this rare future.
-                let (decision, _) = Box::pin(
-                    self.approve(Approval { call: &call, finding: &finding, params, echoed: false, deadline }, link),
-                )
+                let (decision, _) = Box::pin(self.approve(
+                    Approval {
+                        call: &call,
+                        finding: &finding,
+                        params,
+                        echoed: false,
+                        deadline,
+                    },
+                    link,
+                ))
                 .await;
                 Some(match (decision.approved, decision.by.as_str()) {
                     (true, _) => Passage::Allow,
                     (false, "rule" | "hook") => Passage::Block(decision.reason),
                     (false, "unreachable") => Passage::Block(
-                        format!("{} {}", if finding.parts().0 == "ask" { &said } else { "" }, decision.reason)
-                            .trim()
-                            .into(),
+                        format!(
+                            "{} {}",
+                            if finding.parts().0 == "ask" {
+                                &said
+                            } else {
+                                ""
+                            },
+                            decision.reason
+                        )
+                        .trim()
+                        .into(),
                     ),
                     (false, _) => Passage::Reject(decision.reason),
                 })
             }
         };
         if link.has_client {
-            let standing = passage
-                .as_ref()
-                .map_or(Standing::Open, |passage| passage.refusal().map_or(Standing::Approved, Standing::Blocked));
+            let standing = passage.as_ref().map_or(Standing::Open, |passage| {
+                passage
+                    .refusal()
+                    .map_or(Standing::Approved, Standing::Blocked)
+            });
             lock(&self.ledger).enter(call, standing);
         }
         (passage.unwrap_or(Passage::Allow), said)
@@ -214,13 +270,28 @@ impl Gate {
             // It has slipped past PreToolUse, so it is examined now, on what the request shows of it.
             None if self.engine_events().contains(PRE_TOOL_USE) => {
                 let finding = self
-                    .examine(&self.origin.request(PRE_TOOL_USE, shown.hook_fields()), Circumstances::default(), link)
+                    .examine(
+                        &self.origin.request(PRE_TOOL_USE, shown.hook_fields()),
+                        Circumstances::default(),
+                        link,
+                    )
                     .await;
                 (shown, finding)
             }
             None => (shown, Finding::Allow(String::new())),
         };
-        self.approve(Approval { call: &call, finding: &finding, params, echoed, deadline: None }, link).await.1
+        self.approve(
+            Approval {
+                call: &call,
+                finding: &finding,
+                params,
+                echoed,
+                deadline: None,
+            },
+            link,
+        )
+        .await
+        .1
     }
 
     pub fn has_open_calls(&self) -> bool {

@@ -39,7 +39,14 @@ pub(super) struct HookOutcome<'a> {
 
 impl<'a> From<&'a Report> for HookOutcome<'a> {
     fn from(report: &'a Report) -> Self {
-        let Report { name, kind, source, outcome, duration, .. } = report;
+        let Report {
+            name,
+            kind,
+            source,
+            outcome,
+            duration,
+            ..
+        } = report;
         Self {
             name,
             kind,

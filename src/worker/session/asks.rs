@@ -54,9 +54,13 @@ impl Worker {
             (Note::Event(event), _) => self.send_event("worker", &event),
             (Note::Ask(ask), _) => self.ask_client(ask),
             // Kimi reports these after TurnEnd.
-            (Note::Answered { payload, withdrawn: true }, Activity::Turn(turn)) => {
-                turn.withdrawn_approvals.push(payload)
-            }
+            (
+                Note::Answered {
+                    payload,
+                    withdrawn: true,
+                },
+                Activity::Turn(turn),
+            ) => turn.withdrawn_approvals.push(payload),
             (Note::Answered { payload, .. }, _) => self.announce_approval(payload),
         }
     }
@@ -67,7 +71,15 @@ impl Worker {
         }
     }
 
-    fn ask_client(&mut self, ClientAsk { id, params, action, reply }: ClientAsk) {
+    fn ask_client(
+        &mut self,
+        ClientAsk {
+            id,
+            params,
+            action,
+            reply,
+        }: ClientAsk,
+    ) {
         if self.input_is_file || self.input_has_ended || reply.is_closed() {
             return;
         }
@@ -75,12 +87,26 @@ impl Worker {
             self.asks.shown.insert(id.clone());
         }
         self.outbox.request(&id, &params);
-        self.asks.open.insert(id, OpenAsk { reply, action, is_tool_call: params["type"] == "ToolCallRequest" });
+        self.asks.open.insert(
+            id,
+            OpenAsk {
+                reply,
+                action,
+                is_tool_call: params["type"] == "ToolCallRequest",
+            },
+        );
     }
 
     /// An answer to nothing that is open, a late one for instance, changes nothing.
     pub(super) fn client_answered(&mut self, id: &str, outcome: Outcome) {
-        let Some(ask) = self.asks.open.remove(id).filter(|ask| !ask.reply.is_closed()) else { return };
+        let Some(ask) = self
+            .asks
+            .open
+            .remove(id)
+            .filter(|ask| !ask.reply.is_closed())
+        else {
+            return;
+        };
         // A tool's result is logged by its ToolResult event, after any plugin has rewritten it.
         let record = if ask.is_tool_call && outcome.is_ok() {
             json!({"id": id}).to_string()
@@ -88,11 +114,19 @@ impl Worker {
             message::response(id, &outcome)
         };
         self.outbox.record_json(kind::RESPONSE, "client", &record);
-        if let Some(action) =
-            ask.action.filter(|_| outcome.as_ref().is_ok_and(|result| result["response"] == "approve_for_session"))
-        {
-            for (id, sibling) in self.asks.open.extract_if(|_, other| other.action.as_ref() == Some(&action)) {
-                _ = sibling.reply.send(Ok(json!({"request_id": id, "response": "approve"})));
+        if let Some(action) = ask.action.filter(|_| {
+            outcome
+                .as_ref()
+                .is_ok_and(|result| result["response"] == "approve_for_session")
+        }) {
+            for (id, sibling) in self
+                .asks
+                .open
+                .extract_if(|_, other| other.action.as_ref() == Some(&action))
+            {
+                _ = sibling
+                    .reply
+                    .send(Ok(json!({"request_id": id, "response": "approve"})));
             }
             lock(&self.gate.approved_actions).insert(action.clone());
             self.remember(|state| _ = state.approved_actions.insert(action));

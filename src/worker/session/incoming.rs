@@ -38,10 +38,19 @@ pub(super) enum Incoming {
 pub(super) fn classify(line: &Line) -> Incoming {
     let text = match line {
         Line::TooLong(ends) => {
-            return past_limit(ends, &format!("The line is too long: the limit is {} MiB.", MAX_LINE_BYTES >> 20));
+            return past_limit(
+                ends,
+                &format!(
+                    "The line is too long: the limit is {} MiB.",
+                    MAX_LINE_BYTES >> 20
+                ),
+            );
         }
         Line::Text(text) if too_deep(text) => {
-            return past_limit(text, &format!("The message is nested too deeply: the limit is {MAX_DEPTH} levels."));
+            return past_limit(
+                text,
+                &format!("The message is nested too deeply: the limit is {MAX_DEPTH} levels."),
+            );
         }
         Line::Text(text) => text,
     };
@@ -52,21 +61,33 @@ pub(super) fn classify(line: &Line) -> Incoming {
     match (&message.id, message.method()) {
         (None, _) => Incoming::Nothing,
         (Some(Value::String(id)), None) => Incoming::Response(id.clone(), message.outcome()),
-        (Some(Value::String(id)), Some(method)) => {
-            request(id, method, &message).unwrap_or_else(|error| Incoming::Invalid(id.as_str().into(), error))
-        }
+        (Some(Value::String(id)), Some(method)) => request(id, method, &message)
+            .unwrap_or_else(|error| Incoming::Invalid(id.as_str().into(), error)),
         (Some(_), _) => Incoming::Invalid(Value::Null, invalid_request()),
     }
 }
 
 fn request(id: &str, method: &str, message: &Envelope) -> Result<Incoming, RpcError> {
     let invalid = || RpcError::invalid_params(method);
-    let params = || message.params::<Value>().ok().filter(Value::is_object).ok_or_else(invalid);
-    let user_input = || Some(params()?["user_input"].take()).filter(is_user_input).ok_or_else(invalid);
+    let params = || {
+        message
+            .params::<Value>()
+            .ok()
+            .filter(Value::is_object)
+            .ok_or_else(invalid)
+    };
+    let user_input = || {
+        Some(params()?["user_input"].take())
+            .filter(is_user_input)
+            .ok_or_else(invalid)
+    };
     let hook = |payload: Option<&RawValue>| {
-        let object = payload.map(RawValue::get).filter(|payload| payload.starts_with('{'));
-        let mut request: HookRequest =
-            object.and_then(|object| serde_json::from_str(object).ok()).ok_or_else(invalid)?;
+        let object = payload
+            .map(RawValue::get)
+            .filter(|payload| payload.starts_with('{'));
+        let mut request: HookRequest = object
+            .and_then(|object| serde_json::from_str(object).ok())
+            .ok_or_else(invalid)?;
         if request.id.is_empty() {
             request.id = id.to_owned();
         }
@@ -75,16 +96,29 @@ fn request(id: &str, method: &str, message: &Envelope) -> Result<Incoming, RpcEr
     let request = match method {
         "hook" => return hook(message.params),
         "request" => {
-            let tagged = message.params.and_then(|params| serde_json::from_str::<Tagged>(params.get()).ok());
-            return hook(tagged.filter(|tagged| tagged.kind == "HookRequest").and_then(|tagged| tagged.payload));
+            let tagged = message
+                .params
+                .and_then(|params| serde_json::from_str::<Tagged>(params.get()).ok());
+            return hook(
+                tagged
+                    .filter(|tagged| tagged.kind == "HookRequest")
+                    .and_then(|tagged| tagged.payload),
+            );
         }
         "initialize" => {
             let raw = params()?;
-            Request::Initialize(InitializeParams::deserialize(&raw).map_err(|_| invalid())?.into(), raw)
+            Request::Initialize(
+                InitializeParams::deserialize(&raw)
+                    .map_err(|_| invalid())?
+                    .into(),
+                raw,
+            )
         }
         "prompt" => Request::Prompt(user_input()?),
         "steer" => Request::Steer(user_input()?),
-        "set_plan_mode" => Request::SetPlanMode(params()?["enabled"].as_bool().ok_or_else(invalid)?),
+        "set_plan_mode" => {
+            Request::SetPlanMode(params()?["enabled"].as_bool().ok_or_else(invalid)?)
+        }
         "replay" => Request::Replay,
         "cancel" => Request::Cancel,
         _ => return Err(RpcError::unknown_method(method)),
@@ -96,9 +130,13 @@ fn past_limit(line: &str, cause: &str) -> Incoming {
     let error = RpcError::new(RpcError::INVALID_REQUEST, cause);
     let Remains { id, method } = Remains::of(line);
     match (id, method.as_deref()) {
-        (Some(Value::String(id)), Some("hook" | "request")) => Incoming::HookPastLimit(id, cause.into()),
+        (Some(Value::String(id)), Some("hook" | "request")) => {
+            Incoming::HookPastLimit(id, cause.into())
+        }
         (Some(id @ Value::String(_)), Some(_)) => Incoming::Invalid(id, error),
-        (Some(Value::String(id)), None) if line.contains("\"result\"") => Incoming::Response(id, Err(error)),
+        (Some(Value::String(id)), None) if line.contains("\"result\"") => {
+            Incoming::Response(id, Err(error))
+        }
         _ => Incoming::Invalid(Value::Null, error),
     }
 }
@@ -118,7 +156,10 @@ mod tests {
         ];
         for text in crate::fuzz::mutants(&seeds, 10_000) {
             classify(&Line::Text(text.clone()));
-            assert!(!matches!(classify(&Line::TooLong(text)), Incoming::Hook(..) | Incoming::Request(..)));
+            assert!(!matches!(
+                classify(&Line::TooLong(text)),
+                Incoming::Hook(..) | Incoming::Request(..)
+            ));
         }
     }
 }

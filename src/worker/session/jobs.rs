@@ -45,7 +45,13 @@ impl Job {
     pub fn belongs_to_turn(&self) -> bool {
         matches!(
             self,
-            Self::EngineHook(_) | Self::EngineAsk { is_background: false, .. } | Self::Prompt(_) | Self::Steer { .. }
+            Self::EngineHook(_)
+                | Self::EngineAsk {
+                    is_background: false,
+                    ..
+                }
+                | Self::Prompt(_)
+                | Self::Steer { .. }
         )
     }
 }
@@ -69,7 +75,13 @@ pub(super) struct Jobs {
 
 impl Jobs {
     pub fn new(gate: Arc<Gate>, notes: mpsc::Sender<Note>) -> Self {
-        Self { gate, notes, tasks: JoinSet::new(), open: HashMap::new(), open_hook_requests: 0 }
+        Self {
+            gate,
+            notes,
+            tasks: JoinSet::new(),
+            open: HashMap::new(),
+            open_hook_requests: 0,
+        }
     }
 
     pub fn spawn<F: Future<Output = Done> + Send + 'static>(
@@ -80,13 +92,26 @@ impl Jobs {
     ) {
         let has_client = !matches!(job, Job::HookRequest { .. });
         self.open_hook_requests += usize::from(!has_client);
-        let link = Link { notes: self.notes.clone(), has_client, withdrawn: withdrawn.unwrap_or_default() };
+        let link = Link {
+            notes: self.notes.clone(),
+            has_client,
+            withdrawn: withdrawn.unwrap_or_default(),
+        };
         let withdrawn = link.withdrawn.clone();
-        self.open.insert(self.tasks.spawn(work(self.gate.clone(), link)).id(), (job, withdrawn));
+        self.open.insert(
+            self.tasks.spawn(work(self.gate.clone(), link)).id(),
+            (job, withdrawn),
+        );
     }
 
     /// Takes an event through the gate.
-    pub fn pass(&mut self, job: Job, request: HookRequest, arrival: Arrival, withdrawn: Option<CancellationToken>) {
+    pub fn pass(
+        &mut self,
+        job: Job,
+        request: HookRequest,
+        arrival: Arrival,
+        withdrawn: Option<CancellationToken>,
+    ) {
         self.spawn(job, withdrawn, |gate, link| async move {
             let (passage, said) = gate.pass(&request, arrival, &link).await;
             Done::Passage(passage, said)
@@ -95,12 +120,16 @@ impl Jobs {
 
     /// The next job to end, or `None` at once if there are none. Safe to cancel.
     pub async fn next(&mut self) -> Option<(Job, Done)> {
-        let (id, done) =
-            self.tasks.join_next_with_id().await?.unwrap_or_else(|panicked| (panicked.id(), Done::Nothing));
+        let (id, done) = self
+            .tasks
+            .join_next_with_id()
+            .await?
+            .unwrap_or_else(|panicked| (panicked.id(), Done::Nothing));
         let (job, withdrawn) = self.open.remove(&id)?;
         self.open_hook_requests -= usize::from(matches!(job, Job::HookRequest { .. }));
         // A yes that crossed with a cancel must not reach the engine.
-        let is_void = withdrawn.is_cancelled() && matches!(job, Job::EngineHook(_) | Job::EngineAsk { .. });
+        let is_void =
+            withdrawn.is_cancelled() && matches!(job, Job::EngineHook(_) | Job::EngineAsk { .. });
         Some((job, if is_void { Done::Nothing } else { done }))
     }
 
@@ -113,7 +142,10 @@ impl Jobs {
     }
 
     pub fn withdraw(&self, which: impl Fn(&Job) -> bool) {
-        self.open.values().filter(|(job, _)| which(job)).for_each(|(_, withdrawn)| withdrawn.cancel());
+        self.open
+            .values()
+            .filter(|(job, _)| which(job))
+            .for_each(|(_, withdrawn)| withdrawn.cancel());
     }
 
     /// Drops the tasks, which kills their hooks.

@@ -95,7 +95,11 @@ pub(super) async fn serve(
 ) -> Result<(), DaemonError> {
     let _claim = prepared.claim.take();
     let mut worker = Worker::new(prepared);
-    let (mut input, mut stop, mut chaos) = (LineReader::new(input), stop.fuse(), worker.gate.chaos.0.subscribe());
+    let (mut input, mut stop, mut chaos) = (
+        LineReader::new(input),
+        stop.fuse(),
+        worker.gate.chaos.0.subscribe(),
+    );
     let mailbox = worker.gate.plugins.mailbox.clone();
     let mut lines_while_congested = 0;
     loop {
@@ -107,7 +111,8 @@ pub(super) async fn serve(
         if worker.outbox.has_staged() && worker.commit(false).is_err() {
             continue;
         }
-        let (is_congested, takes_output) = (worker.outbox.is_congested(), worker.has_room_for_output());
+        let (is_congested, takes_output) =
+            (worker.outbox.is_congested(), worker.has_room_for_output());
         if !is_congested {
             lines_while_congested = 0;
         }
@@ -115,8 +120,9 @@ pub(super) async fn serve(
             // The engine's silence is then our doing.
             worker.last_heard = Instant::now();
         }
-        let takes_input =
-            !worker.input_has_ended && worker.has_room_for_input() && lines_while_congested < LINES_WHILE_CONGESTED;
+        let takes_input = !worker.input_has_ended
+            && worker.has_room_for_input()
+            && lines_while_congested < LINES_WHILE_CONGESTED;
         let deadline = worker.next_deadline();
         tokio::select! {
             biased;
@@ -154,14 +160,23 @@ pub(super) async fn serve(
     worker.jobs.abort().await;
     _ = (&mut worker.engine.task).await;
     _ = timeout(
-        if worker.is_in_a_hurry() { Duration::from_millis(100) } else { worker.stall_patience },
+        if worker.is_in_a_hurry() {
+            Duration::from_millis(100)
+        } else {
+            worker.stall_patience
+        },
         output.flush(),
     )
     .await;
-    worker.shutdown.and_then(|shutdown| shutdown.failure).map_or(Ok(()), Err)
+    worker
+        .shutdown
+        .and_then(|shutdown| shutdown.failure)
+        .map_or(Ok(()), Err)
 }
 
-async fn next_chunk(activity: &mut Activity) -> Option<Result<replay::Chunk, crate::runlog::LogError>> {
+async fn next_chunk(
+    activity: &mut Activity,
+) -> Option<Result<replay::Chunk, crate::runlog::LogError>> {
     match activity {
         Activity::Replay(replay) => replay.chunks.recv().await,
         _ => std::future::pending().await,
@@ -169,10 +184,22 @@ async fn next_chunk(activity: &mut Activity) -> Option<Result<replay::Chunk, cra
 }
 
 impl Worker {
-    fn new(Prepared { gate, engine, launch, log, state, input_is_file, .. }: Prepared) -> Self {
+    fn new(
+        Prepared {
+            gate,
+            engine,
+            launch,
+            log,
+            state,
+            input_is_file,
+            ..
+        }: Prepared,
+    ) -> Self {
         let (gate, (note_sender, notes)) = (Arc::new(gate), mpsc::channel(256));
-        let stall_seconds =
-            std::env::var("WIREWARD_STALL_SECS").ok().and_then(|seconds| seconds.parse::<u32>().ok()).unwrap_or(60);
+        let stall_seconds = std::env::var("WIREWARD_STALL_SECS")
+            .ok()
+            .and_then(|seconds| seconds.parse::<u32>().ok())
+            .unwrap_or(60);
         let mut worker = Self {
             outbox: Outbox::new(log),
             log_failure: None,
@@ -213,14 +240,19 @@ impl Worker {
         self.log_chaos("start");
         if let Some(obstacle) = self.gate.obstacle() {
             tracing::warn!("{}", one_line(&obstacle));
-            self.outbox.record(kind::DIAGNOSTIC, "worker", &json!({"message": obstacle}));
+            self.outbox
+                .record(kind::DIAGNOSTIC, "worker", &json!({"message": obstacle}));
         }
     }
 
     fn log_chaos(&mut self, by: &str) {
         let enabled = self.gate.chaos.is_on();
         if enabled != self.state.chaos {
-            self.outbox.record(kind::CHAOS_MODE, "worker", &json!({"enabled": enabled, "by": by}));
+            self.outbox.record(
+                kind::CHAOS_MODE,
+                "worker",
+                &json!({"enabled": enabled, "by": by}),
+            );
             self.remember(|state| state.chaos = enabled);
         }
     }
@@ -232,7 +264,10 @@ impl Worker {
         if self.state != before
             && let Err(error) = self.launch.session.save(&self.state)
         {
-            tracing::warn!("cannot save session.json in {}: {error}", self.launch.session.folder.display());
+            tracing::warn!(
+                "cannot save session.json in {}: {error}",
+                self.launch.session.folder.display()
+            );
         }
     }
 
@@ -248,7 +283,8 @@ impl Worker {
         }
         self.abort_turn(error.clone());
         // The client was never sent the requests that were staged.
-        self.jobs.withdraw(|job| job.belongs_to_turn() || matches!(job, jobs::Job::EngineAsk { .. }));
+        self.jobs
+            .withdraw(|job| job.belongs_to_turn() || matches!(job, jobs::Job::EngineAsk { .. }));
         Err(error)
     }
 

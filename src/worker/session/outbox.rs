@@ -69,7 +69,8 @@ impl Outbox {
 
     pub fn record_json(&mut self, kind: &str, actor: &str, payload: &str) {
         self.log.queue(kind, actor, payload);
-        self.write_due.get_or_insert_with(|| Instant::now() + LAZY_WRITE);
+        self.write_due
+            .get_or_insert_with(|| Instant::now() + LAZY_WRITE);
     }
 
     pub fn write_due(&self) -> Option<Instant> {
@@ -120,8 +121,13 @@ impl Outbox {
         // A HookRequest's payload is in the log already, and may hold output that a plugin would mask.
         let payload = &params["payload"];
         let heading = || json!({"id": id, "subscription_id": payload["subscription_id"], "event": payload["event"]});
-        let shortened = (params["type"] == "HookRequest").then(|| json!({"type": "HookRequest", "payload": heading()}));
-        self.record(kind::WIRE_REQUEST, "worker", shortened.as_ref().unwrap_or(params));
+        let shortened = (params["type"] == "HookRequest")
+            .then(|| json!({"type": "HookRequest", "payload": heading()}));
+        self.record(
+            kind::WIRE_REQUEST,
+            "worker",
+            shortened.as_ref().unwrap_or(params),
+        );
         push_line(&mut self.staged, &message::request(id, "request", params));
     }
 
@@ -141,7 +147,11 @@ impl Outbox {
     /// Writes the records and releases the messages. If the log fails, only the replies go out.
     pub fn commit(&mut self, sync: bool) -> Result<(), LogError> {
         self.write_due = None;
-        let written = if sync { self.log.sync() } else { self.log.flush() };
+        let written = if sync {
+            self.log.sync()
+        } else {
+            self.log.flush()
+        };
         if let Err(error) = &written {
             self.staged.clear();
             for (id, outcome, binding) in self.staged_replies.drain(..) {

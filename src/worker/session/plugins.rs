@@ -35,7 +35,9 @@ impl Worker {
         if self.gate.plugins.may_export("on_agent_event")
             && let Ok(tagged) = serde_json::from_str::<Tagged>(event.params())
         {
-            self.gate.plugins.on_agent_event(tagged.kind, &tagged.payload);
+            self.gate
+                .plugins
+                .on_agent_event(tagged.kind, &tagged.payload);
         }
     }
 
@@ -45,22 +47,28 @@ impl Worker {
             return Some(event);
         }
         if let Some(call) = event.payload_of_any_agent("ToolCall") {
-            self.rewrites.tools.insert(str_of(&call, "id").into(), str_of(&call["function"], "name").into());
+            self.rewrites.tools.insert(
+                str_of(&call, "id").into(),
+                str_of(&call["function"], "name").into(),
+            );
         }
-        let Some(mut result) = event.payload_of_any_agent("ToolResult") else { return Some(event) };
+        let Some(mut result) = event.payload_of_any_agent("ToolResult") else {
+            return Some(event);
+        };
         let id = str_of(&result, "tool_call_id").to_owned();
         let tool = self.rewrites.tools.remove(&id).unwrap_or_default();
         if lock(&self.rewrites.done).remove(&id) {
             return Some(event);
         }
         self.rewrites.is_holding = true;
-        self.jobs.spawn(Job::Rewrite(event.clone()), None, |gate, _| async move {
-            if rewrite(&gate, &tool, &id, &mut result).await {
-                Done::Event(event.with_inner_payload(result))
-            } else {
-                Done::Nothing
-            }
-        });
+        self.jobs
+            .spawn(Job::Rewrite(event.clone()), None, |gate, _| async move {
+                if rewrite(&gate, &tool, &id, &mut result).await {
+                    Done::Event(event.with_inner_payload(result))
+                } else {
+                    Done::Nothing
+                }
+            });
         None
     }
 
@@ -69,14 +77,21 @@ impl Worker {
             return;
         }
         let mail = plugin_mail::collect(&self.gate);
-        mail.records.iter().for_each(|payload| self.outbox.record(kind::PLUGIN, "plugin", payload));
+        mail.records
+            .iter()
+            .for_each(|payload| self.outbox.record(kind::PLUGIN, "plugin", payload));
         for request in mail.notifications {
-            if self.jobs.len() < MAX_JOBS_FOR_NOTIFICATIONS && self.gate.hook_counts().contains_key(&request.event) {
-                self.jobs.pass(Job::Observer, request, Arrival::default(), None);
+            if self.jobs.len() < MAX_JOBS_FOR_NOTIFICATIONS
+                && self.gate.hook_counts().contains_key(&request.event)
+            {
+                self.jobs
+                    .pass(Job::Observer, request, Arrival::default(), None);
             }
         }
         for message in mail.user_messages {
-            if self.takes_steers() && matches!(&self.activity, Activity::Turn(turn) if !turn.is_over) {
+            if self.takes_steers()
+                && matches!(&self.activity, Activity::Turn(turn) if !turn.is_over)
+            {
                 let ticket = self.outbox.ticket();
                 self.plugin_steers.push((ticket, message.clone()));
                 self.steer(ticket, message.into());
@@ -104,9 +119,18 @@ pub(super) async fn rewrite_external(
 
 /// Returns whether a plugin changed the `return_value` in `result`.
 async fn rewrite(gate: &Gate, tool: &str, id: &str, result: &mut Value) -> bool {
-    let Some(value) = result.get_mut("return_value").filter(|value| value.is_object()) else { return false };
+    let Some(value) = result
+        .get_mut("return_value")
+        .filter(|value| value.is_object())
+    else {
+        return false;
+    };
     let content = text_of(&value["output"]);
-    let Some(output) = gate.plugins.on_tool_result(tool, id, &content, value["is_error"] == true).await else {
+    let Some(output) = gate
+        .plugins
+        .on_tool_result(tool, id, &content, value["is_error"] == true)
+        .await
+    else {
         return false;
     };
     if output.content != content {

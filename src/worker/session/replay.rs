@@ -49,14 +49,22 @@ impl Worker {
             self.activity = Activity::EngineReplay(ticket);
             return self.command(ticket, Action::Replay);
         }
-        let ((sender, chunks), path, length) =
-            (mpsc::channel(2), self.launch.session.log_path(), self.launch.session.log_bytes());
+        let ((sender, chunks), path, length) = (
+            mpsc::channel(2),
+            self.launch.session.log_path(),
+            self.launch.session.log_bytes(),
+        );
         tokio::task::spawn_blocking(move || {
             if let Err(Halt::Failed(error)) = stream(&path, length, &sender) {
                 _ = sender.blocking_send(Err(error));
             }
         });
-        self.activity = Activity::Replay(Replay { ticket, chunks, events: 0, requests: 0 });
+        self.activity = Activity::Replay(Replay {
+            ticket,
+            chunks,
+            events: 0,
+            requests: 0,
+        });
     }
 
     pub(super) fn replay_chunk(&mut self, chunk: Option<Result<Chunk, LogError>>) {
@@ -81,17 +89,31 @@ impl Worker {
     }
 }
 
-fn stream(path: &Path, length: u64, sender: &mpsc::Sender<Result<Chunk, LogError>>) -> Result<(), Halt> {
+fn stream(
+    path: &Path,
+    length: u64,
+    sender: &mpsc::Sender<Result<Chunk, LogError>>,
+) -> Result<(), Halt> {
     let (mut reader, mut chunk) = (Reader::open(path)?, Chunk::default());
-    let send = |chunk: &mut Chunk| sender.blocking_send(Ok(std::mem::take(chunk))).map_err(|_| Halt::Done);
+    let send = |chunk: &mut Chunk| {
+        sender
+            .blocking_send(Ok(std::mem::take(chunk)))
+            .map_err(|_| Halt::Done)
+    };
     let read = reader.for_each(|record, position| {
         if position > length {
             return Err(Halt::Done);
         }
         chunk.add(record);
-        if chunk.lines.len() >= CHUNK_BYTES { send(&mut chunk) } else { Ok(()) }
+        if chunk.lines.len() >= CHUNK_BYTES {
+            send(&mut chunk)
+        } else {
+            Ok(())
+        }
     });
-    reader.damage_report().inspect(|report| tracing::warn!("replay {report}"));
+    reader
+        .damage_report()
+        .inspect(|report| tracing::warn!("replay {report}"));
     send(&mut chunk).and(read)
 }
 
@@ -100,18 +122,25 @@ impl Chunk {
     fn add(&mut self, record: &Record) {
         let params = record.payload.get();
         let is = |kind: &str| {
-            params.contains(kind) && serde_json::from_str::<Tagged>(params).is_ok_and(|tagged| tagged.kind == kind)
+            params.contains(kind)
+                && serde_json::from_str::<Tagged>(params).is_ok_and(|tagged| tagged.kind == kind)
         };
         match &*record.kind {
             kind::WIRE_EVENT if !is("ApprovalResponse") => {
                 self.events += 1;
-                [EVENT_PREFIX, params, "}\n"].iter().for_each(|part| self.lines.extend_from_slice(part.as_bytes()));
+                [EVENT_PREFIX, params, "}\n"]
+                    .iter()
+                    .for_each(|part| self.lines.extend_from_slice(part.as_bytes()));
             }
             kind::WIRE_REQUEST if is("QuestionRequest") => {
                 self.requests += 1;
                 let params: Value = record.value();
                 self.lines.extend_from_slice(
-                    format!("{}\n", message::request(&params["payload"]["id"], "request", &params)).as_bytes(),
+                    format!(
+                        "{}\n",
+                        message::request(&params["payload"]["id"], "request", &params)
+                    )
+                    .as_bytes(),
                 );
             }
             _ => {}

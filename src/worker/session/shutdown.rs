@@ -14,7 +14,11 @@ use crate::worker::DaemonError;
 use crate::worker::gate::Arrival;
 
 /// Counted from the order to stop: until the turn has ended, until the engine has, until the output is out.
-const HURRY: [Duration; 3] = [Duration::from_millis(900), Duration::from_millis(1750), Duration::from_millis(1900)];
+const HURRY: [Duration; 3] = [
+    Duration::from_millis(900),
+    Duration::from_millis(1750),
+    Duration::from_millis(1900),
+];
 /// An engine's own SessionEnd hooks get this long when there is no hurry.
 const LEISURELY_CLOSE: Duration = Duration::from_secs(15);
 const CANCEL_PATIENCE: Duration = Duration::from_secs(10);
@@ -37,12 +41,18 @@ pub(super) struct Shutdown {
 
 impl Worker {
     pub(super) fn is_in_a_hurry(&self) -> bool {
-        self.shutdown.as_ref().is_some_and(|shutdown| shutdown.hurried.is_some())
+        self.shutdown
+            .as_ref()
+            .is_some_and(|shutdown| shutdown.hurried.is_some())
     }
 
     /// What a request is told that will not be served any more.
     pub(super) fn closing_error(&self) -> RpcError {
-        match self.shutdown.as_ref().and_then(|shutdown| shutdown.failure.as_ref()) {
+        match self
+            .shutdown
+            .as_ref()
+            .and_then(|shutdown| shutdown.failure.as_ref())
+        {
             Some(failure) => RpcError::internal(failure),
             None => RpcError::internal("wireward is shutting down"),
         }
@@ -73,7 +83,11 @@ impl Worker {
 
     /// The next moment at which something is due even if nothing arrives.
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        let linger = if let Activity::Turn(turn) = &self.activity { turn.lingers_until() } else { None };
+        let linger = if let Activity::Turn(turn) = &self.activity {
+            turn.lingers_until()
+        } else {
+            None
+        };
         [
             linger,
             self.outbox.write_due(),
@@ -90,9 +104,8 @@ impl Worker {
         let shutdown = self.shutdown.as_ref()?;
         match shutdown.hurried {
             Some(hurried) => Some(hurried + HURRY[shutdown.stage as usize]),
-            None => {
-                (shutdown.stage == Stage::Closing && !self.engine_has_ended).then(|| shutdown.began + LEISURELY_CLOSE)
-            }
+            None => (shutdown.stage == Stage::Closing && !self.engine_has_ended)
+                .then(|| shutdown.began + LEISURELY_CLOSE),
         }
     }
 
@@ -100,9 +113,13 @@ impl Worker {
     fn engine_stalls_at(&self) -> Option<Instant> {
         let patience = match &self.activity {
             _ if self.shutdown.is_some() || !self.has_room_for_output() => return None,
-            Activity::Turn(turn) if turn.is_being_cancelled() => self.stall_patience.min(CANCEL_PATIENCE),
+            Activity::Turn(turn) if turn.is_being_cancelled() => {
+                self.stall_patience.min(CANCEL_PATIENCE)
+            }
             Activity::EngineReplay(_) => self.stall_patience,
-            _ if matches!(self.greeting, Greeting::Sent(_)) || !self.forwarded.is_empty() => self.stall_patience,
+            _ if matches!(self.greeting, Greeting::Sent(_)) || !self.forwarded.is_empty() => {
+                self.stall_patience
+            }
             _ => return None,
         };
         Some(self.last_heard + patience)
@@ -110,10 +127,17 @@ impl Worker {
 
     pub(super) fn check_for_stalls(&mut self) {
         let now = Instant::now();
-        if self.outbox.stalls_at(self.stall_patience).is_some_and(|deadline| now >= deadline) {
+        if self
+            .outbox
+            .stalls_at(self.stall_patience)
+            .is_some_and(|deadline| now >= deadline)
+        {
             self.outbox.close();
             self.stop("client_stalled", Some(DaemonError::ClientStalled));
-        } else if self.engine_stalls_at().is_some_and(|deadline| now >= deadline) {
+        } else if self
+            .engine_stalls_at()
+            .is_some_and(|deadline| now >= deadline)
+        {
             self.engine_failed(format!(
                 "The engine has not answered for {} s, so it was stopped.",
                 (now - self.last_heard).as_secs()
@@ -123,7 +147,11 @@ impl Worker {
 
     /// Moves the shutdown on as far as it can go now. Returns true when the run is over.
     pub(super) fn advance_shutdown(&mut self) -> bool {
-        if self.shutdown.is_none() && self.input_has_ended && !self.outbox.owes_replies() && self.jobs.len() == 0 {
+        if self.shutdown.is_none()
+            && self.input_has_ended
+            && !self.outbox.owes_replies()
+            && self.jobs.len() == 0
+        {
             self.shutdown = Some(Shutdown {
                 stage: Stage::Cancelling,
                 reason: "end_of_input",
@@ -133,15 +161,20 @@ impl Worker {
             });
         }
         loop {
-            let Some(stage) = self.shutdown.as_ref().map(|shutdown| shutdown.stage) else { return false };
-            let is_late = self.stage_deadline().is_some_and(|deadline| Instant::now() >= deadline);
+            let Some(stage) = self.shutdown.as_ref().map(|shutdown| shutdown.stage) else {
+                return false;
+            };
+            let is_late = self
+                .stage_deadline()
+                .is_some_and(|deadline| Instant::now() >= deadline);
             let next = match stage {
                 Stage::Cancelling if !matches!(self.activity, Activity::Turn(_)) || is_late => {
                     self.close_engine();
                     Stage::Closing
                 }
                 Stage::Closing
-                    if (self.engine_has_ended && self.jobs.len() == 0) || (is_late && self.is_in_a_hurry()) =>
+                    if (self.engine_has_ended && self.jobs.len() == 0)
+                        || (is_late && self.is_in_a_hurry()) =>
                 {
                     self.end_run();
                     Stage::Flushing
@@ -154,7 +187,9 @@ impl Worker {
                 Stage::Flushing => return self.outbox.unsent().is_empty() || is_late,
                 _ => return false,
             };
-            self.shutdown.iter_mut().for_each(|shutdown| shutdown.stage = next);
+            self.shutdown
+                .iter_mut()
+                .for_each(|shutdown| shutdown.stage = next);
         }
     }
 
@@ -171,13 +206,18 @@ impl Worker {
         if self.session_began {
             self.jobs.pass(
                 Job::Observer,
-                self.gate.origin.request(SESSION_END, json!({"reason": "exit"})),
+                self.gate
+                    .origin
+                    .request(SESSION_END, json!({"reason": "exit"})),
                 Arrival::default(),
                 None,
             );
         }
         if self.gate.plugins.count() > 0 {
-            let reason = self.shutdown.as_ref().map_or("", |shutdown| shutdown.reason);
+            let reason = self
+                .shutdown
+                .as_ref()
+                .map_or("", |shutdown| shutdown.reason);
             self.jobs.spawn(Job::Observer, None, |gate, _| async move {
                 gate.plugins.on_session_shutdown(reason).await;
                 Done::Nothing
@@ -192,7 +232,10 @@ impl Worker {
         for ticket in self.outbox.open_tickets() {
             self.outbox.reply(ticket, Err(self.closing_error()));
         }
-        if let Some(Shutdown { reason, failure, .. }) = &self.shutdown {
+        if let Some(Shutdown {
+            reason, failure, ..
+        }) = &self.shutdown
+        {
             self.outbox.record(
                 kind::RUN_ENDED,
                 "worker",

@@ -68,7 +68,9 @@ impl Turn {
 impl Worker {
     pub(super) fn begin_turn(&mut self, ticket: Ticket, mut input: Value) {
         if let Some(obstacle) = self.gate.obstacle() {
-            return self.outbox.reply(ticket, Err(RpcError::new(RpcError::WRONG_STATE, obstacle)));
+            return self
+                .outbox
+                .reply(ticket, Err(RpcError::new(RpcError::WRONG_STATE, obstacle)));
         }
         if let Err(error) = self.commit(false) {
             return self.outbox.reply(ticket, Err(error));
@@ -83,7 +85,8 @@ impl Worker {
                 .chain(parts_of(&input))
                 .collect();
         }
-        let (steers, cleared_steers, withdrawn_approvals) = (VecDeque::new(), Vec::new(), Vec::new());
+        let (steers, cleared_steers, withdrawn_approvals) =
+            (VecDeque::new(), Vec::new(), Vec::new());
         self.activity = Activity::Turn(Box::new(Turn {
             ticket,
             phase: Phase::Waiting(input),
@@ -102,20 +105,31 @@ impl Worker {
 
     pub(super) fn steer(&mut self, ticket: Ticket, input: Value) {
         match (self.takes_steers(), &mut self.activity) {
-            (true, Activity::Turn(turn)) if turn.steers.len() + turn.cleared_steers.len() < MAX_WAITING_STEERS => {
+            (true, Activity::Turn(turn))
+                if turn.steers.len() + turn.cleared_steers.len() < MAX_WAITING_STEERS =>
+            {
                 turn.steers.push_back((ticket, input))
             }
             (true, _) => self.short_request_answered(
                 ticket,
-                Err(RpcError::new(RpcError::WRONG_STATE, format!("More than {MAX_WAITING_STEERS} steers are waiting"))),
+                Err(RpcError::new(
+                    RpcError::WRONG_STATE,
+                    format!("More than {MAX_WAITING_STEERS} steers are waiting"),
+                )),
             ),
             (false, _) => self.outbox.reply(ticket, Err(RpcError::idle())),
         }
     }
 
     pub(super) fn cancel(&mut self, ticket: Ticket) {
-        self.outbox
-            .reply(ticket, if matches!(self.activity, Activity::Idle) { Err(RpcError::idle()) } else { Ok(json!({})) });
+        self.outbox.reply(
+            ticket,
+            if matches!(self.activity, Activity::Idle) {
+                Err(RpcError::idle())
+            } else {
+                Ok(json!({}))
+            },
+        );
         self.cancel_activity();
     }
 
@@ -135,7 +149,9 @@ impl Worker {
     }
 
     fn overrule(&mut self, outcome: Outcome) {
-        let Activity::Turn(turn) = &mut self.activity else { return };
+        let Activity::Turn(turn) = &mut self.activity else {
+            return;
+        };
         let is_first = turn.overruled.is_none();
         if is_first || outcome.is_err() {
             turn.overruled = Some(outcome.clone());
@@ -150,39 +166,64 @@ impl Worker {
     }
 
     pub(super) fn prompt_gated(&mut self, ticket: Ticket, refusal: Option<String>) {
-        let Activity::Turn(turn) = &mut self.activity else { return };
-        let (Phase::Gating(input), true) = (&mut turn.phase, turn.ticket == ticket) else { return };
+        let Activity::Turn(turn) = &mut self.activity else {
+            return;
+        };
+        let (Phase::Gating(input), true) = (&mut turn.phase, turn.ticket == ticket) else {
+            return;
+        };
         let input = input.take();
-        let Some(reason) = refusal else { return turn.phase = Phase::Cleared(input) };
+        let Some(reason) = refusal else {
+            return turn.phase = Phase::Cleared(input);
+        };
         if let Some(obstacle) = self.gate.obstacle() {
             return turn.end(Err(RpcError::new(RpcError::WRONG_STATE, obstacle)));
         }
         // As Kimi does: the reason is the whole turn.
         turn.end(status("finished"));
-        for event in [RawEvent::turn_begin(&input), RawEvent::text(&reason), RawEvent::turn_end()] {
+        for event in [
+            RawEvent::turn_begin(&input),
+            RawEvent::text(&reason),
+            RawEvent::turn_end(),
+        ] {
             self.send_event("worker", &event);
         }
     }
 
-    pub(super) fn steer_gated(&mut self, for_turn: Ticket, ticket: Ticket, input: Value, refusal: Option<String>) {
+    pub(super) fn steer_gated(
+        &mut self,
+        for_turn: Ticket,
+        ticket: Ticket,
+        input: Value,
+        refusal: Option<String>,
+    ) {
         match (self.takes_steers(), &mut self.activity, refusal) {
-            (true, Activity::Turn(turn), None) if turn.ticket == for_turn => turn.cleared_steers.push((ticket, input)),
-            (true, _, Some(reason)) => {
-                self.short_request_answered(ticket, Err(RpcError::new(RpcError::WRONG_STATE, reason)))
+            (true, Activity::Turn(turn), None) if turn.ticket == for_turn => {
+                turn.cleared_steers.push((ticket, input))
             }
+            (true, _, Some(reason)) => self
+                .short_request_answered(ticket, Err(RpcError::new(RpcError::WRONG_STATE, reason))),
             _ => self.short_request_answered(ticket, Err(RpcError::idle())),
         }
     }
 
     /// Replies to the client. A plugin's steer that came too late goes ahead of the next prompt.
     pub(super) fn short_request_answered(&mut self, ticket: Ticket, outcome: Outcome) {
-        let plugins = self.plugin_steers.extract_if(.., |(other, _)| *other == ticket).map(|(_, message)| message);
-        self.plugin_messages.extend(plugins.filter(|_| outcome == Err(RpcError::idle())));
+        let plugins = self
+            .plugin_steers
+            .extract_if(.., |(other, _)| *other == ticket)
+            .map(|(_, message)| message);
+        self.plugin_messages
+            .extend(plugins.filter(|_| outcome == Err(RpcError::idle())));
         self.outbox.reply(ticket, outcome);
     }
 
     /// Returns the outcome if it is not this turn's.
-    pub(super) fn engine_ended_turn(&mut self, ticket: Ticket, outcome: Outcome) -> Option<Outcome> {
+    pub(super) fn engine_ended_turn(
+        &mut self,
+        ticket: Ticket,
+        outcome: Outcome,
+    ) -> Option<Outcome> {
         match &mut self.activity {
             Activity::Turn(turn) if turn.ticket == ticket => turn.end(outcome),
             _ => return Some(outcome),
@@ -202,14 +243,26 @@ impl Worker {
 
     /// Moves the turn on as far as it can go now.
     pub(super) fn advance_turn(&mut self) {
-        let Activity::Turn(turn) = &mut self.activity else { return };
-        let request = |input: &Value| self.gate.origin.request(USER_PROMPT_SUBMIT, json!({"prompt": text_of(input)}));
+        let Activity::Turn(turn) = &mut self.activity else {
+            return;
+        };
+        let request = |input: &Value| {
+            self.gate
+                .origin
+                .request(USER_PROMPT_SUBMIT, json!({"prompt": text_of(input)}))
+        };
         let is_gating_a_steer = || self.jobs.any(|job| matches!(job, Job::Steer { .. }));
         match &mut turn.phase {
             Phase::Waiting(input)
-                if self.greeting == Greeting::Done && !self.jobs.any(|job| matches!(job, Job::SessionStart)) =>
+                if self.greeting == Greeting::Done
+                    && !self.jobs.any(|job| matches!(job, Job::SessionStart)) =>
             {
-                self.jobs.pass(Job::Prompt(turn.ticket), request(input), Arrival::default(), None);
+                self.jobs.pass(
+                    Job::Prompt(turn.ticket),
+                    request(input),
+                    Arrival::default(),
+                    None,
+                );
                 turn.phase = Phase::Gating(input.take());
             }
             Phase::Cleared(input) if turn.steers.is_empty() && !is_gating_a_steer() => {
@@ -229,13 +282,26 @@ impl Worker {
                     .for_each(|(ticket, input)| self.forward(ticket, Action::Steer(input)));
                 self.advance_turn();
             }
-            Phase::Cleared(_) | Phase::Running if !turn.steers.is_empty() && !is_gating_a_steer() => {
+            Phase::Cleared(_) | Phase::Running
+                if !turn.steers.is_empty() && !is_gating_a_steer() =>
+            {
                 if let Some((ticket, input)) = turn.steers.pop_front() {
                     let request = request(&input);
-                    self.jobs.pass(Job::Steer { turn: turn.ticket, ticket, input }, request, Arrival::default(), None);
+                    self.jobs.pass(
+                        Job::Steer {
+                            turn: turn.ticket,
+                            ticket,
+                            input,
+                        },
+                        request,
+                        Arrival::default(),
+                        None,
+                    );
                 }
             }
-            Phase::Ending(_, until) if !self.jobs.any(Job::belongs_to_turn) || Instant::now() >= *until => {
+            Phase::Ending(_, until)
+                if !self.jobs.any(Job::belongs_to_turn) || Instant::now() >= *until =>
+            {
                 self.finish_turn()
             }
             _ => {}
@@ -243,15 +309,27 @@ impl Worker {
     }
 
     pub(super) fn finish_turn(&mut self) {
-        let Activity::Turn(turn) = std::mem::replace(&mut self.activity, Activity::Idle) else { return };
-        turn.withdrawn_approvals.into_iter().for_each(|payload| self.announce_approval(payload));
+        let Activity::Turn(turn) = std::mem::replace(&mut self.activity, Activity::Idle) else {
+            return;
+        };
+        turn.withdrawn_approvals
+            .into_iter()
+            .for_each(|payload| self.announce_approval(payload));
         for (ticket, _) in turn.steers.into_iter().chain(turn.cleared_steers) {
             self.short_request_answered(ticket, Err(RpcError::idle()));
         }
         self.take_plugin_mail();
         self.gate.turn_finished();
-        let ended = if let Phase::Ending(outcome, _) = turn.phase { outcome } else { status("cancelled") };
-        self.outbox.reply_binding(turn.ticket, turn.overruled.unwrap_or(ended), Binding::TurnResult);
+        let ended = if let Phase::Ending(outcome, _) = turn.phase {
+            outcome
+        } else {
+            status("cancelled")
+        };
+        self.outbox.reply_binding(
+            turn.ticket,
+            turn.overruled.unwrap_or(ended),
+            Binding::TurnResult,
+        );
         // A failure has already turned the reply into an error.
         _ = self.commit(true);
     }

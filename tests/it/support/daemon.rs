@@ -37,11 +37,17 @@ impl Exchange {
     }
 
     pub fn text(&self) -> String {
-        self.all("ContentPart").iter().filter_map(|part| part["text"].as_str()).collect()
+        self.all("ContentPart")
+            .iter()
+            .filter_map(|part| part["text"].as_str())
+            .collect()
     }
 
     pub fn results(&self) -> Vec<&Value> {
-        self.all("ToolResult").iter().map(|result| &result["return_value"]).collect()
+        self.all("ToolResult")
+            .iter()
+            .map(|result| &result["return_value"])
+            .collect()
     }
 
     #[track_caller]
@@ -69,10 +75,17 @@ pub fn approval(request: &Value, response: &str, feedback: &str) -> Value {
 impl Daemon {
     pub fn start(command: &mut Command) -> Self {
         let stderr = tempfile::tempfile().unwrap();
-        let mut child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.try_clone().unwrap()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(stderr.try_clone().unwrap())
+            .spawn()
+            .unwrap();
         // Nothing is read ahead, so a test that stops reading is a slow client.
-        let ((sender, lines), mut stdout) = (sync_channel(0), BufReader::new(child.stdout.take().unwrap()));
+        let ((sender, lines), mut stdout) = (
+            sync_channel(0),
+            BufReader::new(child.stdout.take().unwrap()),
+        );
         std::thread::spawn(move || {
             let mut line = String::new();
             while stdout.read_line(&mut line).is_ok()
@@ -80,18 +93,32 @@ impl Daemon {
                 && sender.send(std::mem::take(&mut line)).is_ok()
             {}
         });
-        Self { stdin: child.stdin.take(), child, lines: Some(lines), stderr, last_id: 0, seen: Vec::new() }
+        Self {
+            stdin: child.stdin.take(),
+            child,
+            lines: Some(lines),
+            stderr,
+            last_id: 0,
+            seen: Vec::new(),
+        }
     }
 
     pub fn send(&mut self, line: impl ToString) {
-        self.stdin.as_mut().unwrap().write_all(format!("{}\n", line.to_string()).as_bytes()).unwrap();
+        self.stdin
+            .as_mut()
+            .unwrap()
+            .write_all(format!("{}\n", line.to_string()).as_bytes())
+            .unwrap();
     }
 
     /// A request as a line, and its id.
     pub fn compose(&mut self, method: &str, params: Value) -> (String, String) {
         self.last_id += 1;
         let id = format!("t{}", self.last_id);
-        (json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string(), id)
+        (
+            json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string(),
+            id,
+        )
     }
 
     pub fn begin(&mut self, method: &str, params: Value) -> String {
@@ -115,8 +142,17 @@ impl Daemon {
     #[track_caller]
     pub fn next(&mut self) -> Value {
         let Some(line) = self.next_line() else {
-            let last: Vec<_> = self.seen.iter().rev().take(8).map(Value::to_string).collect();
-            panic!("no further message; the last were {last:#?}\nstderr: {}", self.stderr());
+            let last: Vec<_> = self
+                .seen
+                .iter()
+                .rev()
+                .take(8)
+                .map(Value::to_string)
+                .collect();
+            panic!(
+                "no further message; the last were {last:#?}\nstderr: {}",
+                self.stderr()
+            );
         };
         self.seen.push(serde_json::from_str(&line).unwrap());
         self.seen.last().unwrap().clone()
@@ -139,16 +175,32 @@ impl Daemon {
 
     /// Reads up to a reply, and answers each request with what `answer` returns.
     #[track_caller]
-    pub fn finish_with(&mut self, id: &str, mut answer: impl FnMut(&Value) -> Option<Value>) -> Exchange {
+    pub fn finish_with(
+        &mut self,
+        id: &str,
+        mut answer: impl FnMut(&Value) -> Option<Value>,
+    ) -> Exchange {
         let is_reply = |message: &Value| message["id"] == id && message["method"].is_null();
-        if let Some(reply) = self.seen.iter().rev().take(1000).find(|message| is_reply(message)) {
-            return Exchange { reply: reply.clone(), messages: Vec::new() };
+        if let Some(reply) = self
+            .seen
+            .iter()
+            .rev()
+            .take(1000)
+            .find(|message| is_reply(message))
+        {
+            return Exchange {
+                reply: reply.clone(),
+                messages: Vec::new(),
+            };
         }
         let mut messages = Vec::new();
         loop {
             let message = self.next();
             if is_reply(&message) {
-                return Exchange { reply: message, messages };
+                return Exchange {
+                    reply: message,
+                    messages,
+                };
             }
             if message["method"] == "request"
                 && let Some(result) = answer(&message)
@@ -187,7 +239,11 @@ impl Daemon {
     }
 
     #[track_caller]
-    pub fn prompt_with(&mut self, input: &str, answer: impl FnMut(&Value) -> Option<Value>) -> Exchange {
+    pub fn prompt_with(
+        &mut self,
+        input: &str,
+        answer: impl FnMut(&Value) -> Option<Value>,
+    ) -> Exchange {
         let id = self.begin_prompt(input);
         self.finish_with(&id, answer)
     }
@@ -195,10 +251,17 @@ impl Daemon {
     /// The action and reason for a hook request.
     #[track_caller]
     pub fn hook(&mut self, event: &str, target: &str, input_data: Value) -> (String, String) {
-        let result =
-            self.call("hook", json!({"event": event, "target": target, "input_data": input_data})).reply["result"]
-                .clone();
-        (result["action"].as_str().unwrap().into(), result["reason"].as_str().unwrap().into())
+        let result = self
+            .call(
+                "hook",
+                json!({"event": event, "target": target, "input_data": input_data}),
+            )
+            .reply["result"]
+            .clone();
+        (
+            result["action"].as_str().unwrap().into(),
+            result["reason"].as_str().unwrap().into(),
+        )
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -217,14 +280,19 @@ impl Daemon {
 
     pub fn stderr(&mut self) -> String {
         let mut text = String::new();
-        self.stderr.rewind().and_then(|()| self.stderr.read_to_string(&mut text)).unwrap();
+        self.stderr
+            .rewind()
+            .and_then(|()| self.stderr.read_to_string(&mut text))
+            .unwrap();
         text
     }
 
     /// Waits for the exit without reading.
     #[track_caller]
     pub fn exit_code(&mut self) -> Option<i32> {
-        wait_until("the daemon exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("the daemon exits", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         self.child.wait().unwrap().code()
     }
 
@@ -235,7 +303,11 @@ impl Daemon {
         while let Some(line) = self.next_line() {
             self.seen.push(serde_json::from_str(&line).unwrap());
         }
-        Ran { code: self.exit_code(), stdout: String::new(), stderr: self.stderr() }
+        Ran {
+            code: self.exit_code(),
+            stdout: String::new(),
+            stderr: self.stderr(),
+        }
     }
 }
 

@@ -32,8 +32,10 @@ pub struct Discord {
 
 impl Discord {
     pub fn start() -> Self {
-        let (server, channel) =
-            (Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap()), Arc::<Mutex<Channel>>::default());
+        let (server, channel) = (
+            Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap()),
+            Arc::<Mutex<Channel>>::default(),
+        );
         let discord = Self {
             url: format!("http://{}/api/v10", server.server_addr()),
             server: server.clone(),
@@ -42,7 +44,9 @@ impl Discord {
         std::thread::spawn(move || {
             for mut request in server.incoming_requests() {
                 let (status, body) = channel.lock().unwrap().answer(&mut request);
-                _ = request.respond(tiny_http::Response::from_string(body.to_string()).with_status_code(status));
+                _ = request.respond(
+                    tiny_http::Response::from_string(body.to_string()).with_status_code(status),
+                );
             }
         });
         discord
@@ -58,7 +62,9 @@ impl Discord {
             self.channel()
                 .messages
                 .iter()
-                .find(|message| message["author"]["id"] == BOT && message.to_string().contains(part))
+                .find(|message| {
+                    message["author"]["id"] == BOT && message.to_string().contains(part)
+                })
                 .cloned()
         };
         super::wait_until("the request is posted", || find().is_some());
@@ -67,12 +73,19 @@ impl Discord {
 
     pub fn say(&self, user: &str, content: &str, replying_to: Option<&Value>) {
         let reference = replying_to.map(|message| json!({"message_id": message["id"]}));
-        self.channel().add(json!({"author": {"id": user}, "content": content, "message_reference": reference}));
+        self.channel().add(
+            json!({"author": {"id": user}, "content": content, "message_reference": reference}),
+        );
     }
 
     pub fn react(&self, user: &str, message: &Value, is_yes: bool, is_super: bool) {
         let emoji = if is_yes { "%E2%9C%85" } else { "%E2%9D%8C" };
-        self.channel().reactions.push((message["id"].as_str().unwrap().into(), emoji.into(), user.into(), is_super));
+        self.channel().reactions.push((
+            message["id"].as_str().unwrap().into(),
+            emoji.into(),
+            user.into(),
+            is_super,
+        ));
     }
 
     /// Waits until the poller has been round more than once.
@@ -85,7 +98,11 @@ impl Discord {
 impl Drop for Discord {
     fn drop(&mut self) {
         self.server.unblock();
-        assert!(std::thread::panicking() || self.channel().violations.is_empty(), "{:?}", self.channel().violations);
+        assert!(
+            std::thread::panicking() || self.channel().violations.is_empty(),
+            "{:?}",
+            self.channel().violations
+        );
     }
 }
 
@@ -111,9 +128,18 @@ impl Channel {
                 .map(|header| header.value.to_string())
                 .unwrap_or_default()
         };
-        self.require(header("User-Agent").starts_with("DiscordBot ("), "User-Agent");
-        self.require(header("Authorization") == format!("Bot {TOKEN}"), "Authorization");
-        self.require(self.quiet_until.is_none_or(|until| Instant::now() >= until), "retry_after");
+        self.require(
+            header("User-Agent").starts_with("DiscordBot ("),
+            "User-Agent",
+        );
+        self.require(
+            header("Authorization") == format!("Bot {TOKEN}"),
+            "Authorization",
+        );
+        self.require(
+            self.quiet_until.is_none_or(|until| Instant::now() >= until),
+            "retry_after",
+        );
         if let Some(status) = self.refuse {
             return (status, json!({"message": "Missing Access"}));
         } else if self.rate_limit > 0 {
@@ -121,22 +147,42 @@ impl Channel {
             self.quiet_until = Some(Instant::now() + Duration::from_millis(200));
             return (429, json!({"retry_after": 0.2, "global": false}));
         }
-        let boundary = header("Content-Type").split_once("boundary=").map(|(_, boundary)| format!("\r\n--{boundary}"));
+        let boundary = header("Content-Type")
+            .split_once("boundary=")
+            .map(|(_, boundary)| format!("\r\n--{boundary}"));
         let body = std::io::read_to_string(request.as_reader()).unwrap();
-        let url = request.url().strip_prefix("/api/v10/channels/42/messages").unwrap();
+        let url = request
+            .url()
+            .strip_prefix("/api/v10/channels/42/messages")
+            .unwrap();
         let (path, query) = url.split_once('?').unwrap_or((url, ""));
         let number = |name: &str| {
-            query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse::<usize>().ok())
+            query.split('&').find_map(|pair| {
+                pair.strip_prefix(name)?
+                    .strip_prefix('=')?
+                    .parse::<usize>()
+                    .ok()
+            })
         };
-        self.require(number("limit").is_none_or(|limit| (1..=100).contains(&limit)), "limit");
-        match (request.method().as_str(), &path.split('/').skip(1).collect::<Vec<_>>()[..]) {
+        self.require(
+            number("limit").is_none_or(|limit| (1..=100).contains(&limit)),
+            "limit",
+        );
+        match (
+            request.method().as_str(),
+            &path.split('/').skip(1).collect::<Vec<_>>()[..],
+        ) {
             ("POST", []) => {
                 let parts: Vec<_> = boundary.map_or(vec![&*body], |boundary| {
-                    body.split(&boundary).filter_map(|part| Some(part.split_once("\r\n\r\n")?.1)).collect()
+                    body.split(&boundary)
+                        .filter_map(|part| Some(part.split_once("\r\n\r\n")?.1))
+                        .collect()
                 });
                 let payload = self.checked(parts[0]);
                 self.require(
-                    payload["nonce"].as_str().is_some_and(|nonce| nonce.len() <= 25)
+                    payload["nonce"]
+                        .as_str()
+                        .is_some_and(|nonce| nonce.len() <= 25)
                         && payload["enforce_nonce"] == true,
                     "nonce",
                 );
@@ -144,26 +190,46 @@ impl Channel {
             }
             ("PATCH", [id]) => {
                 let content = self.checked(&body)["content"].clone();
-                self.messages.iter_mut().find(|message| message["id"] == *id).unwrap()["content"] = content;
+                self.messages
+                    .iter_mut()
+                    .find(|message| message["id"] == *id)
+                    .unwrap()["content"] = content;
                 (200, json!({}))
             }
             ("PUT", [id, "reactions", emoji, "@me"]) => {
-                self.reactions.push((id.to_string(), emoji.to_string(), BOT.into(), false));
+                self.reactions
+                    .push((id.to_string(), emoji.to_string(), BOT.into(), false));
                 (204, Value::Null)
             }
             ("GET", [id, "reactions", emoji]) => {
                 let is_super = number("type") == Some(1);
-                let users = self
-                    .reactions
-                    .iter()
-                    .filter(|reaction| (&*reaction.0, &*reaction.1, reaction.3) == (id, emoji, is_super));
-                let users = users.filter(|reaction| Some(reaction.2.parse().unwrap()) > number("after"));
-                (200, users.take(number("limit").unwrap_or(25)).map(|reaction| json!({"id": reaction.2})).collect())
+                let users = self.reactions.iter().filter(|reaction| {
+                    (&*reaction.0, &*reaction.1, reaction.3) == (id, emoji, is_super)
+                });
+                let users =
+                    users.filter(|reaction| Some(reaction.2.parse().unwrap()) > number("after"));
+                (
+                    200,
+                    users
+                        .take(number("limit").unwrap_or(25))
+                        .map(|reaction| json!({"id": reaction.2}))
+                        .collect(),
+                )
             }
             ("GET", []) => {
                 let limit = number("limit").unwrap_or(50);
-                let start = number("after").map_or(self.messages.len().saturating_sub(limit), |after| after - 998);
-                let mut page: Vec<_> = self.messages.iter().skip(start).take(limit).rev().cloned().collect();
+                let start = number("after")
+                    .map_or(self.messages.len().saturating_sub(limit), |after| {
+                        after - 998
+                    });
+                let mut page: Vec<_> = self
+                    .messages
+                    .iter()
+                    .skip(start)
+                    .take(limit)
+                    .rev()
+                    .cloned()
+                    .collect();
                 page.iter_mut()
                     .filter(|message| self.hides_content && message["author"]["id"] != BOT)
                     .for_each(|message| message["content"] = "".into());
@@ -175,8 +241,14 @@ impl Channel {
 
     fn checked(&mut self, payload: &str) -> Value {
         let payload: Value = serde_json::from_str(payload).unwrap();
-        self.require(payload["content"].as_str().unwrap().encode_utf16().count() <= 2000, "length");
-        self.require(payload["allowed_mentions"] == json!({"parse": []}), "mentions");
+        self.require(
+            payload["content"].as_str().unwrap().encode_utf16().count() <= 2000,
+            "length",
+        );
+        self.require(
+            payload["allowed_mentions"] == json!({"parse": []}),
+            "mentions",
+        );
         payload
     }
 }

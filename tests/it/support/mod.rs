@@ -55,7 +55,8 @@ pub enum Engine {
 
 /// What `scripts/e2e.sh` has installed.
 pub fn installed(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run this through scripts/e2e.sh"))
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set: run this through scripts/e2e.sh"))
 }
 
 pub struct World {
@@ -75,16 +76,31 @@ pub struct Ran {
 
 impl Ran {
     pub fn of(command: &mut Command, stdin: &str) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         _ = child.stdin.take().unwrap().write_all(stdin.as_bytes());
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "stdout: {}\nstderr: {}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -102,7 +118,13 @@ impl World {
     pub fn new(engine: Engine, turns: Value) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
-        let world = Self { engine, project: root.join("my project"), root, model: Model::start(), _folder: folder };
+        let world = Self {
+            engine,
+            project: root.join("my project"),
+            root,
+            model: Model::start(),
+            _folder: folder,
+        };
         for folder in ["my project/.git", "home", "tmp", "kimi-code"] {
             fs::create_dir_all(world.root.join(folder)).unwrap();
         }
@@ -134,12 +156,20 @@ impl World {
     }
 
     pub fn add_to_kimis_config(&self, toml: &str) {
-        let file = if self.engine == Engine::KimiCli { "../kimi-cli/config.toml" } else { "../kimi-code/config.toml" };
-        self.write(file, &(fs::read_to_string(self.path(file)).unwrap_or_default() + toml));
+        let file = if self.engine == Engine::KimiCli {
+            "../kimi-cli/config.toml"
+        } else {
+            "../kimi-code/config.toml"
+        };
+        self.write(
+            file,
+            &(fs::read_to_string(self.path(file)).unwrap_or_default() + toml),
+        );
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        name.strip_prefix("../").map_or_else(|| self.project.join(name), |name| self.root.join(name))
+        name.strip_prefix("../")
+            .map_or_else(|| self.project.join(name), |name| self.root.join(name))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -161,7 +191,13 @@ impl World {
     pub fn executable(&self, name: &str, content: &str) -> PathBuf {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        Ran::of(Command::new("sh").args(["-c", r#"cat > "$0" && chmod 755 "$0""#]).arg(&path), content).exits(0);
+        Ran::of(
+            Command::new("sh")
+                .args(["-c", r#"cat > "$0" && chmod 755 "$0""#])
+                .arg(&path),
+            content,
+        )
+        .exits(0);
         path
     }
 
@@ -174,7 +210,10 @@ impl World {
     /// A command with nothing of the real environment but `PATH`.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.project).env_clear().env("PATH", std::env::var_os("PATH").unwrap());
+        command
+            .current_dir(&self.project)
+            .env_clear()
+            .env("PATH", std::env::var_os("PATH").unwrap());
         for (name, folder) in [
             ("HOME", "home"),
             ("TMPDIR", "tmp"),
@@ -206,7 +245,11 @@ impl World {
     }
 
     pub fn kimi(&self) -> String {
-        installed(if self.engine == Engine::KimiCli { "E2E_KIMI_CLI" } else { "E2E_KIMI_CODE" })
+        installed(if self.engine == Engine::KimiCli {
+            "E2E_KIMI_CLI"
+        } else {
+            "E2E_KIMI_CODE"
+        })
     }
 
     pub fn wireward(&self, args: &[&str]) -> Command {
@@ -218,7 +261,8 @@ impl World {
     /// A daemon whose engine is a shell script that stands in for `kimi --wire`.
     pub fn with_mock_engine(&self, script: &str) -> Command {
         self.executable("../mock", &format!("#!/bin/sh\n{script}"));
-        let mut command = self.wireward(&["--engine", "kimi-cli", "--engine-cmd", "sh -c '../mock; :'"]);
+        let mut command =
+            self.wireward(&["--engine", "kimi-cli", "--engine-cmd", "sh -c '../mock; :'"]);
         command.env_remove("WIREWARD_SCRIPT");
         command
     }
@@ -232,34 +276,55 @@ impl World {
     }
 
     pub fn log_path(&self) -> PathBuf {
-        self.run(&["log", "list", "--json"]).json()[0]["path"].as_str().expect("there is a session").into()
+        self.run(&["log", "list", "--json"]).json()[0]["path"]
+            .as_str()
+            .expect("there is a session")
+            .into()
     }
 
     /// The payloads of the latest session's records of one kind.
     pub fn logged(&self, kind: &str) -> Vec<Value> {
         let records = fs::read_to_string(self.log_path()).unwrap();
-        let records = records.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        records.filter(|record| record["kind"] == kind).map(|record| record["payload"].clone()).collect()
+        let records = records
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        records
+            .filter(|record| record["kind"] == kind)
+            .map(|record| record["payload"].clone())
+            .collect()
     }
 
     /// The live processes that were started in this world.
     pub fn processes(&self) -> Vec<String> {
         use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
         let mut system = System::new();
-        let details =
-            ProcessRefreshKind::nothing().without_tasks().with_cwd(UpdateKind::Always).with_cmd(UpdateKind::Always);
+        let details = ProcessRefreshKind::nothing()
+            .without_tasks()
+            .with_cwd(UpdateKind::Always)
+            .with_cmd(UpdateKind::Always);
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
-        let ours =
-            system.processes().values().filter(|process| process.cwd().is_some_and(|cwd| cwd.starts_with(&self.root)));
+        let ours = system
+            .processes()
+            .values()
+            .filter(|process| process.cwd().is_some_and(|cwd| cwd.starts_with(&self.root)));
         ours.filter(|process| process.status() != ProcessStatus::Zombie)
-            .map(|process| process.cmd().join(" ".as_ref()).to_string_lossy().into_owned())
+            .map(|process| {
+                process
+                    .cmd()
+                    .join(" ".as_ref())
+                    .to_string_lossy()
+                    .into_owned()
+            })
             .collect()
     }
 
     #[track_caller]
     pub fn wait_until_none_runs(&self, part_of_command: &str) {
         wait_until(&format!("no `{part_of_command}` runs"), || {
-            !self.processes().iter().any(|command| command.contains(part_of_command))
+            !self
+                .processes()
+                .iter()
+                .any(|command| command.contains(part_of_command))
         });
     }
 }
@@ -285,11 +350,19 @@ pub fn mode_of(path: &Path) -> u32 {
 
 /// One `[[hooks]]` entry. `more` is further lines of TOML.
 pub fn hook(event: &str, command: &str, more: &str) -> String {
-    format!("[[hooks]]\nevent = {}\ncommand = {}\n{more}\n", json!(event), json!(command))
+    format!(
+        "[[hooks]]\nevent = {}\ncommand = {}\n{more}\n",
+        json!(event),
+        json!(command)
+    )
 }
 
 pub fn rule(action: &str, tool: &str, input: &str) -> String {
-    let input = if input.is_empty() { String::new() } else { format!("input = {}", json!(input)) };
+    let input = if input.is_empty() {
+        String::new()
+    } else {
+        format!("input = {}", json!(input))
+    };
     format!("[[approvals.rules]]\naction = \"{action}\"\ntool = \"{tool}\"\n{input}\n")
 }
 
