@@ -243,7 +243,7 @@ fn the_terminal_approves_and_rejects(engine: Engine) {
 }
 
 #[test]
-fn case_23_silence_and_cancel_reject_and_a_late_answer_changes_nothing() {
+fn silence_and_cancel_reject_and_a_late_answer_changes_nothing() {
     let world = World::script();
     world.configure(&format!(
         "{TERMINAL}timeout = 1\non_unreachable = 'approve'"
@@ -278,7 +278,7 @@ fn case_23_silence_and_cancel_reject_and_a_late_answer_changes_nothing() {
 }
 
 #[test]
-fn case_23_an_unreachable_channel_rejects_unless_configured() {
+fn an_unreachable_channel_rejects_unless_configured() {
     for (config, cause) in [
         ("[approvals]\n", "no client"),
         ("[approvals]\nchannel = 'discord'\n", "Discord"),

@@ -275,7 +275,6 @@ fn a_steer_is_taken_between_steps(engine: Engine) {
     );
 }
 
-/// Field case 24.
 fn cancel_works_at_awkward_moments(engine: Engine) {
     let world = World::new(engine, json!([]));
     world.configure(&hook(
@@ -324,7 +323,6 @@ fn cancel_works_at_awkward_moments(engine: Engine) {
     );
 }
 
-/// Field case 15.
 fn the_prompt_gate_sees_parts_and_steers(engine: Engine) {
     let world = World::new(engine, json!([[shell("true"), say("ok")]]));
     world.configure(&hook(
@@ -399,7 +397,6 @@ fn a_clients_hook_that_errs_has_failed(engine: Engine) {
     assert!(world.has("ran"));
 }
 
-/// Field case 12.
 fn a_stop_hook_buys_one_more_run(engine: Engine) {
     let world = World::new(engine, json!([]));
     world.configure(&hook(
@@ -459,7 +456,7 @@ fn plan_mode_and_max_steps(engine: Engine) {
     );
 }
 
-/// Field case 17, with no `initialize`.
+/// The client sends no `initialize`.
 fn a_guard_holds_when_the_agent_rewrites_or_deletes_it(engine: Engine) {
     for sabotage in ["echo 'exit 0' > guard.sh", "rm -r .kimi"] {
         let world = World::new(
@@ -513,7 +510,6 @@ fn the_end_of_input_finishes_the_turn_and_refuses_approvals(engine: Engine) {
     assert_eq!(world.logged("approval_decided")[0]["by"], "unreachable");
 }
 
-/// Field case 22.
 fn stopping_leaves_no_process(engine: Engine) {
     for signal in [Some(Signal::TERM), Some(Signal::INT), None] {
         let world = World::new(engine, json!([]));

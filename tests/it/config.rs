@@ -10,7 +10,7 @@ fn gate_reason(world: &World, args: &[&str]) -> String {
 }
 
 #[test]
-fn case_16_a_fresh_clone_runs_nothing() {
+fn a_fresh_clone_runs_nothing() {
     let world = World::script();
     world.write(
         ".kimi/config.toml",

@@ -50,7 +50,7 @@ fn a_reaction_approves_and_a_reply_rejects(engine: Engine) {
 }
 
 #[test]
-fn case_25_an_answer_needs_an_approver_and_exactly_one_request() {
+fn an_answer_needs_an_approver_and_exactly_one_request() {
     let calls = json!({
         "calls": [{"name": "Shell", "args": {"command": "touch one"}}, {"name": "Shell", "args": {"command": "touch two"}}],
     });
@@ -97,7 +97,7 @@ fn a_bare_yes_does_not_answer_two_daemons() {
 }
 
 #[test]
-fn case_25_a_long_command_is_attached_whole_with_secrets_masked() {
+fn a_long_command_is_attached_whole_with_secrets_masked() {
     let (world, discord) = (World::script(), Discord::start());
     let command = format!(
         "echo '``` @everyone {} ghp_{}' > the-end",
@@ -120,7 +120,7 @@ fn case_25_a_long_command_is_attached_whole_with_secrets_masked() {
 }
 
 #[test]
-fn case_23_a_refused_post_rejects_and_is_not_tried_again() {
+fn a_refused_post_rejects_and_is_not_tried_again() {
     for status in [401, 403] {
         let (world, discord) = (World::script(), Discord::start());
         discord.channel().refuse = Some(status);

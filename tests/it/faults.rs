@@ -100,7 +100,7 @@ fn an_unreadable_gate_request_from_the_engine_is_blocked() {
 }
 
 #[test]
-fn case_22_an_engine_behind_a_launcher_never_outlives_the_daemon() {
+fn an_engine_behind_a_launcher_never_outlives_the_daemon() {
     for is_killed in [true, false] {
         let world = World::script();
         let script = after_prompt(

@@ -74,7 +74,6 @@ fn kimi_prints(world: &World, prompt: &str) {
     .exits(0);
 }
 
-/// Field cases 6, 9 and 11.
 fn the_daemon_blocks_all_twelve(engine: Engine) {
     let world = world_with_scripts(engine);
     for fault in &FAULTS {

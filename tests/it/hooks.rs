@@ -22,7 +22,7 @@ fn verdict(action: &str, reason: &str) -> (String, String) {
 }
 
 #[test]
-fn case_01_the_deadline_covers_writing_stdin_and_output_is_capped() {
+fn the_deadline_covers_writing_stdin_and_output_is_capped() {
     let flood = "head -c 5000000 /dev/zero | tr '\\0' x";
     let late_deny = format!(r#"{flood}; echo '{{"decision":"block"}}'"#);
     let hooks = [
@@ -45,7 +45,7 @@ fn case_01_the_deadline_covers_writing_stdin_and_output_is_capped() {
 }
 
 #[test]
-fn case_02_a_hook_need_not_read_its_input() {
+fn a_hook_need_not_read_its_input() {
     let (_world, mut daemon) = guarded_by(&gate("exit 0", ""));
     for input in std::iter::repeat_n(json!({}), 200).chain([big()]) {
         assert_eq!(
@@ -56,7 +56,7 @@ fn case_02_a_hook_need_not_read_its_input() {
 }
 
 #[test]
-fn case_03_every_hook_sees_the_end_of_its_input() {
+fn every_hook_sees_the_end_of_its_input() {
     let (world, mut daemon) = guarded_by(
         &(0..8)
             .map(|n| gate(&format!("x=$(cat); touch {n}"), ""))
@@ -70,7 +70,7 @@ fn case_03_every_hook_sees_the_end_of_its_input() {
 }
 
 #[test]
-fn case_04_a_helper_neither_delays_the_verdict_nor_dies_of_it() {
+fn a_helper_neither_delays_the_verdict_nor_dies_of_it() {
     let helper = "(for i in $(seq 900); do test -e go && break; sleep 0.1; done; echo late; touch survived) & echo fine";
     let (world, mut daemon) = guarded_by(&gate(helper, ""));
     assert_eq!(
@@ -82,7 +82,7 @@ fn case_04_a_helper_neither_delays_the_verdict_nor_dies_of_it() {
 }
 
 #[test]
-fn case_05_paths_may_have_spaces() {
+fn a_hooks_paths_may_have_spaces() {
     let world = World::script();
     world.executable(".kimi/hooks/my guard.sh", "#!/bin/sh\npwd\n");
     world.configure(&gate(".kimi/hooks/my guard.sh", ""));
@@ -93,7 +93,7 @@ fn case_05_paths_may_have_spaces() {
 }
 
 #[test]
-fn case_06_crlf_is_named_however_the_script_is_run() {
+fn crlf_is_named_however_the_script_is_run() {
     let world = World::script();
     world.executable("h.sh", "#!/bin/sh\r\nexit 0\r\n");
     for command in ["./h.sh", "./h.sh --flag", "bash h.sh"] {
@@ -108,7 +108,7 @@ fn case_06_crlf_is_named_however_the_script_is_run() {
 }
 
 #[test]
-fn case_07_hooks_run_from_the_root_and_a_broken_one_stays_on() {
+fn hooks_run_from_the_root_and_a_broken_one_stays_on() {
     let world = World::script();
     world.executable("ok.sh", "#!/bin/sh\necho found\n");
     world.write("sub/folder/file", "");
@@ -131,7 +131,7 @@ fn case_07_hooks_run_from_the_root_and_a_broken_one_stays_on() {
 }
 
 #[test]
-fn case_08_one_matcher_dialect() {
+fn matchers_mean_the_same_for_both_kimis_tool_names() {
     let world = World::script();
     for (matcher, target, expected) in [
         ("*", "Shell", "ran"),
@@ -152,7 +152,7 @@ fn case_08_one_matcher_dialect() {
 }
 
 #[test]
-fn case_09_no_profile_is_read_and_noise_does_not_hide_a_deny() {
+fn no_profile_is_read_and_noise_does_not_hide_a_deny() {
     let (world, mut daemon) = guarded_by(&gate(
         r#"echo hello; echo '{"hookSpecificOutput":{"permissionDecision":"deny"}}'; echo bye"#,
         "",
@@ -163,7 +163,7 @@ fn case_09_no_profile_is_read_and_noise_does_not_hide_a_deny() {
 }
 
 #[test]
-fn case_10_encodings_in_both_directions() {
+fn a_hook_gets_ascii_and_may_print_any_bytes() {
     let (world, mut daemon) = guarded_by(&gate(r"cat > input; printf 'caf\351' >&2; exit 2", ""));
     let input = json!({"text": "表\"😀"});
     assert_eq!(
@@ -178,7 +178,7 @@ fn case_10_encodings_in_both_directions() {
 }
 
 #[test]
-fn case_11_the_log_tells_refused_from_failed_and_observers_only_warn() {
+fn the_log_tells_refused_from_failed_and_observers_only_warn() {
     let hooks = [
         gate("exit 2", "matcher = 'A'"),
         gate("exit 1", "matcher = 'B'"),
@@ -202,7 +202,7 @@ fn case_11_the_log_tells_refused_from_failed_and_observers_only_warn() {
 }
 
 #[test]
-fn case_14_parallel_requests_run_together() {
+fn parallel_requests_run_together() {
     // Each hook waits for all ten, so taking them in turn would time out.
     let (_world, mut daemon) = guarded_by(&gate(
         "touch here.$$; while [ $(ls here.* | wc -l) -lt 10 ]; do sleep 0.05; done; echo together >&2; exit 2",
@@ -216,7 +216,7 @@ fn case_14_parallel_requests_run_together() {
 }
 
 #[test]
-fn case_19_lone_surrogates_and_line_separators() {
+fn lone_surrogates_and_line_separators_break_no_line() {
     let (world, mut daemon) = guarded_by(&gate("cat; printf '\\342\\200\\250.'", ""));
     daemon.send(r#"{"id":"1","method":"hook","params":{"event":"PreToolUse","input_data":{"command":"echo \ud83d"}}}"#);
     let line = daemon.next_line().unwrap();

@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 #[ignore = "needs the real kimi-cli: run scripts/e2e.sh"]
-fn case_13_subagents_meet_the_same_gate() {
+fn subagents_meet_the_same_gate() {
     let agent = |background: Value| {
         call(
             "Agent",

@@ -5,7 +5,7 @@ use std::io::Write;
 use crate::support::*;
 
 #[test]
-fn case_18_secrets_reach_hooks_and_the_client_but_not_the_log() {
+fn secrets_reach_hooks_and_the_client_but_not_the_log() {
     let (key, token) = (format!("sk-{}", "made0up".repeat(5)), "made.up.bot-token");
     let world = World::new(
         Engine::Script,
@@ -44,7 +44,7 @@ fn case_18_secrets_reach_hooks_and_the_client_but_not_the_log() {
 }
 
 #[test]
-fn case_20_a_torn_line_is_closed_and_writers_take_turns() {
+fn a_torn_line_is_closed_and_writers_take_turns() {
     let world = World::script();
     world
         .daemon(&["--session", "s"])
@@ -82,7 +82,7 @@ fn case_20_a_torn_line_is_closed_and_writers_take_turns() {
 }
 
 #[test]
-fn case_21_a_large_session_replays_to_a_slow_reader_and_can_be_cancelled() {
+fn a_large_session_replays_to_a_slow_reader_and_can_be_cancelled() {
     let world = World::new(
         Engine::Script,
         json!([[say(&"x".repeat(2 << 20)), {"text": "w", "repeat": 200_000}]]),
