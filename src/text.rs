@@ -1,64 +1,70 @@
-//! Making text from elsewhere safe and short enough to show.
+//! Making text that wireward did not write safe and short enough to show.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
 /// Whether a character could move the cursor, or reorder or hide text. Line feeds and tabs cannot.
-fn hides(c: char) -> bool {
-    (c.is_control() && !matches!(c, '\n' | '\t'))
-        || matches!(
-            c,
-            '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
-        )
-        || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
+fn can_hide_text(character: char) -> bool {
+    let is_control = character.is_control() && !matches!(character, '\n' | '\t');
+    let is_invisible = matches!(
+        character,
+        '\u{ad}' | '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
+            | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}'
+    );
+    is_control || is_invisible
 }
 
 fn escape_where(
     text: &str,
     needs_escape: impl Fn(char) -> bool,
-    escape: impl Fn(char, &mut String),
+    write_escape: impl Fn(char, &mut String),
 ) -> Cow<'_, str> {
     if !text.contains(&needs_escape) {
         return text.into();
     }
     let mut escaped = String::with_capacity(text.len() + 16);
-    text.chars().for_each(|c| {
-        if needs_escape(c) {
-            escape(c, &mut escaped)
+    for character in text.chars() {
+        if needs_escape(character) {
+            write_escape(character, &mut escaped);
         } else {
-            escaped.push(c)
+            escaped.push(character);
         }
-    });
+    }
     escaped.into()
 }
 
-fn json_escape(c: char, out: &mut String) {
-    c.encode_utf16(&mut [0; 2])
-        .iter()
-        .for_each(|unit| _ = write!(out, "\\u{unit:04x}"));
+fn write_json_escape(character: char, out: &mut String) {
+    for unit in character.encode_utf16(&mut [0; 2]) {
+        // Writing to a String cannot fail.
+        _ = write!(out, "\\u{unit:04x}");
+    }
 }
 
-/// `text` with every character that could hide something written as an escape.
+/// Returns `text` with every character that could hide something written as an escape.
 pub(crate) fn visible(text: &str) -> Cow<'_, str> {
-    escape_where(text, hides, |c, out| out.extend(c.escape_default()))
+    escape_where(text, can_hide_text, |character, out| {
+        out.extend(character.escape_default())
+    })
 }
 
-/// The same JSON value, with nothing in its strings that a terminal would act on.
+/// Returns the same JSON value, with nothing in its strings that a terminal would act on.
 pub(crate) fn visible_json(json: &str) -> Cow<'_, str> {
-    escape_where(json, |c| c >= '\x7f' && hides(c), json_escape)
+    // JSON already escapes the control characters below DEL inside strings.
+    let needs_escape = |character| character >= '\x7f' && can_hide_text(character);
+    escape_where(json, needs_escape, write_json_escape)
 }
 
-/// The same JSON value in ASCII, as Kimi sends it to hooks: their locale may not be UTF-8.
+/// Returns the same JSON value in ASCII. Kimi sends hooks ASCII, because their locale may not be UTF-8.
 pub(crate) fn ascii_json(json: &str) -> Cow<'_, str> {
-    escape_where(json, |c| !c.is_ascii(), json_escape)
+    escape_where(json, |character| !character.is_ascii(), write_json_escape)
 }
 
-/// Like [`visible`], on one line.
+/// Works like [`visible`], and also escapes line feeds.
 pub(crate) fn one_line(text: &str) -> String {
     visible(text).replace('\n', "\\n")
 }
 
-/// At most `limit` bytes of `text`, and a note of how much was cut.
+/// Returns at most `limit` bytes of `text`, followed by a note of how much was cut.
 pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
@@ -67,17 +73,25 @@ pub(crate) fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     format!("{}… ({} more bytes)", &text[..end], text.len() - end).into()
 }
 
-/// The candidate that `word` is most likely a misspelling of.
+/// Returns the candidate that `word` is most likely a misspelling of, if one is close enough.
 pub(crate) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {
-    let distance = |candidate: &str| {
-        strsim::damerau_levenshtein(&word.to_lowercase(), &candidate.to_lowercase())
-    };
-    let limit = if word.len() < 6 { 1 } else { 2 };
-    candidates
+    let lowercase = word.to_lowercase();
+    let distance =
+        |candidate: &str| strsim::damerau_levenshtein(&lowercase, &candidate.to_lowercase());
+    let max_distance = if word.len() < 6 { 1 } else { 2 };
+    let closest = candidates
         .iter()
         .copied()
-        .min_by_key(|candidate| distance(candidate))
-        .filter(|candidate| distance(candidate) <= limit)
+        .min_by_key(|candidate| distance(candidate));
+    closest.filter(|candidate| distance(candidate) <= max_distance)
+}
+
+/// Words the cure for a `word` that is not one of the `known` ones.
+pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
+    match nearest(word, known) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => format!("use one of {}", known.join(", ")),
+    }
 }
 
 #[cfg(test)]

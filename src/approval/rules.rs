@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::home::in_user_home;
 use crate::config::schema::{Pattern, Rule, RuleAction};
-use crate::os::files::without_dot_dot;
+use crate::os::paths::{follow_links, normalize};
 use crate::wire::tool::{Call, names};
 
 /// Whatever lets one command line run a second command, or touch a file that it does not name as an argument.
@@ -94,9 +94,9 @@ pub(super) fn full_path(text: &str, work_dir: &Path) -> PathBuf {
 /// The Kimis drop `..` as text, and the kernel does so after following links. `allow` needs both to agree.
 fn path_subject(text: &str, work_dir: &Path) -> Subject {
     let path = full_path(text, work_dir);
-    let plain = without_dot_dot(&path, |path| path);
-    let [kernels, kimis] = [&path, &plain]
-        .map(|path| without_dot_dot(path, |path| path.canonicalize().unwrap_or(path)));
+    let plain = normalize(&path);
+    let kernels = follow_links(&path).unwrap_or_else(|| plain.clone());
+    let kimis = follow_links(&plain).unwrap_or_else(|| plain.clone());
     let spell = |path: &Path| -> Vec<String> {
         path.strip_prefix(work_dir)
             .into_iter()

@@ -14,9 +14,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Channel, Decision, Reply, Request};
 use crate::config::Home;
-use crate::os::lock;
-use crate::os::process::Tree;
+use crate::os::process_tree::ProcessTree;
 use crate::os::scratch::{Scratch, accept_all, sockets_named};
+use crate::os::threads::lock;
 use crate::wire::line::{Line, LineReader};
 
 const SOCKET: &str = "approvals";
@@ -104,11 +104,11 @@ async fn converse(mut stream: UnixStream, open: Open, agent_pid: u32) -> io::Res
             approve,
             reason,
         } => {
-            let tree = tokio::task::spawn_blocking(Tree::now).await?;
+            let tree = tokio::task::spawn_blocking(ProcessTree::snapshot).await?;
             let lineage: Vec<_> = peer
                 .pid()
                 .into_iter()
-                .flat_map(|pid| tree.lineage(pid.cast_unsigned()))
+                .flat_map(|pid| tree.ancestry(pid.cast_unsigned()))
                 .collect();
             let by = format!(
                 "terminal:uid {} pid {}",
@@ -117,7 +117,7 @@ async fn converse(mut stream: UnixStream, open: Open, agent_pid: u32) -> io::Res
             );
             // A peer that has already exited cannot show where it came from.
             json!(
-                if lineage.is_empty() || lineage.iter().any(|(pid, _)| *pid == agent_pid) {
+                if lineage.is_empty() || lineage.iter().any(|ancestor| ancestor.id == agent_pid) {
                     Err(
                         "refused: this process descends from the agent's engine, and the agent may not answer for itself",
                     )

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 
 use super::Usage;
 use crate::engine::{EngineKind, KimiFlags};
-use crate::os::files::canonical_dir;
+use crate::os::paths::canonical_dir;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Engine and project")]

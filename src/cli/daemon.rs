@@ -74,7 +74,7 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
             output,
             input_is_file,
             output_closed,
-            restore: _restore,
+            saved_flags: _saved_flags,
         } = Stdio::open()?;
         let options = Options {
             work_dir: common.work_dir.clone().unwrap_or_else(|| ".".into()),

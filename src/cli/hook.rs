@@ -14,7 +14,7 @@ use crate::config::{Config, Home};
 use crate::engine::GUARDED_ENV;
 use crate::engine::kimi_code::relay::HOOK_DEADLINE;
 use crate::hooks::HookRequest;
-use crate::os::files::canonical_dir;
+use crate::os::paths::canonical_dir;
 use crate::runlog::session::Session;
 use crate::wire::hook::is_gate;
 use crate::wire::line::{MAX_LINE_BYTES, decode};

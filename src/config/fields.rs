@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::text::nearest;
+use crate::text::suggest;
 
 /// A place in a config file.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -215,12 +215,5 @@ impl<'a, 'doc> Fields<'a, 'doc> {
                 );
             }
         }
-    }
-}
-
-pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
-    match nearest(word, known) {
-        Some(meant) => format!("did you mean `{meant}`?"),
-        None => format!("use one of {}", known.join(", ")),
     }
 }

@@ -12,7 +12,7 @@ pub(crate) mod trust;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use fields::{Fault, Source, suggest};
+pub(crate) use fields::{Fault, Source};
 pub(crate) use home::Home;
 pub(crate) use matcher::Matcher;
 pub(crate) use named_files::named_files;

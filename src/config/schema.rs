@@ -8,9 +8,9 @@ use fancy_regex::Regex;
 use serde::{Deserialize, Serialize};
 use toml::de::DeTable;
 
-use super::fields::{Document, Fault, Fields, Source, suggest};
+use super::fields::{Document, Fault, Fields, Source};
 use super::subscription::{OnError, Scope, Subscription, clamp_timeout};
-use crate::text::nearest;
+use crate::text::{nearest, suggest};
 use crate::wire::hook::EVENTS;
 
 const DEFAULT_TOKEN_ENV: &str = "DISCORD_BOT_TOKEN";

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::home::Home;
 use crate::os::files::{read_json, replace_private, sha256};
-use crate::os::lock;
+use crate::os::threads::lock;
 
 const STORE_VERSION: u32 = 1;
 

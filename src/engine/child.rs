@@ -13,8 +13,9 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Died, Launch};
-use crate::os::lock;
-use crate::os::process::{self, Group, Tree};
+use crate::os::process;
+use crate::os::process_tree::{ProcessGroup, ProcessTree};
+use crate::os::threads::lock;
 use crate::text::{clip, one_line};
 use crate::wire::line::{Line, LineReader};
 
@@ -49,7 +50,7 @@ pub(super) struct Child {
     last_words: Arc<Mutex<Vec<u8>>>,
     stderr_reader: AbortOnDropHandle<()>,
     // The group dies before the watchdog is dropped.
-    _group: Group,
+    _group: ProcessGroup,
     _watchdog: tokio::process::Child,
     lifeline: PipeWriter,
 }
@@ -58,7 +59,7 @@ impl Child {
     pub fn command(program: &[String], launch: &Launch) -> Command {
         let mut command = Command::new(&program[0]);
         command.args(&program[1..]);
-        process::withhold(&mut command, &launch.secret_env);
+        process::remove_env(&mut command, &launch.secret_env);
         command
     }
 
@@ -76,7 +77,7 @@ impl Child {
             .stdout(to_engine.try_clone()?)
             .stderr(Stdio::null())
             .spawn()?;
-        let group = Group::led_by(watchdog.id());
+        let group = ProcessGroup::led_by(watchdog.id());
         let leader = watchdog.id().ok_or(io::ErrorKind::NotFound)?.cast_signed();
         let mut process = command
             .process_group(leader)
@@ -190,7 +191,7 @@ impl Child {
 impl Drop for Child {
     fn drop(&mut self) {
         if let (Ok(None), Some(id)) = (self.process.try_wait(), self.process.id()) {
-            Tree::now().kill_from(id);
+            ProcessTree::snapshot().kill_with_descendants(id);
         }
     }
 }

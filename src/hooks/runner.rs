@@ -21,7 +21,7 @@ pub(super) async fn run(
         .script(root)
         .map_or_else(|| process::shell(&hook.command), Command::new);
     command.current_dir(root);
-    process::withhold(&mut command, secret_env);
+    process::remove_env(&mut command, secret_env);
     let (outcome, exit) = match process::run(command, input, hook.timeout, &DECISION_WORDS).await {
         Ok(finished) => {
             let exit = match finished.status {
@@ -36,7 +36,7 @@ pub(super) async fn run(
                 exit,
                 stdout,
                 stderr,
-                whole: !finished.stdout.truncated,
+                whole: !finished.stdout.is_truncated,
                 decision_lost: finished.stdout.dropped_watched_word,
             };
             (interpret(&output, hook.on_error), Some(output.exit))

@@ -1,4 +1,5 @@
-//! Private folders that live as long as a process does, and are swept after a crash.
+//! Private folders and sockets that live as long as their process. The next process removes those
+//! that a crash left behind.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,47 +8,41 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
 
 use super::files::{create_private_dir, entries, lock_within};
 
-/// A link to the folder of sockets, which lies elsewhere because socket paths must be short.
-const SOCKETS: &str = "sockets";
+/// The name of the link to the folder of sockets. That folder is elsewhere, because socket paths must
+/// be short.
+const SOCKETS_LINK: &str = "sockets";
 const SOCKETS_PREFIX: &str = "wireward-";
 
 pub(crate) struct Scratch {
     folder: TempDir,
     sockets: TempDir,
-    /// Its lock tells a sweeper that the owner is alive.
-    _owner: File,
+    /// The lock on this file tells other processes that the folder's owner is alive.
+    _owner_lock: File,
 }
 
 impl Scratch {
     pub fn create(parent: &Path, prefix: &str) -> io::Result<Self> {
         create_private_dir(parent)?;
-        // Held until the new folder is locked, so that no other process sweeps it first.
-        let turn = File::open(parent)?;
-        lock_within(&turn, Duration::from_secs(5))?;
-        sweep(parent);
-        let private = |prefix: &str, parent: &Path| {
-            tempfile::Builder::new()
-                .prefix(prefix)
-                .permissions(fs::Permissions::from_mode(0o700))
-                .tempdir_in(parent)
-        };
-        let (folder, sockets) = (
-            private(prefix, parent)?,
-            private(SOCKETS_PREFIX, &std::env::temp_dir())?,
-        );
-        let owner = File::open(folder.path())?;
-        owner.lock()?;
-        symlink(sockets.path(), folder.path().join(SOCKETS))?;
-        // Explicitly, as a child between fork and exec would keep a closed file's lock.
-        turn.unlock()?;
+        // The parent stays locked until the new folder is, so that no other process removes it first.
+        let parent_lock = File::open(parent)?;
+        lock_within(&parent_lock, Duration::from_secs(5))?;
+        remove_abandoned(parent);
+
+        let folder = private_temp_dir(parent, prefix)?;
+        let sockets = private_temp_dir(&std::env::temp_dir(), SOCKETS_PREFIX)?;
+        let owner_lock = File::open(folder.path())?;
+        owner_lock.lock()?;
+        symlink(sockets.path(), folder.path().join(SOCKETS_LINK))?;
+        // Closing the file is not enough, because a child between fork and exec would keep the lock.
+        parent_lock.unlock()?;
         Ok(Self {
             folder,
             sockets,
-            _owner: owner,
+            _owner_lock: owner_lock,
         })
     }
 
@@ -67,41 +62,59 @@ impl Scratch {
     }
 }
 
-/// The socket called `name` of each scratch folder that has one.
+fn private_temp_dir(parent: &Path, prefix: &str) -> io::Result<TempDir> {
+    tempfile::Builder::new()
+        .prefix(prefix)
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir_in(parent)
+}
+
+/// Lists the socket called `name` of each scratch folder in `parent` that has one.
 pub(crate) fn sockets_named(parent: &Path, name: &str) -> Vec<PathBuf> {
     entries(parent)
-        .filter_map(|folder| Some(fs::read_link(folder.join(SOCKETS)).ok()?.join(name)))
-        .filter(|path| path.exists())
+        .filter_map(|folder| sockets_folder(&folder))
+        .map(|sockets| sockets.join(name))
+        .filter(|socket| socket.exists())
         .collect()
 }
 
-fn sweep(parent: &Path) {
-    for folder in entries(parent)
-        .filter(|folder| File::open(folder).is_ok_and(|owner| owner.try_lock().is_ok()))
-    {
-        let sockets = fs::read_link(folder.join(SOCKETS)).ok();
-        let sockets = sockets.filter(|path| {
-            path.file_name()
-                .is_some_and(|name| name.to_string_lossy().starts_with(SOCKETS_PREFIX))
-        });
+/// A link to anything but a folder of ours is ignored, because the target may get deleted.
+fn sockets_folder(scratch_folder: &Path) -> Option<PathBuf> {
+    let target = fs::read_link(scratch_folder.join(SOCKETS_LINK)).ok()?;
+    let is_ours = target
+        .file_name()?
+        .to_string_lossy()
+        .starts_with(SOCKETS_PREFIX);
+    is_ours.then_some(target)
+}
+
+fn remove_abandoned(parent: &Path) {
+    for folder in entries(parent) {
+        let is_abandoned =
+            File::open(&folder).is_ok_and(|owner_lock| owner_lock.try_lock().is_ok());
+        if !is_abandoned {
+            continue;
+        }
         // What cannot be removed now is tried again at the next start.
-        sockets
-            .iter()
-            .chain([&folder])
-            .for_each(|path| _ = fs::remove_dir_all(path));
+        if let Some(sockets) = sockets_folder(&folder) {
+            _ = fs::remove_dir_all(sockets);
+        }
+        _ = fs::remove_dir_all(folder);
     }
 }
 
 /// Serves each connection on a task of its own. Dropping the future ends them all.
-pub(crate) async fn accept_all<F: Future<Output: Send> + Send + 'static>(
-    listener: UnixListener,
-    serve: impl Fn(tokio::net::UnixStream) -> F,
-) {
+pub(crate) async fn accept_all<F>(listener: UnixListener, serve: impl Fn(UnixStream) -> F)
+where
+    F: Future<Output: Send> + Send + 'static,
+{
     let mut connections = tokio::task::JoinSet::new();
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => _ = connections.spawn(serve(stream)),
-            // Out of descriptors, most likely; they come back as connections end.
+            Ok((stream, _)) => {
+                connections.spawn(serve(stream));
+            }
+            // We are most likely out of descriptors, which come back as connections end.
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
         while connections.try_join_next().is_some() {}

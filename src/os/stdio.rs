@@ -1,8 +1,9 @@
-//! stdin and stdout for the daemon. Tokio's own go through a thread, which would double a verdict's round trip.
+//! The daemon's stdin and stdout. Tokio's own go through a thread, which would double the time that a
+//! verdict takes.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileTypeExt;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -15,68 +16,75 @@ pub(crate) struct Stdio {
     pub input: Box<dyn AsyncRead + Unpin + Send>,
     pub output: Box<dyn AsyncWrite + Unpin + Send>,
     pub input_is_file: bool,
-    /// Completes when the reader of stdout has gone, also while nothing is being written.
+    /// Completes when the reader of stdout has gone, even while nothing is being written.
     pub output_closed: oneshot::Receiver<()>,
-    pub restore: Restore,
+    pub saved_flags: SavedFlags,
 }
 
-/// Puts the descriptors' flags back, for whoever shares them.
-pub(crate) struct Restore(Vec<(BorrowedFd<'static>, OFlags)>);
+/// Restores the descriptors' flags when it is dropped, because other processes may share them.
+#[derive(Default)]
+pub(crate) struct SavedFlags(Vec<(BorrowedFd<'static>, OFlags)>);
 
-impl Drop for Restore {
+impl SavedFlags {
+    fn set_nonblocking(&mut self, descriptor: BorrowedFd<'static>) -> io::Result<()> {
+        let flags = fcntl_getfl(descriptor)?;
+        self.0.push((descriptor, flags));
+        Ok(fcntl_setfl(descriptor, flags | OFlags::NONBLOCK)?)
+    }
+}
+
+impl Drop for SavedFlags {
     fn drop(&mut self) {
-        self.0
-            .iter()
-            .rev()
-            .for_each(|(fd, flags)| _ = fcntl_setfl(fd, *flags));
+        // Both descriptors may be one socket, whose original flags are the ones saved first.
+        for (descriptor, flags) in self.0.iter().rev() {
+            _ = fcntl_setfl(descriptor, *flags);
+        }
     }
 }
 
 impl Stdio {
     pub fn open() -> io::Result<Self> {
-        let mut restore = Restore(Vec::new());
-        // Returns a copy of the descriptor, and whether it is a pipe or a socket, now made non-blocking.
-        let mut prepare = |fd: BorrowedFd<'static>| -> io::Result<(File, bool)> {
-            let file = File::from(fd.try_clone_to_owned()?);
-            let kind = file.metadata()?.file_type();
-            let is_stream = kind.is_fifo() || kind.is_socket();
-            if is_stream {
-                let flags = fcntl_getfl(fd)?;
-                restore.0.push((fd, flags));
-                fcntl_setfl(fd, flags | OFlags::NONBLOCK)?;
-            }
-            Ok((file, is_stream))
+        let mut saved_flags = SavedFlags::default();
+
+        let stdin = File::from(rustix::stdio::stdin().try_clone_to_owned()?);
+        let input_is_file = stdin.metadata()?.is_file();
+        let input: Box<dyn AsyncRead + Unpin + Send> = if is_pipe_or_socket(&stdin)? {
+            saved_flags.set_nonblocking(rustix::stdio::stdin())?;
+            Box::new(pipe::Receiver::from_file_unchecked(stdin)?)
+        } else {
+            Box::new(tokio::fs::File::from_std(stdin))
         };
-        let ((stdin, stdin_is_stream), (stdout, stdout_is_stream)) = (
-            prepare(rustix::stdio::stdin())?,
-            prepare(rustix::stdio::stdout())?,
-        );
-        let (closed, output_closed) = oneshot::channel();
-        if stdout_is_stream {
-            std::thread::Builder::new().spawn(move || {
-                let stdout = io::stdout();
-                let fd = stdout.as_fd();
-                if rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&fd, PollFlags::HUP)], None))
-                    .is_ok()
-                {
-                    _ = closed.send(());
-                }
-            })?;
-        }
+
+        let stdout = File::from(rustix::stdio::stdout().try_clone_to_owned()?);
+        let (closed_sender, output_closed) = oneshot::channel();
+        let output: Box<dyn AsyncWrite + Unpin + Send> = if is_pipe_or_socket(&stdout)? {
+            saved_flags.set_nonblocking(rustix::stdio::stdout())?;
+            std::thread::Builder::new().spawn(|| report_closed_stdout(closed_sender))?;
+            Box::new(pipe::Sender::from_file_unchecked(stdout)?)
+        } else {
+            Box::new(tokio::fs::File::from_std(stdout))
+        };
+
         Ok(Self {
-            input_is_file: stdin.metadata()?.is_file(),
-            input: if stdin_is_stream {
-                Box::new(pipe::Receiver::from_file_unchecked(stdin)?)
-            } else {
-                Box::new(tokio::fs::File::from_std(stdin))
-            },
-            output: if stdout_is_stream {
-                Box::new(pipe::Sender::from_file_unchecked(stdout)?)
-            } else {
-                Box::new(tokio::fs::File::from_std(stdout))
-            },
+            input,
+            output,
+            input_is_file,
             output_closed,
-            restore,
+            saved_flags,
         })
+    }
+}
+
+fn is_pipe_or_socket(file: &File) -> io::Result<bool> {
+    let kind = file.metadata()?.file_type();
+    Ok(kind.is_fifo() || kind.is_socket())
+}
+
+fn report_closed_stdout(closed: oneshot::Sender<()>) {
+    let stdout = rustix::stdio::stdout();
+    let wait_for_hangup = || poll(&mut [PollFd::new(&stdout, PollFlags::HUP)], None);
+    if rustix::io::retry_on_intr(wait_for_hangup).is_ok() {
+        // The daemon may have ended first.
+        _ = closed.send(());
     }
 }

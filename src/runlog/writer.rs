@@ -142,7 +142,7 @@ impl RunLog {
         let before_seq = format!(r#"{{"schema_version":{SCHEMA_VERSION},"seq":"#);
         let after_seq = format!(
             r#","ts":"{}","run_id":"{}","#,
-            humantime::format_rfc3339_millis(SystemTime::now()),
+            crate::os::clock::rfc3339_millis(SystemTime::now()),
             self.run_id
         );
         let mut start = 0;

@@ -12,7 +12,7 @@ use crate::approval;
 use crate::config::{Config, Home};
 use crate::engine::kimi_cli::background_veto;
 use crate::hooks::HookRequest;
-use crate::os::process::Tree;
+use crate::os::process_tree::ProcessTree;
 use crate::runlog::redact::Redactor;
 use crate::runlog::session::Session;
 use crate::runlog::{LogError, RunLog, kind};
@@ -144,10 +144,10 @@ pub(crate) async fn answer_kimi(
 /// The Kimi that spawned this hook, or else this process.
 fn kimi_above_us() -> u32 {
     let own = std::process::id();
-    Tree::now()
-        .lineage(own)
+    ProcessTree::snapshot()
+        .ancestry(own)
         .skip(1)
         .take(3)
-        .find(|(_, name)| name.to_lowercase().starts_with("kimi"))
-        .map_or(own, |(pid, _)| pid)
+        .find(|ancestor| ancestor.name.to_lowercase().starts_with("kimi"))
+        .map_or(own, |ancestor| ancestor.id)
 }

@@ -44,7 +44,7 @@ pub(super) fn prepare(
         .as_deref()
         .map_or_else(Home::from_env, Home::at)
         .map_err(failed("cannot find wireward's home"))?;
-    let work_dir = crate::os::files::canonical_dir(&options.work_dir)
+    let work_dir = crate::os::paths::canonical_dir(&options.work_dir)
         .map_err(|error| usage(format!("--work-dir {error}")))?;
     let engine = Engine::choose(
         options.engine,

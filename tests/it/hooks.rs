@@ -131,7 +131,7 @@ fn hooks_run_from_the_root_and_a_broken_one_stays_on() {
 }
 
 #[test]
-fn matchers_mean_the_same_for_both_kimis_tool_names() {
+fn a_matcher_is_a_case_sensitive_regex_on_either_tool_name() {
     let world = World::script();
     for (matcher, target, expected) in [
         ("*", "Shell", "ran"),

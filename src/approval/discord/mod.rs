@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::{Channel, Decision, Reply, Request};
 use crate::config::schema::Approvals;
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::runlog::redact::Redactor;
 
 /// How long an exiting daemon waits for its messages to show their outcome.

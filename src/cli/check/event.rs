@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::Args;
 use crate::cli::screen::{GREEN, RED, brief, print_json, say};
 use crate::cli::{Exit, Usage, success_if};
-use crate::config::suggest;
+use crate::text::suggest;
 use crate::wire::hook::{EVENTS, is_about_a_tool, target_field};
 use crate::wire::params::str_of;
 use crate::worker::standalone::Rehearsal;

@@ -7,13 +7,12 @@ use md5::{Digest, Md5};
 use serde_json::Value;
 
 use crate::config::home::kimi_cli_home;
-use crate::os::files::{read_json, without_dot_dot};
+use crate::os::files::read_json;
+use crate::os::paths::normalize;
 
 /// Kimi makes the path absolute and drops `..`, but follows no link.
 fn as_kimi_spells(work_dir: &Path) -> PathBuf {
-    without_dot_dot(&std::path::absolute(work_dir).unwrap_or_default(), |path| {
-        path
-    })
+    normalize(&std::path::absolute(work_dir).unwrap_or_default())
 }
 
 /// When the session's last event was stored, if it has any.

@@ -17,7 +17,7 @@ use super::{NAME, Relayed, mcp, relay};
 use crate::engine::child::{Child, Orphaned};
 use crate::engine::{Died, EngineError, GUARDED_ENV, Launch};
 use crate::os::files::{read_json, replace_private};
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::wire::hook::{PRE_TOOL_USE, SESSION_START};
 use crate::wire::message::RpcError;
 use crate::wire::params::{ExternalTool, str_of};

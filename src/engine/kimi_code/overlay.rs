@@ -80,7 +80,7 @@ impl Overlay {
             .filter(|entry| entry["id"] != PLUGIN)
             .cloned()
             .collect();
-        let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let now = crate::os::clock::rfc3339_millis(SystemTime::now());
         plugins.push(json!({
             "id": PLUGIN, "root": plugin.to_string_lossy(), "source": "local-path", "enabled": true, "installedAt": now,
         }));

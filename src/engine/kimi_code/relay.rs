@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::Relayed;
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::wire::hook::{HookRequest, SESSION_START};
 use crate::wire::line::{Line, LineReader};
 use crate::wire::params::text_of;

@@ -18,7 +18,7 @@ use super::{
     Action, Command, Commands, Died, EngineError, Handshake, KimiFlags, Launch, Outlet, Output,
 };
 use crate::os::files::read_text;
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::wire::event::RawEvent;
 use crate::wire::hook::KIMI_CLI_EVENTS;
 use crate::wire::message::{RpcError, status};

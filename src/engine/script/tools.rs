@@ -43,7 +43,7 @@ pub(super) async fn run(call: &Call, launch: &Launch) -> Value {
 async fn shell(call: &Call, launch: &Launch) -> io::Result<Value> {
     let mut command = process::shell(str_of(&call.input, "command"));
     command.current_dir(&launch.work_dir);
-    process::withhold(&mut command, &launch.secret_env);
+    process::remove_env(&mut command, &launch.secret_env);
     let seconds = call.input["timeout"].as_u64().unwrap_or(60).min(86400);
     let finished = process::run(command, b"", Duration::from_secs(seconds), &[]).await?;
     let (is_error, message) = match finished.status {

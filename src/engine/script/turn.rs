@@ -11,7 +11,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Shared, Step, tools};
 use crate::engine::{Ask, HookCall, Launch, Output, Passage};
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::text::clip;
 use crate::wire::event::RawEvent;
 use crate::wire::hook::{PRE_TOOL_USE, STOP};

@@ -10,7 +10,7 @@ use super::thread::{About, stem};
 use super::{Mailbox, Message, Notification};
 use crate::config::schema::PluginSpec;
 use crate::os::files::{create_private_dir, replace_private};
-use crate::os::lock;
+use crate::os::threads::lock;
 
 const EXPORTS: [&str; 4] = [
     "on_tool_call",

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::os::lock;
+use crate::os::threads::lock;
 
 /// Of each queue. Past it, the host function fails the plugin's call.
 const CAPACITY: usize = 1024;

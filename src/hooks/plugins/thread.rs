@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::Mailbox;
 use super::instance::Instance;
 use crate::config::schema::PluginSpec;
-use crate::os::lock;
+use crate::os::threads::lock;
 
 const MAX_QUEUED_EVENTS: usize = 1024;
 const MAX_QUEUED_EVENT_BYTES: usize = 8 << 20;

@@ -13,7 +13,7 @@ use crate::approval::{Answer, DEFAULT_TIMEOUT, Decision, Reply, Request};
 use crate::config::schema::OnUnreachable;
 use crate::engine::Passage;
 use crate::hooks::{Outcome as Said, Verdict};
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::runlog::kind;
 use crate::wire::hook::PERMISSION_REQUEST;
 use crate::wire::message::Outcome;

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::records::{HookResolved, HookTriggered};
 use super::{Gate, Link};
 use crate::hooks::{HookRequest, Outcome, Report, Verdict};
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::runlog::kind;
 use crate::text::{clip, one_line};
 use crate::wire::hook::{self, PRE_TOOL_USE};

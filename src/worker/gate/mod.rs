@@ -29,7 +29,7 @@ use crate::config::{Config, Home};
 use crate::engine::Passage;
 use crate::hooks::plugins::{MISSING_FEATURE, Plugins};
 use crate::hooks::{HookRequest, Hooks};
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::wire::hook::{
     EVENTS, Origin, PERMISSION_REQUEST, PRE_TOOL_USE, SESSION_END, SESSION_START,
     USER_PROMPT_SUBMIT,

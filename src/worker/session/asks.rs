@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::{Activity, Worker};
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::runlog::kind;
 use crate::wire::event::RawEvent;
 use crate::wire::message::{self, Outcome};

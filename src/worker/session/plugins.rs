@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::jobs::{Done, Job};
 use super::{Activity, Worker};
-use crate::os::lock;
+use crate::os::threads::lock;
 use crate::runlog::kind;
 use crate::wire::event::{RawEvent, Tagged};
 use crate::wire::params::{str_of, text_of};
