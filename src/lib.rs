@@ -10,6 +10,7 @@
 //! | fire WASM plugins by themselves | `plugins`, with the feature of that name |
 
 pub mod approval;
+mod call;
 mod cli;
 pub mod client;
 mod config;

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-const LAYERS: [&[&str]; 8] = [
+const LAYERS: [&[&str]; 9] = [
     &["cli"],
     &["worker", "client"],
     &["engine", "hooks", "approval"],
     &["runlog"],
     &["config"],
+    &["call"],
     &["wire"],
     &["os"],
     &["text"],

@@ -1,0 +1,4 @@
+//! What a tool call does.
+
+pub(crate) mod names;
+pub(crate) mod shell;

@@ -1,0 +1,129 @@
+//! The names of tools. The two Kimis spell some built-in tools differently, and only Kimi Code puts the
+//! server into the name of an MCP tool.
+
+pub(crate) const SHELL: &str = "Shell";
+pub(crate) const WRITE_FILE: &str = "WriteFile";
+pub(crate) const EDIT_FILE: &str = "StrReplaceFile";
+pub(crate) const READ_FILE: &str = "ReadFile";
+
+const MCP_PREFIX: &str = "mcp__";
+
+struct Renamed {
+    wire: &'static str,
+    kimi_code: &'static str,
+}
+
+#[rustfmt::skip]
+const RENAMED: [Renamed; 6] = [
+    Renamed { wire: SHELL, kimi_code: "Bash" },
+    Renamed { wire: WRITE_FILE, kimi_code: "Write" },
+    Renamed { wire: EDIT_FILE, kimi_code: "Edit" },
+    Renamed { wire: READ_FILE, kimi_code: "Read" },
+    Renamed { wire: "SetTodoList", kimi_code: "TodoList" },
+    Renamed { wire: "SearchWeb", kimi_code: "WebSearch" },
+];
+
+/// These tools change nothing outside the conversation. A subagent's own calls are judged one by one.
+const READ_ONLY: &[&str] = &[
+    READ_FILE,
+    "ReadMediaFile",
+    "Glob",
+    "Grep",
+    "SearchWeb",
+    "FetchURL",
+    "SetTodoList",
+    "Think",
+    "Agent",
+    "AgentSwarm",
+    "AskUserQuestion",
+    "EnterPlanMode",
+    "ExitPlanMode",
+    "TaskList",
+    "TaskOutput",
+    "Skill",
+    "WaitFor",
+    "GetGoal",
+    "CronList",
+    "SendDMail",
+];
+
+const OTHERS: &[&str] = &[
+    "TaskStop",
+    "CreateGoal",
+    "SetGoalBudget",
+    "UpdateGoal",
+    "CronCreate",
+    "CronDelete",
+];
+
+/// Lists every built-in tool's name, on either Kimi.
+pub(crate) fn built_in() -> impl Iterator<Item = &'static str> {
+    let renamed = RENAMED
+        .iter()
+        .flat_map(|names| [names.wire, names.kimi_code]);
+    renamed.chain(READ_ONLY.iter().chain(OTHERS).copied())
+}
+
+pub(crate) fn is_built_in(name: &str) -> bool {
+    built_in().any(|known| known == name)
+}
+
+pub(super) fn is_read_only(wire_name: &str) -> bool {
+    READ_ONLY.contains(&wire_name)
+}
+
+pub(crate) fn is_mcp(name: &str) -> bool {
+    name.starts_with(MCP_PREFIX)
+}
+
+/// Whether a matcher or a rule speaks of MCP tools by Kimi Code's names for them.
+pub(crate) fn mentions_mcp(pattern: &str) -> bool {
+    pattern.contains(MCP_PREFIX)
+}
+
+pub(crate) fn wire_name(name: &str) -> &str {
+    let renamed = RENAMED.iter().find(|names| names.kimi_code == name);
+    renamed.map_or(name, |names| names.wire)
+}
+
+/// Lists a tool's Wire name, and then Kimi Code's if that differs.
+pub(crate) fn spellings(name: &str) -> impl Iterator<Item = &str> {
+    let wire = wire_name(name);
+    let renamed = RENAMED.iter().find(|names| names.wire == wire);
+    std::iter::once(wire).chain(renamed.map(|names| names.kimi_code))
+}
+
+/// Lists the names of `tool` on which a rule or a matcher is tried, so that one `pattern` serves both Kimis.
+///
+/// Kimi Code's `mcp__mine__ping` is also tried as `ping`, which is its name on kimi-cli. That does not
+/// apply to a pattern such as `(?!mcp__).*`, which tells the two forms apart on purpose.
+pub(crate) fn names_for<'a>(tool: &'a str, pattern: &str) -> Vec<&'a str> {
+    let mut names: Vec<_> = spellings(tool).collect();
+    if let Some(short) = without_server(tool)
+        && !mentions_mcp(pattern)
+        // An MCP server must not gain what a rule grants to a built-in tool.
+        && !is_built_in(short)
+    {
+        names.push(short);
+    }
+    names
+}
+
+/// Lists the names of the form `mcp__SERVER__tool` that `pattern` spells out.
+///
+/// kimi-cli does not say which server a tool belongs to. So a guard for `mcp__mine__ping` applies to
+/// every `ping` there. An `allow` rule must not use these names.
+pub(crate) fn qualified_names_in<'a>(pattern: &'a str, tool: &str) -> Vec<&'a str> {
+    if is_built_in(tool) {
+        return Vec::new();
+    }
+    pattern
+        .split(|letter: char| !letter.is_ascii_alphanumeric() && !"_-".contains(letter))
+        .filter(|word| without_server(word) == Some(tool))
+        .collect()
+}
+
+fn without_server(name: &str) -> Option<&str> {
+    let (_server, tool) = name.strip_prefix(MCP_PREFIX)?.split_once("__")?;
+    Some(tool)
+}

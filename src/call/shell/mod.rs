@@ -1,0 +1,41 @@
+//! What a shell line runs and redirects, as far as its text tells. Nothing is ever run here.
+//!
+//! The `rable` crate parses the line. This module walks the syntax tree, follows `cd`, and sees
+//! through wrappers such as `env`, `timeout` and `sh -c`.
+
+mod folders;
+mod step;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod walk;
+mod word;
+mod wrappers;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub(crate) use step::{Access, Command, Step};
+pub(crate) use syntax::ParseError;
+pub(crate) use word::Word;
+
+use crate::os::threads::run_on_large_stack;
+
+/// Within the limits on its size, a line still exists that keeps the parser busy for seconds.
+const TIME_LIMIT: Duration = Duration::from_secs(2);
+/// The parser nests up to 1,000 commands, which takes this much stack in a debug build.
+const BASE_STACK_BYTES: usize = 32 << 20;
+/// The parser does not limit the nesting of expansions, in which one byte can open a level.
+const STACK_BYTES_PER_BYTE: usize = 2 << 10;
+
+/// Lists the steps of a line that starts in one of `start_folders`.
+///
+/// A step that may happen in several folders, as after `cd a;`, is listed once for each.
+pub(crate) fn parse(line: &str, start_folders: Vec<PathBuf>) -> Result<Vec<Step>, ParseError> {
+    syntax::check_size(line)?;
+    let stack_bytes = BASE_STACK_BYTES + line.len() * STACK_BYTES_PER_BYTE;
+    let line = line.to_owned();
+    run_on_large_stack(TIME_LIMIT, stack_bytes, move || {
+        walk::steps_of(&line, start_folders)
+    })?
+}
