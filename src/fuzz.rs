@@ -4,7 +4,6 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::config::schema::Layer;
 use crate::config::{Scope, install, named_files};
 use crate::runlog::redact::Redactor;
 use crate::runlog::story::Story;
@@ -46,7 +45,8 @@ fn a_config_that_is_not_toml_always_has_a_fault() {
                 [approvals]\ntimeout = 3\nrules = [{ tool = 'a', input = 'b+', action = 'allow' }]";
     let root = Path::new("/no/such/project");
     for text in mutants(&[seed], 2000) {
-        let (layer, faults) = Layer::parse(root, &text, Scope::Project, root);
+        let parsed = crate::config::parse_config(root, &text, Scope::Project, root);
+        let (layer, faults) = (parsed.file, parsed.faults);
         assert!(
             text.parse::<toml::Table>().is_ok() || !faults.is_empty() || text.contains("e999"),
             "{text:?}"

@@ -32,7 +32,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::config::Home;
-use crate::config::schema::{Approvals, ChannelKind};
+use crate::config::schema::{ApprovalSettings, ChannelKind};
 use crate::runlog::redact::Redactor;
 
 /// How long a person has to answer, on every channel but the client.
@@ -151,7 +151,7 @@ impl Channel for Unavailable {
 
 /// The configured channel, or `None` for the client. The terminal refuses answers from below `agent_pid`.
 pub(crate) fn configured(
-    settings: &Approvals,
+    settings: &ApprovalSettings,
     home: &Home,
     redactor: &Redactor,
     agent_pid: fn() -> u32,
@@ -167,14 +167,17 @@ pub(crate) fn configured(
 
 #[cfg(feature = "discord")]
 pub(crate) fn discord_channel(
-    settings: &Approvals,
+    settings: &ApprovalSettings,
     redactor: &Redactor,
 ) -> Result<Arc<dyn Channel>, String> {
     Ok(Arc::new(discord::Discord::new(settings, redactor)?))
 }
 
 #[cfg(not(feature = "discord"))]
-pub(crate) fn discord_channel(_: &Approvals, _: &Redactor) -> Result<Arc<dyn Channel>, String> {
+pub(crate) fn discord_channel(
+    _: &ApprovalSettings,
+    _: &Redactor,
+) -> Result<Arc<dyn Channel>, String> {
     Err(
         "this wireward was built without Discord; install it again with `--features discord`"
             .into(),

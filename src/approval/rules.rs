@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::home::in_user_home;
 use crate::config::schema::{Pattern, Rule, RuleAction};
 use crate::os::paths::{follow_links, normalize};
 use crate::wire::tool::{Call, names};
@@ -87,8 +86,10 @@ fn subjects(call: &Call, work_dir: &Path) -> Vec<Subject> {
 
 /// A tool's path argument, as the Kimis read it.
 pub(super) fn full_path(text: &str, work_dir: &Path) -> PathBuf {
-    text.strip_prefix("~/")
-        .map_or_else(|| work_dir.join(text), in_user_home)
+    text.strip_prefix("~/").map_or_else(
+        || work_dir.join(text),
+        |rest| crate::os::paths::user_home().join(rest),
+    )
 }
 
 /// The Kimis drop `..` as text, and the kernel does so after following links. `allow` needs both to agree.
@@ -129,7 +130,6 @@ mod tests {
     use super::RuleAction::{Allow, Ask, Deny};
     use super::*;
     use crate::config::Scope;
-    use crate::config::schema::Layer;
 
     const RULES: &str = r#"approvals.rules = [
         { tool = "Shell", input = "git status.*", action = "allow" },
@@ -145,7 +145,9 @@ mod tests {
         std::os::unix::fs::symlink("src/a/b", work_dir.join("deep")).unwrap();
         std::os::unix::fs::symlink("../new", work_dir.join("src/dangling")).unwrap();
         std::os::unix::fs::symlink(&work_dir, work_dir.join("src/up")).unwrap();
-        let (layer, faults) = Layer::parse(Path::new("config.toml"), RULES, Scope::User, &work_dir);
+        let parsed =
+            crate::config::parse_config(Path::new("config.toml"), RULES, Scope::User, &work_dir);
+        let (layer, faults) = (parsed.file, parsed.faults);
         assert_eq!(faults, []);
         strictest(
             &layer.rules,

@@ -76,7 +76,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             }
         }
     }
-    // Files that were here already are someone else's code, unless they are ours to the byte.
+    // ConfigFiles that were here already are someone else's code, unless they are ours to the byte.
     let project = Project::discover(&root, Some(&home));
     let is_ours = |name: &Path| {
         FILES.iter().any(|(ours, content, _)| {
@@ -88,7 +88,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         trust::grant(&home, &root, &project.manifest).context("cannot write the trust store")?;
     }
     let is_trusted = crate::config::Config::load(&home, &root, false)
-        .obstacle
+        .unusable
         .is_none();
     if args.json {
         print_json(&serde_json::json!({"written": written, "kept": kept, "trusted": is_trusted}))?;

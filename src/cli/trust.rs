@@ -8,9 +8,9 @@ use super::Exit;
 use super::args::Common;
 use super::screen::{brief, print_json, say};
 use crate::config::project::Project;
-use crate::config::{Home, diagnostic, trust};
+use crate::config::{Home, broken_config_reason, trust};
 use crate::hooks::lint::Lint;
-use crate::os::files::is_absent;
+
 use crate::text::one_line;
 
 /// Let this project's config, hooks and plugins run, for as long as they stay as they are
@@ -28,26 +28,20 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let home = Home::from_env()?;
     let project = Project::discover(&common.work_dir()?, Some(&home));
-    if let Some(diagnostic) = diagnostic(&project.faults).filter(|_| !args.revoke) {
+    if let Some(diagnostic) = broken_config_reason(&project.faults).filter(|_| !args.revoke) {
         bail!(diagnostic);
     }
     let is_trusted = !args.revoke && !project.manifest.is_empty();
     let stored = if is_trusted {
         trust::grant(&home, &project.root, &project.manifest)
     } else {
-        std::fs::remove_file(trust::record_path(&home, &project.root)).or_else(|error| {
-            if is_absent(&error) {
-                Ok(())
-            } else {
-                Err(error)
-            }
-        })
+        trust::revoke(&home, &project.root)
     };
     stored
         .with_context(|| format!("cannot write the trust store in {}", home.trust().display()))?;
     let mut lint = Lint::default();
     if !args.revoke {
-        lint.layer(&project.layer, &project.root);
+        lint.layer(&project.config, &project.root);
     }
     lint.errors
         .iter()
@@ -60,7 +54,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         }))?;
     } else if is_trusted {
         say!("Trusted {root}")?;
-        for hook in project.layer.hooks.iter().flatten() {
+        for hook in project.config.hooks.iter().flatten() {
             say!("  on {} runs {}", hook.event, brief(&hook.command, 2000))?;
         }
         for (name, fingerprint) in &project.manifest {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
+use crate::os::paths::user_home;
+
 /// wireward's own folders.
 #[derive(Debug, Clone)]
 pub(crate) struct Home {
@@ -13,6 +15,7 @@ pub(crate) struct Home {
 }
 
 impl Home {
+    /// Keeps the config and the state together in `folder`.
     pub fn at(folder: &Path) -> io::Result<Self> {
         let folder = std::path::absolute(folder)?;
         Ok(Self {
@@ -21,17 +24,25 @@ impl Home {
         })
     }
 
+    /// Uses `WIREWARD_HOME`, or else the XDG folders.
     pub fn from_env() -> io::Result<Self> {
-        if let Some(folder) = folder_in("WIREWARD_HOME") {
+        if let Some(folder) = folder_from_env("WIREWARD_HOME") {
             return Self::at(&folder);
         }
-        let base = etcetera::choose_base_strategy()
-            .map_err(|_| io::Error::other("there is no home folder; set WIREWARD_HOME"))?;
-        let state = base.state_dir().unwrap_or_else(|| base.data_dir());
+        let Ok(xdg) = etcetera::choose_base_strategy() else {
+            return Err(io::Error::other(
+                "there is no home folder; set WIREWARD_HOME",
+            ));
+        };
+        let state = xdg.state_dir().unwrap_or_else(|| xdg.data_dir());
         Ok(Self {
-            config: base.config_dir().join("wireward"),
+            config: xdg.config_dir().join("wireward"),
             state: state.join("wireward"),
         })
+    }
+
+    pub fn config_dir(&self) -> &Path {
+        &self.config
     }
 
     pub fn config_file(&self) -> PathBuf {
@@ -50,26 +61,21 @@ impl Home {
         self.state.join("cache")
     }
 
-    /// Holds the scratch folders of running processes.
+    /// Returns the folder that holds the scratch folders of running processes.
     pub fn run(&self) -> PathBuf {
         self.state.join("run")
     }
 }
 
-fn folder_in(variable: &str) -> Option<PathBuf> {
-    std::env::var_os(variable)
-        .filter(|value| !value.is_empty())
-        .and_then(|value| std::path::absolute(value).ok())
-}
-
-pub(crate) fn in_user_home(name: &str) -> PathBuf {
-    std::env::home_dir().unwrap_or_default().join(name)
+/// An empty variable counts as unset, as it has no absolute path.
+fn folder_from_env(variable: &str) -> Option<PathBuf> {
+    std::path::absolute(std::env::var_os(variable)?).ok()
 }
 
 pub(crate) fn kimi_cli_home() -> PathBuf {
-    folder_in("KIMI_SHARE_DIR").unwrap_or_else(|| in_user_home(".kimi"))
+    folder_from_env("KIMI_SHARE_DIR").unwrap_or_else(|| user_home().join(".kimi"))
 }
 
 pub(crate) fn kimi_code_home() -> PathBuf {
-    folder_in("KIMI_CODE_HOME").unwrap_or_else(|| in_user_home(".kimi-code"))
+    folder_from_env("KIMI_CODE_HOME").unwrap_or_else(|| user_home().join(".kimi-code"))
 }

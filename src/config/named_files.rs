@@ -1,111 +1,137 @@
-//! Which files a hook's command names, as far as its text tells.
+//! Which files a hook's command names, as far as its text tells. Trust pins these files.
 
 use std::path::{Path, PathBuf};
+
+use crate::call::shell::{self, Access, Command, Step, Word};
+use crate::os::paths::user_home;
 
 const SCRIPT_EXTENSIONS: [&str; 10] = [
     "sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "php",
 ];
-/// Programs whose arguments are files that they change, which cannot be pinned.
+/// These programs change the files that they are given, so those files cannot be pinned.
 const WRITERS: [&str; 4] = ["tee", "touch", "rm", "mkdir"];
 
-/// The files that `command` reads or runs. A script counts even while it is missing,
-/// so that creating it later is a change.
+/// Lists the files that `command` reads or runs.
+///
+/// A script is listed even while it is missing, so that creating it later counts as a change.
 pub(crate) fn named_files(command: &str, root: &Path) -> Vec<PathBuf> {
     let whole = root.join(command);
     if whole.is_file() {
         return vec![whole];
     }
-    let mut files = Vec::new();
-    collect(command, root, &mut files, 2);
-    files
-}
-
-fn collect(script: &str, root: &Path, files: &mut Vec<PathBuf>, depth: u8) {
-    let mut folder = root.to_owned();
-    for words in simple_commands(script) {
-        let Some(program) = words
-            .first()
-            .filter(|program| !WRITERS.contains(&program.as_str()))
-        else {
-            continue;
-        };
-        if let ("cd", Some(target)) = (program.as_str(), words.get(1)) {
-            folder.push(target);
-            continue;
-        }
-        for (position, word) in words.iter().enumerate() {
-            let path = folder.join(without_variable(word.rsplit('=').next().unwrap_or(word)));
-            let is_script = path
-                .extension()
-                .is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known));
-            let is_program = position == 0 && word.contains('/') && !word.contains('=');
-            let is_inline_script = words[..position].iter().any(|word| word.ends_with("sh"))
-                && is_dash_c(&words[position - 1]);
-            if is_inline_script && depth > 0 {
-                collect(word, &folder, files, depth - 1);
-            } else if path.is_file()
-                || ((is_script || is_program) && !word.contains([' ', '*']) && !path.is_dir())
-            {
-                files.push(path);
-            }
-        }
-    }
-}
-
-fn is_dash_c(word: &str) -> bool {
-    word.starts_with('-') && !word.starts_with("--") && word.ends_with('c')
-}
-
-/// `$PWD/x` and `$(git rev-parse --show-toplevel)/x` are taken to mean the project's `x`.
-fn without_variable(word: &str) -> PathBuf {
-    match word.split_once('/') {
-        Some(("~" | "$HOME" | "${HOME}", rest)) => super::home::in_user_home(rest),
-        Some((variable, rest)) if variable.starts_with('$') => rest.into(),
-        _ => word.into(),
-    }
-}
-
-/// The words of each command in a script, less the files that output is redirected to.
-fn simple_commands(script: &str) -> Vec<Vec<String>> {
-    const NEXT_COMMAND: &str = "\0next";
-    const OUTPUT_TO: &str = "\0to";
-    let (mut spaced, mut quote) = (String::new(), None);
-    let mut letters = script.chars();
-    while let Some(letter) = letters.next() {
-        match (letter, quote) {
-            ('\\', None | Some('"')) => spaced.extend([letter].into_iter().chain(letters.next())),
-            // What follows `$(…)` without a space is a path under it.
-            (')' | '`', None) if letters.as_str().starts_with('/') => {
-                spaced.extend([" ", NEXT_COMMAND, " $ROOT"])
-            }
-            (';' | '|' | '&' | '(' | ')' | '`' | '\n', None) => {
-                spaced.extend([" ", NEXT_COMMAND, " "])
-            }
-            ('#', None) if spaced.is_empty() || spaced.ends_with(char::is_whitespace) => {
-                letters = letters.as_str().trim_start_matches(|c| c != '\n').chars();
-            }
-            ('>', None) => spaced.extend([" ", OUTPUT_TO, " "]),
-            ('<', None) => spaced.push(' '),
-            _ => {
-                if quote == Some(letter) {
-                    quote = None;
-                } else if quote.is_none() && matches!(letter, '"' | '\'') {
-                    quote = Some(letter);
-                }
-                spaced.push(letter);
-            }
-        }
-    }
-    let words = shell_words::split(&spaced).unwrap_or_default();
-    let read = |words: &[String]| {
-        let is_output =
-            |at: usize| words[at] == OUTPUT_TO || (at > 0 && words[at - 1] == OUTPUT_TO);
-        (0..words.len())
-            .filter(|at| !is_output(*at))
-            .map(|at| words[at].clone())
-            .collect()
+    let mut files = NamedFiles {
+        root,
+        found: Vec::new(),
     };
-    words.split(|word| word == NEXT_COMMAND).map(read).collect()
+    match shell::parse(command, vec![root.to_owned()]) {
+        Ok(steps) => {
+            for step in &steps {
+                files.add_step(step);
+            }
+        }
+        // The shell runs a script up to its first syntax error, so any word in it may name a file.
+        Err(_) => {
+            for word in command
+                .split(|letter: char| letter.is_whitespace() || ";&|()<>`'\"".contains(letter))
+            {
+                files.add_argument(word, None);
+            }
+        }
+    }
+    files.found
+}
+
+struct NamedFiles<'a> {
+    root: &'a Path,
+    found: Vec<PathBuf>,
+}
+
+impl NamedFiles<'_> {
+    fn add_step(&mut self, step: &Step) {
+        match step {
+            Step::Command(command) => self.add_command(command),
+            Step::Redirect {
+                access: Access::Read,
+                target,
+                folder,
+            } => self.add_argument(&target.text, folder.as_deref()),
+            Step::Redirect {
+                access: Access::Write,
+                ..
+            }
+            | Step::Unknown(_) => {}
+        }
+    }
+
+    fn add_command(&mut self, command: &Command) {
+        let folder = command.folder.as_deref();
+        for word in command
+            .assignments
+            .iter()
+            .chain(command.wrappers.iter().flatten())
+        {
+            self.add_argument(&word.text, folder);
+        }
+        let Some((program, arguments)) = command.argv.split_first() else {
+            return;
+        };
+        if WRITERS.contains(&program.text.as_str()) {
+            return;
+        }
+        self.add_program(program, folder);
+        for argument in arguments {
+            self.add_argument(&argument.text, folder);
+        }
+    }
+
+    fn add_program(&mut self, program: &Word, folder: Option<&Path>) {
+        if program.text.contains('/') {
+            self.add_even_if_missing(&program.text, self.path_of(&program.text, folder));
+        }
+        self.add_argument(&program.text, folder);
+    }
+
+    fn add_argument(&mut self, word: &str, folder: Option<&Path>) {
+        // In `--rules=rules.txt` and `RULES=rules.txt` the file is the part after the sign.
+        let value = word.rsplit('=').next().unwrap_or(word);
+        let path = self.path_of(value, folder);
+        let is_script = path
+            .extension()
+            .is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known));
+        if path.is_file() {
+            self.add(path);
+        } else if is_script {
+            self.add_even_if_missing(word, path);
+        }
+    }
+
+    /// A word with a space, a `*` or a variable is a sentence or a pattern, and not a missing file.
+    fn add_even_if_missing(&mut self, word: &str, path: PathBuf) {
+        let has_variable = word
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| name.contains('$'));
+        if !word.contains([' ', '*']) && !has_variable && !path.is_dir() {
+            self.add(path);
+        }
+    }
+
+    fn add(&mut self, path: PathBuf) {
+        if !self.found.contains(&path) {
+            self.found.push(path);
+        }
+    }
+
+    /// A computed folder, as in `$PWD/x` or `cd "$(git rev-parse --show-toplevel)"`, is taken to be the
+    /// one that the command is in, or else the project's.
+    fn path_of(&self, text: &str, folder: Option<&Path>) -> PathBuf {
+        let folder = folder.unwrap_or(self.root);
+        match text.split_once('/') {
+            Some(("~" | "$HOME", rest)) => user_home().join(rest),
+            Some((computed, rest)) if computed.starts_with('$') => folder.join(rest),
+            _ => folder.join(text),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -133,6 +159,15 @@ mod tests {
             ("$(git rev-parse --show-toplevel)/guard", vec!["guard"]),
             ("env sh -ec './guard x'", vec!["guard"]),
             ("grep -c -f rules.txt", vec!["rules.txt"]),
+            (
+                r#"test -z "$(./guard < rules.txt)""#,
+                vec!["rules.txt", "guard"],
+            ),
+            ("(cd sub; true); ./guard", vec!["guard"]),
+            (r#"cd "$PROJECT" && timeout 5 ./guard"#, vec!["guard"]),
+            (r#"sh -c "./guard $LEVEL""#, vec!["guard"]),
+            ("for check in guard; do ./$check; done", vec!["guard"]),
+            ("./guard\nfi", vec!["guard"]),
         ] {
             let expected: Vec<_> = expected.iter().map(|name| root.path().join(name)).collect();
             assert_eq!(named_files(command, root.path()), expected, "{command}");

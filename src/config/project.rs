@@ -1,52 +1,80 @@
 //! Finding a project, and reading what it configures.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
-use super::fields::{Fault, Source};
-use super::home::{Home, in_user_home, kimi_cli_home};
+use super::fault::{Fault, Source};
+use super::home::{Home, kimi_cli_home};
 use super::named_files::named_files;
-use super::schema::Layer;
+use super::parse::read_config;
+use super::schema::ConfigFile;
 use super::subscription::{Scope, Subscription};
-use super::trust::{self, Fingerprint, Manifest, is_executable};
-use crate::os::files::is_absent;
+use super::trust::{self, Fingerprint, Manifest};
+use crate::os::files::is_executable;
+use crate::os::paths::{canonical_or_same, user_home};
 
 pub(crate) const CONFIG_FILE: &str = ".kimi/config.toml";
 
-/// Event, script, matcher and timeout of the hooks that apply where a project sets no `hooks` key.
-pub(crate) const DEFAULT_HOOKS: [(&str, &str, &str, f64); 4] = [
-    (
-        "PreToolUse",
-        ".kimi/hooks/safety-check.sh",
-        "WriteFile|StrReplaceFile",
-        10.0,
-    ),
-    ("Stop", ".kimi/hooks/completion-check.sh", "", 60.0),
-    ("SubagentStart", ".kimi/hooks/notify.sh", "", 5.0),
-    ("SubagentStop", ".kimi/hooks/notify.sh", "", 5.0),
+/// A hook that applies if the project sets no `hooks` key and the script is executable.
+pub(crate) struct DefaultHook {
+    event: &'static str,
+    pub script: &'static str,
+    matcher: &'static str,
+    timeout_seconds: f64,
+}
+
+pub(crate) const DEFAULT_HOOKS: [DefaultHook; 4] = [
+    DefaultHook {
+        event: "PreToolUse",
+        script: ".kimi/hooks/safety-check.sh",
+        matcher: "WriteFile|StrReplaceFile",
+        timeout_seconds: 10.0,
+    },
+    DefaultHook {
+        event: "Stop",
+        script: ".kimi/hooks/completion-check.sh",
+        matcher: "",
+        timeout_seconds: 60.0,
+    },
+    DefaultHook {
+        event: "SubagentStart",
+        script: ".kimi/hooks/notify.sh",
+        matcher: "",
+        timeout_seconds: 5.0,
+    },
+    DefaultHook {
+        event: "SubagentStop",
+        script: ".kimi/hooks/notify.sh",
+        matcher: "",
+        timeout_seconds: 5.0,
+    },
 ];
 
 #[derive(Debug, Default)]
 pub(crate) struct Project {
-    /// Where hooks run: the project's folder, or the work dir if there is no project.
+    /// The project's folder, or the work dir if there is no project. Hooks run here.
     pub root: PathBuf,
-    pub layer: Layer,
+    pub config: ConfigFile,
     pub faults: Vec<Fault>,
-    /// Its config sets no `hooks` key.
-    pub uses_defaults: bool,
-    /// What trust covers; empty when nothing is configured.
+    /// Whether the config sets no `hooks` key, so that the default hooks apply.
+    pub uses_default_hooks: bool,
+    /// The files that trust covers. This is empty if nothing is configured.
     pub manifest: Manifest,
 }
 
 impl Project {
-    /// `work_dir` must be canonical. With a `home`, a trusted project is found even after its `.kimi` was deleted.
+    /// Finds the project around `work_dir`, which must be canonical.
+    ///
+    /// With a `home`, a project that was trusted is found even after its `.kimi` folder was deleted.
     pub fn discover(work_dir: &Path, home: Option<&Home>) -> Self {
         let mut nearest_empty = None;
         for folder in work_dir.ancestors() {
-            let is_project = folder.join(".kimi").is_dir() && !is_user_folder(folder, home);
             if home.is_some_and(|home| trust::record_path(home, folder).exists()) {
                 return Self::read(folder);
-            } else if is_project && nearest_empty.is_none() {
+            }
+            if nearest_empty.is_none()
+                && folder.join(".kimi").is_dir()
+                && !is_user_folder(folder, home)
+            {
                 let project = Self::read(folder);
                 if !project.manifest.is_empty() || !project.faults.is_empty() {
                     return project;
@@ -65,92 +93,70 @@ impl Project {
     }
 
     fn read(root: &Path) -> Self {
-        let path = root.join(CONFIG_FILE);
-        let (mut layer, faults, text) = read_layer(&path, Scope::Project, root);
-        let uses_defaults = layer.hooks.is_none();
-        let hooks = layer.hooks.get_or_insert_with(|| default_hooks(root));
-        let mut files: Vec<_> = hooks
-            .iter()
-            .flat_map(|hook| named_files(&hook.command, root))
-            .collect();
-        files.extend(layer.plugins.iter().map(|plugin| plugin.path.clone()));
-        let mut manifest = Manifest::new();
-        if !hooks.is_empty() || !layer.plugins.is_empty() || layer.has_settings {
-            let inside = files
-                .iter()
-                .filter_map(|file| Some((file.strip_prefix(root).ok()?, file)));
-            manifest.extend(
-                inside
-                    .map(|(name, file)| (name.components().collect(), Fingerprint::of_file(file))),
-            );
-            // The bytes that were parsed, not what a second read might find.
-            manifest.insert(
-                CONFIG_FILE.into(),
-                text.map(|text| Fingerprint::of_content(text.as_bytes(), &path)),
-            );
+        let parsed = read_config(&root.join(CONFIG_FILE), Scope::Project, root);
+        let mut config = parsed.file;
+        let uses_default_hooks = config.hooks.is_none();
+        if uses_default_hooks {
+            config.hooks = Some(default_hooks(root));
         }
         Self {
             root: root.to_owned(),
-            layer,
-            faults,
-            uses_defaults,
-            manifest,
+            manifest: manifest_of(&config, parsed.text.as_deref(), root),
+            config,
+            faults: parsed.faults,
+            uses_default_hooks,
         }
     }
 }
 
-/// Whether `folder/.kimi` is Kimi's own folder or the one with the user's wireward config.
+fn manifest_of(config: &ConfigFile, config_text: Option<&str>, root: &Path) -> Manifest {
+    let mut manifest = Manifest::new();
+    if config.hooks().is_empty() && config.plugins.is_empty() && !config.has_settings {
+        return manifest;
+    }
+    let hook_files = config
+        .hooks()
+        .iter()
+        .flat_map(|hook| named_files(&hook.command, root));
+    let plugin_files = config.plugins.iter().map(|plugin| plugin.path.clone());
+    for file in hook_files.chain(plugin_files) {
+        if let Ok(name) = file.strip_prefix(root) {
+            manifest.insert(name.components().collect(), Fingerprint::of_file(&file));
+        }
+    }
+    // The text that was parsed is pinned, because a second read of the file might find another.
+    let config_path = root.join(CONFIG_FILE);
+    let fingerprint =
+        config_text.map(|text| Fingerprint::of_content(text.as_bytes(), &config_path));
+    manifest.insert(CONFIG_FILE.into(), fingerprint);
+    manifest
+}
+
+/// Whether `folder/.kimi` is Kimi's own folder, or the one that holds the user's wireward config.
 pub(crate) fn is_user_folder(folder: &Path, home: Option<&Home>) -> bool {
-    let ours = home.and_then(|home| Some(home.config_file().parent()?.to_owned()));
-    let resolve = |path: PathBuf| path.canonicalize().unwrap_or(path);
-    let dot_kimi = resolve(folder.join(".kimi"));
-    [in_user_home(".kimi"), kimi_cli_home()]
-        .into_iter()
-        .chain(ours)
-        .any(|own| resolve(own) == dot_kimi)
+    let mut user_folders = vec![user_home().join(".kimi"), kimi_cli_home()];
+    user_folders.extend(home.map(|home| home.config_dir().to_owned()));
+    let dot_kimi = canonical_or_same(&folder.join(".kimi"));
+    user_folders
+        .iter()
+        .any(|user_folder| canonical_or_same(user_folder) == dot_kimi)
 }
 
 fn default_hooks(root: &Path) -> Vec<Subscription> {
-    DEFAULT_HOOKS
-        .iter()
-        .filter(|(_, script, ..)| is_executable(&root.join(script)))
-        .map(|(event, script, matcher, timeout)| {
-            Subscription::new(
-                event,
-                script,
-                matcher,
-                *timeout,
+    let mut hooks = Vec::new();
+    for hook in DEFAULT_HOOKS {
+        let script = root.join(hook.script);
+        if is_executable(&script) {
+            let source = Source::whole_file(&script);
+            hooks.push(Subscription::new(
+                hook.event,
+                hook.script,
+                hook.matcher,
+                hook.timeout_seconds,
                 Scope::Project,
-                Source::file(&root.join(script)),
-            )
-        })
-        .collect()
-}
-
-/// A config file's content, faults and text. A missing file is an empty one.
-pub(super) fn read_layer(
-    path: &Path,
-    scope: Scope,
-    base: &Path,
-) -> (Layer, Vec<Fault>, Option<String>) {
-    let text = match std::fs::metadata(path) {
-        Ok(file) if !file.is_file() => Err(io::Error::other("it is not a regular file")),
-        _ => std::fs::read_to_string(path),
-    };
-    match text {
-        Ok(text) => {
-            let (layer, faults) = Layer::parse(path, &text, scope, base);
-            (layer, faults, Some(text))
-        }
-        Err(error) if is_absent(&error) && !path.is_symlink() => {
-            (Layer::default(), Vec::new(), None)
-        }
-        Err(error) => {
-            let fault = Source::file(path).fault(
-                format!("cannot be read: {error}"),
-                "make it a readable UTF-8 file",
-            );
-            (Layer::default(), vec![fault], None)
+                source,
+            ));
         }
     }
+    hooks
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::fields::Source;
+use super::fault::Source;
 use super::matcher::Matcher;
 
 /// Which of the two config files something comes from.
@@ -16,6 +16,7 @@ pub(crate) enum Scope {
     Project,
 }
 
+/// What happens at a gate when a hook or a plugin fails.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum OnError {
@@ -50,26 +51,16 @@ impl Subscription {
         event: &str,
         command: &str,
         matcher: &str,
-        timeout: f64,
+        timeout_seconds: f64,
         scope: Scope,
         source: Source,
     ) -> Self {
-        let mut id = String::new();
-        for letter in event.chars() {
-            if letter.is_uppercase() && !id.is_empty() {
-                id.push('_');
-            }
-            id.push(letter.to_ascii_lowercase());
-        }
-        if !matcher.is_empty() {
-            id = format!("{id}-{}", matcher.to_lowercase());
-        }
         Self {
-            id,
+            id: subscription_id(event, matcher),
             event: event.into(),
             matcher: matcher.into(),
             command: command.into(),
-            timeout: clamp_timeout(timeout),
+            timeout: clamp_timeout(timeout_seconds),
             compiled: Matcher::new(matcher),
             on_error: OnError::Block,
             scope,
@@ -79,14 +70,33 @@ impl Subscription {
         }
     }
 
-    /// The file that the command names as a whole, if there is one.
+    /// Returns the file that the command names as a whole, if there is one.
     pub(crate) fn script(&self, root: &Path) -> Option<PathBuf> {
         // A fresh clone must not replace a program that the user's hook finds on PATH.
-        let may_be_a_path = self.scope == Scope::Project || self.command.contains('/');
-        Some(root.join(&self.command)).filter(|path| may_be_a_path && path.is_file())
+        if self.scope == Scope::User && !self.command.contains('/') {
+            return None;
+        }
+        let path = root.join(&self.command);
+        path.is_file().then_some(path)
     }
 }
 
+fn subscription_id(event: &str, matcher: &str) -> String {
+    let mut id = String::new();
+    for letter in event.chars() {
+        if letter.is_uppercase() && !id.is_empty() {
+            id.push('_');
+        }
+        id.push(letter.to_ascii_lowercase());
+    }
+    if !matcher.is_empty() {
+        id.push('-');
+        id.push_str(&matcher.to_lowercase());
+    }
+    id
+}
+
 pub(super) fn clamp_timeout(seconds: f64) -> Duration {
+    // The conversion fails only for NaN.
     Duration::try_from_secs_f64(seconds.clamp(1.0, 300.0)).unwrap_or(Duration::from_secs(1))
 }

@@ -1,219 +1,199 @@
-//! Reading TOML tables so that every fault is found, each with its line and cure.
+//! Reading TOML tables so that every fault is found, each with its line and its cure.
+//!
+//! A derived `Deserialize` would stop at the first fault.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::Serialize;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::fault::{Fault, Source};
 use crate::text::suggest;
 
-/// A place in a config file.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub(crate) struct Source {
-    pub file: PathBuf,
-    pub line: Option<usize>,
+/// Why a value or a key is not accepted. The reader adds the place.
+pub(super) struct Invalid {
+    problem: String,
+    cure: String,
 }
 
-impl Source {
-    pub fn file(file: &Path) -> Self {
+impl Invalid {
+    pub fn new(problem: impl Into<String>, cure: impl Into<String>) -> Self {
         Self {
-            file: file.to_owned(),
-            line: None,
-        }
-    }
-
-    pub fn fault(&self, problem: impl Into<String>, cure: impl Into<String>) -> Fault {
-        Fault {
-            source: self.clone(),
             problem: problem.into(),
             cure: cure.into(),
         }
     }
 }
 
-impl fmt::Display for Source {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}", self.file.display())?;
-        self.line.map_or(Ok(()), |line| write!(out, ":{line}"))
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize)]
-pub(crate) struct Fault {
-    #[serde(flatten)]
-    pub source: Source,
-    pub problem: String,
-    pub cure: String,
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}: {}; {}", self.source, self.problem, self.cure)
-    }
-}
-
-/// A file being read, and the faults found in it so far.
-pub(super) struct Document<'a> {
-    pub path: &'a Path,
-    pub text: &'a str,
+/// A file that is being read, and the faults found in it so far.
+pub(super) struct Document<'text> {
+    pub path: &'text Path,
+    pub text: &'text str,
     pub faults: Vec<Fault>,
 }
 
 impl Document<'_> {
-    pub fn source_at(&self, offset: usize) -> Source {
+    fn source_at(&self, offset: usize) -> Source {
         let before = &self.text.as_bytes()[..offset.min(self.text.len())];
+        let line = memchr::memchr_iter(b'\n', before).count() + 1;
         Source {
             file: self.path.to_owned(),
-            line: Some(memchr::memchr_iter(b'\n', before).count() + 1),
+            line: Some(line),
         }
     }
 
-    pub fn fault(&mut self, offset: usize, problem: impl Into<String>, cure: impl Into<String>) {
-        self.faults
-            .push(self.source_at(offset).fault(problem, cure));
+    pub fn add_fault(&mut self, offset: usize, invalid: Invalid) {
+        let fault = self.source_at(offset).fault(invalid.problem, invalid.cure);
+        self.faults.push(fault);
     }
 }
 
-/// One table. Each key is taken once; what is left over is unknown.
-pub(super) struct Fields<'a, 'doc> {
-    document: &'doc mut Document<'a>,
-    table: DeTable<'a>,
+/// Reads one table. Reading a key removes it, so the keys that are left at the end are unknown.
+pub(super) struct TableReader<'text, 'doc> {
+    document: &'doc mut Document<'text>,
+    table: DeTable<'text>,
     offset: usize,
-    known: Vec<&'static str>,
+    known_keys: Vec<&'static str>,
 }
 
-impl<'a, 'doc> Fields<'a, 'doc> {
-    pub fn new(document: &'doc mut Document<'a>, table: DeTable<'a>, offset: usize) -> Self {
+impl<'text, 'doc> TableReader<'text, 'doc> {
+    pub fn new(document: &'doc mut Document<'text>, table: DeTable<'text>, offset: usize) -> Self {
         Self {
             document,
             table,
             offset,
-            known: Vec::new(),
+            known_keys: Vec::new(),
         }
     }
 
+    /// Returns the place of the table's header.
     pub fn source(&self) -> Source {
         self.document.source_at(self.offset)
     }
 
-    /// Where a key that has not been taken yet stands.
+    /// Returns the place of a key that has not been read yet, or else of the table's header.
     pub fn source_of(&self, key: &str) -> Source {
-        self.document.source_at(
-            self.table
-                .get(key)
-                .map_or(self.offset, |value| value.span().start),
-        )
+        let offset = self
+            .table
+            .get(key)
+            .map_or(self.offset, |value| value.span().start);
+        self.document.source_at(offset)
     }
 
     pub fn has(&self, key: &str) -> bool {
         self.table.contains_key(key)
     }
 
-    fn take(&mut self, key: &'static str) -> Option<Spanned<DeValue<'a>>> {
-        self.known.push(key);
-        self.table.remove(key)
-    }
-
-    pub fn get<T: DeserializeOwned>(&mut self, key: &'static str) -> Option<T> {
-        self.checked(key, Ok)
-    }
-
-    /// A value passed through `check`, which fails with a problem and its cure.
-    pub fn checked<T: DeserializeOwned, U>(
-        &mut self,
-        key: &'static str,
-        check: impl FnOnce(T) -> Result<U, (String, String)>,
-    ) -> Option<U> {
-        let value = self.take(key)?;
-        let offset = value.span().start;
-        T::deserialize(value.into_deserializer())
-            .map_err(|error| {
-                (
-                    format!("`{key}`: {}", error.message()),
-                    "correct the value".into(),
-                )
-            })
-            .and_then(check)
-            .map_err(|(problem, cure)| self.document.fault(offset, problem, cure))
-            .ok()
-    }
-
     pub fn require(&mut self, keys: &[&str]) {
-        for key in keys.iter().filter(|key| !self.table.contains_key(**key)) {
-            self.document.fault(
-                self.offset,
-                format!("`{key}` is missing"),
-                format!("add `{key} = \"…\"`"),
-            );
+        for key in keys {
+            if !self.has(key) {
+                let missing = Invalid::new(
+                    format!("`{key}` is missing"),
+                    format!("add `{key} = \"…\"`"),
+                );
+                self.document.add_fault(self.offset, missing);
+            }
         }
     }
 
+    /// Reads a value. One of the wrong type is a fault, and gives `None` as a missing one does.
+    pub fn value<T: DeserializeOwned>(&mut self, key: &'static str) -> Option<T> {
+        self.checked_value(key, Ok)
+    }
+
+    /// Works like [`Self::value`], and passes the value through `check`.
+    pub fn checked_value<T: DeserializeOwned, U>(
+        &mut self,
+        key: &'static str,
+        check: impl FnOnce(T) -> Result<U, Invalid>,
+    ) -> Option<U> {
+        let value = self.take(key)?;
+        let offset = value.span().start;
+        let checked = match T::deserialize(value.into_deserializer()) {
+            Ok(value) => check(value),
+            Err(error) => Err(Invalid::new(
+                format!("`{key}`: {}", error.message()),
+                "correct the value",
+            )),
+        };
+        match checked {
+            Ok(value) => Some(value),
+            Err(invalid) => {
+                self.document.add_fault(offset, invalid);
+                None
+            }
+        }
+    }
+
+    /// Reads a table inside this one.
     pub fn table<T>(
         &mut self,
         key: &'static str,
-        read: impl FnMut(&mut Fields<'a, '_>) -> Option<T>,
+        read: impl FnOnce(&mut TableReader) -> Option<T>,
     ) -> Option<T> {
         let value = self.take(key)?;
-        self.descend(key, value, read)
+        self.read_inner_table(key, value, read)
     }
 
+    /// Reads a list of tables. Those for which `read` gives `None` are left out.
     pub fn tables<T>(
         &mut self,
         key: &'static str,
-        mut read: impl FnMut(&mut Fields<'a, '_>) -> Option<T>,
+        read: impl Fn(&mut TableReader) -> Option<T>,
     ) -> Vec<T> {
         let Some(value) = self.take(key) else {
             return Vec::new();
         };
         let offset = value.span().start;
         let DeValue::Array(items) = value.into_inner() else {
-            self.document.fault(
+            let cure = "write its header with two brackets, as in `[[hooks]]`";
+            self.document.add_fault(
                 offset,
-                format!("`{key}` must be a list of tables"),
-                "write its header with two brackets, as in `[[hooks]]`",
+                Invalid::new(format!("`{key}` must be a list of tables"), cure),
             );
             return Vec::new();
         };
         items
             .into_iter()
-            .filter_map(|item| self.descend(key, item, &mut read))
+            .filter_map(|item| self.read_inner_table(key, item, &read))
             .collect()
     }
 
-    fn descend<T>(
+    /// Reports each key that was never read. `cure_for` gets the key and the known keys, and returns
+    /// `None` for a key that is to be ignored.
+    pub fn report_unknown_keys(self, cure_for: impl Fn(&str, &[&str]) -> Option<String>) {
+        for key in self.table.keys() {
+            if let Some(cure) = cure_for(key.get_ref(), &self.known_keys) {
+                let unknown = Invalid::new(format!("unknown key `{}`", key.get_ref()), cure);
+                self.document.add_fault(key.span().start, unknown);
+            }
+        }
+    }
+
+    fn take(&mut self, key: &'static str) -> Option<Spanned<DeValue<'text>>> {
+        self.known_keys.push(key);
+        self.table.remove(key)
+    }
+
+    fn read_inner_table<T>(
         &mut self,
         key: &str,
-        value: Spanned<DeValue<'a>>,
-        mut read: impl FnMut(&mut Fields<'a, '_>) -> Option<T>,
+        value: Spanned<DeValue<'text>>,
+        read: impl FnOnce(&mut TableReader) -> Option<T>,
     ) -> Option<T> {
         let offset = value.span().start;
         let DeValue::Table(table) = value.into_inner() else {
-            self.document.fault(
+            let cure = "see the example that `wireward init` writes";
+            self.document.add_fault(
                 offset,
-                format!("`{key}` must be a table"),
-                "see the example that `wireward init` writes",
+                Invalid::new(format!("`{key}` must be a table"), cure),
             );
             return None;
         };
-        let mut fields = Fields::new(self.document, table, offset);
-        let result = read(&mut fields);
-        fields.reject_leftovers(|key, known| Some(suggest(key, known)));
+        let mut reader = TableReader::new(self.document, table, offset);
+        let result = read(&mut reader);
+        reader.report_unknown_keys(|key, known| Some(suggest(key, known)));
         result
-    }
-
-    /// Reports each key that was never asked for, if `cure` has a cure for it.
-    pub fn reject_leftovers(self, cure: impl Fn(&str, &[&str]) -> Option<String>) {
-        for key in self.table.keys() {
-            if let Some(cure) = cure(key.get_ref(), &self.known) {
-                self.document.fault(
-                    key.span().start,
-                    format!("unknown key `{}`", key.get_ref()),
-                    cure,
-                );
-            }
-        }
     }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use super::runner::crlf_script;
-use crate::config::schema::{Layer, Rule};
-use crate::config::trust::is_executable;
+use crate::config::schema::{ConfigFile, Rule};
 use crate::config::{Fault, Matcher, Source, Subscription, named_files};
 use crate::os::files::first_bytes;
+use crate::os::files::is_executable;
 use crate::text::nearest;
 use crate::wire::{hook, tool};
 
@@ -18,7 +18,7 @@ pub(crate) struct Lint {
 }
 
 impl Lint {
-    pub fn layer(&mut self, layer: &Layer, root: &Path) {
+    pub fn layer(&mut self, layer: &ConfigFile, root: &Path) {
         self.warnings.extend_from_slice(&layer.stray_keys);
         layer
             .hooks

@@ -40,7 +40,7 @@ pub(crate) use verdict::{Outcome, Report};
 
 pub use crate::config::Subscription;
 use crate::config::project::Project;
-use crate::config::{Config, OnError, diagnostic};
+use crate::config::{Config, OnError, broken_config_reason};
 use crate::text::ascii_json;
 pub use crate::wire::hook::HookRequest;
 use crate::wire::message::to_json;
@@ -77,9 +77,9 @@ impl Hooks {
                 .unwrap_or_else(|_| directory.to_owned()),
             None,
         );
-        let diagnostic = diagnostic(&project.faults);
+        let diagnostic = broken_config_reason(&project.faults);
         let subscriptions = project
-            .layer
+            .config
             .hooks
             .filter(|_| diagnostic.is_none())
             .unwrap_or_default();
@@ -87,7 +87,7 @@ impl Hooks {
             root: project.root,
             subscriptions,
             diagnostic,
-            secret_env: project.layer.approvals.secret_env(),
+            secret_env: project.config.approvals.secret_env(),
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::time::Duration;
 
 use super::{Channel, Decision, Reply, Request};
-use crate::config::schema::Approvals;
+use crate::config::schema::ApprovalSettings;
 use crate::os::threads::lock;
 use crate::runlog::redact::Redactor;
 
@@ -28,7 +28,7 @@ pub(super) struct Discord {
 }
 
 impl Discord {
-    pub fn new(settings: &Approvals, redactor: &Redactor) -> Result<Self, String> {
+    pub fn new(settings: &ApprovalSettings, redactor: &Redactor) -> Result<Self, String> {
         let variable = |name: &str| {
             std::env::var(name)
                 .ok()

@@ -10,19 +10,19 @@ use crate::cli::{Exit, success_if};
 use crate::config::home::{kimi_cli_home, kimi_code_home};
 use crate::config::project::DEFAULT_HOOKS;
 use crate::config::schema::{ChannelKind, PluginSpec};
-use crate::config::trust::is_executable;
-use crate::config::{Files, Home, Scope, Source, install};
+use crate::config::{ConfigFiles, Home, Scope, Source, install};
 use crate::engine::Engine;
 use crate::hooks::lint::Lint;
 use crate::hooks::plugins::Plugins;
+use crate::os::files::is_executable;
 use crate::os::files::read_text;
 use crate::runlog::redact::Redactor;
 use crate::text::one_line;
 use crate::wire::params::str_of;
 
 pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json: bool) -> Exit {
-    let files = Files::read(home, work_dir, common.trusts_project());
-    let (layers, root) = ([&files.user, &files.project.layer], &files.project.root);
+    let files = ConfigFiles::read(home, work_dir, common.trusts_project());
+    let (layers, root) = ([&files.user, &files.project.config], &files.project.root);
     let trust_of = |scope: Scope| match scope {
         Scope::User => "user",
         Scope::Project if files.untrusted.is_some() => "untrusted",
@@ -35,22 +35,20 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
     layers.iter().for_each(|layer| lint.layer(layer, root));
     lint_defaults(&files, &mut lint);
     lint_installs(&mut lint);
-    let approvals = files
-        .project
-        .layer
-        .approvals
-        .clone()
-        .over(files.user.approvals.clone());
+    let approvals = files.project.config.approvals.clone();
+    let approvals =
+        crate::config::schema::ApprovalSettings::merge(files.user.approvals.clone(), approvals);
     if let Some(Err(cause)) = (approvals.channel == Some(ChannelKind::Discord))
         .then(|| crate::approval::discord_channel(&approvals, &Redactor::default()))
     {
-        let file = if files.project.layer.approvals.channel.is_some() {
+        let file = if files.project.config.approvals.channel.is_some() {
             root.join(crate::config::project::CONFIG_FILE)
         } else {
             home.config_file()
         };
-        lint.errors
-            .push(Source::file(&file).fault(cause, "until then every approval is unreachable"));
+        lint.errors.push(
+            Source::whole_file(&file).fault(cause, "until then every approval is unreachable"),
+        );
     }
 
     let hooks = layers.iter().flat_map(|layer| layer.hooks.iter().flatten()).map(|hook| {
@@ -88,7 +86,7 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
     let is_sound = lint.errors.is_empty() && files.untrusted.is_none();
     let survey = json!({
         "ok": is_sound, "engine": {"name": engine.name(), "detail": detail}, "project": root.to_string_lossy(),
-        "untrusted": files.untrusted,
+        "untrusted": files.untrusted.as_ref().map(ToString::to_string),
         "channel": approvals.channel.unwrap_or_default(), "hooks": hooks.collect::<Value>(), "plugins": plugins,
         "rules": rules.collect::<Value>(),
         "errors": lint.errors, "warnings": lint.warnings,
@@ -102,16 +100,15 @@ pub(super) async fn print(home: &Home, work_dir: &Path, common: &Common, as_json
 }
 
 /// A default hook whose script is not executable is silently left out.
-fn lint_defaults(files: &Files, lint: &mut Lint) {
+fn lint_defaults(files: &ConfigFiles, lint: &mut Lint) {
     let scripts: std::collections::BTreeSet<_> = DEFAULT_HOOKS
         .iter()
-        .map(|(_, script, ..)| files.project.root.join(script))
+        .map(|hook| files.project.root.join(hook.script))
         .collect();
-    for script in scripts
-        .iter()
-        .filter(|script| files.project.uses_defaults && script.is_file() && !is_executable(script))
-    {
-        lint.errors.push(Source::file(script).fault(
+    for script in scripts.iter().filter(|script| {
+        files.project.uses_default_hooks && script.is_file() && !is_executable(script)
+    }) {
+        lint.errors.push(Source::whole_file(script).fault(
             "this default hook is not executable, so it does not run",
             "run `chmod +x` on it",
         ));
@@ -124,7 +121,7 @@ fn lint_installs(lint: &mut Lint) {
             .ok()
             .and_then(|text| install::missing_executable(&text))
         {
-            lint.errors.push(Source::file(&config).fault(
+            lint.errors.push(Source::whole_file(&config).fault(
                 format!("it runs {gone}, which is gone, so that Kimi blocks every prompt"),
                 "run `wireward install` again, or `wireward uninstall`",
             ));

@@ -271,7 +271,7 @@ impl Plugins {
     ) -> Result<Self, PluginError> {
         let project =
             crate::config::project::Project::discover(&directory.as_ref().canonicalize()?, None);
-        if let Some(diagnostic) = crate::config::diagnostic(&project.faults) {
+        if let Some(diagnostic) = crate::config::broken_config_reason(&project.faults) {
             return Err(PluginError::Config(diagnostic));
         }
         let cache = cache.map_or_else(
@@ -279,9 +279,9 @@ impl Plugins {
             std::path::absolute,
         )?;
         Ok(Self::start(
-            &project.layer.plugins,
+            &project.config.plugins,
             &cache,
-            &project.layer.approvals.secret_env(),
+            &project.config.approvals.secret_env(),
         ))
     }
 

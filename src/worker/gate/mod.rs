@@ -73,7 +73,7 @@ impl Gate {
     pub fn new(mut config: Config, home: &Home, work_dir: &Path, session_id: &str) -> Self {
         if !cfg!(feature = "plugins") && !config.plugins.is_empty() {
             config.plugins.clear();
-            config.obstacle.get_or_insert(MISSING_FEATURE.into());
+            config.unusable.get_or_insert(MISSING_FEATURE.into());
         }
         Self {
             origin: Origin {
@@ -100,10 +100,13 @@ impl Gate {
 
     /// Why every gate blocks just now, if it does.
     pub fn obstacle(&self) -> Option<String> {
-        self.config
-            .obstacle
-            .clone()
-            .or_else(|| self.config.pins.objection())
+        self.config.unusable.clone().or_else(|| {
+            self.config
+                .pinned_files
+                .verify()
+                .err()
+                .map(|error| error.to_string())
+        })
     }
 
     /// Adds the client's subscriptions. One with an id that is known replaces the old.
@@ -161,7 +164,7 @@ impl Gate {
         let mut events: BTreeSet<_> = self.hook_counts().into_keys().collect();
         if self.is_gated()
             || !self.config.rules.is_empty()
-            || !self.config.pins.is_empty()
+            || !self.config.pinned_files.is_empty()
             || events.contains(PERMISSION_REQUEST)
         {
             events.insert(PRE_TOOL_USE.into());

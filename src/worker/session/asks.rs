@@ -22,7 +22,7 @@ struct OpenAsk {
 #[derive(Default)]
 pub(super) struct Asks {
     open: HashMap<String, OpenAsk>,
-    /// Approvals that the client has seen and has had no ApprovalResponse for.
+    /// ApprovalSettings that the client has seen and has had no ApprovalResponse for.
     shown: HashSet<String>,
 }
 

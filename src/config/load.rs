@@ -1,0 +1,95 @@
+//! Combining the two config files into what applies to one run.
+
+use std::path::{Path, PathBuf};
+
+use super::fault::{Fault, broken_config_reason};
+use super::home::Home;
+use super::parse::read_config;
+use super::project::Project;
+use super::schema::{ApprovalSettings, ConfigFile, PluginSpec, Rule};
+use super::subscription::{Scope, Subscription};
+use super::trust::{self, Manifest, PinnedFiles, Untrusted};
+
+/// Both files as they were read, before trust decides which parts apply.
+pub(crate) struct ConfigFiles {
+    pub user: ConfigFile,
+    pub project: Project,
+    pub faults: Vec<Fault>,
+    pub untrusted: Option<Untrusted>,
+}
+
+impl ConfigFiles {
+    /// With `trust_project`, the project counts as trusted whatever the trust store says.
+    pub fn read(home: &Home, work_dir: &Path, trust_project: bool) -> Self {
+        let user = read_config(&home.config_file(), Scope::User, home.config_dir());
+        let project = Project::discover(work_dir, Some(home));
+        let faults = [
+            user.faults,
+            user.file.misspelt_tools(),
+            project.faults.clone(),
+            project.config.misspelt_tools(),
+        ]
+        .concat();
+        let untrusted = if trust_project {
+            None
+        } else {
+            trust::verify(home, &project.root, &project.manifest).err()
+        };
+        Self {
+            user: user.file,
+            project,
+            faults,
+            untrusted,
+        }
+    }
+}
+
+/// The config that applies to one run.
+#[derive(Debug)]
+pub(crate) struct Config {
+    /// The project's folder, or the work dir if there is no project.
+    pub root: PathBuf,
+    pub hooks: Vec<Subscription>,
+    pub plugins: Vec<PluginSpec>,
+    pub rules: Vec<Rule>,
+    pub approvals: ApprovalSettings,
+    pub redact: Vec<regex::Regex>,
+    /// The reason for which every gate blocks for the whole run, if the config is broken or untrusted.
+    pub unusable: Option<String>,
+    pub pinned_files: PinnedFiles,
+}
+
+impl Config {
+    pub fn load(home: &Home, work_dir: &Path, trust_project: bool) -> Self {
+        let ConfigFiles {
+            mut user,
+            mut project,
+            faults,
+            untrusted,
+        } = ConfigFiles::read(home, work_dir, trust_project);
+        let unusable =
+            broken_config_reason(&faults).or(untrusted.map(|untrusted| untrusted.to_string()));
+        if unusable.is_some() {
+            // Masking stays on, because it runs none of the project's code and the secrets are still secret.
+            project.config = ConfigFile {
+                redact: project.config.redact,
+                ..ConfigFile::default()
+            };
+            project.manifest = Manifest::new();
+        }
+        if !faults.is_empty() {
+            user.hooks = None;
+            user.plugins.clear();
+        }
+        Self {
+            hooks: [user.hooks(), project.config.hooks()].concat(),
+            plugins: [user.plugins, project.config.plugins].concat(),
+            rules: [user.rules, project.config.rules].concat(),
+            approvals: ApprovalSettings::merge(user.approvals, project.config.approvals),
+            redact: [user.redact, project.config.redact].concat(),
+            unusable,
+            pinned_files: PinnedFiles::new(&project.root, project.manifest),
+            root: project.root,
+        }
+    }
+}
