@@ -6,27 +6,27 @@ use serde_json::Value;
 
 use crate::config::{Scope, install, named_files};
 use crate::runlog::redact::Redactor;
-use crate::runlog::story::Story;
+use crate::runlog::transcript::Transcript;
 use crate::wire::hook::EVENTS;
 use crate::wire::line::decode;
 
-/// Damaged copies of `seeds`; a hundred times as many under `scripts/soak.sh`.
+/// Makes damaged copies of `seeds`. Under `scripts/soak.sh` it makes a hundred times as many.
 pub(crate) fn mutants(seeds: &[&str], count: usize) -> impl Iterator<Item = String> {
     const PIECES: [&str; 18] = [
         "{", "}", "[", "]", "\"", "'", "\\", "\\u", ",", ":", "\n", "\r\n", "#", "é", "$(", "=",
         "null", "-1e999",
     ];
     let mut random = fastrand::Rng::with_seed(3);
-    let count = count
-        * if std::env::var_os("WIREWARD_SOAK").is_some() {
-            100
-        } else {
-            1
-        };
-    (0..count).map(move |_| {
+    let factor = if std::env::var_os("WIREWARD_SOAK").is_some() {
+        100
+    } else {
+        1
+    };
+    (0..count * factor).map(move |_| {
         let mut bytes = seeds[random.usize(..seeds.len())].as_bytes().to_vec();
         for _ in 0..random.usize(1..4) {
-            let (at, other) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
+            let at = random.usize(..bytes.len());
+            let other = random.usize(..bytes.len());
             match random.u8(..5) {
                 0 => bytes[at] = random.u8(..),
                 1 => drop(bytes.splice(at..at, PIECES[random.usize(..PIECES.len())].bytes())),
@@ -46,16 +46,15 @@ fn a_config_that_is_not_toml_always_has_a_fault() {
     let root = Path::new("/no/such/project");
     for text in mutants(&[seed], 2000) {
         let parsed = crate::config::parse_config(root, &text, Scope::Project, root);
-        let (layer, faults) = (parsed.file, parsed.faults);
         assert!(
-            text.parse::<toml::Table>().is_ok() || !faults.is_empty() || text.contains("e999"),
+            text.parse::<toml::Table>().is_ok()
+                || !parsed.faults.is_empty()
+                || text.contains("e999"),
             "{text:?}"
         );
-        layer
-            .hooks
-            .iter()
-            .flatten()
-            .for_each(|hook| drop(named_files(&hook.command, root)));
+        for hook in parsed.file.hooks() {
+            named_files(&hook.command, root);
+        }
     }
 }
 
@@ -80,18 +79,16 @@ fn masking_keeps_json_valid_and_any_event_can_be_told() {
         r#"{"type":"ToolResult","payload":{"return_value":{"output":"\n\"sk-aaaaaaaaaaaaaaaaaaaaaaaa\\ é pin=1"}}}"#,
         r#"{"type":"SubagentEvent","payload":{"event":{"type":"ToolCall","payload":{"function":{"arguments":"{"}}}}}"#,
     ];
-    let (redactor, mut story) = (
-        Redactor::new(&[regex::Regex::new("pin=.*|x*").unwrap()], &[]),
-        Story::default(),
-    );
+    let redactor = Redactor::new(&[regex::Regex::new("pin=.*|x*").unwrap()], &[]);
+    let mut transcript = Transcript::default();
     for text in mutants(&seeds, 5000) {
         let masked = redactor.json(&text);
-        if let Ok(event) = serde_json::from_str::<Value>(&text) {
+        if serde_json::from_str::<Value>(&text).is_ok() {
             assert!(
                 serde_json::from_str::<Value>(&masked).is_ok(),
                 "{text} became {masked}"
             );
-            story.event(event);
+            transcript.read_event(&text);
         }
     }
 }

@@ -15,19 +15,25 @@ mod cli;
 pub mod client;
 mod config;
 mod engine;
+mod front;
 #[cfg(test)]
 mod fuzz;
+mod gate;
 pub mod hooks;
 mod os;
+mod policy;
 pub mod runlog;
+mod session;
 mod text;
 mod wire;
-mod worker;
 
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use engine::EngineKind;
-pub use worker::{ChaosSwitch, Daemon, DaemonError, Options};
+pub use front::daemon::Daemon;
+pub use front::options::Options;
+pub use gate::ChaosSwitch;
+pub use session::DaemonError;
 
 /// WASM plugins: guards that run in-process, sandboxed.
 #[cfg(feature = "plugins")]

@@ -1,89 +1,106 @@
 //! What a person is shown of a call before approving it.
 
-use std::fmt::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
-use serde_json::Value;
-
-use super::Request;
-use super::rules::full_path;
-use crate::wire::params::str_of;
-use crate::wire::tool::Call;
+use super::channel::Request;
+use crate::call::{Operation, PathContext, PathStyle, ToolCall};
+use crate::wire::tool_result::{Diff, DisplayBlock};
 
 /// A larger file is not read for a diff.
-const OLD_TEXT_BYTES: u64 = 1 << 20;
-
-/// The file whose content a call would replace, and its size.
-fn overwritten(call: &Call, work_dir: &Path) -> Option<(PathBuf, u64)> {
-    if call.tool != "WriteFile" || call.input["mode"] == "append" {
-        return None;
-    }
-    let path = full_path(call.input["path"].as_str()?, work_dir);
-    let bytes = path.metadata().ok().filter(|file| file.is_file())?.len();
-    Some((path, bytes))
-}
-
-/// Puts the text that a write would replace into its diff, which would otherwise look like a new file.
-pub(crate) fn add_old_text(block: &mut Value, call: &Call, work_dir: &Path) {
-    let small = overwritten(call, work_dir).filter(|(_, bytes)| *bytes <= OLD_TEXT_BYTES);
-    if let Some(text) = small.and_then(|(path, _)| std::fs::read_to_string(path).ok()) {
-        block["old_text"] = text.into();
-    }
-}
+const MAX_REPLACED_BYTES: u64 = 1 << 20;
 
 /// Where a call is shown.
 #[derive(PartialEq)]
 pub(crate) enum Audience {
     ThisMachine,
-    /// It gets the call's arguments, and nothing that is read from the disk.
+    /// Another service gets the call's arguments, but no text that is read from the disk.
     #[cfg(feature = "discord")]
     Elsewhere,
 }
 
-/// The whole call as text: the command or the diff, then every other argument.
-/// The caller makes it safe for wherever it goes.
-pub(crate) fn details(request: &Request, audience: Audience) -> String {
-    let call = Call {
-        id: String::new(),
-        tool: request.tool.clone(),
-        input: request.input.clone(),
+/// A file whose whole content a call would replace.
+struct ReplacedFile {
+    path: PathBuf,
+    bytes: u64,
+}
+
+fn replaced_file(call: &ToolCall, paths: &PathContext) -> Option<ReplacedFile> {
+    let Operation::Write {
+        path,
+        appends: false,
+        ..
+    } = call.operation()
+    else {
+        return None;
     };
-    let (mut blocks, work_dir) = (call.display(), Path::new(&request.work_dir));
-    if let Some(block) = blocks
-        .first_mut()
-        .filter(|_| audience == Audience::ThisMachine)
-    {
-        add_old_text(block, &call, work_dir);
+    let path = paths
+        .file(path)
+        .after_links
+        .into_iter()
+        .find(|path| path.is_file())?;
+    let bytes = path.metadata().ok()?.len();
+    Some(ReplacedFile { path, bytes })
+}
+
+/// Returns the text that a write would replace. Without it, the diff would look like a new file.
+pub(crate) fn replaced_text(call: &ToolCall, paths: &PathContext) -> Option<String> {
+    let file = replaced_file(call, paths)?;
+    if file.bytes > MAX_REPLACED_BYTES {
+        return None;
     }
-    let (mut text, shown): (_, &[&str]) = match blocks.first().map(|block| str_of(block, "type")) {
-        Some("shell") => (call.summary(), &["command"]),
-        Some("diff") => (
-            blocks.iter().map(diff).collect(),
-            &["path", "content", "edit", "old_string", "new_string"],
-        ),
+    std::fs::read_to_string(file.path).ok()
+}
+
+/// Describes the whole call as text: the command or the diff, and then every other argument.
+///
+/// The caller makes the text safe for wherever it goes.
+pub(crate) fn details(request: &Request, audience: Audience) -> String {
+    let call = request.call();
+    let paths = PathContext {
+        style: PathStyle::Any,
+        work_dir: PathBuf::from(&request.work_dir),
+    };
+    let mut text = match call.operation() {
+        Operation::Command { line, .. }
+            if request.cwd.is_empty() || request.cwd == request.work_dir =>
+        {
+            line.to_owned()
+        }
+        Operation::Command { line, .. } => format!("{line}\n# runs in {}", request.cwd),
+        Operation::Write { .. } | Operation::Edit { .. } => file_changes(&call, &paths, audience),
         _ => return format!("{:#}", call.input),
     };
-    if let Some((_, bytes)) = overwritten(&call, work_dir) {
-        _ = write!(text, "# replaces a file of {bytes} bytes");
-    }
-    for (name, value) in call
-        .input
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(name, _)| !shown.contains(&name.as_str()))
-    {
-        _ = write!(text, "\n# {name}: {value}");
+    for (name, value) in call.undisplayed_arguments() {
+        text += &format!("\n# {name}: {value}");
     }
     text
 }
 
-/// A Wire `diff` block as a unified diff.
-pub(crate) fn diff(block: &Value) -> String {
-    let path = str_of(block, "path");
+fn file_changes(call: &ToolCall, paths: &PathContext, audience: Audience) -> String {
+    let mut text = String::new();
+    for block in call.display() {
+        let DisplayBlock::Diff(mut diff) = block else {
+            continue;
+        };
+        if audience == Audience::ThisMachine
+            && let Some(replaced) = replaced_text(call, paths)
+        {
+            diff.old_text = replaced;
+        }
+        text += &unified_diff(&diff);
+    }
+    if let Some(file) = replaced_file(call, paths) {
+        text += &format!("# replaces a file of {} bytes", file.bytes);
+    }
+    text
+}
+
+pub(crate) fn unified_diff(diff: &Diff) -> String {
     let lines = similar::TextDiff::configure()
-        .timeout(std::time::Duration::from_secs(1))
-        .diff_lines(str_of(block, "old_text"), str_of(block, "new_text"));
+        .timeout(Duration::from_secs(1))
+        .diff_lines(&diff.old_text, &diff.new_text);
+    let path = &diff.path;
     format!(
         "--- {path}\n+++ {path}\n{}",
         lines.unified_diff().missing_newline_hint(false)
@@ -92,7 +109,7 @@ pub(crate) fn diff(block: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 

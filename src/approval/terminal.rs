@@ -1,4 +1,5 @@
-//! The terminal channel: a private socket in each daemon, and the calls that `wireward approvals` makes to it.
+//! The terminal channel: a private socket in each daemon, and the calls that `wireward approvals` makes
+//! to it.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -7,23 +8,24 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::io::AsyncWriteExt;
+use tokio::net::unix::UCred;
 use tokio::net::{UnixListener, UnixStream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Channel, Decision, Reply, Request};
+use super::channel::{Channel, Decision, Reply, Request};
 use crate::config::Home;
 use crate::os::process_tree::ProcessTree;
 use crate::os::scratch::{Scratch, accept_all, sockets_named};
 use crate::os::threads::lock;
+use crate::policy::ChannelAnswer;
+use crate::wire::json::to_json;
 use crate::wire::line::{Line, LineReader};
 
 const SOCKET: &str = "approvals";
-const PATIENCE: Duration = Duration::from_secs(3);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(3);
 
-type Open = Arc<Mutex<Vec<(Request, Reply)>>>;
-
+/// What `wireward approvals` sends to a daemon. Each connection carries one query and its answer.
 #[derive(Serialize, Deserialize)]
 enum Query {
     List,
@@ -34,12 +36,24 @@ enum Query {
     },
 }
 
+struct OpenRequest {
+    request: Request,
+    reply: Reply,
+}
+
+type OpenRequests = Arc<Mutex<Vec<OpenRequest>>>;
+
 pub(super) struct Terminal {
     run_folder: PathBuf,
     agent_pid: fn() -> u32,
-    open: Open,
-    /// Started by the first request.
-    server: Mutex<Option<(Scratch, AbortOnDropHandle<()>)>>,
+    open: OpenRequests,
+    /// The server is started by the first request.
+    server: Mutex<Option<Server>>,
+}
+
+struct Server {
+    _scratch: Scratch,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl Terminal {
@@ -47,21 +61,21 @@ impl Terminal {
         Self {
             run_folder: home.run(),
             agent_pid,
-            open: Open::default(),
+            open: OpenRequests::default(),
             server: Mutex::default(),
         }
     }
 
-    fn listen(&self) -> io::Result<()> {
+    fn start_server(&self) -> io::Result<()> {
         let mut server = lock(&self.server);
         if server.is_none() {
             let scratch = Scratch::create(&self.run_folder, "approvals-")?;
-            let task = tokio::spawn(serve(
-                scratch.listen(SOCKET)?,
-                self.open.clone(),
-                (self.agent_pid)(),
-            ));
-            *server = Some((scratch, AbortOnDropHandle::new(task)));
+            let listener = scratch.listen(SOCKET)?;
+            let task = tokio::spawn(serve(listener, self.open.clone(), (self.agent_pid)()));
+            *server = Some(Server {
+                _scratch: scratch,
+                _task: AbortOnDropHandle::new(task),
+            });
         }
         Ok(())
     }
@@ -69,121 +83,136 @@ impl Terminal {
 
 impl Channel for Terminal {
     fn ask(&self, request: Request, reply: Reply) {
-        match self.listen() {
-            Ok(()) => lock(&self.open).push((request, reply)),
+        match self.start_server() {
+            Ok(()) => lock(&self.open).push(OpenRequest { request, reply }),
             Err(error) => reply.unreachable(format!("cannot open the approvals socket: {error}")),
         }
     }
 
     fn settled(&self, request_id: &str, _: &Decision) {
-        lock(&self.open).retain(|(request, _)| request.id != request_id);
+        lock(&self.open).retain(|open| open.request.id != request_id);
     }
 }
 
-async fn serve(listener: UnixListener, open: Open, agent_pid: u32) {
+async fn serve(listener: UnixListener, open: OpenRequests, agent_pid: u32) {
     accept_all(listener, |stream| {
-        tokio::time::timeout(PATIENCE, converse(stream, open.clone(), agent_pid))
+        tokio::time::timeout(
+            CONNECTION_TIMEOUT,
+            serve_query(stream, open.clone(), agent_pid),
+        )
     })
     .await;
 }
 
-async fn converse(mut stream: UnixStream, open: Open, agent_pid: u32) -> io::Result<()> {
+async fn serve_query(mut stream: UnixStream, open: OpenRequests, agent_pid: u32) -> io::Result<()> {
     let peer = stream.peer_cred()?;
     let Some(Line::Text(line)) = LineReader::new(&mut stream).next().await? else {
         return Ok(());
     };
-    let answer = match serde_json::from_str(&line)? {
-        Query::List => json!(
-            lock(&open)
-                .iter()
-                .map(|(request, _)| request)
-                .collect::<Vec<_>>()
-        ),
+    let response = match serde_json::from_str(&line)? {
+        Query::List => {
+            let open = lock(&open);
+            let requests: Vec<_> = open.iter().map(|open| &open.request).collect();
+            to_json(&requests)
+        }
         Query::Answer {
             id,
             approve,
             reason,
         } => {
-            let tree = tokio::task::spawn_blocking(ProcessTree::snapshot).await?;
-            let lineage: Vec<_> = peer
-                .pid()
-                .into_iter()
-                .flat_map(|pid| tree.ancestry(pid.cast_unsigned()))
-                .collect();
             let by = format!(
                 "terminal:uid {} pid {}",
                 peer.uid(),
                 peer.pid().unwrap_or_default()
             );
-            // A peer that has already exited cannot show where it came from.
-            json!(
-                if lineage.is_empty() || lineage.iter().any(|ancestor| ancestor.id == agent_pid) {
-                    Err(
-                        "refused: this process descends from the agent's engine, and the agent may not answer for itself",
-                    )
-                } else {
-                    decide(
-                        &open,
-                        &id,
-                        Decision {
-                            approved: approve,
-                            by,
-                            reason,
-                        },
-                    )
+            let answer = if approve {
+                ChannelAnswer::Approved { by }
+            } else {
+                ChannelAnswer::Rejected {
+                    by,
+                    feedback: reason,
                 }
-            )
+            };
+            let result = if may_be_the_agent(&peer, agent_pid).await? {
+                Err(
+                    "refused: this process descends from the agent's engine, and the agent may not answer for itself",
+                )
+            } else {
+                deliver(&open, &id, answer)
+            };
+            to_json(&result)
         }
     };
-    stream.write_all(format!("{answer}\n").as_bytes()).await
+    stream.write_all(format!("{response}\n").as_bytes()).await
 }
 
-fn decide(open: &Open, id: &str, decision: Decision) -> Result<(), &'static str> {
-    let reply = lock(open)
-        .extract_if(.., |(request, _)| request.id == id)
+async fn may_be_the_agent(peer: &UCred, agent_pid: u32) -> io::Result<bool> {
+    let Some(pid) = peer.pid() else {
+        return Ok(true);
+    };
+    let tree = tokio::task::spawn_blocking(ProcessTree::snapshot).await?;
+    let ancestry: Vec<_> = tree.ancestry(pid.cast_unsigned()).collect();
+    // A peer that has already exited cannot show where it came from.
+    Ok(ancestry.is_empty() || ancestry.iter().any(|ancestor| ancestor.id == agent_pid))
+}
+
+fn deliver(open: &OpenRequests, id: &str, answer: ChannelAnswer) -> Result<(), &'static str> {
+    let found = lock(open)
+        .extract_if(.., |open| open.request.id == id)
         .next();
-    reply
-        .is_some_and(|(_, reply)| reply.send(Ok(decision)))
-        .then_some(())
-        .ok_or("the request is no longer open")
+    if let Some(open) = found
+        && open.reply.send(answer)
+    {
+        return Ok(());
+    }
+    Err("the request is no longer open")
 }
 
 /// A request that waits in one of the user's daemons.
-pub(crate) struct Pending {
+pub(crate) struct PendingRequest {
     pub request: Request,
     socket: PathBuf,
 }
 
-impl Pending {
-    /// Every open request. A daemon that has gone or does not answer is passed over.
-    pub fn all(home: &Home) -> Vec<Self> {
-        let of_daemon = |socket: PathBuf| {
-            let requests: Vec<Request> = call(&socket, &Query::List).unwrap_or_default();
-            requests.into_iter().map(move |request| Self {
-                request,
-                socket: socket.clone(),
-            })
-        };
-        sockets_named(&home.run(), SOCKET)
-            .into_iter()
-            .flat_map(of_daemon)
-            .collect()
+impl PendingRequest {
+    /// Lists every open request. A daemon that has gone or does not answer is passed over.
+    pub fn list(home: &Home) -> Vec<Self> {
+        let mut pending = Vec::new();
+        for socket in sockets_named(&home.run(), SOCKET) {
+            let requests: Vec<Request> = send_query(&socket, &Query::List).unwrap_or_default();
+            for request in requests {
+                pending.push(Self {
+                    request,
+                    socket: socket.clone(),
+                });
+            }
+        }
+        pending
     }
 
-    pub fn answer(&self, approve: bool, reason: &str) -> io::Result<()> {
+    pub fn approve(&self) -> io::Result<()> {
+        self.answer(true, "")
+    }
+
+    pub fn reject(&self, reason: &str) -> io::Result<()> {
+        self.answer(false, reason)
+    }
+
+    fn answer(&self, approve: bool, reason: &str) -> io::Result<()> {
         let query = Query::Answer {
             id: self.request.id.clone(),
             approve,
             reason: reason.into(),
         };
-        call::<Result<(), String>>(&self.socket, &query)?.map_err(io::Error::other)
+        let result: Result<(), String> = send_query(&self.socket, &query)?;
+        result.map_err(io::Error::other)
     }
 }
 
-fn call<T: DeserializeOwned>(socket: &Path, query: &Query) -> io::Result<T> {
+fn send_query<T: DeserializeOwned>(socket: &Path, query: &Query) -> io::Result<T> {
     let mut stream = std::os::unix::net::UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    writeln!(stream, "{}", json!(query))?;
+    stream.set_read_timeout(Some(CONNECTION_TIMEOUT))?;
+    writeln!(stream, "{}", to_json(query))?;
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)

@@ -5,6 +5,9 @@ pub(crate) const SHELL: &str = "Shell";
 pub(crate) const WRITE_FILE: &str = "WriteFile";
 pub(crate) const EDIT_FILE: &str = "StrReplaceFile";
 pub(crate) const READ_FILE: &str = "ReadFile";
+pub(crate) const ASK_USER_QUESTION: &str = "AskUserQuestion";
+pub(crate) const ENTER_PLAN_MODE: &str = "EnterPlanMode";
+pub(crate) const EXIT_PLAN_MODE: &str = "ExitPlanMode";
 
 const MCP_PREFIX: &str = "mcp__";
 
@@ -35,9 +38,9 @@ const READ_ONLY: &[&str] = &[
     "Think",
     "Agent",
     "AgentSwarm",
-    "AskUserQuestion",
-    "EnterPlanMode",
-    "ExitPlanMode",
+    ASK_USER_QUESTION,
+    ENTER_PLAN_MODE,
+    EXIT_PLAN_MODE,
     "TaskList",
     "TaskOutput",
     "Skill",
@@ -72,7 +75,12 @@ pub(super) fn is_read_only(wire_name: &str) -> bool {
     READ_ONLY.contains(&wire_name)
 }
 
-pub(crate) fn is_mcp(name: &str) -> bool {
+/// Whether kimi-cli would ask for an approval before it runs this tool.
+pub(crate) fn needs_approval(wire_name: &str) -> bool {
+    matches!(wire_name, SHELL | WRITE_FILE | EDIT_FILE | "TaskStop") || is_mcp(wire_name)
+}
+
+fn is_mcp(name: &str) -> bool {
     name.starts_with(MCP_PREFIX)
 }
 
@@ -126,4 +134,12 @@ pub(crate) fn qualified_names_in<'a>(pattern: &'a str, tool: &str) -> Vec<&'a st
 fn without_server(name: &str) -> Option<&str> {
     let (_server, tool) = name.strip_prefix(MCP_PREFIX)?.split_once("__")?;
     Some(tool)
+}
+
+/// Whether a call of this built-in tool says nothing without its command, path or URL.
+pub(super) fn needs_a_subject(wire_name: &str) -> bool {
+    matches!(
+        wire_name,
+        SHELL | WRITE_FILE | EDIT_FILE | READ_FILE | "ReadMediaFile" | "FetchURL"
+    )
 }

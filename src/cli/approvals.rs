@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use anyhow::bail;
 
-use super::Exit;
-use super::screen::{BOLD, DIM, pose, print_for_approval, print_json, print_table, say};
+use super::exit::Exit;
+use super::screen::{BOLD, DIM, print_for_approval, print_json, print_question, print_table, say};
+use crate::approval::Request;
 use crate::approval::preview::{Audience, details};
-use crate::approval::terminal::Pending;
+use crate::approval::terminal::PendingRequest;
 use crate::config::Home;
 use crate::text::one_line;
-use crate::wire::tool::Call;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Answer approvals from another terminal or a script
 #[derive(clap::Subcommand)]
@@ -58,96 +60,97 @@ pub(super) enum Command {
 pub(super) fn run(command: Command) -> Exit {
     let home = Home::from_env()?;
     match command {
-        Command::List { json } => list(&Pending::all(&home), json)?,
-        Command::Approve { id } => answer(&find(&home, &id)?, true, "")?,
-        Command::Reject { id, reason } => answer(&find(&home, &id)?, false, &reason)?,
+        Command::List { json } => list(&home, json)?,
+        Command::Approve { id } => approve(&find(&home, &id)?)?,
+        Command::Reject { id, reason } => reject(&find(&home, &id)?, &reason)?,
         Command::Watch => watch(&home)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn list(pending: &[Pending], json: bool) -> io::Result<()> {
-    let requests = pending.iter().map(|pending| &pending.request);
-    if json {
-        return print_json(&requests.collect::<Vec<_>>());
-    } else if pending.is_empty() {
+fn list(home: &Home, as_json: bool) -> io::Result<()> {
+    let requests: Vec<_> = PendingRequest::list(home)
+        .into_iter()
+        .map(|pending| pending.request)
+        .collect();
+    if as_json {
+        return print_json(&requests);
+    }
+    if requests.is_empty() {
         return say!("No approvals are waiting.");
     }
-    let summary = |request: &crate::approval::Request| {
-        Call {
-            id: String::new(),
-            tool: request.tool.clone(),
-            input: request.input.clone(),
-        }
-        .summary()
+    let row = |request: Request| {
+        let input = request.call().summary();
+        [
+            request.id,
+            request.session_id,
+            request.tool,
+            request.cwd,
+            input,
+        ]
     };
     print_table(
-        ["ID", "SESSION", "TOOL", "INPUT"],
-        requests.map(|request| {
-            [
-                request.id.clone(),
-                request.session_id.clone(),
-                request.tool.clone(),
-                summary(request),
-            ]
-        }),
+        ["ID", "SESSION", "TOOL", "FOLDER", "INPUT"],
+        requests.into_iter().map(row),
     )
 }
 
-fn find(home: &Home, id: &str) -> anyhow::Result<Pending> {
-    let mut matching = Pending::all(home)
-        .into_iter()
-        .filter(|pending| !id.is_empty() && pending.request.id.starts_with(id));
-    match (matching.next(), matching.next()) {
-        (Some(pending), None) => Ok(pending),
-        (None, _) => bail!(
+fn find(home: &Home, id: &str) -> anyhow::Result<PendingRequest> {
+    let mut matching = PendingRequest::list(home);
+    matching.retain(|pending| !id.is_empty() && pending.request.id.starts_with(id));
+    match matching.pop() {
+        None => bail!(
             "no open request has the id {id:?}; it may have been answered, cancelled or timed out"
         ),
-        _ => bail!("several requests start with {id:?}; give more of the id"),
+        Some(pending) if matching.is_empty() => Ok(pending),
+        Some(_) => bail!("several requests start with {id:?}; give more of the id"),
     }
 }
 
-fn answer(pending: &Pending, approve: bool, reason: &str) -> io::Result<()> {
-    pending.answer(approve, reason)?;
-    say!(
-        "{} {}",
-        if approve { "Approved" } else { "Rejected" },
-        one_line(&pending.request.id)
-    )
+fn approve(pending: &PendingRequest) -> io::Result<()> {
+    pending.approve()?;
+    say!("Approved {}", one_line(&pending.request.id))
+}
+
+fn reject(pending: &PendingRequest, reason: &str) -> io::Result<()> {
+    pending.reject(reason)?;
+    say!("Rejected {}", one_line(&pending.request.id))
 }
 
 fn watch(home: &Home) -> io::Result<()> {
     if io::stdin().is_terminal() {
         say!("{DIM}Waiting for approvals. Ctrl-C leaves.{DIM:#}")?;
     }
-    let mut seen = HashSet::new();
+    let mut shown_ids = HashSet::new();
     loop {
-        let Some(pending) = Pending::all(home)
-            .into_iter()
-            .find(|pending| seen.insert(pending.request.id.clone()))
-        else {
-            std::thread::sleep(Duration::from_millis(200));
+        let is_new = |pending: &PendingRequest| !shown_ids.contains(&pending.request.id);
+        let Some(pending) = PendingRequest::list(home).into_iter().find(is_new) else {
+            std::thread::sleep(POLL_INTERVAL);
             continue;
         };
-        let request = &pending.request;
-        say!(
-            "\n{BOLD}{}{BOLD:#} {DIM}in {}, session {}{DIM:#} {}",
-            one_line(&request.tool),
-            one_line(&request.work_dir),
-            one_line(&request.session_id),
-            one_line(&request.reason)
-        )?;
-        print_for_approval(&details(request, Audience::ThisMachine))?;
-        pose("Approve? [y]es, [n]o, [s]kip, or say what to do instead:")?;
+        shown_ids.insert(pending.request.id.clone());
+        show(&pending.request)?;
         let Some(typed) = io::stdin().lines().next().transpose()? else {
             return say!("");
         };
         let answered = match typed.trim().to_lowercase().as_str() {
             "" | "s" | "skip" => continue,
-            "y" | "yes" => answer(&pending, true, ""),
-            "n" | "no" => answer(&pending, false, ""),
-            _ => answer(&pending, false, typed.trim()),
+            "y" | "yes" => approve(&pending),
+            "n" | "no" => reject(&pending, ""),
+            _ => reject(&pending, typed.trim()),
         };
-        answered.or_else(|error| say!("Not answered: {error}"))?;
+        if let Err(error) = answered {
+            say!("Not answered: {error}")?;
+        }
     }
+}
+
+fn show(request: &Request) -> io::Result<()> {
+    let tool = one_line(&request.tool);
+    let work_dir = one_line(&request.work_dir);
+    let session = one_line(&request.session_id);
+    let reason = one_line(&request.reason);
+    say!("\n{BOLD}{tool}{BOLD:#} {DIM}in {work_dir}, session {session}{DIM:#} {reason}")?;
+    print_for_approval(&details(request, Audience::ThisMachine))?;
+    print_question("Approve? [y]es, [n]o, [s]kip, or say what to do instead:")
 }

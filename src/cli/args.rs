@@ -7,8 +7,9 @@ use std::process::Command;
 
 use clap::ValueEnum;
 
-use super::Usage;
-use crate::engine::{EngineKind, KimiFlags};
+use super::exit::Usage;
+use crate::config::Home;
+use crate::engine::{Engine, EngineError, EngineKind, KimiFlags};
 use crate::os::paths::canonical_dir;
 
 #[derive(Debug, clap::Args)]
@@ -66,23 +67,28 @@ impl Common {
             .map_err(|error| Usage(format!("--work-dir {error}")))
     }
 
-    /// The command that starts a daemon with these flags, out of reach of the terminal's Ctrl-C.
-    pub fn daemon(&self) -> std::io::Result<Command> {
+    pub fn choose_engine(&self, home: &Home) -> Result<Engine, EngineError> {
+        Engine::choose(self.engine, self.engine_cmd(), self.script.as_deref(), home)
+    }
+
+    /// Makes the command that starts a daemon with these flags, out of reach of the terminal's Ctrl-C.
+    pub fn daemon_command(&self) -> std::io::Result<Command> {
         let mut command = Command::new(std::env::current_exe()?);
-        command.process_group(0).args(
-            self.engine
-                .to_possible_value()
-                .map(|name| format!("--engine={}", name.get_name())),
-        );
-        command
-            .args(
-                self.engine_cmd
-                    .iter()
-                    .map(|words| format!("--engine-cmd={words}")),
-            )
-            .args(self.trust_project.then_some("--trust-project"));
-        for (flag, path) in [("--script", &self.script), ("--work-dir", &self.work_dir)] {
-            command.args(path.iter().flat_map(|path| [Path::new(flag), path]));
+        command.process_group(0);
+        if let Some(engine) = self.engine.to_possible_value() {
+            command.arg(format!("--engine={}", engine.get_name()));
+        }
+        if let Some(engine_cmd) = &self.engine_cmd {
+            command.arg(format!("--engine-cmd={engine_cmd}"));
+        }
+        if self.trust_project {
+            command.arg("--trust-project");
+        }
+        if let Some(script) = &self.script {
+            command.arg("--script").arg(script);
+        }
+        if let Some(work_dir) = &self.work_dir {
+            command.arg("--work-dir").arg(work_dir);
         }
         Ok(command)
     }
@@ -114,21 +120,31 @@ pub(super) struct SessionArgs {
 }
 
 impl SessionArgs {
+    /// Returns the flags that are set, as command-line arguments.
     pub fn to_args(&self) -> Vec<OsString> {
-        let switches = [
+        let mut args = Vec::new();
+        if let Some(id) = &self.session {
+            args.push(format!("--session={id}").into());
+        }
+        for (flag, is_set) in [
             ("--continue", self.resume_latest),
             ("--yolo", self.yolo),
             ("--no-chaos", self.no_chaos),
-        ];
-        let switches = switches
-            .into_iter()
-            .filter(|(_, is_set)| *is_set)
-            .map(|(flag, _)| flag.into());
-        self.session
-            .iter()
-            .map(|id| format!("--session={id}").into())
-            .chain(switches)
-            .chain(self.kimi.to_args())
-            .collect()
+        ] {
+            if is_set {
+                args.push(flag.into());
+            }
+        }
+        args.extend(self.kimi.to_args());
+        args
+    }
+
+    /// Returns `None` if the flags leave chaos mode as the session had it.
+    pub fn chaos(&self) -> Option<bool> {
+        match (self.yolo, self.no_chaos) {
+            (true, _) => Some(true),
+            (false, true) => Some(false),
+            (false, false) => None,
+        }
     }
 }

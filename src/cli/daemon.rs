@@ -4,9 +4,16 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use super::args::{Common, SessionArgs};
-use super::{Exit, Usage, block_on, stop_signal};
+use super::exit::{Exit, Usage};
+use super::runtime::{block_on, stop_signal};
+use crate::front::daemon::Daemon;
+use crate::front::options::Options;
+use crate::os::process::allow_open_files;
 use crate::os::stdio::Stdio;
-use crate::{Daemon, DaemonError, Options};
+use crate::session::DaemonError;
+
+/// Each open hook request may hold several descriptors.
+const OPEN_FILES: u64 = 8192;
 
 #[derive(clap::Args)]
 #[group(id = "daemon")]
@@ -24,7 +31,7 @@ pub(super) struct Args {
         allow_hyphen_values = true
     )]
     prompt: Option<String>,
-    /// Kimi's flags for its other interfaces.
+    // The rest are Kimi's flags for its other interfaces. They are parsed only to be refused.
     #[arg(long, hide = true)]
     print: bool,
     #[arg(long, hide = true)]
@@ -49,9 +56,8 @@ impl Args {
             ("--input-format", self.input_format.is_some()),
             ("--output-format", self.output_format.is_some()),
         ];
-        flags
-            .into_iter()
-            .find_map(|(flag, is_set)| is_set.then_some(flag))
+        let (flag, _) = flags.into_iter().find(|(_, is_set)| *is_set)?;
+        Some(flag)
     }
 }
 
@@ -67,42 +73,45 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
             "this is the Wire daemon, which reads JSON-RPC on stdin; for one turn, use `wireward run PROMPT`"
         );
     }
-    crate::os::process::allow_open_files(8192);
-    block_on(async {
-        let Stdio {
-            input,
-            output,
-            input_is_file,
-            output_closed,
-            saved_flags: _saved_flags,
-        } = Stdio::open()?;
-        let options = Options {
-            work_dir: common.work_dir.clone().unwrap_or_else(|| ".".into()),
-            session: session.session,
-            resume_latest: session.resume_latest,
-            engine: common.engine,
-            engine_cmd: common.engine_cmd().into(),
-            chaos: (session.yolo || session.no_chaos).then_some(session.yolo),
-            trust_project: common.trusts_project(),
-            script: common.script,
-            home: None,
-            executable: std::env::current_exe()?,
-            kimi: session.kimi,
-            input_is_file,
-        };
-        let signal = stop_signal()?;
-        // On a task of its own, or the session's loop would poll all four for every message.
-        let stop = tokio::spawn(async {
-            tokio::select! {
-                name = signal => name,
-                Ok(()) = output_closed => "stdout_closed",
-            }
-        });
-        let stop = async { stop.await.unwrap_or("stopped") };
-        // As a task: waking the main future costs a system call each time.
-        match tokio::spawn(Daemon::new(options).stop_for(stop).serve(input, output)).await? {
-            Err(DaemonError::Usage(problem)) => Err(Usage(problem).into()),
-            served => Ok(served.map(|()| ExitCode::SUCCESS)?),
+    allow_open_files(OPEN_FILES);
+    let options = Options {
+        work_dir: common.work_dir.clone().unwrap_or_else(|| ".".into()),
+        chaos: session.chaos(),
+        session: session.session,
+        resume_latest: session.resume_latest,
+        engine: common.engine,
+        engine_cmd: common.engine_cmd().into(),
+        trust_project: common.trusts_project(),
+        script: common.script,
+        executable: std::env::current_exe()?,
+        kimi: session.kimi,
+        ..Options::default()
+    };
+    block_on(serve_stdio(options))
+}
+
+async fn serve_stdio(mut options: Options) -> Exit {
+    let Stdio {
+        input,
+        output,
+        input_is_file,
+        output_closed,
+        saved_flags: _restored_at_the_end,
+    } = Stdio::open()?;
+    options.input_is_file = input_is_file;
+    let signal = stop_signal()?;
+    // This is a task of its own, or the session's loop would poll each signal for every message.
+    let stop = tokio::spawn(async {
+        tokio::select! {
+            name = signal => name,
+            Ok(()) = output_closed => "stdout_closed",
         }
-    })
+    });
+    let daemon = Daemon::new(options).stop_for(async { stop.await.unwrap_or("stopped") });
+    // The daemon is a task too, because waking the main future costs a system call each time.
+    match tokio::spawn(daemon.serve(input, output)).await? {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(DaemonError::Usage(problem)) => Err(Usage(problem).into()),
+        Err(error) => Err(error.into()),
+    }
 }

@@ -3,9 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::Serialize;
+
 use super::args::Common;
+use super::exit::{Exit, success_if};
+use super::runtime::block_on;
 use super::screen::{GREEN, RED, print_json, say};
-use super::{Exit, block_on, success_if};
 use crate::client::fixture::Fixture;
 use crate::client::{ChildTransport, Client};
 use crate::config::project::CONFIG_FILE;
@@ -35,53 +38,60 @@ pub(super) struct Args {
     json: bool,
 }
 
+#[derive(Serialize)]
+struct FixtureResult {
+    file: String,
+    passed: bool,
+    failure: Option<String>,
+}
+
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
+    let timeout = Duration::from_secs(args.timeout.into());
     let mut results = Vec::new();
     for file in &args.files {
-        let failure = block_on(play(file, common, Duration::from_secs(args.timeout.into())))
+        let failure = block_on(play(file, common, timeout))
             .err()
             .map(|error| format!("{error:#}"));
         let name = one_line(&file.to_string_lossy());
-        match &failure {
-            _ if args.json => {}
-            None => say!("{GREEN}ok{GREEN:#}     {name}")?,
-            Some(failure) => say!("{RED}FAILED{RED:#} {name}: {}", visible(failure))?,
+        if !args.json {
+            match &failure {
+                None => say!("{GREEN}ok{GREEN:#}     {name}")?,
+                Some(failure) => say!("{RED}FAILED{RED:#} {name}: {}", visible(failure))?,
+            }
         }
-        results.push(
-            serde_json::json!({"file": name, "passed": failure.is_none(), "failure": failure}),
-        );
+        results.push(FixtureResult {
+            file: name,
+            passed: failure.is_none(),
+            failure,
+        });
     }
     if args.json {
         print_json(&results)?;
     }
-    Ok(success_if(
-        results.iter().all(|result| result["passed"] == true),
-    ))
+    Ok(success_if(results.iter().all(|result| result.passed)))
 }
 
-async fn play(file: &Path, common: &Common, patience: Duration) -> anyhow::Result<()> {
-    let (fixture, folder, mut daemon) =
-        (Fixture::read(file)?, tempfile::tempdir()?, common.daemon()?);
+async fn play(file: &Path, common: &Common, timeout: Duration) -> anyhow::Result<()> {
+    let fixture = Fixture::read(file)?;
+    let folder = tempfile::tempdir()?;
+    let mut daemon = common.daemon_command()?;
     if common.engine == EngineKind::Auto && common.engine_cmd.is_none() {
         daemon.arg("--engine=script");
     }
     if let Some(config) = &fixture.setup.config {
         replace_private(&folder.path().join(CONFIG_FILE), config)?;
-        daemon
-            .arg("--trust-project")
-            .arg("--work-dir")
-            .arg(folder.path());
+        daemon.arg("--trust-project");
+        daemon.arg("--work-dir").arg(folder.path());
     }
     if let Some(script) = &fixture.setup.script {
-        replace_private(&folder.path().join("script.json"), script.to_string())?;
-        daemon
-            .arg("--engine=script")
-            .arg("--script")
-            .arg(folder.path().join("script.json"));
+        let script_file = folder.path().join("script.json");
+        replace_private(&script_file, script.to_string())?;
+        daemon.arg("--engine=script");
+        daemon.arg("--script").arg(script_file);
     }
     daemon.args(&fixture.setup.args);
     let mut client = Client::new(ChildTransport::spawn(daemon)?);
-    let played = fixture.play(&mut client, patience).await;
+    let played = fixture.play(&mut client, timeout).await;
     client.terminate();
     client.shutdown().await?;
     Ok(played?)

@@ -1,28 +1,30 @@
 //! `wireward hook`: what an interactive Kimi spawns for each event.
 
 use std::io::{self, Read, Write};
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use tokio_util::sync::CancellationToken;
 
 use super::args::Common;
-use super::{block_on, stop_signal};
+use super::runtime::{block_on, stop_signal};
 use crate::config::{Config, Home};
-use crate::engine::GUARDED_ENV;
-use crate::engine::kimi_code::relay::HOOK_DEADLINE;
-use crate::hooks::HookRequest;
+use crate::engine::{HOOK_DEADLINE, HookInvocation};
+use crate::front::kimi_hook::{self, HookSession};
 use crate::os::paths::canonical_dir;
-use crate::runlog::session::Session;
+use crate::policy::Decision;
+use crate::runlog::session_folder::SessionFolder;
 use crate::wire::hook::is_gate;
 use crate::wire::line::{MAX_LINE_BYTES, decode};
-use crate::wire::tool::{is_kimi_codes, to_wire_form};
-use crate::worker::standalone::answer_kimi;
 
-/// The only exit code that Kimi takes for a no.
+/// This is the only exit code that Kimi takes for a no.
 pub(super) const BLOCK: u8 = 2;
+/// Hooks are stopped at the deadline. Whatever cannot be stopped gets this much longer.
+const GRACE_AFTER_DEADLINE: Duration = Duration::from_secs(1);
 
 /// Judge one hook payload on stdin, for a Kimi that runs by itself
 #[derive(clap::Args)]
@@ -41,48 +43,57 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
     let deadline = Duration::from_secs(args.deadline);
-    // Hooks are stopped at the deadline; this is for whatever cannot be stopped.
-    block_after(deadline + Duration::from_secs(1));
-    let request = match read_request() {
-        Ok(request) => request,
-        // It may have been a gate's.
+    let known_event = Arc::new(OnceLock::new());
+    exit_after(deadline + GRACE_AFTER_DEADLINE, known_event.clone());
+    let invocation = match read_invocation() {
+        Ok(invocation) => invocation,
         Err(error) => {
-            return block(&format!(
-                "wireward cannot read the hook's payload: {error:#}"
-            ));
+            return without_verdict(
+                None,
+                &format!("wireward cannot read the hook's payload: {error:#}"),
+            )
+            .into();
         }
     };
-    if is_left_to_the_daemon(&request) {
+    if invocation.is_left_to_daemon() {
         return ExitCode::SUCCESS;
     }
-    let judged = std::panic::catch_unwind(|| judge(&request, common, deadline))
-        .unwrap_or_else(|_| Err(anyhow!("it crashed")));
-    match judged {
-        Ok(None) => ExitCode::SUCCESS,
-        Ok(Some(reason)) => block(&reason),
-        Err(error) if is_gate(&request.event) => {
-            block(&format!("wireward failed, so this is blocked: {error:#}"))
+    let event = known_event.get_or_init(|| invocation.request.event.clone());
+    let judged = std::panic::catch_unwind(AssertUnwindSafe(|| judge(invocation, common, deadline)));
+    match judged.unwrap_or_else(|_| Err(anyhow!("it crashed"))) {
+        Ok(decision) if decision.allows() => ExitCode::SUCCESS,
+        Ok(decision) => {
+            tell_kimi(&decision.message());
+            BLOCK.into()
         }
-        Err(error) => {
-            tracing::warn!("{error:#}");
-            ExitCode::SUCCESS
-        }
+        Err(error) if is_gate(event) => without_verdict(
+            Some(event),
+            &format!("wireward failed, so this is blocked: {error:#}"),
+        )
+        .into(),
+        Err(error) => without_verdict(Some(event), &format!("wireward failed: {error:#}")).into(),
     }
 }
 
-pub(super) fn block(reason: &str) -> ExitCode {
-    _ = writeln!(io::stderr(), "{reason}");
-    BLOCK.into()
+/// Reports the cause and returns the exit code. That blocks a gate, and an event that may have been one.
+fn without_verdict(event: Option<&str>, cause: &str) -> u8 {
+    tell_kimi(cause);
+    if event.is_none_or(is_gate) { BLOCK } else { 0 }
 }
 
-fn block_after(deadline: Duration) {
+pub(super) fn tell_kimi(reason: &str) {
+    // If stderr is closed, the exit code still says no.
+    _ = writeln!(io::stderr(), "{reason}");
+}
+
+fn exit_after(limit: Duration, event: Arc<OnceLock<String>>) {
     std::thread::spawn(move || {
-        std::thread::sleep(deadline);
-        block(&format!(
+        std::thread::sleep(limit);
+        let cause = format!(
             "wireward timed out: it reached no verdict in {} s.",
-            deadline.as_secs()
-        ));
-        std::process::exit(BLOCK.into());
+            limit.as_secs()
+        );
+        std::process::exit(without_verdict(event.get().map(String::as_str), &cause).into());
     });
 }
 
@@ -99,63 +110,46 @@ pub(super) fn read_payload() -> anyhow::Result<Vec<u8>> {
     Ok(payload)
 }
 
-fn read_request() -> anyhow::Result<HookRequest> {
-    let mut request = HookRequest::from_payload(serde_json::from_str(&decode(read_payload()?))?)
-        .context("it has no `hook_event_name`")?;
-    if is_kimi_codes(&request) {
-        to_wire_form(&mut request);
-    }
-    Ok(request)
-}
-
-/// The marker is inherited, so it counts only for the very session, or Kimi Code home, that the daemon guards.
-fn is_left_to_the_daemon(request: &HookRequest) -> bool {
-    let Ok(guarded) = std::env::var(GUARDED_ENV) else {
-        return false;
-    };
-    *request.field("session_id") == guarded
-        || (is_kimi_codes(request) && std::env::var("KIMI_CODE_HOME") == Ok(guarded))
+fn read_invocation() -> anyhow::Result<HookInvocation> {
+    let payload = serde_json::from_str(&decode(read_payload()?))?;
+    HookInvocation::read(payload).context("it has no `hook_event_name`")
 }
 
 fn judge(
-    request: &HookRequest,
+    mut invocation: HookInvocation,
     common: &Common,
     deadline: Duration,
-) -> anyhow::Result<Option<String>> {
+) -> anyhow::Result<Decision> {
+    invocation.engine.verdict_deadline = Some(deadline);
     let home = Home::from_env()?;
-    let work_dir = match request.field("cwd").as_str() {
+    let work_dir = match invocation.request.cwd() {
         Some(cwd) => canonical_dir(Path::new(cwd)).context("the payload's cwd")?,
         None => common.work_dir()?,
     };
-    let session = Session::new(
-        &home,
-        &work_dir,
-        request
-            .field("session_id")
-            .as_str()
-            .filter(|id| !id.is_empty())
-            .unwrap_or("no-session"),
-    )?;
+    let session_id = match invocation.request.session_id() {
+        None | Some("") => "no-session",
+        Some(id) => id,
+    };
+    let folder = SessionFolder::new(&home, &work_dir, session_id)?;
     let config = Config::load(&home, &work_dir, common.trusts_project());
+    let session = HookSession {
+        config,
+        home: &home,
+        work_dir: &work_dir,
+        folder: &folder,
+    };
     block_on(async {
-        let (withdrawn, signal) = (CancellationToken::new(), stop_signal()?);
-        let mut answer = std::pin::pin!(answer_kimi(
-            request,
-            config,
-            &home,
-            &work_dir,
-            &session,
-            deadline,
-            withdrawn.clone()
-        ));
+        let signal = stop_signal()?;
+        let withdrawn = CancellationToken::new();
+        let mut judging = std::pin::pin!(kimi_hook::judge(invocation, session, withdrawn.clone()));
         let cause = tokio::select! {
-            refusal = &mut answer => return Ok(refusal?),
+            decision = &mut judging => return Ok(decision?),
             name = signal => format!("it was stopped by {name}"),
             () = tokio::time::sleep(deadline) => format!("it timed out after {} s", deadline.as_secs()),
         };
         // This kills the hooks, and logs that they gave no verdict.
         withdrawn.cancel();
-        answer.await?;
+        let _too_late = judging.await?;
         Err(anyhow!(cause))
     })
 }

@@ -2,11 +2,14 @@
 
 use std::process::ExitCode;
 
-use super::Exit;
-use super::screen::say;
-use crate::wire::PROTOCOL_VERSION;
+use serde::Serialize;
 
-/// The kimi-cli whose Wire we speak, whatever the engine. Clients check it against a minimum.
+use super::exit::Exit;
+use super::screen::say;
+use crate::wire::initialize::PROTOCOL_VERSION;
+use crate::wire::json::to_json;
+
+/// We speak the Wire of this kimi-cli, whatever the engine is. Clients check it against a minimum.
 const WIRE_OF_KIMI_CLI: &str = "1.49.0";
 
 /// Print the versions of wireward and its protocol
@@ -18,28 +21,38 @@ pub(super) struct Args {
     json: bool,
 }
 
+#[derive(Serialize)]
+struct Info {
+    kimi_cli_version: &'static str,
+    agent_spec_versions: [&'static str; 1],
+    wire_protocol_version: &'static str,
+    python_version: &'static str,
+    wireward_version: &'static str,
+    features: Vec<&'static str>,
+}
+
 pub(super) fn run(args: &Args) -> Exit {
-    let version = env!("CARGO_PKG_VERSION");
-    let features = [
-        ("discord", cfg!(feature = "discord")),
-        ("plugins", cfg!(feature = "plugins")),
-    ];
-    let features: Vec<_> = features
-        .into_iter()
-        .filter_map(|(name, is_on)| is_on.then_some(name))
-        .collect();
+    let mut features = Vec::new();
+    if cfg!(feature = "discord") {
+        features.push("discord");
+    }
+    if cfg!(feature = "plugins") {
+        features.push("plugins");
+    }
+    let info = Info {
+        kimi_cli_version: WIRE_OF_KIMI_CLI,
+        agent_spec_versions: ["1"],
+        wire_protocol_version: PROTOCOL_VERSION,
+        python_version: "",
+        wireward_version: env!("CARGO_PKG_VERSION"),
+        features,
+    };
     if args.json {
-        let info = serde_json::json!({
-            "kimi_cli_version": WIRE_OF_KIMI_CLI, "agent_spec_versions": ["1"],
-            "wire_protocol_version": PROTOCOL_VERSION, "python_version": "",
-            "wireward_version": version, "features": features,
-        });
-        say!("{info}")?;
+        say!("{}", to_json(&info))?;
     } else {
-        say!(
-            "wireward {version}\nWire {PROTOCOL_VERSION}, as spoken by kimi-cli {WIRE_OF_KIMI_CLI}\nfeatures: {}",
-            features.join(", ")
-        )?;
+        say!("wireward {}", info.wireward_version)?;
+        say!("Wire {PROTOCOL_VERSION}, as spoken by kimi-cli {WIRE_OF_KIMI_CLI}")?;
+        say!("features: {}", info.features.join(", "))?;
     }
     Ok(ExitCode::SUCCESS)
 }

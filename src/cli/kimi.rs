@@ -4,14 +4,13 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::Context;
-use clap::CommandFactory;
 
 use super::args::{Common, SessionArgs};
-use super::{Cli, Exit, Usage};
-use crate::engine::detect::locate;
+use super::exit::{Exit, Usage};
+use crate::engine::locate;
 use crate::text::nearest;
 
-const KIMIS_OWN: [&str; 20] = [
+const KIMI_SUBCOMMANDS: [&str; 20] = [
     "login",
     "logout",
     "term",
@@ -34,31 +33,38 @@ const KIMIS_OWN: [&str; 20] = [
     "update",
 ];
 
-pub(super) fn hand_over(words: &[String], session: &SessionArgs, common: &Common) -> Exit {
+/// Replaces this process with Kimi. `our_cli` supplies the names that an unknown one may be a misspelling of.
+pub(super) fn hand_over(
+    words: &[String],
+    session: &SessionArgs,
+    common: &Common,
+    our_cli: &clap::Command,
+) -> Exit {
     let name = words.first().map_or("", String::as_str);
-    if !KIMIS_OWN.contains(&name) {
-        let cli = Cli::command();
-        let known: Vec<_> = cli
-            .get_subcommands()
-            .map(clap::Command::get_name)
-            .chain(KIMIS_OWN)
-            .collect();
-        let advice = nearest(name, &known).map_or("see `wireward --help`".into(), |meant| {
-            format!("did you mean `{meant}`?")
-        });
-        return Err(Usage(format!("unknown subcommand `{name}`; {advice}")).into());
+    if !KIMI_SUBCOMMANDS.contains(&name) {
+        return Err(unknown_subcommand(name, our_cli).into());
     }
-    let missing = || {
-        format!(
-            "`{name}` is Kimi's command, but no Kimi was found as `{}`; install one, or name it with --engine-cmd",
-            common.engine_cmd()
-        )
-    };
-    let program = locate(common.engine_cmd(), true)?.with_context(missing)?;
+    let engine_cmd = common.engine_cmd();
+    let program = locate(engine_cmd, true)?.with_context(|| {
+        format!("`{name}` is Kimi's command, but no Kimi was found as `{engine_cmd}`; install one, or name it with --engine-cmd")
+    })?;
     let mut kimi = Command::new(&program[0]);
     kimi.args(&program[1..])
         .args(session.to_args())
         .args(words)
         .current_dir(common.work_dir()?);
     Err(kimi.exec()).with_context(|| format!("cannot start {}", program[0]))
+}
+
+fn unknown_subcommand(name: &str, our_cli: &clap::Command) -> Usage {
+    let ours = our_cli.get_subcommands().map(clap::Command::get_name);
+    let known: Vec<_> = ours.chain(KIMI_SUBCOMMANDS).collect();
+    match nearest(name, &known) {
+        Some(meant) => Usage(format!(
+            "unknown subcommand `{name}`; did you mean `{meant}`?"
+        )),
+        None => Usage(format!(
+            "unknown subcommand `{name}`; see `wireward --help`"
+        )),
+    }
 }

@@ -1,9 +1,10 @@
-//! The command line: one file for each subcommand, which parses and prints.
+//! The command line. Each subcommand has a file or a folder, which parses, calls and prints.
 
 mod approvals;
 mod args;
 mod check;
 mod daemon;
+mod exit;
 mod fixture;
 mod hook;
 mod info;
@@ -13,7 +14,10 @@ mod kimi;
 mod log;
 mod relay;
 mod run;
+mod runtime;
 mod screen;
+mod session_logs;
+mod transcript_printer;
 mod trust;
 
 use std::io::{self, Write};
@@ -21,17 +25,10 @@ use std::process::ExitCode;
 
 use args::{Common, SessionArgs};
 use clap::{CommandFactory, Parser, Subcommand};
-use screen::RED;
-use tokio::signal::unix::{SignalKind, signal};
+use exit::{Exit, USAGE_EXIT_CODE, Usage};
+use screen::{RED, say};
 
 use crate::text::visible;
-
-type Exit = anyhow::Result<ExitCode>;
-
-/// The command line itself is wrong, which exits 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct Usage(String);
 
 /// Kimi's Wire protocol on any Kimi, with guards that fail closed and a run log that survives a crash.
 ///
@@ -89,7 +86,8 @@ enum Command {
 /// Runs the `wireward` executable.
 pub fn main() -> ExitCode {
     // Kimi Code spawns this for every tool call, so it does not wait for the parser to be built.
-    if let [command, socket] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..]
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    if let [command, socket] = args.as_slice()
         && command == "relay-hook"
     {
         return relay::hook(socket.as_ref());
@@ -97,37 +95,33 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     log_to_stderr();
     dispatch(cli).unwrap_or_else(|error| {
-        // `wireward log show | head` is no failure.
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
-            return ExitCode::SUCCESS;
-        }
+        // If stderr is closed too, the exit code is all that is left.
         _ = writeln!(
             anstream::stderr(),
             "{RED}error:{RED:#} {}",
             visible(&format!("{error:#}"))
         );
-        ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        if error.is::<Usage>() {
+            USAGE_EXIT_CODE.into()
+        } else {
+            ExitCode::FAILURE
+        }
     })
 }
 
-fn dispatch(
-    Cli {
+fn dispatch(cli: Cli) -> Exit {
+    let Cli {
         command,
         daemon,
         session,
         common,
-    }: Cli,
-) -> Exit {
+    } = cli;
     let Some(command) = command else {
         return daemon::run(&daemon, session, common);
     };
-    if let (Some(flag), false) = (
-        session.to_args().first(),
-        matches!(command, Command::Run(_) | Command::Kimi(_)),
-    ) {
+    if let Some(flag) = session.to_args().first()
+        && !matches!(command, Command::Run(_) | Command::Kimi(_))
+    {
         return Err(Usage(format!(
             "{} applies only to the daemon and to `wireward run`",
             flag.display()
@@ -143,25 +137,27 @@ fn dispatch(
         Command::Approvals(command) => approvals::run(command),
         Command::Fixture(args) => fixture::run(&args, &common),
         Command::Hook(args) => Ok(hook::run(&args, &common)),
-        Command::Install => install::run(true, &common),
-        Command::Uninstall => install::run(false, &common),
+        Command::Install => install::install(&common),
+        Command::Uninstall => install::uninstall(&common),
         Command::Info(args) => info::run(&args),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "wireward", &mut script);
-            io::stdout().write_all(&script)?;
-            Ok(ExitCode::SUCCESS)
-        }
+        Command::Completions { shell } => print_completions(shell),
         Command::RelayMcp(args) => relay::mcp(&args),
-        Command::Kimi(words) => kimi::hand_over(&words, &session, &common),
+        Command::Kimi(words) => kimi::hand_over(&words, &session, &common, &Cli::command()),
     }
+}
+
+fn print_completions(shell: clap_complete::Shell) -> Exit {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "wireward", &mut script);
+    say!("{}", String::from_utf8_lossy(&script).trim_end())?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Diagnostics are plain text, as some clients merge stderr with the protocol.
 fn log_to_stderr() {
     use tracing_subscriber::layer::SubscriberExt;
     use tracing_subscriber::util::SubscriberInitExt;
-    let ours =
+    let only_ours =
         tracing_subscriber::filter::Targets::new().with_target("wireward", tracing::Level::WARN);
     let plain = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
@@ -169,44 +165,8 @@ fn log_to_stderr() {
         .without_time()
         .with_target(false)
         .log_internal_errors(false);
-    tracing_subscriber::registry().with(ours).with(plain).init();
-}
-
-/// Runs async work to its end, on one thread.
-fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let result = runtime.block_on(work);
-    // A blocked read of the terminal would otherwise hold up the exit.
-    runtime.shutdown_background();
-    result
-}
-
-/// Completes with the name of the first signal that asks us to stop.
-fn stop_signal() -> io::Result<impl Future<Output = &'static str>> {
-    // With a handler, a write past the file size limit fails and can be reported, where it would have killed us.
-    drop(signal(SignalKind::from_raw(
-        rustix::process::Signal::XFSZ.as_raw(),
-    ))?);
-    let [mut interrupt, mut terminate, mut hangup] = [
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    ];
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => "SIGINT",
-            _ = terminate.recv() => "SIGTERM",
-            _ = hangup.recv() => "SIGHUP",
-        }
-    })
-}
-
-fn success_if(all_is_well: bool) -> ExitCode {
-    if all_is_well {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    tracing_subscriber::registry()
+        .with(only_ours)
+        .with(plain)
+        .init();
 }

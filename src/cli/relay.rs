@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::Exit;
-use super::hook::{block, read_payload};
-use crate::engine::kimi_code::relay::ask_daemon;
+use super::exit::Exit;
+use super::hook::{BLOCK, read_payload, tell_kimi};
+use crate::engine::{RelayAnswer, ask_daemon};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -17,13 +17,16 @@ pub(super) struct Args {
 
 pub(super) fn hook(socket: &Path) -> ExitCode {
     match read_payload().and_then(|payload| Ok(ask_daemon(socket, payload)?)) {
-        Ok(None) => ExitCode::SUCCESS,
-        Ok(Some(reason)) => block(&reason),
+        Ok(RelayAnswer::Allow) => ExitCode::SUCCESS,
+        Ok(RelayAnswer::Block(reason)) => {
+            tell_kimi(&reason);
+            BLOCK.into()
+        }
         Err(error) => {
-            block(&format!(
+            tell_kimi(&format!(
                 "wireward could not judge this, so it is blocked: {error:#}"
             ));
-            // Not 2, which for Stop would mean "keep working". A gate's command turns it into 2.
+            // For Stop, exit code 2 would mean "keep working". A gate's command line turns this code into 2.
             ExitCode::FAILURE
         }
     }
@@ -34,6 +37,7 @@ pub(super) fn mcp(args: &Args) -> Exit {
     let mut daemon = UnixStream::connect(&args.socket).context("cannot reach the daemon")?;
     let mut to_daemon = daemon.try_clone()?;
     std::thread::spawn(move || {
+        // However the input ends, the daemon must see the connection close.
         _ = std::io::copy(&mut std::io::stdin(), &mut to_daemon);
         _ = to_daemon.shutdown(std::net::Shutdown::Both);
     });

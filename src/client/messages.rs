@@ -5,9 +5,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{ClientError, Event, Peer, RpcError};
+use super::error::ClientError;
+use super::events::Event;
+use crate::text::clip;
 use crate::wire::hook::HookRequest;
-use crate::wire::params::return_value;
+use crate::wire::initialize::Peer;
+use crate::wire::message::{MessageView, RpcError};
+use crate::wire::tool_result::ToolReturn;
 
 /// One message from the server.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,26 +37,27 @@ pub enum Message {
 
 impl Message {
     pub(super) fn decode(message: &Value) -> Result<Self, ClientError> {
-        let id = message["id"].as_str().map(str::to_owned);
-        let decoded = match (message["method"].as_str(), id) {
-            (Some("event"), _) => Event::deserialize(&message["params"]).ok().map(Self::Event),
-            (Some("request"), Some(id)) => Request::deserialize(&message["params"])
-                .ok()
-                .map(|request| Self::Request { id, request }),
-            (None, id) if !message["error"].is_null() => RpcError::deserialize(&message["error"])
-                .ok()
-                .map(|error| Self::Response {
-                    id,
-                    outcome: Err(error),
-                }),
-            (None, id) => message.get("result").map(|result| Self::Response {
+        Self::from_view(&MessageView::of(message))
+            .ok_or_else(|| ClientError::Malformed(clip(&message.to_string(), 200).into_owned()))
+    }
+
+    fn from_view(message: &MessageView) -> Option<Self> {
+        let id = message.id.map(str::to_owned);
+        Some(match message.method {
+            Some("event") => Self::Event(Event::deserialize(message.params).ok()?),
+            Some("request") => Self::Request {
+                id: id?,
+                request: Request::deserialize(message.params).ok()?,
+            },
+            Some(_) => return None,
+            None if message.error.is_null() => Self::Response {
                 id,
-                outcome: Ok(result.clone()),
-            }),
-            _ => None,
-        };
-        decoded.ok_or_else(|| {
-            ClientError::Malformed(crate::text::clip(&message.to_string(), 200).into_owned())
+                outcome: Ok(message.result?.clone()),
+            },
+            None => Self::Response {
+                id,
+                outcome: Err(RpcError::deserialize(message.error).ok()?),
+            },
         })
     }
 
@@ -112,7 +117,7 @@ impl ApprovalRequest {
         json!({"request_id": self.id, "response": "approve"})
     }
 
-    /// The result that lets this call run, and every later one with the same `action`.
+    /// The result that lets this call run, and later ones like it. The server decides which are alike.
     pub fn approve_for_session(&self) -> Value {
         json!({"request_id": self.id, "response": "approve_for_session"})
     }
@@ -138,7 +143,8 @@ pub struct ToolCallRequest {
 impl ToolCallRequest {
     /// The result that hands the tool's output to the model.
     pub fn result(&self, output: &str, is_error: bool) -> Value {
-        json!({"tool_call_id": self.id, "return_value": return_value(is_error, output, "", Vec::new())})
+        let returned = ToolReturn::new(is_error, output, "", Vec::new());
+        json!({"tool_call_id": self.id, "return_value": returned})
     }
 }
 

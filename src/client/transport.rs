@@ -4,13 +4,15 @@ use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, ChildStdin, ChildStdout};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use crate::os::process::missing_pipe;
+use crate::os::process_tree::send_signal;
 use crate::wire::line::{Line, LineReader};
 
 /// How long the server gets to exit, and what it is sent if it has not.
@@ -54,11 +56,8 @@ impl ChildTransport {
             .stdout(Stdio::piped())
             .kill_on_drop(true)
             .spawn()?;
-        let (stdin, stdout) = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .ok_or_else(|| io::Error::other("its pipes are missing"))?;
+        let stdin = child.stdin.take().ok_or_else(missing_pipe)?;
+        let stdout = child.stdout.take().ok_or_else(missing_pipe)?;
         Ok(Self {
             child,
             stdin,
@@ -66,19 +65,24 @@ impl ChildTransport {
         })
     }
 
-    async fn exit_status(self) -> io::Result<ExitStatus> {
+    pub(super) fn terminate(&self) {
+        signal(&self.child, Signal::TERM);
+    }
+
+    /// Closes the connection, and waits for the child to exit.
+    pub(super) async fn exit_status(self) -> io::Result<ExitStatus> {
         let Self {
             mut child,
             stdin,
             mut lines,
         } = self;
         drop(stdin);
-        for (patience, next_signal) in ESCALATION {
+        for (time_limit, next_signal) in ESCALATION {
             let exit = async {
                 while let Ok(Some(_)) = lines.next().await {}
                 child.wait().await
             };
-            match timeout(patience, exit).await {
+            match timeout(time_limit, exit).await {
                 Ok(status) => return status,
                 Err(_) => signal(&child, next_signal),
             }
@@ -105,25 +109,14 @@ impl Transport for ChildTransport {
 
     /// Ends the child's input, then sends SIGTERM after 5 seconds and SIGKILL after 3 more.
     async fn close(self) -> io::Result<()> {
-        self.exit_status().await.map(drop)
-    }
-}
-
-impl super::Client<ChildTransport> {
-    /// Tells the server to stop now.
-    pub(crate) fn terminate(&self) {
-        signal(&self.transport.child, Signal::TERM);
-    }
-
-    pub(crate) async fn close_with_status(self) -> io::Result<ExitStatus> {
-        self.transport.exit_status().await
+        self.exit_status().await?;
+        Ok(())
     }
 }
 
 fn signal(child: &Child, signal: Signal) {
-    if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
-        // It may have exited just now.
-        _ = kill_process(pid, signal);
+    if let Some(id) = child.id() {
+        send_signal(id, signal);
     }
 }
 
@@ -144,18 +137,17 @@ pub struct MemoryServer {
 impl MemoryTransport {
     /// Both ends. Neither ever waits for the other, so a test can inject a whole conversation first.
     pub fn pair() -> (Self, MemoryServer) {
-        let ((sender, sent), (injector, incoming)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        (
-            Self {
-                sent: sender,
-                incoming,
-            },
-            MemoryServer {
-                sent,
-                incoming: injector,
-            },
-        )
+        let (to_server, from_client) = mpsc::unbounded_channel();
+        let (to_client, from_server) = mpsc::unbounded_channel();
+        let transport = Self {
+            sent: to_server,
+            incoming: from_server,
+        };
+        let server = MemoryServer {
+            sent: from_client,
+            incoming: to_client,
+        };
+        (transport, server)
     }
 }
 

@@ -1,59 +1,113 @@
 //! A hook's matcher, compiled once.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use fancy_regex::Regex;
 
-use crate::wire::{hook, tool};
+use crate::call::names;
+use crate::os::threads::run_within;
+use crate::wire::hook::is_about_a_tool;
+
+/// How long one matcher, or all of the rules together, may take on one event.
+pub(crate) const MATCH_TIME_LIMIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone)]
-pub(crate) enum Matcher {
-    All,
-    /// `A|B|C` with plain words, the usual case, which costs nothing to compile.
-    Words(Vec<String>),
-    Pattern(Box<Regex>),
-    /// Kept, because a guard whose matcher is broken must fail and not vanish.
-    Invalid(String),
+pub(crate) struct Matcher {
+    pattern: String,
+    compiled: Compiled,
+}
+
+#[derive(Debug, Clone)]
+enum Compiled {
+    Everything,
+    /// The usual `A|B|C` of plain words, which needs no regex and cannot be slow.
+    Words,
+    Regex(Arc<Regex>),
+    /// The error is kept, because a guard with a broken matcher must fail and not vanish.
+    Invalid(MatchError),
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub(crate) enum MatchError {
+    #[error("its matcher `{pattern}` is not a valid regex: {cause}")]
+    Invalid { pattern: String, cause: String },
+    #[error("its matcher `{pattern}` gave up: {cause}")]
+    GaveUp { pattern: String, cause: String },
 }
 
 impl Matcher {
     pub fn new(pattern: &str) -> Self {
-        if matches!(pattern, "" | "*") {
-            Self::All
-        } else if pattern
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '|'))
-        {
-            Self::Words(pattern.split('|').map(str::to_owned).collect())
+        let is_word_character =
+            |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '|');
+        let compiled = if matches!(pattern, "" | "*") {
+            Compiled::Everything
+        } else if pattern.chars().all(is_word_character) {
+            Compiled::Words
         } else {
             match Regex::new(pattern) {
-                Ok(regex) => Self::Pattern(regex.into()),
-                Err(error) => Self::Invalid(format!(
-                    "its matcher `{pattern}` is not a valid regex: {error}"
-                )),
+                Ok(regex) => Compiled::Regex(regex.into()),
+                Err(error) => Compiled::Invalid(MatchError::Invalid {
+                    pattern: pattern.into(),
+                    cause: error.to_string(),
+                }),
             }
+        };
+        Self {
+            pattern: pattern.into(),
+            compiled,
         }
     }
 
-    pub fn is_match(&self, text: &str) -> Result<bool, String> {
-        match self {
-            Self::All => Ok(true),
-            Self::Words(words) => Ok(words.iter().any(|word| text.contains(word))),
-            Self::Pattern(regex) => regex
-                .is_match(text)
-                .map_err(|error| format!("its matcher `{regex}` gave up: {error}")),
-            Self::Invalid(cause) => Err(cause.clone()),
+    /// Returns the name under which the target matches. For a tool, Wire's name is tried first.
+    pub async fn find(&self, event: &str, target: &str) -> Result<Option<String>, MatchError> {
+        let is_tool = is_about_a_tool(event);
+        if !matches!(self.compiled, Compiled::Regex(_)) {
+            return self.find_now(target, is_tool);
         }
+        // Lookaround can take minutes on a long prompt.
+        let matcher = self.clone();
+        let target = target.to_owned();
+        let found = run_within(MATCH_TIME_LIMIT, move || matcher.find_now(&target, is_tool)).await;
+        found.map_err(|unfinished| self.gave_up(unfinished))?
     }
 
-    /// The name under which the target matches: for a tool, Wire's name before Kimi Code's.
-    pub fn find<'a>(&self, event: &str, target: &'a str) -> Result<Option<&'a str>, String> {
-        if !hook::is_about_a_tool(event) {
-            return Ok(self.is_match(target)?.then_some(target));
+    fn find_now(&self, target: &str, is_tool: bool) -> Result<Option<String>, MatchError> {
+        let mut candidates = vec![target];
+        if is_tool {
+            candidates = names::names_for(target, &self.pattern);
+            candidates.extend(names::qualified_names_in(&self.pattern, target));
         }
-        for name in tool::names(target) {
+        for name in candidates {
             if self.is_match(name)? {
-                return Ok(Some(name));
+                return Ok(Some(name.to_owned()));
             }
         }
         Ok(None)
+    }
+
+    /// Matches on the caller's thread, so it is only for short texts.
+    pub fn is_match(&self, text: &str) -> Result<bool, MatchError> {
+        match &self.compiled {
+            Compiled::Everything => Ok(true),
+            Compiled::Words => Ok(self.pattern.split('|').any(|word| text.contains(word))),
+            Compiled::Regex(regex) => regex.is_match(text).map_err(|error| self.gave_up(error)),
+            Compiled::Invalid(error) => Err(error.clone()),
+        }
+    }
+
+    /// Returns why the pattern is not a regex, if it is not.
+    pub fn syntax_error(&self) -> Option<&MatchError> {
+        match &self.compiled {
+            Compiled::Invalid(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    fn gave_up(&self, cause: impl ToString) -> MatchError {
+        MatchError::GaveUp {
+            pattern: self.pattern.clone(),
+            cause: cause.to_string(),
+        }
     }
 }

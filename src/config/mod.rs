@@ -16,7 +16,7 @@ pub(crate) mod trust;
 pub(crate) use fault::{Fault, Source, broken_config_reason};
 pub(crate) use home::Home;
 pub(crate) use load::{Config, ConfigFiles};
-pub(crate) use matcher::Matcher;
+pub(crate) use matcher::{MATCH_TIME_LIMIT, MatchError, Matcher};
 pub(crate) use named_files::named_files;
 #[cfg(test)]
 pub(crate) use parse::parse_config;

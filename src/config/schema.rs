@@ -81,6 +81,16 @@ pub(crate) enum RuleAction {
     Deny,
 }
 
+impl RuleAction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Ask => "ask",
+            Self::Deny => "deny",
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Pattern {
     /// The regex as it was written.

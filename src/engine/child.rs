@@ -1,4 +1,4 @@
-//! An engine's process: its pipes, its last words, and the watchdog that ends it if we are killed.
+//! An engine's process: its pipes, its error output, and the watchdog that ends it if wireward is killed.
 
 use std::io::{self, PipeWriter, Write};
 use std::process::Stdio;
@@ -7,34 +7,41 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
-use tokio::process::{ChildStdout, Command};
+use tokio::process::{ChildStderr, ChildStdout, Command};
 use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Died, Launch};
-use crate::os::process;
+use super::detect::NOTICE_ONLY;
+use super::error::EngineFailure;
+use super::launch::Launch;
+use crate::os::process::{self, missing_pipe};
 use crate::os::process_tree::{ProcessGroup, ProcessTree};
 use crate::os::threads::lock;
 use crate::text::{clip, one_line};
 use crate::wire::line::{Line, LineReader};
 
-const KEPT_STDERR_BYTES: usize = 4096;
-/// How long output is still read after the engine's exit, when a child of its own holds the pipes.
-const LAST_OUTPUT: Duration = Duration::from_millis(200);
+const KEPT_ERROR_BYTES: usize = 4096;
+const INPUT_QUEUE_LENGTH: usize = 4096;
+/// Output is read for this long after the engine's exit, because a child of its own may hold the pipes open.
+const OUTPUT_AFTER_EXIT: Duration = Duration::from_millis(200);
 
 /// What happens to the engine when wireward dies with no chance to close it.
 #[derive(Clone, Copy)]
-pub(super) enum Orphaned {
+pub(super) enum IfOrphaned {
     /// It is killed before it sees the end of its input, at which kimi-cli would allow what is pending.
     Kill,
     /// It sees the end of its input and gets time to stop its commands, which a kill would leave running.
     CloseThenKill,
 }
 
-impl Orphaned {
-    /// The watchdog leads the engine's group. Its stdin is a pipe from us, and its stdout the engine's stdin.
-    fn watchdog(self) -> &'static str {
+impl IfOrphaned {
+    /// Returns the shell script of the watchdog, which leads the engine's process group.
+    ///
+    /// Its stdout is the engine's stdin. Its stdin is a pipe from wireward, on which a line means an
+    /// orderly close, and the end of input means that wireward has gone.
+    fn watchdog_script(self) -> &'static str {
         match self {
             Self::Kill => "read _ && { exec >&-; read _; }; kill -KILL 0",
             Self::CloseThenKill => "exec >&-; read _; read _; sleep 7; kill -KILL 0",
@@ -42,20 +49,44 @@ impl Orphaned {
     }
 }
 
+/// The end of the engine's stderr, together with whatever on its stdout was not protocol.
+#[derive(Clone, Default)]
+struct ErrorOutput(Arc<Mutex<Vec<u8>>>);
+
+impl ErrorOutput {
+    fn append(&self, bytes: &[u8]) {
+        let mut kept = lock(&self.0);
+        kept.extend_from_slice(bytes);
+        let excess = kept.len().saturating_sub(KEPT_ERROR_BYTES);
+        kept.drain(..excess);
+    }
+
+    async fn collect(self, mut stderr: ChildStderr) {
+        let mut chunk = [0; 4096];
+        while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
+            self.append(&chunk[..count]);
+        }
+    }
+
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&lock(&self.0)).trim().to_owned()
+    }
+}
+
 pub(super) struct Child {
     process: tokio::process::Child,
     lines: LineReader<ChildStdout>,
-    stdin: Option<mpsc::Sender<String>>,
-    /// The tail of stderr, and of whatever on stdout was not protocol.
-    last_words: Arc<Mutex<Vec<u8>>>,
+    input: Option<mpsc::Sender<String>>,
+    error_output: ErrorOutput,
     stderr_reader: AbortOnDropHandle<()>,
-    // The group dies before the watchdog is dropped.
+    // Fields are dropped in order, and the group must be killed before the watchdog is dropped.
     _group: ProcessGroup,
     _watchdog: tokio::process::Child,
-    lifeline: PipeWriter,
+    to_watchdog: PipeWriter,
 }
 
 impl Child {
+    /// Starts a command from the words of the engine's program, of which there is at least one.
     pub fn command(program: &[String], launch: &Launch) -> Command {
         let mut command = Command::new(&program[0]);
         command.args(&program[1..]);
@@ -63,15 +94,16 @@ impl Child {
         command
     }
 
-    pub fn spawn(command: Command, orphaned: Orphaned) -> Result<Self, Died> {
+    pub fn spawn(command: Command, if_orphaned: IfOrphaned) -> Result<Self, EngineFailure> {
         let program = command.as_std().get_program().display().to_string();
-        Self::try_spawn(command, orphaned)
-            .map_err(|error| Died(format!("The engine `{program}` cannot start: {error}")))
+        Self::try_spawn(command, if_orphaned)
+            .map_err(|error| EngineFailure(format!("The engine `{program}` cannot start: {error}")))
     }
 
-    fn try_spawn(mut command: Command, orphaned: Orphaned) -> io::Result<Self> {
-        let ((engine_stdin, to_engine), (watchdog_stdin, lifeline)) = (io::pipe()?, io::pipe()?);
-        let watchdog = process::shell(orphaned.watchdog())
+    fn try_spawn(mut command: Command, if_orphaned: IfOrphaned) -> io::Result<Self> {
+        let (engine_stdin, to_engine) = io::pipe()?;
+        let (watchdog_stdin, to_watchdog) = io::pipe()?;
+        let watchdog = process::shell(if_orphaned.watchdog_script())
             .process_group(0)
             .stdin(watchdog_stdin)
             .stdout(to_engine.try_clone()?)
@@ -85,104 +117,87 @@ impl Child {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()?;
-        let (Some(stdout), Some(mut stderr)) = (process.stdout.take(), process.stderr.take())
-        else {
-            return Err(io::Error::other("its pipes are missing"));
-        };
-        let mut to_engine = pipe::Sender::from_owned_fd(to_engine.into())?;
-        let (stdin, mut outgoing) = mpsc::channel::<String>(4096);
-        tokio::spawn(async move {
-            while let Some(line) = outgoing.recv().await
-                && to_engine.write_all(line.as_bytes()).await.is_ok()
-            {}
-        });
-        let last_words = Arc::<Mutex<Vec<u8>>>::default();
-        let tail = last_words.clone();
-        let stderr_reader = AbortOnDropHandle::new(tokio::spawn(async move {
-            let mut chunk = [0; 4096];
-            while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
-                keep_tail(&tail, &chunk[..count]);
-            }
-        }));
+        let stdout = process.stdout.take().ok_or_else(missing_pipe)?;
+        let stderr = process.stderr.take().ok_or_else(missing_pipe)?;
+
+        let (input, queued_input) = mpsc::channel(INPUT_QUEUE_LENGTH);
+        tokio::spawn(write_lines(
+            queued_input,
+            pipe::Sender::from_owned_fd(to_engine.into())?,
+        ));
+        let error_output = ErrorOutput::default();
+        let stderr_reader = tokio::spawn(error_output.clone().collect(stderr));
         Ok(Self {
             process,
             lines: LineReader::new(stdout),
-            stdin: Some(stdin),
-            last_words,
-            stderr_reader,
+            input: Some(input),
+            error_output,
+            stderr_reader: AbortOnDropHandle::new(stderr_reader),
             _group: group,
             _watchdog: watchdog,
-            lifeline,
+            to_watchdog,
         })
     }
 
     /// Queues a message. An engine that has exited is noticed by [`Self::next_line`], not here.
-    pub fn send(&self, message: &str) -> Result<(), Died> {
-        match self
-            .stdin
-            .as_ref()
-            .map(|stdin| stdin.try_send(format!("{message}\n")))
+    pub fn send(&self, message: &str) -> Result<(), EngineFailure> {
+        if let Some(input) = &self.input
+            && let Err(TrySendError::Full(_)) = input.try_send(format!("{message}\n"))
         {
-            Some(Err(mpsc::error::TrySendError::Full(_))) => {
-                Err(Died("The engine has stopped reading its input.".into()))
-            }
-            _ => Ok(()),
+            return Err(EngineFailure(
+                "The engine has stopped reading its input.".into(),
+            ));
         }
+        Ok(())
     }
 
-    /// The next line, or `None` once the engine has gone. Safe to cancel.
+    /// Returns the next line, or `None` once the engine has gone. It is safe to cancel this.
     pub async fn next_line(&mut self) -> Option<Line> {
         tokio::select! {
             biased;
             line = self.lines.next() => line.ok()?,
-            _ = self.process.wait() => timeout(LAST_OUTPUT, self.lines.next()).await.ok()?.ok()?,
+            _ = self.process.wait() => timeout(OUTPUT_AFTER_EXIT, self.lines.next()).await.ok()?.ok()?,
         }
     }
 
-    /// Deals with a line that is no message and holds no request that could be refused. Returns a warning,
-    /// or fails if the line may be a request or a reply, for which someone would wait for ever.
-    pub fn junk(&self, line: &str) -> Result<String, Died> {
+    /// Words a warning about a line that is not a message.
+    ///
+    /// Fails if the line may be a broken request or reply, because someone would wait for it for ever.
+    pub fn warn_of_stray_line(&self, line: &str) -> Result<String, EngineFailure> {
+        const MESSAGE_WORDS: [&str; 4] = ["Request", "\"result\"", "\"error\"", "\"id\""];
         let shown = one_line(&clip(line, 200));
-        if ["Request", "\"result\"", "\"error\"", "\"id\""]
-            .iter()
-            .any(|word| line.contains('{') && line.contains(word))
-        {
-            return Err(Died(format!(
+        if line.contains('{') && MESSAGE_WORDS.iter().any(|word| line.contains(word)) {
+            return Err(EngineFailure(format!(
                 "The engine sent a message that cannot be read: {shown}"
             )));
         }
-        keep_tail(&self.last_words, format!("{shown}\n").as_bytes());
+        self.error_output.append(format!("{shown}\n").as_bytes());
         Ok(format!(
             "the engine printed a line that is not a message: {shown}"
         ))
     }
 
-    /// Why the engine has gone.
-    pub async fn epitaph(&mut self) -> Died {
+    /// Explains why the engine has gone, by its exit status and its error output.
+    pub async fn explain_exit(&mut self) -> EngineFailure {
         let status = match timeout(Duration::from_secs(1), self.process.wait()).await {
             Ok(Ok(status)) => status.to_string(),
             _ => "it closed its output".into(),
         };
-        _ = timeout(LAST_OUTPUT, &mut self.stderr_reader).await;
-        let said = String::from_utf8_lossy(&lock(&self.last_words))
-            .trim()
-            .to_owned();
-        let hint = if said.contains("kimi-cli") && said.contains("no longer") {
-            super::detect::NOTICE_ONLY
-        } else {
-            ""
-        };
-        Died(
-            format!("The engine ended unexpectedly ({status}). {said} {hint}")
-                .trim_end()
-                .to_owned(),
-        )
+        // Whatever has been read by then will have to do.
+        _ = timeout(OUTPUT_AFTER_EXIT, &mut self.stderr_reader).await;
+        let said = self.error_output.text();
+        let mut message = format!("The engine ended unexpectedly ({status}). {said}");
+        if said.contains("kimi-cli") && said.contains("no longer") {
+            message += &format!(" {NOTICE_ONLY}");
+        }
+        EngineFailure(message.trim_end().to_owned())
     }
 
-    /// Ends the engine's input and waits for its exit. The worker bounds the wait.
+    /// Ends the engine's input and waits for its exit. The session limits how long that may take.
     pub async fn close(mut self) {
-        self.stdin = None;
-        _ = self.lifeline.write_all(b"\n");
+        self.input = None;
+        // If the watchdog has gone, it no longer holds the engine's input open either.
+        _ = self.to_watchdog.write_all(b"\n");
         while self.next_line().await.is_some() {}
         _ = self.process.wait().await;
     }
@@ -190,15 +205,18 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if let (Ok(None), Some(id)) = (self.process.try_wait(), self.process.id()) {
+        if let Ok(None) = self.process.try_wait()
+            && let Some(id) = self.process.id()
+        {
             ProcessTree::snapshot().kill_with_descendants(id);
         }
     }
 }
 
-fn keep_tail(tail: &Mutex<Vec<u8>>, bytes: &[u8]) {
-    let mut tail = lock(tail);
-    tail.extend_from_slice(bytes);
-    let excess = tail.len().saturating_sub(KEPT_STDERR_BYTES);
-    tail.drain(..excess);
+async fn write_lines(mut lines: mpsc::Receiver<String>, mut pipe: pipe::Sender) {
+    while let Some(line) = lines.recv().await {
+        if pipe.write_all(line.as_bytes()).await.is_err() {
+            return;
+        }
+    }
 }

@@ -1,153 +1,202 @@
 //! Finding the Kimi behind a command, and telling the two apart without starting one if possible.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use super::{Engine, EngineError, EngineKind};
+use super::error::EngineError;
 use crate::config::Home;
 use crate::os::files::{entries, first_bytes, read_text, replace_private, sha256};
 use crate::os::process;
 
-const PROBE_DEADLINE: Duration = Duration::from_secs(30);
-const INSTALL: &str = "Install Kimi Code with `npm install -g @moonshot-ai/kimi-code`, \
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
+const HOW_TO_INSTALL: &str = "Install Kimi Code with `npm install -g @moonshot-ai/kimi-code`, \
     or the Python Kimi with `pip install kimi-cli==1.49.0`, or name yours with --engine-cmd. \
     To try wireward with no model, use --engine script.";
 pub(super) const NOTICE_ONLY: &str =
     "kimi-cli 1.52.0 only prints a notice and exits; it cannot run a turn.";
 
-pub(super) fn kimi(kind: EngineKind, command: &str, home: &Home) -> Result<Engine, EngineError> {
+/// Which engine to use.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum EngineKind {
+    /// Whichever Kimi the engine command is
+    #[default]
+    Auto,
+    /// The Python Kimi, through `kimi --wire`
+    KimiCli,
+    /// Today's Kimi Code, through `kimi acp`
+    KimiCode,
+    /// The built-in stand-in for a model
+    Script,
+}
+
+/// What the engine command turned out to be. A usable Kimi comes with the words of its command.
+#[derive(Debug)]
+pub(super) enum Kimi {
+    Cli(Vec<String>),
+    Code(Vec<String>),
+    Absent { advice: String },
+}
+
+pub(super) fn find_kimi(kind: EngineKind, command: &str, home: &Home) -> Result<Kimi, EngineError> {
     let Some(words) = locate(command, kind == EngineKind::Auto)? else {
-        return Ok(Engine::Absent(
-            match command.contains(' ') && Path::new(command).is_file() {
-                true => format!(
-                    "No Kimi was found: --engine-cmd is split at spaces, so write it as \"'{command}'\"."
-                ),
-                false => {
-                    format!(
-                        "No Kimi was found: `{command}` is not an executable here, or is wireward itself. {INSTALL}"
-                    )
-                }
-            },
-        ));
+        return Ok(Kimi::Absent {
+            advice: advice_for_missing(command),
+        });
     };
-    let flavour = match (kind, words.iter().find_map(|word| sniff(Path::new(word)))) {
-        (_, Some(Flavour::NoticeOnly)) => Flavour::NoticeOnly,
-        (EngineKind::KimiCli, _) => Flavour::Cli,
-        (EngineKind::KimiCode, _) => Flavour::Code,
-        (_, Some(flavour)) => flavour,
-        (_, None) => Flavour::of_version(&version(&words, home)),
+    let from_files = words
+        .iter()
+        .find_map(|word| Program::from_file(Path::new(word)));
+    let program = match (kind, from_files) {
+        (_, Some(Program::NoticeOnly)) => Program::NoticeOnly,
+        (EngineKind::KimiCli, _) => Program::KimiCli,
+        (EngineKind::KimiCode, _) => Program::KimiCode,
+        (_, Some(program)) => program,
+        (_, None) => Program::from_version(&cached_version(&words, home)),
     };
-    Ok(match flavour {
-        Flavour::Cli => Engine::KimiCli(words),
-        Flavour::Code => Engine::KimiCode(words),
-        Flavour::NoticeOnly => Engine::Absent(format!("{NOTICE_ONLY} {INSTALL}")),
-        Flavour::Wireward => Engine::Absent(format!(
-            "No Kimi was found: `{command}` is wireward itself. {INSTALL}"
-        )),
+    Ok(match program {
+        Program::KimiCli => Kimi::Cli(words),
+        Program::KimiCode => Kimi::Code(words),
+        Program::NoticeOnly => Kimi::Absent {
+            advice: format!("{NOTICE_ONLY} {HOW_TO_INSTALL}"),
+        },
+        Program::Wireward => Kimi::Absent {
+            advice: format!("No Kimi was found: `{command}` is wireward itself. {HOW_TO_INSTALL}"),
+        },
     })
 }
 
-/// The command's words, with the first resolved to an executable file.
-pub(crate) fn locate(command: &str, skip_self: bool) -> Result<Option<Vec<String>>, EngineError> {
+fn advice_for_missing(command: &str) -> String {
+    if command.contains(' ') && Path::new(command).is_file() {
+        format!(
+            "No Kimi was found: --engine-cmd is split at spaces, so write it as \"'{command}'\"."
+        )
+    } else {
+        format!(
+            "No Kimi was found: `{command}` is not an executable here, or is wireward itself. {HOW_TO_INSTALL}"
+        )
+    }
+}
+
+/// Returns the command's words, with the first resolved to an executable file, if there is one.
+///
+/// With `skips_wireward`, a `kimi` that is a link to this executable is passed over.
+pub(crate) fn locate(
+    command: &str,
+    skips_wireward: bool,
+) -> Result<Option<Vec<String>>, EngineError> {
     let bad_command = || EngineError::BadCommand(command.into());
     let mut words = shell_words::split(command).map_err(|_| bad_command())?;
     let program = words.first_mut().ok_or_else(bad_command)?;
-    let own = std::env::current_exe().and_then(std::fs::canonicalize).ok();
-    let found = which::which_all(&*program)
-        .into_iter()
-        .flatten()
-        .find(|path| !skip_self || path.canonicalize().ok() != own);
-    let Some(found) = found else { return Ok(None) };
-    *program = found.to_string_lossy().into_owned();
+    let own_path = std::env::current_exe().and_then(std::fs::canonicalize).ok();
+    let mut candidates = which::which_all(program.clone()).into_iter().flatten();
+    let Some(path) =
+        candidates.find(|path| !skips_wireward || path.canonicalize().ok() != own_path)
+    else {
+        return Ok(None);
+    };
+    match path.to_str() {
+        Some(text) => *program = text.to_owned(),
+        None => {
+            return Err(EngineError::PathNotUtf8 {
+                what: "the executable",
+                path,
+            });
+        }
+    }
     Ok(Some(words))
 }
 
 #[derive(Debug, PartialEq)]
-enum Flavour {
-    Cli,
-    Code,
+enum Program {
+    KimiCli,
+    KimiCode,
+    /// The last release of kimi-cli.
     NoticeOnly,
     Wireward,
 }
 
-impl Flavour {
+impl Program {
     /// kimi-cli prints `kimi, version 1.49.0`, and Kimi Code a bare number. Anything else is taken to speak Wire.
-    fn of_version(printed: &str) -> Self {
+    fn from_version(printed: &str) -> Self {
         let is_bare_number = |line: &str| {
-            line.starts_with(|c: char| c.is_ascii_digit())
+            line.starts_with(|first: char| first.is_ascii_digit())
                 && line.contains('.')
                 && !line.contains(' ')
         };
-        match printed {
-            _ if printed.starts_with("wireward ") => Self::Wireward,
-            _ if printed.contains("version 1.52") => Self::NoticeOnly,
-            _ if !printed.contains("kimi, version") && printed.lines().any(is_bare_number) => {
-                Self::Code
-            }
-            _ => Self::Cli,
+        if printed.starts_with("wireward ") {
+            Self::Wireward
+        } else if printed.contains("version 1.52") {
+            Self::NoticeOnly
+        } else if !printed.contains("kimi, version") && printed.lines().any(is_bare_number) {
+            Self::KimiCode
+        } else {
+            Self::KimiCli
         }
     }
-}
 
-fn sniff(path: &Path) -> Option<Flavour> {
-    let path = path.canonicalize().ok().filter(|path| path.is_file())?;
-    if path
-        .ancestors()
-        .any(|folder| folder.ends_with("@moonshot-ai/kimi-code"))
-    {
-        return Some(Flavour::Code);
+    fn from_file(path: &Path) -> Option<Self> {
+        let path = path.canonicalize().ok()?;
+        if !path.is_file() {
+            return None;
+        }
+        if path
+            .ancestors()
+            .any(|folder| folder.ends_with("@moonshot-ai/kimi-code"))
+        {
+            return Some(Self::KimiCode);
+        }
+        memchr::memmem::find(&first_bytes(&path), b"from kimi_cli.")?;
+
+        // The launcher is the same in every version, so the package beside it has to tell.
+        let prefix = path.parent()?.parent()?;
+        let package = entries(&prefix.join("lib"))
+            .map(|python| python.join("site-packages"))
+            .chain([prefix.to_owned()])
+            .map(|site| site.join("kimi_cli"))
+            .find(|package| package.is_dir());
+        let is_notice_only = package.is_some_and(|package| package.join("deprecation.py").exists());
+        Some(if is_notice_only {
+            Self::NoticeOnly
+        } else {
+            Self::KimiCli
+        })
     }
-    memchr::memmem::find(&first_bytes(&path), b"from kimi_cli.")?;
-    // The launcher is the same in every version, so the package beside it has to tell.
-    let prefix = path.parent()?.parent()?;
-    let mut packages = entries(&prefix.join("lib"))
-        .map(|python| python.join("site-packages"))
-        .chain([prefix.to_owned()])
-        .map(|site| site.join("kimi_cli"));
-    let is_notice = packages
-        .find(|package| package.is_dir())
-        .is_some_and(|package| package.join("deprecation.py").exists());
-    Some(if is_notice {
-        Flavour::NoticeOnly
-    } else {
-        Flavour::Cli
-    })
 }
 
-/// What the command prints for `--version`, asked once for as long as its files stay the same.
-fn version(words: &[String], home: &Home) -> String {
-    let stamp = |word: &String| {
-        std::fs::metadata(word)
-            .ok()
-            .map(|file| (file.len(), file.modified().ok()))
+/// Returns what the command prints for `--version`. It is asked once for as long as its files stay the same.
+fn cached_version(words: &[String], home: &Home) -> String {
+    let size_and_time = |word: &String| {
+        let file = std::fs::metadata(word).ok()?;
+        Some((file.len(), file.modified().ok()))
     };
-    let key = sha256(format!(
-        "{words:?}{:?}",
-        words.iter().map(stamp).collect::<Vec<_>>()
-    ));
-    let cached: PathBuf = home.cache().join(format!("engine-{}", &key[..32]));
-    read_text(&cached).unwrap_or_else(|_| {
-        let printed = probe(words).unwrap_or_default();
-        if !printed.trim().is_empty() {
-            // A cache that cannot be written only costs another probe.
-            _ = replace_private(&cached, &printed);
-        }
-        printed
-    })
+    let stamps: Vec<_> = words.iter().map(size_and_time).collect();
+    let key = sha256(format!("{words:?}{stamps:?}"));
+    let cache_file = home.cache().join(format!("engine-{}", &key[..32]));
+    if let Ok(printed) = read_text(&cache_file) {
+        return printed;
+    }
+    let printed = ask_version(words).unwrap_or_default();
+    if !printed.trim().is_empty() {
+        // A cache that cannot be written only costs another start of the program.
+        _ = replace_private(&cache_file, &printed);
+    }
+    printed
 }
 
-fn probe(words: &[String]) -> Option<String> {
+fn ask_version(words: &[String]) -> Option<String> {
     let mut command = tokio::process::Command::new(&words[0]);
     command.args(&words[1..]).arg("--version");
-    // On a thread and runtime of its own, as the caller may or may not be inside one.
-    let ask = || {
-        tokio::runtime::Builder::new_current_thread()
+    // This gets a thread and a runtime of its own, because the caller may or may not be inside a runtime.
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
-            .ok()?
-            .block_on(process::run(command, b"", PROBE_DEADLINE, &[]))
+            .ok()?;
+        runtime
+            .block_on(process::run(command, b"", PROBE_TIMEOUT, &[]))
             .ok()
     };
-    let finished = std::thread::scope(|scope| scope.spawn(ask).join().ok())??;
+    let finished = std::thread::scope(|scope| scope.spawn(run).join().ok())??;
     finished.status?.success().then(|| finished.stdout.text())
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::EngineError;
+use super::error::EngineError;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Kimi's options")]
@@ -64,80 +64,97 @@ pub(crate) struct KimiFlags {
     pub debug: bool,
 }
 
-impl KimiFlags {
-    /// The flags that are set, as command-line arguments.
-    pub fn to_args(&self) -> Vec<OsString> {
-        fn each<T: Into<OsString>>(
-            flag: &str,
-            values: impl IntoIterator<Item = T>,
-        ) -> Vec<OsString> {
-            values
-                .into_iter()
-                .map(|value| {
-                    [flag.into(), "=".into(), value.into()]
-                        .into_iter()
-                        .collect()
-                })
-                .collect()
+/// One flag that is set. A switch has no value.
+struct Flag {
+    name: &'static str,
+    value: Option<OsString>,
+}
+
+#[derive(Default)]
+struct FlagList(Vec<Flag>);
+
+impl FlagList {
+    fn switch(&mut self, name: &'static str, is_set: bool) {
+        if is_set {
+            self.0.push(Flag { name, value: None });
         }
-        let switches = [
-            ("--thinking", self.thinking),
-            ("--no-thinking", self.no_thinking),
-            ("--plan", self.plan),
-            ("--afk", self.afk),
-            ("--verbose", self.verbose),
-            ("--debug", self.debug),
-        ];
-        [
-            switches
-                .into_iter()
-                .filter(|(_, is_set)| *is_set)
-                .map(|(flag, _)| flag.into())
-                .collect(),
-            each("--model", &self.model),
-            each("--add-dir", &self.add_dir),
-            each("--skills-dir", &self.skills_dir),
-            each("--mcp-config", &self.mcp_config),
-            each("--mcp-config-file", &self.mcp_config_file),
-            each(
-                "--max-steps-per-turn",
-                self.max_steps_per_turn.map(|n| n.to_string()),
-            ),
-            each(
-                "--max-retries-per-step",
-                self.max_retries_per_step.map(|n| n.to_string()),
-            ),
-            each(
-                "--max-ralph-iterations",
-                self.max_ralph_iterations.map(|n| n.to_string()),
-            ),
-            each("--config", &self.config),
-            each("--config-file", &self.config_file),
-            each("--agent", &self.agent),
-            each("--agent-file", &self.agent_file),
-        ]
-        .concat()
     }
 
-    /// Fails on the first of `flags` that is set.
+    fn values(
+        &mut self,
+        name: &'static str,
+        values: impl IntoIterator<Item = impl Into<OsString>>,
+    ) {
+        for value in values {
+            self.0.push(Flag {
+                name,
+                value: Some(value.into()),
+            });
+        }
+    }
+
+    fn number(&mut self, name: &'static str, number: Option<impl ToString>) {
+        self.values(name, number.map(|number| number.to_string()));
+    }
+}
+
+impl KimiFlags {
+    fn set_flags(&self) -> Vec<Flag> {
+        let mut flags = FlagList::default();
+        flags.switch("--thinking", self.thinking);
+        flags.switch("--no-thinking", self.no_thinking);
+        flags.switch("--plan", self.plan);
+        flags.switch("--afk", self.afk);
+        flags.switch("--verbose", self.verbose);
+        flags.switch("--debug", self.debug);
+        flags.values("--model", &self.model);
+        flags.values("--add-dir", &self.add_dir);
+        flags.values("--skills-dir", &self.skills_dir);
+        flags.values("--mcp-config", &self.mcp_config);
+        flags.values("--mcp-config-file", &self.mcp_config_file);
+        flags.number("--max-steps-per-turn", self.max_steps_per_turn);
+        flags.number("--max-retries-per-step", self.max_retries_per_step);
+        flags.number("--max-ralph-iterations", self.max_ralph_iterations);
+        flags.values("--config", &self.config);
+        flags.values("--config-file", &self.config_file);
+        flags.values("--agent", &self.agent);
+        flags.values("--agent-file", &self.agent_file);
+        flags.0
+    }
+
+    /// Returns the flags that are set, as command-line arguments.
+    pub fn to_args(&self) -> Vec<OsString> {
+        let mut args = Vec::new();
+        for flag in self.set_flags() {
+            let mut arg = OsString::from(flag.name);
+            // As a word of its own, a value that starts with a dash would be taken for a flag.
+            if let Some(value) = flag.value {
+                arg.push("=");
+                arg.push(value);
+            }
+            args.push(arg);
+        }
+        args
+    }
+
+    /// Fails if one of the `unsupported` flags is set.
     pub(super) fn refuse(
         &self,
         engine: &'static str,
-        flags: &[&'static str],
+        unsupported: &[&str],
         why: &str,
     ) -> Result<(), EngineError> {
-        let given = self.to_args();
-        let is_set = |flag: &&&str| {
-            given
-                .iter()
-                .any(|arg| arg.to_string_lossy().split('=').next() == Some(**flag))
-        };
-        flags.iter().find(is_set).map_or(Ok(()), |flag| {
-            Err(EngineError::Flag {
+        match self
+            .set_flags()
+            .iter()
+            .find(|flag| unsupported.contains(&flag.name))
+        {
+            Some(flag) => Err(EngineError::Flag {
                 engine,
-                flag,
+                flag: flag.name,
                 why: why.into(),
-            })
-        })
+            }),
+            None => Ok(()),
+        }
     }
 }

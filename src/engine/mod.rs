@@ -1,103 +1,66 @@
-//! What runs the model: one interface, with each engine's quirks kept behind it.
+//! What runs the model. Every engine has one interface, and keeps its quirks behind it.
 //!
-//! An engine is a task that takes [`Command`]s and gives [`Output`]s. It starts no process
-//! before its first command, and closes it when the commands end.
+//! An engine is a task that takes [`Command`]s and gives [`Output`]s. It starts no process before its
+//! first command, and closes the process when the commands end. Other modules never test which engine
+//! they have. They read its [`EngineTraits`].
 
-mod builtin;
+mod absent;
 mod child;
-pub(crate) mod detect;
+mod detect;
+mod error;
 mod flags;
+mod installed;
 mod interface;
-pub(crate) mod kimi_cli;
-pub(crate) mod kimi_code;
+mod kimi_cli;
+mod kimi_code;
+mod launch;
+mod output_sender;
 mod script;
+mod traits;
+mod wire_results;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::time::SystemTime;
 
+pub use detect::EngineKind;
+use detect::Kimi;
+pub(crate) use detect::locate;
+pub(crate) use error::EngineError;
 pub(crate) use flags::KimiFlags;
-pub(crate) use interface::{Action, Ask, Command, Handshake, HookCall, Output, Passage};
-use interface::{Commands, Outlet};
+pub(crate) use installed::{HookInvocation, KimiInstallation};
+pub(crate) use interface::{
+    ClientCall, Command, EngineRequest, Handshake, HookCall, Output, Ticket,
+};
+pub(crate) use kimi_code::relay::{RelayAnswer, ask_daemon};
+pub(crate) use launch::Launch;
+use output_sender::OutputSender;
+use script::Script;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
+pub(crate) use traits::{EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
 
 use crate::config::Home;
-use crate::runlog::session::Session;
-use crate::wire::hook::Origin;
 
-/// Set for an engine, so that an installed `wireward hook` leaves its events to the daemon.
-pub(crate) const GUARDED_ENV: &str = "WIREWARD_GUARDED";
+const COMMAND_QUEUE_LENGTH: usize = 1024;
+const OUTPUT_QUEUE_LENGTH: usize = 512;
 
-/// Which engine to use.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum EngineKind {
-    /// Whichever Kimi the engine command is
-    #[default]
-    Auto,
-    /// The Python Kimi, through `kimi --wire`
-    KimiCli,
-    /// Today's Kimi Code, through `kimi acp`
-    KimiCode,
-    /// The built-in stand-in for a model
-    Script,
-}
-
-/// An engine that cannot be used as asked.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum EngineError {
-    #[error("--engine-cmd {0:?} is not a command: it is empty, or a quote is not closed")]
-    BadCommand(String),
-    #[error("the script {} cannot be used: {cause}", path.display())]
-    BadScript { path: PathBuf, cause: String },
-    #[error("--script needs the script engine, but --engine names another")]
-    ScriptForKimi,
-    #[error("the {engine} engine cannot honour {flag}: {why}")]
-    Flag {
-        engine: &'static str,
-        flag: &'static str,
-        why: String,
-    },
-}
-
-/// A chosen engine, not yet started.
+/// An engine that has been chosen and not yet started.
 #[derive(Debug)]
-pub(crate) enum Engine {
-    KimiCli(Vec<String>),
-    KimiCode(Vec<String>),
-    Script(script::Script),
-    /// No usable Kimi; holds what to tell the user.
-    Absent(String),
+pub(crate) struct Engine(Choice);
+
+#[derive(Debug)]
+enum Choice {
+    Kimi(Kimi),
+    Script(Script),
 }
 
-/// What every engine is started with.
-#[derive(Debug, Clone)]
-pub(crate) struct Launch {
-    pub home: Home,
-    pub session: Session,
-    /// Canonical.
-    pub work_dir: PathBuf,
-    /// As the client spelled it, which is how kimi-cli files its sessions.
-    pub given_work_dir: PathBuf,
-    pub flags: KimiFlags,
-    pub secret_env: Vec<String>,
-    /// The wireward executable, which Kimi Code spawns to reach the daemon.
-    pub helper: PathBuf,
-}
-
-impl Launch {
-    pub fn origin(&self) -> Origin {
-        Origin {
-            session_id: self.session.id.clone(),
-            cwd: self.work_dir.to_string_lossy().into_owned(),
-        }
-    }
-}
-
-pub(crate) struct Running {
+/// An engine's task, and the queues to and from it.
+pub(crate) struct RunningEngine {
+    /// Dropping this asks the engine to close.
     pub commands: Option<mpsc::Sender<Command>>,
-    /// Ends when the engine has closed.
+    /// This ends when the engine has closed.
     pub outputs: mpsc::Receiver<Output>,
-    /// Aborting it kills the engine's processes.
+    /// Aborting this kills the engine's processes.
     pub task: AbortOnDropHandle<()>,
 }
 
@@ -108,63 +71,93 @@ impl Engine {
         script: Option<&Path>,
         home: &Home,
     ) -> Result<Self, EngineError> {
-        match (kind, script) {
+        let choice = match (kind, script) {
             (EngineKind::Auto | EngineKind::Script, Some(path)) => {
-                script::Script::read(path).map(Self::Script)
+                Choice::Script(Script::read(path)?)
             }
-            (EngineKind::Script, None) => Ok(Self::Script(script::Script::default())),
-            (_, Some(_)) => Err(EngineError::ScriptForKimi),
-            (_, None) => detect::kimi(kind, command, home),
+            (EngineKind::Script, None) => Choice::Script(Script::default()),
+            (_, Some(_)) => return Err(EngineError::ScriptForKimi),
+            (_, None) => Choice::Kimi(detect::find_kimi(kind, command, home)?),
+        };
+        Ok(Self(choice))
+    }
+
+    pub fn traits(&self) -> EngineTraits {
+        match &self.0 {
+            Choice::Kimi(Kimi::Cli(_)) => EngineTraits::KIMI_CLI,
+            Choice::Kimi(Kimi::Code(_)) => EngineTraits::KIMI_CODE,
+            Choice::Kimi(Kimi::Absent { .. }) => EngineTraits::UNKNOWN,
+            Choice::Script(_) => EngineTraits::SCRIPT,
         }
     }
 
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::KimiCli(_) => kimi_cli::NAME,
-            Self::KimiCode(_) => kimi_code::NAME,
-            Self::Script(_) => script::NAME,
-            Self::Absent(_) => "none",
+    /// Describes the engine for a person: its command, or what is wrong with it.
+    pub fn description(&self) -> String {
+        match &self.0 {
+            Choice::Kimi(Kimi::Cli(program) | Kimi::Code(program)) => shell_words::join(program),
+            Choice::Kimi(Kimi::Absent { advice }) => advice.clone(),
+            Choice::Script(_) => "built in".into(),
         }
     }
 
-    /// Fails on a flag that this engine cannot honour.
+    /// Whether `--continue` may pick a session whose last turn ran on the engine `name`.
+    pub fn can_resume_session_of(&self, name: &str) -> bool {
+        // With no Kimi the session can still be replayed.
+        matches!(self.0, Choice::Kimi(Kimi::Absent { .. })) || self.traits().name == name
+    }
+
+    /// Returns when the engine last stored an event of this session in a history of its own.
+    pub fn last_activity(&self, given_work_dir: &Path, session_id: &str) -> Option<SystemTime> {
+        match self.0 {
+            Choice::Kimi(Kimi::Cli(_)) => {
+                kimi_cli::history::last_activity(given_work_dir, session_id)
+            }
+            _ => None,
+        }
+    }
+
+    /// Returns the id of the session that the engine would continue if it ran without wireward.
+    pub fn last_session(&self, given_work_dir: &Path) -> Option<String> {
+        match self.0 {
+            Choice::Kimi(Kimi::Cli(_)) => kimi_cli::history::last_session(given_work_dir),
+            _ => None,
+        }
+    }
+
+    /// Fails if this engine cannot honour one of the flags or paths.
     pub fn check(&self, launch: &Launch) -> Result<(), EngineError> {
-        match self {
-            Self::KimiCode(_) => kimi_code::check_flags(launch),
-            Self::Script(_) => script::check_flags(&launch.flags),
-            Self::KimiCli(_) | Self::Absent(_) => Ok(()),
+        match &self.0 {
+            Choice::Kimi(Kimi::Code(_)) => kimi_code::check_launch(launch),
+            Choice::Script(_) => script::check_flags(&launch.flags),
+            Choice::Kimi(Kimi::Cli(_) | Kimi::Absent { .. }) => Ok(()),
         }
     }
 
-    pub fn start(self, launch: Launch) -> Running {
-        let ((commands, inbox), (sender, outputs)) = (mpsc::channel(1024), mpsc::channel(512));
-        let mut outlet = Outlet::new(sender);
-        let task = tokio::spawn(async move {
-            let ended = match self {
-                Self::KimiCli(program) => {
-                    kimi_cli::run(&program, &launch, inbox, &mut outlet).await
-                }
-                Self::KimiCode(program) => {
-                    kimi_code::run(&program, &launch, inbox, &mut outlet).await
-                }
-                Self::Script(script) => script::run(script, &launch, inbox, &mut outlet).await,
-                Self::Absent(advice) => {
-                    builtin::run_without_kimi(&advice, inbox, &mut outlet).await
-                }
-            };
-            if let Err(Died(cause)) = ended {
-                outlet.push(Output::Died(cause));
-            }
-            outlet.drain().await;
-        });
-        Running {
-            commands: Some(commands),
+    pub fn start(self, launch: Launch) -> RunningEngine {
+        let (command_sender, commands) = mpsc::channel(COMMAND_QUEUE_LENGTH);
+        let (output_sender, outputs) = mpsc::channel(OUTPUT_QUEUE_LENGTH);
+        let task = tokio::spawn(self.run(launch, commands, OutputSender::new(output_sender)));
+        RunningEngine {
+            commands: Some(command_sender),
             outputs,
             task: AbortOnDropHandle::new(task),
         }
     }
-}
 
-/// Why an engine can go no further.
-#[derive(Debug)]
-struct Died(String);
+    async fn run(self, launch: Launch, commands: mpsc::Receiver<Command>, mut out: OutputSender) {
+        let ended = match self.0 {
+            Choice::Kimi(Kimi::Cli(program)) => {
+                kimi_cli::run(&program, &launch, commands, &mut out).await
+            }
+            Choice::Kimi(Kimi::Code(program)) => {
+                kimi_code::run(&program, &launch, commands, &mut out).await
+            }
+            Choice::Kimi(Kimi::Absent { advice }) => absent::run(&advice, commands, &mut out).await,
+            Choice::Script(script) => script::run(script, &launch, commands, &mut out).await,
+        };
+        if let Err(failure) = ended {
+            out.push(Output::Failed(failure.to_string()));
+        }
+        out.drain().await;
+    }
+}

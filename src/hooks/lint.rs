@@ -2,104 +2,130 @@
 
 use std::path::Path;
 
-use super::runner::crlf_script;
+use super::command::crlf_script;
+use crate::call::names;
 use crate::config::schema::{ConfigFile, Rule};
-use crate::config::{Fault, Matcher, Source, Subscription, named_files};
-use crate::os::files::first_bytes;
-use crate::os::files::is_executable;
+use crate::config::{Fault, Source, Subscription, named_files};
+use crate::os::files::{first_bytes, is_executable};
 use crate::text::nearest;
-use crate::wire::{hook, tool};
+use crate::wire::hook::is_about_a_tool;
 
 #[derive(Debug, Default)]
 pub(crate) struct Lint {
     pub errors: Vec<Fault>,
-    /// What may be meant, such as a matcher for a client's own tool.
+    /// Oddities that may be meant, such as a matcher for a client's own tool.
     pub warnings: Vec<Fault>,
 }
 
 impl Lint {
-    pub fn layer(&mut self, layer: &ConfigFile, root: &Path) {
-        self.warnings.extend_from_slice(&layer.stray_keys);
-        layer
-            .hooks
-            .iter()
-            .flatten()
-            .for_each(|hook| self.hook(hook, root));
-        layer.rules.iter().for_each(|rule| self.rule(rule));
+    pub fn check_file(&mut self, file: &ConfigFile, root: &Path) {
+        self.warnings.extend_from_slice(&file.stray_keys);
+        for hook in file.hooks() {
+            self.check_matcher(hook);
+            self.check_command(hook, root);
+        }
+        for rule in &file.rules {
+            self.check_rule(rule);
+        }
     }
 
-    fn hook(&mut self, hook: &Subscription, root: &Path) {
-        if let Matcher::Invalid(cause) = &hook.compiled {
-            self.errors.push(hook.matcher_source.fault(
-                cause,
-                "correct it, or escape the character with a backslash",
-            ));
-        } else if hook::is_about_a_tool(&hook.event) {
-            self.fits_a_tool(&hook.matcher, &hook.matcher_source, |name| {
-                hook.compiled.is_match(name) == Ok(true)
-            });
+    fn check_matcher(&mut self, hook: &Subscription) {
+        if let Some(error) = hook.compiled.syntax_error() {
+            let cure = "correct it, or escape the character with a backslash";
+            self.errors
+                .push(hook.matcher_source.fault(error.to_string(), cure));
+        } else if is_about_a_tool(&hook.event) {
+            let matches = |name: &str| hook.compiled.is_match(name) == Ok(true);
+            self.check_fits_a_tool(&hook.matcher, &hook.matcher_source, matches);
         }
-        let mut fault = |problem: String, cure: String| {
-            self.errors.push(hook.command_source.fault(problem, cure))
+    }
+
+    fn check_command(&mut self, hook: &Subscription, root: &Path) {
+        let mut add_error = |file: &Path, problem: &str, cure: &str| {
+            self.errors.push(
+                hook.command_source
+                    .fault(format!("{} {problem}", file.display()), cure),
+            );
         };
-        let first_word = shell_words::split(&hook.command)
-            .ok()
-            .and_then(|words| words.into_iter().next())
-            .unwrap_or_default();
-        let program = hook.script(root).unwrap_or_else(|| root.join(&first_word));
-        for file in named_files(&hook.command, root)
-            .into_iter()
-            .filter(|file| !file.exists() && (*file == program || file.extension().is_some()))
-        {
-            fault(
-                format!("{} is missing", file.display()),
-                "create it, or correct the path, which starts from the project's folder".into(),
-            );
+        let words = shell_words::split(&hook.command).unwrap_or_default();
+        let first_word = words.first().map_or("", String::as_str);
+        let script = hook.script(root);
+        let program = script.clone().unwrap_or_else(|| root.join(first_word));
+
+        let files = named_files(&hook.command, root);
+        for file in &files {
+            // After `cd sub;` a script is listed in both folders, and needs to be in only one.
+            let is_found = files
+                .iter()
+                .any(|other| other.file_name() == file.file_name() && other.exists());
+            if !is_found && (*file == program || file.extension().is_some()) {
+                add_error(
+                    file,
+                    "is missing",
+                    "create it, or correct the path, which starts from the project's folder",
+                );
+            }
         }
-        if program.is_file()
-            && (hook.script(root).is_some() || first_word.contains('/'))
-            && !is_executable(&program)
-        {
-            fault(
-                format!("{} is not executable", program.display()),
-                format!(
-                    "run `chmod +x {}`",
-                    shell_words::quote(&program.to_string_lossy())
-                ),
+        let is_run_by_path = script.is_some() || first_word.contains('/');
+        if is_run_by_path && program.is_file() && !is_executable(&program) {
+            let cure = format!(
+                "run `chmod +x {}`",
+                shell_words::quote(&program.to_string_lossy())
             );
+            add_error(&program, "is not executable", &cure);
         }
-        let is_bare_text = |start: Vec<u8>| !start.starts_with(b"#!") && !start.contains(&0);
-        if hook.script(root).is_some() && program.is_file() && is_bare_text(first_bytes(&program)) {
-            fault(
-                format!("{} does not start with a #! line", program.display()),
-                "add one, such as `#!/bin/sh`".into(),
+        if let Some(script) = script
+            && lacks_interpreter(&script)
+        {
+            add_error(
+                &script,
+                "does not start with a #! line",
+                "add one, such as `#!/bin/sh`",
             );
         }
         if let Some(script) = crlf_script(hook, root) {
-            fault(
-                format!("{} has Windows (CRLF) line endings", script.display()),
-                "save it with LF line endings".into(),
+            add_error(
+                &script,
+                "has Windows (CRLF) line endings",
+                "save it with LF line endings",
             );
         }
     }
 
-    fn rule(&mut self, rule: &Rule) {
-        self.fits_a_tool(&rule.tool.text, &rule.source, |name| {
-            rule.tool.regex.is_match(name).unwrap_or(false)
-        });
-    }
-
-    fn fits_a_tool(&mut self, pattern: &str, source: &Source, matches: impl FnMut(&str) -> bool) {
-        if !tool::known_names().any(matches) && !pattern.contains("mcp__") {
-            let fault = |cure| source.fault(format!("`{pattern}` fits no known tool"), cure);
-            match nearest(pattern, &tool::known_names().collect::<Vec<_>>()) {
-                Some(meant) => self
-                    .errors
-                    .push(fault(format!("did you mean `{meant}`? Case matters"))),
-                None => self.warnings.push(fault(
-                    "correct it, unless it is for an external or MCP tool".into(),
-                )),
-            }
+    fn check_rule(&mut self, rule: &Rule) {
+        if let Some(misspelling) = &rule.misspelling {
+            self.errors.push(misspelling.clone());
+        } else {
+            let matches = |name: &str| rule.tool.regex.is_match(name).unwrap_or(false);
+            self.check_fits_a_tool(&rule.tool.text, &rule.source, matches);
         }
     }
+
+    fn check_fits_a_tool(
+        &mut self,
+        pattern: &str,
+        source: &Source,
+        matches: impl Fn(&str) -> bool,
+    ) {
+        if names::mentions_mcp(pattern) || names::built_in().any(matches) {
+            return;
+        }
+        let problem = format!("`{pattern}` fits no known tool");
+        let known: Vec<_> = names::built_in().collect();
+        match nearest(pattern, &known) {
+            Some(meant) => self
+                .errors
+                .push(source.fault(problem, format!("did you mean `{meant}`? Case matters"))),
+            None => self.warnings.push(source.fault(
+                problem,
+                "correct it, unless it is for an external or MCP tool",
+            )),
+        }
+    }
+}
+
+/// A text file can only be executed if it starts with `#!`. A binary has a NUL among its first bytes.
+fn lacks_interpreter(script: &Path) -> bool {
+    let start = first_bytes(script);
+    !start.starts_with(b"#!") && !start.contains(&0)
 }

@@ -2,97 +2,99 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::Value;
-
-use super::story::{Item, Story};
-use super::{Record, kind};
-use crate::wire::hook::{HookRequest, Origin, PRE_TOOL_USE, is_gate};
-use crate::wire::params::{str_of, text_of};
-use crate::wire::tool::Call;
+use super::entry::{CheckResult, Entry, GateChecked};
+use super::reader::Record;
+use super::transcript::{Item, Transcript};
+use crate::call::ToolCall;
+use crate::wire::hook::{HookContext, HookRequest, PRE_TOOL_USE, is_gate};
 
 pub(crate) struct PastGate {
     pub seq: u64,
     pub request: HookRequest,
-    pub verdict: String,
+    pub verdict: CheckResult,
 }
 
 pub(crate) struct PastGates {
-    origin: Origin,
-    story: Story,
-    triggered: HashMap<String, HookRequest>,
-    /// The model's calls that have no result yet, and which of them have met the gate.
-    calls: HashMap<String, Call>,
-    gated: HashSet<String>,
+    context: HookContext,
+    transcript: Transcript,
+    /// The gate requests that have no verdict yet, by their ids.
+    open_requests: HashMap<String, HookRequest>,
+    /// The model's calls that have no result yet, by their ids.
+    open_calls: HashMap<String, ToolCall>,
+    /// The ids of the open calls that have been through the gate.
+    checked_calls: HashSet<String>,
 }
 
 impl PastGates {
-    pub fn new(origin: Origin) -> Self {
+    pub fn new(context: HookContext) -> Self {
         Self {
-            origin,
-            story: Story::default(),
-            triggered: HashMap::new(),
-            calls: HashMap::new(),
-            gated: HashSet::new(),
+            context,
+            transcript: Transcript::default(),
+            open_requests: HashMap::new(),
+            open_calls: HashMap::new(),
+            checked_calls: HashSet::new(),
         }
     }
 
-    /// The gate request that this record completes, if it completes one.
+    /// Returns the gate request that this record completes, if it completes one.
     pub fn read(&mut self, record: &Record) -> Option<PastGate> {
-        let (request, verdict) = match &*record.kind {
-            kind::HOOK_TRIGGERED => {
-                let payload = record.value();
-                self.triggered.extend(
-                    request_in(&payload)
-                        .map(|request| (str_of(&payload, "request_id").to_owned(), request)),
-                );
-                return None;
+        let seq = record.seq;
+        match Entry::decode(record)? {
+            Entry::HookTriggered(triggered) if is_gate(&triggered.event) => {
+                let request = triggered.into_request();
+                self.open_requests.insert(request.id.clone(), request);
+                None
             }
-            kind::GATE_CHECKED => {
-                let payload = record.value();
-                let request = self
-                    .triggered
-                    .remove(str_of(&payload, "request_id"))
-                    .or_else(|| request_in(&payload))?;
-                self.gated.insert(text_of(request.field("tool_call_id")));
-                (request, str_of(&payload, "verdict").to_owned())
+            Entry::GateChecked(checked) => {
+                let verdict = checked.verdict;
+                let request = self.request_of(checked);
+                self.checked_calls
+                    .insert(request.call_id().unwrap_or_default().into());
+                Some(PastGate {
+                    seq,
+                    request,
+                    verdict,
+                })
             }
-            // With nothing configured, kimi-cli brings no call to the gate, so its events have to tell.
-            kind::WIRE_EVENT => {
-                let call = self
-                    .story
-                    .record(record)
-                    .into_iter()
-                    .filter_map(|item| self.ungated_call(item))
-                    .last()?;
-                (
-                    self.origin.request(PRE_TOOL_USE, call.hook_fields()),
-                    "allow".to_owned(),
-                )
-            }
-            _ => return None,
-        };
-        Some(PastGate {
-            seq: record.seq,
-            request,
-            verdict,
-        })
-    }
-
-    fn ungated_call(&mut self, item: Item) -> Option<Call> {
-        match item {
-            Item::Call(call) => self.calls.insert(call.id.clone(), call).and(None),
-            Item::Result { call_id, .. } => {
-                let was_gated = self.gated.remove(&call_id);
-                self.calls
-                    .remove(&call_id)
-                    .filter(|call| !was_gated && call.input.is_object())
+            // With nothing configured, kimi-cli brings no call to the gate. Its events still show the calls.
+            Entry::WireEvent(params) => {
+                let call = self.finished_unchecked_call(params)?;
+                Some(PastGate {
+                    seq,
+                    request: call.to_hook(PRE_TOOL_USE, &self.context),
+                    verdict: CheckResult::Allow,
+                })
             }
             _ => None,
         }
     }
-}
 
-fn request_in(payload: &Value) -> Option<HookRequest> {
-    let request: HookRequest = serde::Deserialize::deserialize(payload).ok()?;
-    is_gate(&request.event).then_some(request)
+    fn request_of(&mut self, checked: GateChecked) -> HookRequest {
+        if let Some(request) = self.open_requests.remove(&checked.request_id) {
+            return request;
+        }
+        let mut request = HookRequest::new(checked.event, checked.target.unwrap_or_default());
+        request.input_data = checked.input_data.unwrap_or_default().into_owned();
+        request
+    }
+
+    fn finished_unchecked_call(&mut self, event_params: &str) -> Option<ToolCall> {
+        let mut finished = None;
+        for item in self.transcript.read_event(event_params) {
+            match item {
+                Item::Call(call) => {
+                    self.open_calls.insert(call.id.clone(), call);
+                }
+                Item::Result { call_id, .. } => {
+                    let call = self.open_calls.remove(&call_id);
+                    if !self.checked_calls.remove(&call_id) {
+                        finished = call;
+                    }
+                }
+                _ => {}
+            }
+        }
+        // Kimi refuses a call whose arguments are not an object before any hook sees it.
+        finished.filter(|call| call.input.is_object())
+    }
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::LogError;
+use super::error::LogError;
 
 /// One line of a run log. Fields that a later release adds are skipped.
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +31,13 @@ pub struct Record<'a> {
     /// Who acted: `client`, `engine`, `worker` or `plugin`.
     #[serde(borrow)]
     pub actor: Cow<'a, str>,
+    /// The number of the turn in which it was written, from 1. It is absent between turns, under
+    /// `wireward hook`, and in the logs of release 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u64>,
+    /// The model's id for the tool call that the record is about, if it is about one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call_id: Option<String>,
     /// What happened, as JSON text.
     #[serde(borrow)]
     pub payload: &'a RawValue,
@@ -38,7 +45,8 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub(super) fn parse(line: &'a [u8]) -> Option<Self> {
-        serde_json::from_str(str::from_utf8(line).ok()?.trim_start_matches('\u{feff}')).ok()
+        let text = str::from_utf8(line).ok()?;
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()
     }
 
     /// The payload, parsed; null if it nests too deeply for that.
@@ -55,36 +63,35 @@ pub struct Reader {
     line: Vec<u8>,
     position: u64,
     damaged: u64,
-    following: bool,
+    is_following: bool,
 }
 
 impl Reader {
     /// Opens a log at its first record.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, LogError> {
         let path = path.as_ref();
-        let source = BufReader::with_capacity(
-            64 << 10,
-            File::open(path).map_err(LogError::while_trying("open", path))?,
-        );
+        let file = File::open(path).map_err(|cause| LogError::new("open", path, cause))?;
+        let source = BufReader::with_capacity(64 << 10, file);
         Ok(Self {
             path: path.to_owned(),
             source,
             line: Vec::new(),
             position: 0,
             damaged: 0,
-            following: false,
+            is_following: false,
         })
     }
 
     /// Treats a last line with no end as one that is still being written.
     pub(crate) fn follow(&mut self) {
-        self.following = true;
+        self.is_following = true;
     }
 
     /// The next record, or `None` at the end of the file.
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, LogError> {
         while self.read_line()? {
-            // Parsed twice, as the borrow checker lets no record out of the loop. `for_each` parses once.
+            // The line is parsed twice, because the borrow checker lets no record out of the loop.
+            // `for_each` parses it once.
             if Record::parse(&self.line).is_some() {
                 return Ok(Record::parse(&self.line));
             }
@@ -112,30 +119,38 @@ impl Reader {
         self.damaged
     }
 
-    /// Words for the damage met so far, if there was any.
+    /// Words a warning about the damage met so far, if there was any.
     pub(crate) fn damage_report(&self) -> Option<String> {
-        (self.damaged > 0).then(|| {
-            format!(
-                "skipped {} damaged line(s) in {}",
-                self.damaged,
-                self.path.display()
-            )
-        })
+        if self.damaged == 0 {
+            return None;
+        }
+        Some(format!(
+            "skipped {} damaged line(s) in {}",
+            self.damaged,
+            self.path.display()
+        ))
     }
 
     fn count_damage(&mut self) {
-        self.damaged += u64::from(!self.line.trim_ascii().is_empty());
+        if !self.line.trim_ascii().is_empty() {
+            self.damaged += 1;
+        }
     }
 
+    /// Returns whether a whole line was read. A partial one stays in the buffer, to be continued.
     fn read_line(&mut self) -> Result<bool, LogError> {
-        if !self.following || self.line.ends_with(b"\n") {
+        if self.has_whole_line() {
             self.line.clear();
         }
         let count = self
             .source
             .read_until(b'\n', &mut self.line)
-            .map_err(LogError::while_trying("read", &self.path))?;
+            .map_err(|cause| LogError::new("read", &self.path, cause))?;
         self.position += count as u64;
-        Ok(count > 0 && (!self.following || self.line.ends_with(b"\n")))
+        Ok(count > 0 && self.has_whole_line())
+    }
+
+    fn has_whole_line(&self) -> bool {
+        !self.is_following || self.line.ends_with(b"\n")
     }
 }

@@ -7,8 +7,10 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 
 const MASK: &str = "[REDACTED]";
+/// A shorter value is no real secret, and masking it would spoil ordinary text.
+const MIN_SECRET_BYTES: usize = 6;
 
-/// Each shape as its fixed start and the pattern of the rest.
+/// The well-known shapes of secrets. Each is a fixed prefix and a regex for the rest.
 const SHAPES: &[(&str, &str)] = &[
     ("sk-", "[A-Za-z0-9_-]{20,}"),
     ("sk_live_", "[A-Za-z0-9]{16,}"),
@@ -38,18 +40,19 @@ const SHAPES: &[(&str, &str)] = &[
     ),
 ];
 
-/// Spares nearly every record the regex, and start-up its compilation. `\u00` may spell any start.
-static HINTS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+/// Text with none of these prefixes needs no regex, so most runs never compile it. A JSON escape could
+/// spell any prefix, so `\u00` counts as one.
+static PREFIXES: LazyLock<AhoCorasick> = LazyLock::new(|| {
     AhoCorasick::builder()
         .match_kind(MatchKind::LeftmostFirst)
-        .build(SHAPES.iter().map(|shape| shape.0).chain(["\\u00"]))
+        .build(SHAPES.iter().map(|(prefix, _)| *prefix).chain(["\\u00"]))
         .expect("fixed words")
 });
 
-static KNOWN: LazyLock<Regex> = LazyLock::new(|| {
+static KNOWN_SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     let shapes: Vec<_> = SHAPES
         .iter()
-        .map(|(start, rest)| format!("{start}{rest}"))
+        .map(|(prefix, rest)| format!("{prefix}{rest}"))
         .collect();
     // Tool arguments are JSON within JSON, where a line break before a secret reads `\n`.
     Regex::new(&format!(
@@ -67,26 +70,27 @@ pub(crate) struct Redactor {
 impl Redactor {
     /// Masks the well-known shapes, `patterns`, and the values of the variables in `secret_env`.
     pub fn new(patterns: &[Regex], secret_env: &[String]) -> Self {
-        let values = secret_env
-            .iter()
-            .filter_map(|name| std::env::var(name).ok())
-            .filter(|value| value.trim().len() >= 6);
-        let literals = values.filter_map(|value| Regex::new(&regex::escape(value.trim())).ok());
-        Self {
-            patterns: literals.chain(patterns.iter().cloned()).collect(),
+        let mut all = Vec::new();
+        for name in secret_env {
+            let value = std::env::var(name).unwrap_or_default();
+            if value.trim().len() >= MIN_SECRET_BYTES {
+                all.extend(Regex::new(&regex::escape(value.trim())));
+            }
         }
+        all.extend_from_slice(patterns);
+        Self { patterns: all }
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let mut text = if HINTS.is_match(text) {
-            KNOWN.replace_all(text, format!("${{1}}{MASK}"))
+        let mut text = if PREFIXES.is_match(text) {
+            KNOWN_SHAPES.replace_all(text, format!("${{1}}{MASK}"))
         } else {
             text.into()
         };
         for pattern in &self.patterns {
-            let unless_empty =
+            let mask_unless_empty =
                 |found: &regex::Captures| if found[0].is_empty() { "" } else { MASK };
-            if let Cow::Owned(masked) = pattern.replace_all(&text, unless_empty) {
+            if let Cow::Owned(masked) = pattern.replace_all(&text, mask_unless_empty) {
                 text = masked.into();
             }
         }
@@ -95,42 +99,50 @@ impl Redactor {
 
     /// Masks each string by itself, so that no pattern can break the JSON around it.
     pub fn json<'a>(&self, json: &'a str) -> Cow<'a, str> {
-        if self.patterns.is_empty() && !HINTS.is_match(json) {
+        if self.patterns.is_empty() && !PREFIXES.is_match(json) {
             return json.into();
         }
-        let (mut masked, mut copied, mut at) = (String::new(), 0, 0);
-        while let Some(literal) = next_string(json, at) {
-            at = literal.end;
-            let raw = &json[literal.start + 1..literal.end - 1];
-            let decoded = raw
-                .contains('\\')
-                .then(|| serde_json::from_str::<String>(&json[literal.clone()]).ok())
-                .flatten();
-            if let Cow::Owned(text) = self.text(decoded.as_deref().unwrap_or(raw)) {
-                masked.push_str(&json[copied..literal.start]);
+        let mut masked = String::new();
+        let mut copied_up_to = 0;
+        let mut position = 0;
+        while let Some(literal) = next_string(json, position) {
+            position = literal.end;
+            if let Cow::Owned(text) = self.text(&unquote(&json[literal.clone()])) {
+                masked.push_str(&json[copied_up_to..literal.start]);
                 masked.push_str(&serde_json::Value::from(text).to_string());
-                copied = literal.end;
+                copied_up_to = literal.end;
             }
         }
-        if copied == 0 {
-            json.into()
-        } else {
-            (masked + &json[copied..]).into()
+        if copied_up_to == 0 {
+            return json.into();
         }
+        masked.push_str(&json[copied_up_to..]);
+        masked.into()
     }
 }
 
-/// The next string literal at or after `from`, quotes included.
+/// Returns the text that a JSON string literal stands for.
+fn unquote(literal: &str) -> Cow<'_, str> {
+    if literal.contains('\\')
+        && let Ok(text) = serde_json::from_str::<String>(literal)
+    {
+        return text.into();
+    }
+    literal[1..literal.len() - 1].into()
+}
+
+/// Finds the next string literal at or after `from`, with its quotes.
 fn next_string(json: &str, from: usize) -> Option<std::ops::Range<usize>> {
     let bytes = json.as_bytes();
     let start = from + memchr::memchr(b'"', &bytes[from..])?;
-    let mut at = start + 1;
+    let mut position = start + 1;
     loop {
-        at += memchr::memchr2(b'"', b'\\', bytes.get(at..)?)?;
-        if bytes[at] == b'"' {
-            return Some(start..at + 1);
+        position += memchr::memchr2(b'"', b'\\', bytes.get(position..)?)?;
+        if bytes[position] == b'"' {
+            return Some(start..position + 1);
         }
-        at += 2;
+        // This skips the backslash and the character that it escapes.
+        position += 2;
     }
 }
 

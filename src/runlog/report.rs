@@ -1,211 +1,242 @@
-//! One self-contained HTML page of a session, written as the log is read.
+//! One self-contained HTML page of a session, written while the log is read.
 
 use std::io::{self, Write};
 
-use super::Record;
-use super::stats::Stats;
-use super::story::{Item, Story};
+use super::entry::ApprovalDecided;
+use super::reader::Record;
+use super::stats::{HookStats, Stats};
+use super::transcript::{ApprovalItem, HookItem, Item, Transcript};
 use crate::text::{clip, visible};
 
 const MAX_BLOCK_BYTES: usize = 20_000;
+const MAX_SUMMARY_BYTES: usize = 160;
 
-pub(crate) struct Report<W> {
+pub(crate) struct HtmlReport<W> {
     out: W,
-    story: Story,
+    transcript: Transcript,
     stats: Stats,
-    /// The class of the row that streamed text is being added to.
-    streaming: Option<&'static str>,
+    /// The CSS class of the row that streamed text is being added to, if one is open.
+    streaming_class: Option<&'static str>,
 }
 
-/// Logged text stays text.
-fn text(raw: &str) -> String {
-    html_escape::encode_quoted_attribute(&visible(raw)).into_owned()
+/// One row of the timeline.
+struct Row {
+    class: &'static str,
+    label: &'static str,
+    html: String,
 }
 
-impl<W: Write> Report<W> {
+impl Row {
+    fn new(class: &'static str, label: &'static str, html: String) -> Self {
+        Self { class, label, html }
+    }
+}
+
+impl<W: Write> HtmlReport<W> {
     pub fn begin(mut out: W, session_id: &str) -> io::Result<Self> {
-        let (id, style) = (text(session_id), include_str!("report.css"));
+        let id = escape(session_id);
+        let style = include_str!("report.css");
         write!(
             out,
             "<!doctype html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width\">\n\
-             <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
+             <meta http-equiv=\"Content-Security-Policy\" \
+             content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
              <title>wireward: {id}</title><style>\n{style}</style></head>\n\
-             <body><header><h1>wireward run report</h1><p>Session <code>{id}</code></p></header>\n<main>\n"
+             <body><header><h1>wireward run report</h1>\
+             <p>Session <code>{id}</code></p></header>\n<main>\n"
         )?;
         Ok(Self {
             out,
-            story: Story::default(),
+            transcript: Transcript::default(),
             stats: Stats::default(),
-            streaming: None,
+            streaming_class: None,
         })
     }
 
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.stats.add(record);
-        self.story
-            .record(record)
-            .iter()
-            .try_for_each(|item| self.item(item, &record.ts))
-    }
-
-    fn item(&mut self, item: &Item, ts: &str) -> io::Result<()> {
-        let code = |raw: &str| format!("<code>{}</code>", text(&clip(raw, MAX_BLOCK_BYTES)));
-        let because = |reason: &str| {
-            if reason.is_empty() {
-                String::new()
+        for item in self.transcript.read_record(record) {
+            let row = row_of(&item);
+            if matches!(item, Item::Text(_) | Item::Think(_)) {
+                self.write_streamed(&row, &record.ts)?;
             } else {
-                format!("<p>{}</p>", text(reason))
+                self.open_row(&row, &record.ts)?;
+                writeln!(self.out, "{}</div></div>", row.html)?;
             }
-        };
-        let (class, label, body) = match item {
-            Item::Text(part) => return self.stream("text", "model", part, ts),
-            Item::Think(part) => return self.stream("think", "thinking", part, ts),
-            Item::Prompt(input) => ("prompt", "prompt", text(input)),
-            Item::Steer(input) => ("steer", "steer", text(input)),
-            Item::Call(call) => (
-                "call",
-                "call",
-                format!("<b>{}</b> {}", text(&call.tool), code(&call.summary())),
-            ),
-            Item::Result {
-                is_error,
-                text: output,
-                ..
-            } => {
-                let first_line = output.lines().next().unwrap_or("(no output)");
-                let body = match output.trim_end().len() > first_line.len().min(160) {
-                    true => format!(
-                        "<details><summary>{}</summary>{}</details>",
-                        text(&clip(first_line, 160)),
-                        code(output)
-                    ),
-                    false => text(first_line),
-                };
-                if *is_error {
-                    ("failed", "error", body)
-                } else {
-                    ("result", "result", body)
-                }
-            }
-            Item::Hook {
-                event,
-                target,
-                subject,
-                blocked,
-                reason,
-                duration_ms,
-                hooks,
-            } => {
-                let subject = if subject.is_empty() {
-                    String::new()
-                } else {
-                    code(subject)
-                };
-                let body = format!(
-                    "<b>{}</b> {} {subject} <small>{} · {duration_ms} ms</small>{}",
-                    text(event),
-                    text(&clip(target, 80)),
-                    text(hooks),
-                    because(reason)
-                );
-                if *blocked {
-                    ("blocked", "blocked", body)
-                } else {
-                    ("hook", "hook", body)
-                }
-            }
-            Item::Approval {
-                tool,
-                approved,
-                by,
-                reason,
-            } => {
-                let body = format!("<b>{}</b> by {}{}", text(tool), text(by), because(reason));
-                let refusal = if by == "rule" { "blocked" } else { "rejected" };
-                if *approved {
-                    ("approved", "approved", body)
-                } else {
-                    ("blocked", refusal, body)
-                }
-            }
-            Item::Ended(status) => ("note", "turn", text(status)),
-            Item::Error(message) => ("failed", "error", text(message)),
-            Item::Note(note) => ("note", "run", text(note)),
-        };
-        self.open_row(class, label, ts)?;
-        writeln!(self.out, "{body}</div></div>")
-    }
-
-    fn stream(&mut self, class: &'static str, label: &str, part: &str, ts: &str) -> io::Result<()> {
-        if self.streaming != Some(class) {
-            self.open_row(class, label, ts)?;
-            self.streaming = Some(class);
         }
-        self.out.write_all(text(part).as_bytes())
+        Ok(())
     }
 
-    fn close_stream(&mut self) -> io::Result<()> {
-        self.streaming
-            .take()
-            .map_or(Ok(()), |_| writeln!(self.out, "</div></div>"))
+    /// Consecutive parts of one kind share a row.
+    fn write_streamed(&mut self, part: &Row, timestamp: &str) -> io::Result<()> {
+        if self.streaming_class != Some(part.class) {
+            self.open_row(part, timestamp)?;
+            self.streaming_class = Some(part.class);
+        }
+        self.out.write_all(part.html.as_bytes())
     }
 
-    fn open_row(&mut self, class: &str, label: &str, ts: &str) -> io::Result<()> {
-        self.close_stream()?;
+    fn close_streamed_row(&mut self) -> io::Result<()> {
+        if self.streaming_class.take().is_some() {
+            writeln!(self.out, "</div></div>")?;
+        }
+        Ok(())
+    }
+
+    fn open_row(&mut self, Row { class, label, .. }: &Row, timestamp: &str) -> io::Result<()> {
+        self.close_streamed_row()?;
+        let time_of_day = escape(timestamp.get(11..19).unwrap_or(timestamp));
+        let timestamp = escape(timestamp);
         write!(
             self.out,
-            "<div class=\"row {class}\"><time title=\"{}\">{}</time><span>{label}</span><div>",
-            text(ts),
-            text(ts.get(11..19).unwrap_or(ts))
+            "<div class=\"row {class}\"><time title=\"{timestamp}\">{time_of_day}</time>\
+             <span>{label}</span><div>"
         )
     }
 
     /// Writes the summary, which the style sheet moves above the timeline.
     pub fn end(mut self, damaged_lines: u64) -> io::Result<()> {
-        self.close_stream()?;
-        let Self { mut out, stats, .. } = self;
-        writeln!(out, "</main>\n<section><ul>")?;
-        let tokens = stats.tokens.input.saturating_add(stats.tokens.output);
-        let figures = [
-            ("turns", stats.turns, false),
-            ("tool calls", stats.tool_calls, false),
-            ("blocked", stats.blocked, true),
-            ("rejected", stats.rejected, true),
-            ("approved", stats.approved, false),
-            ("tokens", tokens, false),
-        ];
-        for (name, count, is_alarming) in figures
-            .into_iter()
-            .chain((damaged_lines > 0).then_some(("damaged lines", damaged_lines, true)))
-        {
-            writeln!(
-                out,
-                "<li{}><b>{count}</b>{name}</li>",
-                if is_alarming && count > 0 {
-                    " class=\"alarm\""
-                } else {
-                    ""
-                }
-            )?;
-        }
-        writeln!(out, "</ul>")?;
-        if stats.hooks().next().is_some() {
-            writeln!(
-                out,
-                "<table><tr><th>Hook<th>Event<th>Runs<th>Refused<th>Failed<th>p50 ms<th>p95 ms"
-            )?;
-            for row in stats.hooks() {
-                let (name, event) = (text(&clip(row.name, 120)), text(row.event));
-                writeln!(
-                    out,
-                    "<tr><td><code>{name}</code><td>{event}<td>{}<td>{}<td>{}<td>{:.1}<td>{:.1}",
-                    row.runs, row.refusals, row.failures, row.p50_ms, row.p95_ms
-                )?;
-            }
-            writeln!(out, "</table>")?;
-        }
-        writeln!(out, "</section></body></html>")?;
-        out.flush()
+        self.close_streamed_row()?;
+        self.stats.damaged_lines = damaged_lines;
+        writeln!(self.out, "</main>\n<section>{}", figures(&self.stats))?;
+        write_hook_table(&mut self.out, &self.stats.hooks)?;
+        writeln!(self.out, "</section></body></html>")?;
+        self.out.flush()
     }
+}
+
+/// Makes logged text safe to put into an element or an attribute.
+fn escape(text: &str) -> String {
+    html_escape::encode_quoted_attribute(&visible(text)).into_owned()
+}
+
+fn code(text: &str) -> String {
+    format!("<code>{}</code>", escape(&clip(text, MAX_BLOCK_BYTES)))
+}
+
+fn paragraph(text: &str) -> String {
+    if text.is_empty() {
+        String::new()
+    } else {
+        format!("<p>{}</p>", escape(text))
+    }
+}
+
+fn row_of(item: &Item) -> Row {
+    match item {
+        Item::Text(part) => Row::new("text", "model", escape(part)),
+        Item::Think(part) => Row::new("think", "thinking", escape(part)),
+        Item::Prompt(input) => Row::new("prompt", "prompt", escape(input)),
+        Item::Steer(input) => Row::new("steer", "steer", escape(input)),
+        Item::Call(call) => Row::new(
+            "call",
+            "call",
+            format!("<b>{}</b> {}", escape(&call.tool), code(&call.summary())),
+        ),
+        Item::Result {
+            is_error: true,
+            text,
+            ..
+        } => Row::new("failed", "error", collapsed(text)),
+        Item::Result { text, .. } => Row::new("result", "result", collapsed(text)),
+        Item::Hook(hook) => hook_row(hook),
+        Item::Approval(approval) => approval_row(approval),
+        Item::TurnEnded(status) => Row::new("note", "turn", escape(status)),
+        Item::Error(message) => Row::new("failed", "error", escape(message)),
+        Item::Note(note) => Row::new("note", "run", escape(note)),
+    }
+}
+
+/// Shows the first line of a tool's output, which opens to all of it if there is more.
+fn collapsed(output: &str) -> String {
+    let first_line = output.lines().next().unwrap_or("(no output)");
+    if output.trim_end().len() <= first_line.len().min(MAX_SUMMARY_BYTES) {
+        return escape(first_line);
+    }
+    let summary = escape(&clip(first_line, MAX_SUMMARY_BYTES));
+    format!(
+        "<details><summary>{summary}</summary>{}</details>",
+        code(output)
+    )
+}
+
+fn hook_row(hook: &HookItem) -> Row {
+    let subject = if hook.subject.is_empty() {
+        String::new()
+    } else {
+        code(&hook.subject)
+    };
+    let html = format!(
+        "<b>{}</b> {} {subject} <small>{} · {} ms</small>{}",
+        escape(&hook.event),
+        escape(&clip(&hook.target, 80)),
+        escape(&hook.hooks),
+        hook.duration_ms,
+        paragraph(&hook.reason)
+    );
+    if hook.is_blocked {
+        Row::new("blocked", "blocked", html)
+    } else {
+        Row::new("hook", "hook", html)
+    }
+}
+
+fn approval_row(approval: &ApprovalItem) -> Row {
+    let html = format!(
+        "<b>{}</b> by {}{}",
+        escape(&approval.tool),
+        escape(&approval.by),
+        paragraph(&approval.reason)
+    );
+    if approval.is_approved {
+        Row::new("approved", "approved", html)
+    } else if approval.by == ApprovalDecided::BY_RULE {
+        Row::new("blocked", "blocked", html)
+    } else {
+        Row::new("blocked", "rejected", html)
+    }
+}
+
+fn figures(stats: &Stats) -> String {
+    let plain = |count: u64, name: &str| format!("<li><b>{count}</b>{name}</li>\n");
+    let alarming = |count: u64, name: &str| match count {
+        0 => plain(count, name),
+        _ => format!("<li class=\"alarm\"><b>{count}</b>{name}</li>\n"),
+    };
+    let mut items = vec![
+        plain(stats.turns, "turns"),
+        plain(stats.tool_calls, "tool calls"),
+        alarming(stats.blocked, "blocked"),
+        alarming(stats.rejected, "rejected"),
+        plain(stats.approved, "approved"),
+        plain(
+            stats.tokens.input.saturating_add(stats.tokens.output),
+            "tokens",
+        ),
+    ];
+    if stats.damaged_lines > 0 {
+        items.push(alarming(stats.damaged_lines, "damaged lines"));
+    }
+    format!("<ul>\n{}</ul>", items.concat())
+}
+
+fn write_hook_table(out: &mut impl Write, hooks: &HookStats) -> io::Result<()> {
+    if hooks.is_empty() {
+        return Ok(());
+    }
+    writeln!(
+        out,
+        "<table><tr><th>Hook<th>Event<th>Runs<th>Refused<th>Failed<th>p50 ms<th>p95 ms"
+    )?;
+    for row in hooks.rows() {
+        let name = escape(&clip(row.name, 120));
+        let event = escape(row.event);
+        writeln!(
+            out,
+            "<tr><td><code>{name}</code><td>{event}<td>{}<td>{}<td>{}<td>{:.1}<td>{:.1}",
+            row.runs, row.refusals, row.failures, row.p50_ms, row.p95_ms
+        )?;
+    }
+    writeln!(out, "</table>")
 }

@@ -1,15 +1,16 @@
-//! Figures of a log: each hook's runs and times, approvals, and tokens.
+//! The figures of a log: each hook's runs and times, the approvals, and the tokens.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use serde_json::Value;
 
-use super::hook_runs::HookRuns;
-use super::{Record, kind};
-use crate::wire::event::innermost;
-use crate::wire::hook::{PRE_TOOL_USE, USER_PROMPT_SUBMIT, is_gate};
-use crate::wire::params::str_of;
+use super::entry::{
+    ApprovalDecided, ApprovalOutcome, Entry, HookResolved, HookRunOutcome, PluginRecord,
+};
+use super::reader::Record;
+use super::runs::RunTracker;
+use crate::wire::event_view::{AgentEvent, EventView, is_content_part};
+use crate::wire::hook::{HookAction, PRE_TOOL_USE, USER_PROMPT_SUBMIT, is_gate};
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Stats {
@@ -17,16 +18,15 @@ pub(crate) struct Stats {
     pub damaged_lines: u64,
     pub turns: u64,
     pub tool_calls: u64,
-    /// By a hook, or by a `deny` rule.
+    /// The calls and prompts that a hook or a `deny` rule stopped.
     pub blocked: u64,
     pub approved: u64,
     pub rejected: u64,
     pub plugin_events_dropped: u64,
     pub tokens: Tokens,
-    #[serde(rename = "hooks", serialize_with = "as_rows")]
-    by_hook: BTreeMap<[String; 3], Runs>,
+    pub hooks: HookStats,
     #[serde(skip)]
-    hook_runs: HookRuns,
+    runs: RunTracker,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -36,12 +36,113 @@ pub(crate) struct Tokens {
     pub output: u64,
 }
 
+impl Stats {
+    pub fn add(&mut self, record: &Record) {
+        self.records += 1;
+        let Some(entry) = Entry::decode(record) else {
+            return;
+        };
+        let is_from_daemon = self.runs.is_from_daemon(record, &entry);
+        match entry {
+            Entry::WireEvent(params) if !is_content_part(params) => {
+                self.add_event(AgentEvent::parse(params))
+            }
+            Entry::HookTriggered(triggered) if !is_from_daemon => match triggered.event.as_str() {
+                USER_PROMPT_SUBMIT => self.turns += 1,
+                PRE_TOOL_USE => self.tool_calls += 1,
+                _ => {}
+            },
+            Entry::HookResolved(resolved) => self.add_hook_runs(resolved),
+            Entry::ApprovalDecided(decided) => match decided.outcome {
+                ApprovalOutcome::Approve => self.approved += 1,
+                ApprovalOutcome::Reject if decided.by == ApprovalDecided::BY_RULE => {
+                    self.blocked += 1
+                }
+                ApprovalOutcome::Reject => self.rejected += 1,
+            },
+            Entry::Plugin(record) => self.add_plugin_record(record),
+            _ => {}
+        }
+    }
+
+    fn add_event(&mut self, AgentEvent { subagent, event }: AgentEvent) {
+        match event {
+            EventView::TurnBegin(_) if subagent.is_none() => self.turns += 1,
+            EventView::ToolCall { .. } => self.tool_calls += 1,
+            EventView::StatusUpdate(step) => {
+                let tokens = &mut self.tokens;
+                tokens.input = tokens.input.saturating_add(step.input());
+                tokens.input_cached = tokens.input_cached.saturating_add(step.input_cache_read);
+                tokens.output = tokens.output.saturating_add(step.output);
+            }
+            _ => {}
+        }
+    }
+
+    fn add_hook_runs(&mut self, resolved: HookResolved) {
+        if resolved.action == HookAction::Block && is_gate(&resolved.event) {
+            self.blocked += 1;
+        }
+        for run in resolved.hooks {
+            let hook = HookKey {
+                event: resolved.event.clone(),
+                kind: run.kind,
+                name: run.name,
+            };
+            self.hooks.add(hook, run.outcome, run.duration_ms);
+        }
+    }
+
+    fn add_plugin_record(&mut self, record: PluginRecord) {
+        match record {
+            PluginRecord::Call {
+                extension,
+                export,
+                duration_ms,
+                error,
+            } => {
+                let outcome = if error.is_some() {
+                    HookRunOutcome::Failed
+                } else {
+                    HookRunOutcome::Allowed
+                };
+                self.hooks.add(
+                    HookKey {
+                        event: export,
+                        kind: "plugin".into(),
+                        name: extension,
+                    },
+                    outcome,
+                    duration_ms,
+                );
+            }
+            PluginRecord::EventsDropped { dropped, .. } => {
+                self.plugin_events_dropped = self.plugin_events_dropped.saturating_add(dropped);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The runs of each hook.
 #[derive(Debug, Default)]
-struct Runs {
+pub(crate) struct HookStats(BTreeMap<HookKey, HookRuns>);
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct HookKey {
+    event: String,
+    kind: String,
+    name: String,
+}
+
+#[derive(Debug, Default)]
+struct HookRuns {
+    count: u64,
     refusals: u64,
     failures: u64,
-    /// How often each time was seen, in microseconds to three digits, so that memory does not follow the runs.
-    times: BTreeMap<u64, u64>,
+    /// How often each time was seen, in microseconds. Times are cut to three digits, so that memory does
+    /// not grow with the number of runs.
+    histogram: BTreeMap<u64, u64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -56,121 +157,57 @@ pub(crate) struct HookRow<'a> {
     pub p95_ms: f64,
 }
 
-impl Stats {
-    pub fn add(&mut self, record: &Record) {
-        self.records += 1;
-        let has_no_events = self.hook_runs.wrote(record);
-        if record.kind == kind::WIRE_EVENT
-            && record.payload.get().starts_with(r#"{"type":"ContentPart""#)
-        {
-            return;
+impl HookStats {
+    fn add(&mut self, hook: HookKey, outcome: HookRunOutcome, duration_ms: f64) {
+        let runs = self.0.entry(hook).or_default();
+        runs.count += 1;
+        match outcome {
+            HookRunOutcome::Refused => runs.refusals += 1,
+            HookRunOutcome::Failed => runs.failures += 1,
+            HookRunOutcome::Allowed | HookRunOutcome::Ask => {}
         }
-        let mut payload = record.value();
-        match &*record.kind {
-            kind::WIRE_EVENT => self.event(&mut payload),
-            kind::HOOK_TRIGGERED if has_no_events => {
-                self.turns += u64::from(payload["event"] == USER_PROMPT_SUBMIT);
-                self.tool_calls += u64::from(payload["event"] == PRE_TOOL_USE);
-            }
-            kind::HOOK_RESOLVED => {
-                self.blocked +=
-                    u64::from(payload["action"] == "block" && is_gate(str_of(&payload, "event")));
-                for hook in payload["hooks"].as_array().into_iter().flatten() {
-                    self.run(
-                        [
-                            str_of(&payload, "event"),
-                            str_of(hook, "kind"),
-                            str_of(hook, "name"),
-                        ],
-                        str_of(hook, "outcome"),
-                        &hook["duration_ms"],
-                    );
-                }
-            }
-            kind::APPROVAL_DECIDED if payload["outcome"] == "approve" => self.approved += 1,
-            kind::APPROVAL_DECIDED if payload["by"] == "rule" => self.blocked += 1,
-            kind::APPROVAL_DECIDED => self.rejected += 1,
-            kind::PLUGIN if payload["type"] == "call" => {
-                let outcome = if payload["error"].is_null() {
-                    "allowed"
-                } else {
-                    "failed"
-                };
-                self.run(
-                    [
-                        str_of(&payload, "export"),
-                        "plugin",
-                        str_of(&payload, "extension"),
-                    ],
-                    outcome,
-                    &payload["duration_ms"],
-                );
-            }
-            kind::PLUGIN => add(&mut self.plugin_events_dropped, &payload["dropped"]),
-            _ => {}
-        }
+        let micros = (duration_ms * 1000.0).round() as u64;
+        let bucket_width = 10u64.pow(micros.max(1).ilog10().saturating_sub(2));
+        *runs
+            .histogram
+            .entry(micros - micros % bucket_width)
+            .or_default() += 1;
     }
 
-    fn event(&mut self, params: &mut Value) {
-        self.turns += u64::from(params["type"] == "TurnBegin");
-        let event = &*innermost(params);
-        self.tool_calls += u64::from(event["type"] == "ToolCall");
-        let usage = &event["payload"]["token_usage"];
-        ["input_other", "input_cache_read", "input_cache_creation"]
-            .iter()
-            .for_each(|name| add(&mut self.tokens.input, &usage[name]));
-        add(&mut self.tokens.input_cached, &usage["input_cache_read"]);
-        add(&mut self.tokens.output, &usage["output"]);
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
-    fn run(&mut self, hook: [&str; 3], outcome: &str, duration_ms: &Value) {
-        let runs = self.by_hook.entry(hook.map(str::to_owned)).or_default();
-        runs.refusals += u64::from(outcome == "refused");
-        runs.failures += u64::from(outcome == "failed");
-        let micros = (duration_ms.as_f64().unwrap_or(0.0) * 1000.0).round() as u64;
-        let grain = 10u64.pow(micros.max(1).ilog10().saturating_sub(2));
-        *runs.times.entry(micros / grain * grain).or_default() += 1;
-    }
-
-    pub fn hooks(&self) -> impl Iterator<Item = HookRow<'_>> {
-        rows(&self.by_hook)
+    pub fn rows(&self) -> impl Iterator<Item = HookRow<'_>> {
+        self.0.iter().map(|(hook, runs)| HookRow {
+            event: &hook.event,
+            kind: &hook.kind,
+            name: &hook.name,
+            runs: runs.count,
+            refusals: runs.refusals,
+            failures: runs.failures,
+            p50_ms: runs.percentile_ms(50),
+            p95_ms: runs.percentile_ms(95),
+        })
     }
 }
 
-fn add(total: &mut u64, count: &Value) {
-    *total = total.saturating_add(count.as_u64().unwrap_or(0));
+impl Serialize for HookStats {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.rows())
+    }
 }
 
-fn rows(by_hook: &BTreeMap<[String; 3], Runs>) -> impl Iterator<Item = HookRow<'_>> {
-    by_hook.iter().map(|([event, kind, name], hook)| {
-        let runs: u64 = hook.times.values().sum();
-        let percentile = |percent: u64| {
-            let mut seen = 0;
-            let reaches_rank = |(_, count): &(&u64, &u64)| {
-                seen += **count;
-                seen >= (runs * percent).div_ceil(100)
-            };
-            hook.times
-                .iter()
-                .find(reaches_rank)
-                .map_or(0.0, |(micros, _)| *micros as f64 / 1000.0)
-        };
-        HookRow {
-            event,
-            kind,
-            name,
-            runs,
-            refusals: hook.refusals,
-            failures: hook.failures,
-            p50_ms: percentile(50),
-            p95_ms: percentile(95),
+impl HookRuns {
+    fn percentile_ms(&self, percent: u64) -> f64 {
+        let rank = (self.count * percent).div_ceil(100);
+        let mut seen = 0;
+        for (micros, count) in &self.histogram {
+            seen += count;
+            if seen >= rank {
+                return *micros as f64 / 1000.0;
+            }
         }
-    })
-}
-
-fn as_rows<S: serde::Serializer>(
-    by_hook: &BTreeMap<[String; 3], Runs>,
-    out: S,
-) -> Result<S::Ok, S::Error> {
-    out.collect_seq(rows(by_hook))
+        0.0
+    }
 }

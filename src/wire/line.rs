@@ -20,7 +20,7 @@ pub(crate) enum Line {
 pub(crate) struct LineReader<R> {
     source: BufReader<R>,
     partial: Vec<u8>,
-    too_long: bool,
+    is_too_long: bool,
     limit: usize,
 }
 
@@ -33,38 +33,41 @@ impl<R: AsyncRead + Unpin> LineReader<R> {
         Self {
             source: BufReader::with_capacity(64 << 10, source),
             partial: Vec::new(),
-            too_long: false,
+            is_too_long: false,
             limit,
         }
     }
 
-    /// The next line, or `None` at the end of input. Safe to cancel.
+    /// Returns the next line, or `None` at the end of the input. It is safe to cancel this.
     pub async fn next(&mut self) -> io::Result<Option<Line>> {
         loop {
             let chunk = self.source.fill_buf().await?;
             if chunk.is_empty() {
-                return Ok((!self.partial.is_empty()).then(|| self.take()));
+                if self.partial.is_empty() {
+                    return Ok(None);
+                }
+                return Ok(Some(self.take_line()));
             }
             let end = memchr::memchr(b'\n', chunk);
             let part = &chunk[..end.unwrap_or(chunk.len())];
-            self.too_long |= self.partial.len() + part.len() > self.limit;
+            self.is_too_long |= self.partial.len() + part.len() > self.limit;
             self.partial.extend_from_slice(part);
             let used = part.len() + usize::from(end.is_some());
             self.source.consume(used);
-            if self.too_long && self.partial.len() > 2 * KEPT_END_BYTES {
+            if self.is_too_long && self.partial.len() > 2 * KEPT_END_BYTES {
                 self.partial
                     .drain(KEPT_END_BYTES..self.partial.len() - KEPT_END_BYTES);
                 self.partial.shrink_to_fit();
             }
             if end.is_some() {
-                return Ok(Some(self.take()));
+                return Ok(Some(self.take_line()));
             }
         }
     }
 
-    fn take(&mut self) -> Line {
+    fn take_line(&mut self) -> Line {
         let text = decode(std::mem::take(&mut self.partial));
-        if std::mem::take(&mut self.too_long) {
+        if std::mem::take(&mut self.is_too_long) {
             Line::TooLong(text)
         } else {
             Line::Text(text)
@@ -84,52 +87,60 @@ pub(crate) fn decode(bytes: Vec<u8>) -> String {
     text
 }
 
-/// Half an emoji is valid in Python's and Node's JSON, and fatal to serde_json.
+/// Half an emoji is valid in Python's and Node's JSON, but serde_json refuses the whole document.
 fn replace_lone_surrogates(text: &mut String) {
-    let unit_at = |text: &str, at: usize| {
-        u16::from_str_radix(text.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok()
-    };
-    let mut at = 0;
-    while let Some(found) = text
-        .as_bytes()
-        .get(at..)
-        .and_then(|rest| memchr::memchr(b'\\', rest))
+    const ESCAPE_BYTES: usize = r"\ud83d".len();
+    let mut position = 0;
+    while let Some(rest) = text.as_bytes().get(position..)
+        && let Some(distance) = memchr::memchr(b'\\', rest)
     {
-        at += found;
-        at += match unit_at(text, at) {
-            Some(0xD800..=0xDBFF) if matches!(unit_at(text, at + 6), Some(0xDC00..=0xDFFF)) => 12,
-            Some(0xD800..=0xDFFF) => {
-                text.replace_range(at..at + 6, "\\ufffd");
-                6
+        position += distance;
+        let unit = escaped_unit(text, position);
+        let next_unit = escaped_unit(text, position + ESCAPE_BYTES);
+        match (unit, next_unit) {
+            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => position += 2 * ESCAPE_BYTES,
+            (Some(0xD800..=0xDFFF), _) => {
+                text.replace_range(position..position + ESCAPE_BYTES, r"\ufffd");
+                position += ESCAPE_BYTES;
             }
-            _ => 2,
-        };
+            // The escaped character is skipped too, because it may be a second backslash.
+            _ => position += 2,
+        }
     }
+}
+
+/// Reads the UTF-16 code unit of the escape at `position`, if there is one.
+fn escaped_unit(text: &str, position: usize) -> Option<u16> {
+    let digits = text.get(position..)?.strip_prefix(r"\u")?.get(..4)?;
+    u16::from_str_radix(digits, 16).ok()
 }
 
 /// Appends JSON text with U+2028 and U+2029 escaped, as some readers split lines at them.
 pub(crate) fn append_escaped(out: &mut Vec<u8>, json: &[u8]) {
     let mut copied = 0;
-    for at in memmem::find_iter(json, b"\xE2\x80") {
-        let escape = match json.get(at + 2) {
+    for position in memmem::find_iter(json, b"\xE2\x80") {
+        let escape = match json.get(position + 2) {
             Some(0xA8) => b"\\u2028",
             Some(0xA9) => b"\\u2029",
             _ => continue,
         };
-        out.extend_from_slice(&json[copied..at]);
+        out.extend_from_slice(&json[copied..position]);
         out.extend_from_slice(escape);
-        copied = at + 3;
+        copied = position + 3;
     }
     out.extend_from_slice(&json[copied..]);
 }
 
 /// Whether arrays and objects nest past [`MAX_DEPTH`].
-pub(crate) fn too_deep(json: &str) -> bool {
-    let (mut depth, mut in_string) = (0usize, false);
+pub(crate) fn is_too_deep(json: &str) -> bool {
+    let mut depth: usize = 0;
+    let mut in_string = false;
     let mut bytes = json.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
-            b'\\' if in_string => _ = bytes.next(),
+            b'\\' if in_string => {
+                bytes.next();
+            }
             b'"' => in_string = !in_string,
             b'[' | b'{' if !in_string => depth += 1,
             b']' | b'}' if !in_string => depth = depth.saturating_sub(1),
@@ -177,8 +188,8 @@ mod tests {
 
     #[test]
     fn depth_counts_brackets_outside_strings() {
-        assert!(!too_deep(&"[".repeat(MAX_DEPTH)));
-        assert!(too_deep(&"[".repeat(MAX_DEPTH + 1)));
-        assert!(!too_deep(&format!(r#""\"{}""#, "[".repeat(500))));
+        assert!(!is_too_deep(&"[".repeat(MAX_DEPTH)));
+        assert!(is_too_deep(&"[".repeat(MAX_DEPTH + 1)));
+        assert!(!is_too_deep(&format!(r#""\"{}""#, "[".repeat(500))));
     }
 }

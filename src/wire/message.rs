@@ -10,6 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::json::to_json;
+
 /// A JSON-RPC error object.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message} (code {code})")]
@@ -59,12 +61,20 @@ impl RpcError {
         Self::new(Self::INTERNAL, cause.to_string())
     }
 
+    pub(crate) fn wrong_state(message: impl Into<String>) -> Self {
+        Self::new(Self::WRONG_STATE, message)
+    }
+
+    pub(crate) fn invalid_request() -> Self {
+        Self::new(Self::INVALID_REQUEST, "Invalid request")
+    }
+
     pub(crate) fn busy() -> Self {
-        Self::new(Self::WRONG_STATE, "An agent turn is already in progress")
+        Self::wrong_state("An agent turn is already in progress")
     }
 
     pub(crate) fn idle() -> Self {
-        Self::new(Self::WRONG_STATE, "No agent turn is in progress")
+        Self::wrong_state("No agent turn is in progress")
     }
 
     pub(crate) fn unknown_method(method: &str) -> Self {
@@ -83,11 +93,21 @@ impl RpcError {
 }
 
 /// How a request ended.
-pub(crate) type Outcome = Result<Value, RpcError>;
+pub(crate) type RpcResult = Result<Value, RpcError>;
 
-/// The result of a prompt or a steer.
-pub(crate) fn status(status: &str) -> Outcome {
+/// Makes the result of a prompt or a steer.
+pub(crate) fn status(status: &str) -> RpcResult {
     Ok(json!({"status": status}))
+}
+
+/// Makes the result of a prompt whose turn used up its steps.
+pub(crate) fn max_steps_reached(steps: u64) -> RpcResult {
+    Ok(json!({"status": "max_steps_reached", "steps": steps}))
+}
+
+/// Makes a fresh id for a request, a session or a run.
+pub(crate) fn new_id() -> String {
+    uuid::Uuid::new_v4().to_string()
 }
 
 /// A message with only its outer level parsed.
@@ -97,7 +117,7 @@ pub(crate) struct Envelope<'a> {
     jsonrpc: Option<&'a RawValue>,
     pub id: Option<Value>,
     #[serde(borrow)]
-    method: Option<Name<'a>>,
+    method: Option<MethodName<'a>>,
     #[serde(borrow)]
     pub params: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -106,20 +126,25 @@ pub(crate) struct Envelope<'a> {
     error: Option<&'a RawValue>,
 }
 
-/// serde borrows a `Cow` only when it is a field by itself.
+/// Serde borrows a `Cow` only when it is a field by itself.
 #[derive(Deserialize)]
-struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+struct MethodName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> Envelope<'a> {
     pub fn parse(line: &'a str) -> Result<Self, RpcError> {
-        // serde would also fill a struct from an array, which here is a batch.
-        let is_object = line.trim_start().starts_with('{');
-        match serde_json::from_str::<Self>(line) {
-            Ok(message) if is_object && message.jsonrpc.is_none_or(|v| v.get() == "\"2.0\"") => {
-                Ok(message)
-            }
-            _ if serde_json::from_str::<IgnoredAny>(line).is_ok() => Err(invalid_request()),
-            _ => Err(RpcError::new(RpcError::PARSE, "Invalid JSON format")),
+        // Serde would also fill a struct from a list, which in JSON-RPC is a batch.
+        if line.trim_start().starts_with('{')
+            && let Ok(message) = serde_json::from_str::<Self>(line)
+            && message
+                .jsonrpc
+                .is_none_or(|version| version.get() == "\"2.0\"")
+        {
+            return Ok(message);
+        }
+        if serde_json::from_str::<IgnoredAny>(line).is_ok() {
+            Err(RpcError::invalid_request())
+        } else {
+            Err(RpcError::new(RpcError::PARSE, "Invalid JSON format"))
         }
     }
 
@@ -131,8 +156,8 @@ impl<'a> Envelope<'a> {
         serde_json::from_str(self.params.map_or("null", RawValue::get))
     }
 
-    /// The message read as a response.
-    pub fn outcome(&self) -> Outcome {
+    /// Reads the message as a response.
+    pub fn result(&self) -> RpcResult {
         let unreadable = |error| RpcError::internal(format!("unreadable response: {error}"));
         match self.error {
             Some(error) => Err(serde_json::from_str(error.get()).unwrap_or_else(unreadable)),
@@ -143,16 +168,31 @@ impl<'a> Envelope<'a> {
     }
 }
 
-pub(crate) fn invalid_request() -> RpcError {
-    RpcError::new(RpcError::INVALID_REQUEST, "Invalid request")
+/// The outer fields of a message that has been parsed whole. A field of the wrong type reads as missing.
+pub(crate) struct MessageView<'a> {
+    pub id: Option<&'a str>,
+    pub method: Option<&'a str>,
+    pub params: &'a Value,
+    /// The `type` in the `params` of an event, or of a server's request.
+    pub kind: Option<&'a str>,
+    pub result: Option<&'a Value>,
+    pub error: &'a Value,
 }
 
-/// JSON text of one of our own values, all of which have only string keys and so cannot fail.
-pub(crate) fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).unwrap_or_default()
+impl<'a> MessageView<'a> {
+    pub fn of(message: &'a Value) -> Self {
+        Self {
+            id: message["id"].as_str(),
+            method: message["method"].as_str(),
+            params: &message["params"],
+            kind: message["params"]["type"].as_str(),
+            result: message.get("result"),
+            error: &message["error"],
+        }
+    }
 }
 
-/// A request as a line, without its end.
+/// Returns a request as a line, without its end.
 pub(crate) fn request(id: impl Serialize, method: &str, params: impl Serialize) -> String {
     format!(
         r#"{{"jsonrpc":"2.0","method":{},"id":{},"params":{}}}"#,
@@ -162,9 +202,9 @@ pub(crate) fn request(id: impl Serialize, method: &str, params: impl Serialize) 
     )
 }
 
-/// A response as a line, without its end.
-pub(crate) fn response(id: impl Serialize, outcome: &Outcome) -> String {
-    let (field, value) = match outcome {
+/// Returns a response as a line, without its end.
+pub(crate) fn response(id: impl Serialize, result: &RpcResult) -> String {
+    let (field, value) = match result {
         Ok(result) => ("result", to_json(result)),
         Err(error) => ("error", to_json(error)),
     };
@@ -174,20 +214,21 @@ pub(crate) fn response(id: impl Serialize, outcome: &Outcome) -> String {
     )
 }
 
-/// What can still be read of a line that is cut or broken, so that it gets an answer.
+/// The id and the method of a line that is cut or broken, as far as they can be read. With them the
+/// line can still be answered.
 #[derive(Default, Debug, PartialEq)]
-pub(crate) struct Remains {
+pub(crate) struct PartialMessage {
     pub id: Option<Value>,
     pub method: Option<String>,
 }
 
-impl Remains {
-    pub fn of(line: &str) -> Self {
+impl PartialMessage {
+    pub fn read(line: &str) -> Self {
         static LAST_ID: LazyLock<Regex> = LazyLock::new(|| trailing_field("id"));
         static LAST_METHOD: LazyLock<Regex> = LazyLock::new(|| trailing_field("method"));
         let trailing = |field: &Regex| Some(field.captures(line)?[1].to_owned());
         let mut found = Self::default();
-        // The error is expected: the visitor keeps what it read before it.
+        // An error is expected here. The visitor keeps what it has read before the error.
         _ = serde_json::Deserializer::from_str(line).deserialize_map(&mut found);
         Self {
             id: found.id.or_else(|| trailing(&LAST_ID).map(Value::from)),
@@ -196,11 +237,12 @@ impl Remains {
     }
 }
 
+/// Matches a string field that stands after the last nested object, for a line whose middle is missing.
 fn trailing_field(name: &str) -> Regex {
     Regex::new(&format!(r#""{name}"\s*:\s*"([^"\\]*)"[^{{}}]*\}}$"#)).expect("a fixed pattern")
 }
 
-impl<'de> Visitor<'de> for &mut Remains {
+impl<'de> Visitor<'de> for &mut PartialMessage {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
@@ -212,7 +254,9 @@ impl<'de> Visitor<'de> for &mut Remains {
             match key.as_str() {
                 "id" => self.id = map.next_value()?,
                 "method" => self.method = map.next_value()?,
-                _ => _ = map.next_value::<IgnoredAny>()?,
+                _ => {
+                    map.next_value::<IgnoredAny>()?;
+                }
             }
         }
         Ok(())
@@ -230,8 +274,8 @@ mod tests {
             r#"{"params":{"id":"inner","x":"a"cut"},"id":"7","method":"hook"}"#,
         ] {
             assert_eq!(
-                Remains::of(line),
-                Remains {
+                PartialMessage::read(line),
+                PartialMessage {
                     id: Some("7".into()),
                     method: Some("hook".into())
                 }

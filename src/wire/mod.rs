@@ -1,15 +1,17 @@
-//! Wire messages and line framing. This module knows nothing else of wireward.
+//! Wire's messages and line framing. This module knows nothing of the rest of wireward.
+//!
+//! Messages that wireward passes on stay raw JSON, so that fields which it does not know survive.
+//! Each is wrapped in a type whose methods read the few fields that wireward acts on.
 
-pub(crate) mod event;
+pub(crate) mod approval;
+pub(crate) mod event_view;
 pub(crate) mod hook;
+pub(crate) mod hook_output;
+pub(crate) mod initialize;
+pub(crate) mod json;
 pub(crate) mod line;
 pub(crate) mod message;
-pub(crate) mod params;
-pub(crate) mod tool;
-
-pub(crate) const PROTOCOL_VERSION: &str = "1.10";
-
-/// A fresh id for a request, a session or a run.
-pub(crate) fn new_id() -> String {
-    uuid::Uuid::new_v4().to_string()
-}
+pub(crate) mod raw_event;
+pub(crate) mod server_request;
+pub(crate) mod tool_result;
+pub(crate) mod user_input;

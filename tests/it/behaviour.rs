@@ -63,11 +63,16 @@ fn a_turn_streams_and_replays_in_a_new_process(engine: Engine) {
 
 fn approvals_go_to_the_client(engine: Engine) {
     let write = call("WriteFile", json!({"path": "a.txt", "content": "one"}));
+    // On Kimi Code, an approval for the session covers only the same command.
+    let two_commands = match engine {
+        Engine::KimiCode => ["test -e x && touch y || touch x"; 2],
+        _ => ["touch x", "touch y"],
+    };
     let turns = json!([
         [write, say("ok")],
         [shell("touch no"), say("understood")],
         [shell("touch no"), say("never")],
-        [shell("touch x"), shell("touch y"), say("ok")]
+        [shell(two_commands[0]), shell(two_commands[1]), say("ok")]
     ]);
     let world = World::new(engine, turns);
     let mut daemon = world.daemon(&[]);

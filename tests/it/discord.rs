@@ -113,6 +113,7 @@ fn a_long_command_is_attached_whole_with_secrets_masked() {
     );
     assert_eq!(post["content"].as_str().unwrap().matches("```").count(), 2);
     assert_has(&post["content"], "attached file");
+    assert_has(&post["content"], "/my project`");
     (100..250).for_each(|user| discord.react(&user.to_string(), &post, true, true));
     discord.react(APPROVER, &post, true, true);
     daemon.finish(&prompt).ends("finished");

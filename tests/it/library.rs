@@ -2,10 +2,11 @@
 
 use std::sync::Mutex;
 
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream};
+use tokio::task::JoinHandle;
 use wireward::approval::{Channel, Reply, Request};
 use wireward::hooks::{HookRequest, Hooks, Verdict};
-use wireward::{EngineKind, Options};
+use wireward::{DaemonError, EngineKind, Options};
 
 use crate::approvals::outcomes;
 use crate::support::*;
@@ -94,37 +95,97 @@ impl Channel for OwnInterface {
     }
 }
 
-#[tokio::test]
-async fn a_program_supplies_its_own_channel_and_switches_chaos_for_one_session() {
-    let world = World::script();
-    let mut options = Options::default();
-    (options.engine, options.work_dir, options.home) = (
-        EngineKind::Script,
-        world.project.clone(),
-        Some(world.path("../wireward")),
-    );
-    let (mut daemon, mut other) = (
-        wireward::Daemon::new(options.clone()).channel(OwnInterface::default()),
-        wireward::Daemon::new(options),
-    );
-    let (chaos, (ours, theirs)) = (daemon.chaos_switch(), tokio::io::duplex(1 << 16));
-    let ((input, output), mut ours) = (tokio::io::split(theirs), BufReader::new(ours));
-    let served = tokio::spawn(daemon.serve(input, output));
-    for n in 1..=5 {
-        chaos.set(n == 4);
-        assert!(!other.chaos_switch().is_on());
-        let prompt =
-            json!({"id": "p", "method": "prompt", "params": {"user_input": format!("!touch {n}")}});
-        ours.write_all(format!("{prompt}\n").as_bytes())
+/// A daemon that runs inside the test, and the client's end of its connection.
+struct Embedded {
+    connection: BufReader<DuplexStream>,
+    served: JoinHandle<Result<(), DaemonError>>,
+}
+
+impl Embedded {
+    fn serve(daemon: wireward::Daemon) -> Self {
+        let (ours, theirs) = tokio::io::duplex(1 << 16);
+        let (input, output) = tokio::io::split(theirs);
+        Self {
+            connection: BufReader::new(ours),
+            served: tokio::spawn(daemon.serve(input, output)),
+        }
+    }
+
+    async fn run_turn(&mut self, input: &str) {
+        let prompt = json!({"id": "p", "method": "prompt", "params": {"user_input": input}});
+        self.connection
+            .write_all(format!("{prompt}\n").as_bytes())
             .await
             .unwrap();
         let mut received = String::new();
         while !received.contains("\"finished\"") {
-            assert_ne!(ours.read_line(&mut received).await.unwrap(), 0);
+            assert_ne!(self.connection.read_line(&mut received).await.unwrap(), 0);
         }
     }
-    drop(ours);
-    served.await.unwrap().unwrap();
+
+    async fn close(self) {
+        drop(self.connection);
+        self.served.await.unwrap().unwrap();
+    }
+}
+
+fn options_in(world: &World) -> Options {
+    let mut options = Options::default();
+    options.engine = EngineKind::Script;
+    options.work_dir = world.project.clone();
+    options.home = Some(world.path("../wireward"));
+    options
+}
+
+struct Refusing;
+
+impl Channel for Refusing {
+    fn ask(&self, _: Request, reply: Reply) {
+        reply.reject("me", "no");
+    }
+}
+
+#[tokio::test]
+async fn a_program_sets_the_model() {
+    let world = World::script();
+    let arguments = world.path("../arguments");
+    let mock = world.executable(
+        "../mock",
+        &format!("#!/bin/sh\necho \"$@\" > '{}'\n", arguments.display()),
+    );
+    let mut options = options_in(&world);
+    options.engine = EngineKind::KimiCli;
+    options.engine_cmd = mock.to_str().unwrap().into();
+    options.model = Some("my-model".into());
+    let input = r#"{"id":"1","method":"prompt","params":{"user_input":"hello"}}"#;
+    let served = wireward::Daemon::new(options)
+        .serve(input.as_bytes(), Vec::new())
+        .await;
+    assert!(matches!(served, Err(DaemonError::Engine(_))), "{served:?}");
+    assert_has(world.read("../arguments"), "--model=my-model");
+}
+
+#[tokio::test]
+async fn a_program_supplies_its_own_channel_and_switches_chaos_for_one_session() {
+    let world = World::script();
+    let mut daemon = wireward::Daemon::new(options_in(&world)).channel(OwnInterface::default());
+    let chaos = daemon.chaos_switch();
+    let mut session = Embedded::serve(daemon);
+
+    let other_world = World::script();
+    let mut other_daemon = wireward::Daemon::new(options_in(&other_world)).channel(Refusing);
+    let other_chaos = other_daemon.chaos_switch();
+    let mut other_session = Embedded::serve(other_daemon);
+
+    for n in 1..=5 {
+        other_chaos.set(false);
+        chaos.set(n == 4);
+        other_session.run_turn("!touch ran").await;
+        session.run_turn(&format!("!touch {n}")).await;
+    }
+    session.close().await;
+    other_session.close().await;
+    assert_eq!(outcomes(&other_world), ["reject by me"; 5]);
     assert_eq!(
         outcomes(&world),
         [

@@ -11,6 +11,7 @@ mod commands;
 mod config;
 #[cfg(feature = "discord")]
 mod discord;
+mod effects;
 mod faults;
 mod fixtures;
 mod guard_faults;
@@ -26,3 +27,5 @@ mod properties;
 mod released_formats;
 mod run_log;
 mod sdk;
+mod storage;
+mod without_verdict;

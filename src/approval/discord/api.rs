@@ -1,26 +1,40 @@
 //! Discord's REST API for one channel, within its rate limits.
 
+use std::io::Read;
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use ureq::Body;
 use ureq::http::{Method, Request, Response};
+use ureq::unversioned::multipart::{Form, Part};
 
-pub(super) const PAGE: usize = 100;
-const ATTEMPTS: u32 = 6;
+use crate::wire::json::to_json;
+
+/// The most messages or users that Discord lists in one answer.
+pub(super) const PAGE_SIZE: usize = 100;
+const MAX_REACTOR_PAGES: usize = 50;
+const MAX_ATTEMPTS: u32 = 6;
+/// A server error or a lost connection is tried less often than a rate limit.
+const MAX_ATTEMPTS_AFTER_FAILURE: u32 = 3;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+const MAX_NONCE_CHARACTERS: usize = 25;
+const ATTACHMENT_NAME: &str = "call.txt";
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub(super) enum ApiError {
-    /// Asking again would only risk a ban of the IP address.
+    /// The status is 401 or 403. Asking again would only risk a ban of the IP address.
     #[error("Discord answered {0}; check the bot's token and its permissions in the channel")]
     Denied(u16),
-    #[error("Discord answered {0}: {1}")]
-    Refused(u16, String),
+    #[error("Discord answered {status}: {message}")]
+    Refused { status: u16, message: String },
     #[error("Discord cannot be reached: {0}")]
     Unreachable(String),
+}
+
+fn unreachable(cause: impl ToString) -> ApiError {
+    ApiError::Unreachable(cause.to_string())
 }
 
 #[derive(Debug, Deserialize)]
@@ -34,18 +48,87 @@ pub(super) struct Message {
     pub author: Option<User>,
     #[serde(default)]
     pub content: String,
-    #[serde(default)]
-    message_reference: Value,
+    message_reference: Option<MessageReference>,
+}
+
+#[derive(Debug, Deserialize)]
+struct MessageReference {
+    message_id: Option<String>,
 }
 
 impl Message {
-    /// Ids rise with time, as numbers and not as text.
+    /// Returns the id as a number. Ids rise with time as numbers, but not as text.
     pub fn number(&self) -> u64 {
         self.id.parse().unwrap_or_default()
     }
 
     pub fn replies_to(&self) -> Option<&str> {
-        self.message_reference["message_id"].as_str()
+        self.message_reference.as_ref()?.message_id.as_deref()
+    }
+}
+
+#[derive(Default, Serialize)]
+struct OutgoingMessage<'a> {
+    content: &'a str,
+    allowed_mentions: AllowedMentions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nonce: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    enforce_nonce: Option<bool>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    attachments: Vec<Attachment>,
+}
+
+/// The list stays empty, so that nothing in a call can mention anyone.
+#[derive(Default, Serialize)]
+struct AllowedMentions {
+    parse: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Attachment {
+    id: u32,
+    filename: &'static str,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ErrorBody {
+    message: String,
+    retry_after: Option<f64>,
+}
+
+/// Discord lists super reactions apart from normal ones. The values are its `type` parameter.
+#[derive(Clone, Copy)]
+pub(super) enum ReactionKind {
+    Normal = 0,
+    Super = 1,
+}
+
+struct RequestBody {
+    content_type: String,
+    bytes: Vec<u8>,
+}
+
+impl RequestBody {
+    fn json(text: String) -> Self {
+        Self {
+            content_type: "application/json".into(),
+            bytes: text.into_bytes(),
+        }
+    }
+
+    fn with_file(json: &str, file: &str) -> Result<Self, ApiError> {
+        let part = Part::bytes(file.as_bytes()).file_name(ATTACHMENT_NAME);
+        let mut form = Form::new()
+            .text("payload_json", json)
+            .part("files[0]", part);
+        let mut bytes = Vec::new();
+        form.read_to_end(&mut bytes).map_err(unreachable)?;
+        Ok(Self {
+            content_type: format!("multipart/form-data; boundary={}", form.boundary()),
+            bytes,
+        })
     }
 }
 
@@ -53,13 +136,15 @@ pub(super) struct Api {
     agent: ureq::Agent,
     messages_url: String,
     authorization: String,
+    /// The rate limit allows no request before this time.
     not_before: Instant,
-    denied: Option<ApiError>,
+    /// The status with which Discord has denied access. Once this is set, no more requests are sent.
+    denied_with: Option<u16>,
 }
 
 impl Api {
     pub fn new(base: &str, channel: &str, token: &str) -> Self {
-        let agent = ureq::Agent::config_builder()
+        let config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .max_redirects(0)
             .timeout_global(Some(Duration::from_secs(10)))
@@ -68,208 +153,195 @@ impl Api {
                 env!("CARGO_PKG_VERSION"),
                 ")"
             ))
-            .build()
-            .into();
-        let messages_url = format!("{}/channels/{channel}/messages", base.trim_end_matches('/'));
+            .build();
         Self {
-            agent,
-            messages_url,
+            agent: config.into(),
+            messages_url: format!("{}/channels/{channel}/messages", base.trim_end_matches('/')),
             authorization: format!("Bot {token}"),
             not_before: Instant::now(),
-            denied: None,
+            denied_with: None,
         }
     }
 
-    /// `nonce` makes a repeated attempt safe.
+    /// Posts a message. The `nonce` keeps a repeated attempt from posting it twice.
     pub fn post(
         &mut self,
         content: &str,
         nonce: &str,
         attachment: Option<&str>,
     ) -> Result<Message, ApiError> {
-        let mut payload = without_mentions(content);
-        (payload["nonce"], payload["enforce_nonce"]) = (
-            nonce.chars().take(25).collect::<String>().into(),
-            true.into(),
-        );
-        let Some(attachment) = attachment else {
-            return self.send(Method::POST, "", JSON, payload.to_string().as_bytes());
+        let mut message = OutgoingMessage {
+            content,
+            nonce: Some(nonce.chars().take(MAX_NONCE_CHARACTERS).collect()),
+            enforce_nonce: Some(true),
+            ..OutgoingMessage::default()
         };
-        payload["attachments"] = json!([{"id": 0, "filename": "call.txt"}]);
-        let payload = payload.to_string();
-        let file =
-            ureq::unversioned::multipart::Part::bytes(attachment.as_bytes()).file_name("call.txt");
-        let mut form = ureq::unversioned::multipart::Form::new()
-            .text("payload_json", &payload)
-            .part("files[0]", file);
-        let mut body = Vec::new();
-        std::io::Read::read_to_end(&mut form, &mut body)
-            .map_err(|error| ApiError::Unreachable(error.to_string()))?;
-        self.send(
-            Method::POST,
-            "",
-            &format!("multipart/form-data; boundary={}", form.boundary()),
-            &body,
-        )
+        let body = match attachment {
+            Some(file) => {
+                message.attachments.push(Attachment {
+                    id: 0,
+                    filename: ATTACHMENT_NAME,
+                });
+                RequestBody::with_file(&to_json(&message), file)?
+            }
+            None => RequestBody::json(to_json(&message)),
+        };
+        self.send(Method::POST, "", Some(body))
     }
 
-    pub fn edit(&mut self, message: &str, content: &str) -> Result<Value, ApiError> {
-        self.send(
-            Method::PATCH,
-            &format!("/{message}"),
-            JSON,
-            without_mentions(content).to_string().as_bytes(),
-        )
+    pub fn edit(&mut self, message_id: &str, content: &str) -> Result<(), ApiError> {
+        let message = OutgoingMessage {
+            content,
+            ..OutgoingMessage::default()
+        };
+        let body = RequestBody::json(to_json(&message));
+        self.send::<IgnoredAny>(Method::PATCH, &format!("/{message_id}"), Some(body))?;
+        Ok(())
     }
 
-    /// `emoji` is URL-encoded.
-    pub fn react(&mut self, message: &str, emoji: &str) -> Result<Value, ApiError> {
-        let reacted = self.send(
-            Method::PUT,
-            &format!("/{message}/reactions/{emoji}/@me"),
-            JSON,
-            b"",
-        );
-        // Only this permission may be missing, and answers can be read without it.
-        self.denied
-            .take_if(|denied| matches!(denied, ApiError::Denied(403)));
-        reacted
+    /// Adds the bot's own reaction. `emoji` must be URL-encoded.
+    pub fn react(&mut self, message_id: &str, emoji: &str) -> Result<(), ApiError> {
+        let path = format!("/{message_id}/reactions/{emoji}/@me");
+        let reacted =
+            self.send::<IgnoredAny>(Method::PUT, &path, Some(RequestBody::json(String::new())));
+        // The bot may lack only this permission, and answers can be read without it.
+        if self.denied_with == Some(403) {
+            self.denied_with = None;
+        }
+        reacted.map(drop)
     }
 
-    /// Everyone who gave this reaction, normal or super.
+    /// Lists everyone who gave a reaction.
     pub fn reactors(
         &mut self,
-        message: &str,
+        message_id: &str,
         emoji: &str,
-        is_super: bool,
+        kind: ReactionKind,
     ) -> Result<Vec<User>, ApiError> {
         let mut users: Vec<User> = Vec::new();
-        loop {
-            let after = users
-                .last()
-                .map(|user| format!("&after={}", user.id))
-                .unwrap_or_default();
-            let page: Vec<User> = self.get(&format!(
-                "/{message}/reactions/{emoji}?limit={PAGE}&type={}{after}",
-                u8::from(is_super)
-            ))?;
-            let is_last = page.len() < PAGE || users.len() >= 50 * PAGE;
+        for _ in 0..MAX_REACTOR_PAGES {
+            let mut path = format!(
+                "/{message_id}/reactions/{emoji}?limit={PAGE_SIZE}&type={}",
+                kind as u8
+            );
+            if let Some(last) = users.last() {
+                path += &format!("&after={}", last.id);
+            }
+            let page: Vec<User> = self.send(Method::GET, &path, None)?;
+            let is_last_page = page.len() < PAGE_SIZE;
             users.extend(page);
-            if is_last {
-                return Ok(users);
+            if is_last_page {
+                break;
             }
         }
+        Ok(users)
     }
 
-    /// The page next after a message, or the latest page; oldest first.
-    pub fn page(&mut self, after: Option<u64>) -> Result<Vec<Message>, ApiError> {
-        let mut page: Vec<Message> = self.get(&format!(
-            "?limit={PAGE}{}",
-            after.map(|id| format!("&after={id}")).unwrap_or_default()
-        ))?;
+    /// Lists the page of messages that follows one, or else the latest page. The oldest comes first.
+    pub fn messages(&mut self, after: Option<u64>) -> Result<Vec<Message>, ApiError> {
+        let mut path = format!("?limit={PAGE_SIZE}");
+        if let Some(number) = after {
+            path += &format!("&after={number}");
+        }
+        let mut page: Vec<Message> = self.send(Method::GET, &path, None)?;
         page.sort_by_key(Message::number);
         Ok(page)
-    }
-
-    fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, ApiError> {
-        self.send(Method::GET, path, JSON, b"")
     }
 
     fn send<T: DeserializeOwned>(
         &mut self,
         method: Method,
         path: &str,
-        content_type: &str,
-        body: &[u8],
+        body: Option<RequestBody>,
     ) -> Result<T, ApiError> {
-        let mut failure = ApiError::Unreachable("no attempt was made".into());
-        for attempt in 0..ATTEMPTS {
-            if let Some(denied) = &self.denied {
-                return Err(denied.clone());
-            }
-            let wait = self.not_before.saturating_duration_since(Instant::now());
-            if wait > LONGEST_WAIT {
-                return Err(ApiError::Refused(
-                    429,
-                    format!("rate limited for {} s", wait.as_secs()),
-                ));
-            }
-            std::thread::sleep(wait);
-            failure = match self.attempt(&method, path, content_type, body) {
-                Ok(answer) => {
-                    return serde_json::from_value(answer).map_err(|error| {
-                        ApiError::Unreachable(format!("its answer is unreadable: {error}"))
-                    });
-                }
-                Err(error @ ApiError::Refused(429, _)) => error,
-                Err(error @ (ApiError::Refused(500.., _) | ApiError::Unreachable(_)))
-                    if attempt < 2 =>
+        let mut attempts = 0;
+        let answer = loop {
+            self.wait_for_rate_limit()?;
+            attempts += 1;
+            match self.send_once(&method, path, body.as_ref()) {
+                Err(ApiError::Refused { status: 429, .. }) if attempts < MAX_ATTEMPTS => {}
+                Err(ApiError::Refused { status: 500.., .. } | ApiError::Unreachable(_))
+                    if attempts < MAX_ATTEMPTS_AFTER_FAILURE =>
                 {
-                    self.wait(0.25 * f64::from(attempt + 1));
-                    error
+                    self.delay_next_request(0.25 * f64::from(attempts));
                 }
-                Err(error) => return Err(error),
-            };
-        }
-        Err(failure)
+                result => break result?,
+            }
+        };
+        serde_json::from_value(answer)
+            .map_err(|error| unreachable(format!("its answer is unreadable: {error}")))
     }
 
-    fn attempt(
+    fn wait_for_rate_limit(&self) -> Result<(), ApiError> {
+        if let Some(status) = self.denied_with {
+            return Err(ApiError::Denied(status));
+        }
+        let wait = self.not_before.saturating_duration_since(Instant::now());
+        if wait > LONGEST_WAIT {
+            return Err(ApiError::Refused {
+                status: 429,
+                message: format!("rate limited for {} s", wait.as_secs()),
+            });
+        }
+        std::thread::sleep(wait);
+        Ok(())
+    }
+
+    fn send_once(
         &mut self,
         method: &Method,
         path: &str,
-        content_type: &str,
-        body: &[u8],
+        body: Option<&RequestBody>,
     ) -> Result<Value, ApiError> {
         let request = Request::builder()
             .method(method)
             .uri(format!("{}{path}", self.messages_url))
             .header("Authorization", &self.authorization);
-        let sent = match *method {
-            Method::GET => request.body(()).map(|request| self.agent.run(request)),
-            _ => request
-                .header("Content-Type", content_type)
-                .body(body)
-                .map(|request| self.agent.run(request)),
+        let response = match body {
+            Some(body) => {
+                let request = request.header("Content-Type", &body.content_type);
+                self.agent
+                    .run(request.body(body.bytes.as_slice()).map_err(unreachable)?)
+            }
+            None => self.agent.run(request.body(()).map_err(unreachable)?),
         };
-        let mut response = sent
-            .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| ApiError::Unreachable(error.to_string()))?;
+        self.read_response(response.map_err(unreachable)?)
+    }
+
+    fn read_response(&mut self, mut response: Response<Body>) -> Result<Value, ApiError> {
         let answer: Value = response.body_mut().read_json().unwrap_or_default();
-        if number_in(&response, "X-RateLimit-Remaining") == Some(0.0) {
-            self.wait(number_in(&response, "X-RateLimit-Reset-After").unwrap_or(1.0));
+        let header = |name: &str| {
+            response
+                .headers()
+                .get(name)?
+                .to_str()
+                .ok()?
+                .parse::<f64>()
+                .ok()
+        };
+        if header("X-RateLimit-Remaining") == Some(0.0) {
+            self.delay_next_request(header("X-RateLimit-Reset-After").unwrap_or(1.0));
         }
         let status = response.status().as_u16();
+        if response.status().is_success() {
+            return Ok(answer);
+        }
+        if matches!(status, 401 | 403) {
+            self.denied_with = Some(status);
+            return Err(ApiError::Denied(status));
+        }
+        let error: ErrorBody = serde_json::from_value(answer).unwrap_or_default();
         if status == 429 {
-            self.wait(
-                answer["retry_after"]
-                    .as_f64()
-                    .or(number_in(&response, "Retry-After"))
-                    .unwrap_or(1.0),
-            );
+            self.delay_next_request(error.retry_after.or(header("Retry-After")).unwrap_or(1.0));
         }
-        match status {
-            200..300 => Ok(answer),
-            401 | 403 => Err(self.denied.insert(ApiError::Denied(status)).clone()),
-            _ => Err(ApiError::Refused(
-                status,
-                answer["message"].as_str().unwrap_or_default().into(),
-            )),
-        }
+        Err(ApiError::Refused {
+            status,
+            message: error.message,
+        })
     }
 
-    fn wait(&mut self, seconds: f64) {
-        let wait = Duration::try_from_secs_f64(seconds.min(86400.0)).unwrap_or_default();
-        self.not_before = self.not_before.max(Instant::now() + wait);
+    fn delay_next_request(&mut self, seconds: f64) {
+        let delay = Duration::try_from_secs_f64(seconds.min(86400.0)).unwrap_or_default();
+        self.not_before = self.not_before.max(Instant::now() + delay);
     }
-}
-
-const JSON: &str = "application/json";
-
-fn without_mentions(content: &str) -> Value {
-    json!({"content": content, "allowed_mentions": {"parse": []}})
-}
-
-fn number_in(response: &Response<Body>, header: &str) -> Option<f64> {
-    response.headers().get(header)?.to_str().ok()?.parse().ok()
 }

@@ -1,4 +1,5 @@
-//! The Discord channel. One thread posts, polls and edits for all open requests, as they share a rate limit.
+//! The Discord channel. One thread posts, polls and edits for all open requests, because they share a
+//! rate limit.
 
 mod api;
 mod poller;
@@ -8,105 +9,130 @@ use std::sync::Mutex;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::time::Duration;
 
-use super::{Channel, Decision, Reply, Request};
-use crate::config::schema::ApprovalSettings;
+use api::Api;
+use poller::{Job, Poller, PollerSettings};
+
+use super::channel::{Channel, DEFAULT_TIMEOUT, Decision, Reply, Request};
+use crate::config::schema::{ApprovalSettings, DiscordSettings};
 use crate::os::threads::lock;
 use crate::runlog::redact::Redactor;
 
+const DEFAULT_API_BASE: &str = "https://discord.com/api/v10";
+const DEFAULT_POLL_MS: u64 = 2000;
+const MAX_QUEUED_JOBS: usize = 1024;
 /// How long an exiting daemon waits for its messages to show their outcome.
-const LAST_EDITS: Duration = Duration::from_millis(400);
+const LAST_EDITS_TIMEOUT: Duration = Duration::from_millis(400);
 
-enum Job {
-    Ask(Request, Reply),
-    Settled(String, Decision),
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StartError {
+    #[error(
+        "Discord has no channel: set `channel_id` in [approvals.discord], or WIREWARD_DISCORD_CHANNEL"
+    )]
+    NoChannel,
+    #[error(
+        "Discord has no approvers: set `approvers` in [approvals.discord], or WIREWARD_DISCORD_APPROVERS"
+    )]
+    NoApprovers,
+    #[error("Discord has no bot token: set {0}")]
+    NoToken(String),
+    #[error("cannot start the Discord poller: {0}")]
+    Thread(#[from] std::io::Error),
 }
 
 pub(super) struct Discord {
+    /// This is `None` only while the channel is dropped. Closing it ends the thread.
     jobs: Option<SyncSender<Job>>,
-    /// Closes when the thread ends.
-    finished: Mutex<Receiver<()>>,
+    /// This closes when the thread has ended.
+    thread_ended: Mutex<Receiver<()>>,
 }
 
 impl Discord {
-    pub fn new(settings: &ApprovalSettings, redactor: &Redactor) -> Result<Self, String> {
-        let variable = |name: &str| {
-            std::env::var(name)
-                .ok()
-                .map(|value| value.trim().to_owned())
-                .filter(|value| !value.is_empty())
-        };
-        let config = &settings.discord;
-        let channel = variable("WIREWARD_DISCORD_CHANNEL")
-            .or(config.channel_id.clone())
-            .filter(|id| !id.is_empty());
-        let channel = channel
-            .ok_or("Discord has no channel: set `channel_id` in [approvals.discord], or WIREWARD_DISCORD_CHANNEL")?;
-        let listed = |ids: String| {
-            ids.split([',', ' '])
-                .filter(|id| !id.is_empty())
-                .map(str::to_owned)
-                .collect::<Vec<_>>()
-        };
-        let approvers = variable("WIREWARD_DISCORD_APPROVERS")
-            .map(listed)
-            .or(config.approvers.clone())
-            .filter(|ids| !ids.is_empty());
-        let approvers = approvers
-            .ok_or("Discord has no approvers: set `approvers` in [approvals.discord], or WIREWARD_DISCORD_APPROVERS")?;
-        let token = variable(settings.token_env())
-            .ok_or_else(|| format!("Discord has no bot token: set {}", settings.token_env()))?;
-        let api = api::Api::new(
-            config
-                .api_base
-                .as_deref()
-                .unwrap_or("https://discord.com/api/v10"),
+    pub fn start(settings: &ApprovalSettings, redactor: &Redactor) -> Result<Self, StartError> {
+        let discord = &settings.discord;
+        let channel = channel_id(discord).ok_or(StartError::NoChannel)?;
+        let approvers = approvers(discord);
+        if approvers.is_empty() {
+            return Err(StartError::NoApprovers);
+        }
+        let token_env = settings.token_env();
+        let token = variable(token_env).ok_or_else(|| StartError::NoToken(token_env.into()))?;
+        let api = Api::new(
+            discord.api_base.as_deref().unwrap_or(DEFAULT_API_BASE),
             &channel,
             &token,
         );
-        let interval = Duration::from_millis(config.poll_ms.unwrap_or(2000).clamp(10, 3_600_000));
-        let poller = poller::Poller::new(
+        let poll_ms = discord.poll_ms.unwrap_or(DEFAULT_POLL_MS);
+        let poller = Poller::new(
             api,
-            approvers,
-            interval,
-            settings.timeout.unwrap_or(super::DEFAULT_TIMEOUT),
-            redactor.clone(),
+            PollerSettings {
+                approvers,
+                interval: Duration::from_millis(poll_ms.clamp(10, 3_600_000)),
+                approval_timeout: settings.timeout.unwrap_or(DEFAULT_TIMEOUT),
+                redactor: redactor.clone(),
+            },
         );
-        let ((jobs, inbox), (running, finished)) = (mpsc::sync_channel(1024), mpsc::channel());
-        let thread = std::thread::Builder::new()
+
+        let (jobs, queued_jobs) = mpsc::sync_channel(MAX_QUEUED_JOBS);
+        let (thread_running, thread_ended) = mpsc::channel();
+        std::thread::Builder::new()
             .name("discord".into())
             .spawn(move || {
-                poller.run(&inbox);
-                drop(running);
-            });
-        thread.map_err(|error| format!("cannot start the Discord poller: {error}"))?;
+                poller.run(&queued_jobs);
+                drop(thread_running);
+            })?;
         Ok(Self {
             jobs: Some(jobs),
-            finished: Mutex::new(finished),
+            thread_ended: Mutex::new(thread_ended),
         })
+    }
+}
+
+/// Returns the value of a variable, unless it is unset or blank.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn channel_id(settings: &DiscordSettings) -> Option<String> {
+    let id = variable("WIREWARD_DISCORD_CHANNEL").or(settings.channel_id.clone());
+    id.filter(|id| !id.is_empty())
+}
+
+fn approvers(settings: &DiscordSettings) -> Vec<String> {
+    match variable("WIREWARD_DISCORD_APPROVERS") {
+        Some(ids) => ids
+            .split([',', ' '])
+            .filter(|id| !id.is_empty())
+            .map(str::to_owned)
+            .collect(),
+        None => settings.approvers.clone().unwrap_or_default(),
     }
 }
 
 impl Channel for Discord {
     fn ask(&self, request: Request, reply: Reply) {
-        // Rejected, not unreachable: a flood of calls must not approve itself.
-        if let Some(jobs) = &self.jobs
-            && let Err(TrySendError::Full(Job::Ask(_, reply))) =
-                jobs.try_send(Job::Ask(request, reply))
+        let Some(jobs) = &self.jobs else { return };
+        if let Err(TrySendError::Full(Job::Ask(_, reply))) =
+            jobs.try_send(Job::Ask(request.into(), reply))
         {
+            // This must not count as unreachable, or a flood of calls could approve itself.
             reply.reject("worker", "too many approvals are waiting for Discord");
         }
     }
 
     fn settled(&self, request_id: &str, decision: &Decision) {
-        if let Some(jobs) = &self.jobs {
-            _ = jobs.try_send(Job::Settled(request_id.into(), decision.clone()));
-        }
+        let Some(jobs) = &self.jobs else { return };
+        // If the queue is full, the message only goes on saying that it waits.
+        _ = jobs.try_send(Job::Settled {
+            request_id: request_id.into(),
+            decision: decision.clone(),
+        });
     }
 }
 
 impl Drop for Discord {
     fn drop(&mut self) {
         self.jobs = None;
-        _ = lock(&self.finished).recv_timeout(LAST_EDITS);
+        _ = lock(&self.thread_ended).recv_timeout(LAST_EDITS_TIMEOUT);
     }
 }

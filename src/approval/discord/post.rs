@@ -1,19 +1,28 @@
 //! The text of a request's message, and what the words of an answer mean.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
+use crate::approval::channel::{Decision, Request};
 use crate::approval::preview::{Audience, details};
-use crate::approval::{Decision, Request};
+use crate::os::clock::unix_seconds;
 use crate::runlog::redact::Redactor;
 use crate::text::{clip, one_line, visible};
 
-/// With the header and the longest footer, this stays under Discord's 2,000 characters.
-const INLINE_BYTES: usize = 1200;
-const ATTACHMENT_BYTES: usize = 8 << 20;
-const WAITING: &str = "Waiting for an approver until <t:";
+/// With the header and the longest footer, this stays under Discord's limit of 2,000 characters.
+const MAX_INLINE_BYTES: usize = 1200;
+const MAX_ATTACHMENT_BYTES: usize = 8 << 20;
+/// A Unix time follows this text. Other daemons read it to see that the request is still open.
+const WAITING_UNTIL: &str = "Waiting for an approver until <t:";
+
+#[derive(Clone, Copy)]
+pub(super) enum Vote {
+    Yes,
+    No,
+}
 
 pub(super) struct Post {
     body: String,
+    /// The exact call, if the body cannot show it whole and unchanged.
     pub attachment: Option<String>,
 }
 
@@ -21,87 +30,77 @@ impl Post {
     pub fn new(request: &Request, redactor: &Redactor) -> Self {
         let mut details = details(request, Audience::Elsewhere);
         if !request.reason.is_empty() {
-            details = format!("{details}\n\n# asked because: {}", request.reason);
+            details += &format!("\n\n# asked because: {}", request.reason);
         }
         let details = visible(&redactor.text(&details)).into_owned();
-        // A space of no width keeps backticks from closing the fence. The attachment has the exact text.
+        // A zero-width space keeps backticks from closing the code fence.
         let fenced = details.replace("``", "`\u{200b}`\u{200b}");
-        let needs_file = fenced.len() > INLINE_BYTES || fenced != details;
-        let note = if needs_file {
-            "\nThe exact call is in the attached file."
-        } else {
-            ""
-        };
-        let (tool, session) = (code(&request.tool, 80), code(&request.session_id, 80));
-        let body = format!(
-            "**Approve {tool}?** Session {session}\n```\n{}\n```{note}",
-            clip(&fenced, INLINE_BYTES)
+        let tool = inline_code(&request.tool, 80);
+        let session = inline_code(&request.session_id, 80);
+        let folder = inline_code(&redactor.text(&request.cwd), 120);
+        let mut body = format!(
+            "**Approve {tool}?** Session {session}, in {folder}\n```\n{}\n```",
+            clip(&fenced, MAX_INLINE_BYTES)
         );
-        Self {
-            body,
-            attachment: needs_file.then(|| clip(&details, ATTACHMENT_BYTES).into_owned()),
+        let mut attachment = None;
+        if fenced.len() > MAX_INLINE_BYTES || fenced != details {
+            body += "\nThe exact call is in the attached file.";
+            attachment = Some(clip(&details, MAX_ATTACHMENT_BYTES).into_owned());
         }
+        Self { body, attachment }
     }
 
-    pub fn waiting(&self, timeout: Duration, hint: &str) -> String {
+    pub fn while_waiting(&self, time_left: Duration, hint: &str) -> String {
+        let deadline = unix_seconds() + time_left.as_secs();
         format!(
-            "{}\n{hint}{WAITING}{}:T>. React with ✅ or ❌, or reply yes or no.",
-            self.body,
-            now() + timeout.as_secs()
+            "{}\n{hint}{WAITING_UNTIL}{deadline}:T>. React with ✅ or ❌, or reply yes or no.",
+            self.body
         )
     }
 
-    pub fn settled(&self, decision: &Decision, redactor: &Redactor) -> String {
+    pub fn once_settled(&self, decision: &Decision, redactor: &Redactor) -> String {
         let outcome = if decision.approved {
             "✅ Approved"
         } else {
             "❌ Rejected"
         };
-        let by = decision
-            .by
-            .strip_prefix("discord:")
-            .map_or_else(|| code(&decision.by, 60), |id| format!("<@{id}>"));
-        let reason = if decision.reason.is_empty() {
-            String::new()
-        } else {
-            format!(": {}", code(&redactor.text(&decision.reason), 200))
+        let by = match decision.by.strip_prefix("discord:") {
+            Some(user_id) => format!("<@{user_id}>"),
+            None => inline_code(&decision.by, 60),
         };
-        format!("{}\n{outcome} by {by}{reason}", self.body)
+        let mut content = format!("{}\n{outcome} by {by}", self.body);
+        if !decision.reason.is_empty() {
+            content += &format!(": {}", inline_code(&redactor.text(&decision.reason), 200));
+        }
+        content
     }
 }
 
-/// Text as inline code, where it is neither markup nor a link.
-fn code(text: &str, limit: usize) -> String {
+/// Inside inline code, text is neither markup nor a link.
+fn inline_code(text: &str, limit: usize) -> String {
     format!("`{}`", clip(&one_line(text).replace('`', "'"), limit))
-}
-
-fn now() -> u64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .map_or(0, |time| time.as_secs())
 }
 
 /// Whether a message is a request, of any daemon, that can still be answered.
 pub(super) fn is_waiting(content: &str) -> bool {
-    let deadline = content.lines().last().and_then(|line| {
-        line.strip_prefix(WAITING)?
-            .split(':')
-            .next()?
-            .parse::<u64>()
-            .ok()
-    });
-    deadline.is_some_and(|deadline| deadline >= now())
+    deadline_in(content).is_some_and(|deadline| deadline >= unix_seconds())
 }
 
-/// Yes or no, if the message is exactly one of the words for them, after any mention of the bot.
-pub(super) fn answer_in(content: &str) -> Option<bool> {
+fn deadline_in(content: &str) -> Option<u64> {
+    let footer = content.lines().last()?;
+    let (seconds, _) = footer.strip_prefix(WAITING_UNTIL)?.split_once(':')?;
+    seconds.parse().ok()
+}
+
+/// Reads a message that is exactly one of the words for yes or no, apart from any mention of the bot.
+pub(super) fn vote_in(content: &str) -> Option<Vote> {
     let words: Vec<_> = content
         .split_whitespace()
         .filter(|word| !word.starts_with("<@"))
         .collect();
     match words.join(" ").to_lowercase().trim_end_matches(['.', '!']) {
-        "yes" | "y" | "approve" => Some(true),
-        "no" | "n" | "deny" => Some(false),
+        "yes" | "y" | "approve" => Some(Vote::Yes),
+        "no" | "n" | "deny" => Some(Vote::No),
         _ => None,
     }
 }

@@ -1,87 +1,133 @@
-//! `wireward check --against`.
+//! `wireward check --against`: which of a past session's verdicts today's config would change.
 
-use serde_json::json;
+use std::io;
 
+use serde::Serialize;
+
+use crate::call::ToolCall;
+use crate::cli::exit::{Exit, success_if};
+use crate::cli::runtime::new_runtime;
 use crate::cli::screen::{BOLD, DIM, brief, print_json, say};
-use crate::cli::{Exit, log, success_if};
+use crate::cli::session_logs::read;
+use crate::engine::EngineTraits;
+use crate::front::dry_run::DryRun;
+use crate::policy::Decision;
+use crate::runlog::Reader;
+use crate::runlog::entry::{CheckResult, Entry};
 use crate::runlog::past_gates::{PastGate, PastGates};
-use crate::runlog::session::Session;
-use crate::runlog::{Reader, kind};
-use crate::wire::hook::{Origin, PRE_TOOL_USE};
-use crate::wire::tool::Call;
-use crate::worker::standalone::Rehearsal;
+use crate::runlog::session_folder::SessionFolder;
+use crate::wire::hook::{HookContext, PRE_TOOL_USE};
 
-/// A run that was refused at the start has none.
-pub(super) fn has_gates(session: &Session) -> bool {
+#[derive(Serialize)]
+struct Comparison<'a> {
+    session: &'a str,
+    checked: u64,
+    changes: Vec<Change>,
+}
+
+#[derive(Serialize)]
+struct Change {
+    seq: u64,
+    event: String,
+    target: String,
+    subject: String,
+    was: CheckResult,
+    now: CheckResult,
+    reason: String,
+}
+
+impl Change {
+    fn new(past: PastGate, now: Decision) -> Self {
+        let request = past.request;
+        let subject = if request.event == PRE_TOOL_USE {
+            ToolCall::from_hook(&request).summary()
+        } else {
+            String::new()
+        };
+        Self {
+            seq: past.seq,
+            event: request.event,
+            target: request.target,
+            subject,
+            was: past.verdict,
+            now: now.check_result(),
+            reason: now.reason,
+        }
+    }
+
+    fn print(&self) -> io::Result<()> {
+        let verdicts = format!("{} → {}", self.was.name(), self.now.name());
+        let what = format!(
+            "{} {} {}",
+            brief(&self.event, 100),
+            brief(&self.target, 100),
+            brief(&self.subject, 200)
+        );
+        say!(
+            "{BOLD}{verdicts}{BOLD:#}  {what} {DIM}(seq {}){DIM:#}",
+            self.seq
+        )?;
+        let reason = if self.reason.is_empty() {
+            "No hook or rule objects."
+        } else {
+            &self.reason
+        };
+        say!("    {}", brief(reason, 600))
+    }
+}
+
+/// Whether the session has any verdict to compare. A run that was refused at the start has none.
+pub(super) fn has_gates(session: &SessionFolder) -> bool {
     let Ok(mut reader) = Reader::open(session.log_path()) else {
         return false;
     };
-    std::iter::from_fn(|| Some(reader.next_record().ok()??.kind == kind::GATE_CHECKED))
-        .any(|is_gate| is_gate)
+    while let Ok(Some(record)) = reader.next_record() {
+        if let Some(Entry::GateChecked(_)) = Entry::decode(&record) {
+            return true;
+        }
+    }
+    false
 }
 
-pub(super) fn compare(session: &Session, rehearsal: &Rehearsal, as_json: bool) -> Exit {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let mut gates = PastGates::new(Origin {
+pub(super) fn compare(session: &SessionFolder, dry_run: &DryRun, as_json: bool) -> Exit {
+    let runtime = new_runtime()?;
+    let engine = EngineTraits::named(&session.last_engine().unwrap_or_default());
+    let mut gates = PastGates::new(HookContext {
         session_id: session.id.clone(),
         cwd: session.work_dir().unwrap_or_default(),
     });
-    let (mut checked, mut changes) = (0, Vec::new());
-    log::read(session, true, |record| {
-        let Some(PastGate {
-            seq,
-            request,
-            verdict: was,
-        }) = gates.read(record)
-        else {
+    let mut comparison = Comparison {
+        session: &session.id,
+        checked: 0,
+        changes: Vec::new(),
+    };
+    read(session, true, |record| {
+        let Some(past) = gates.read(record) else {
             return Ok(());
         };
-        checked += 1;
-        let (finding, _) = runtime.block_on(rehearsal.examine(&request));
-        let (now, reason) = finding.parts();
-        if now != was {
-            let subject = if request.event == PRE_TOOL_USE {
-                Call::of(&request).summary()
-            } else {
-                String::new()
-            };
+        comparison.checked += 1;
+        let decision = runtime
+            .block_on(dry_run.examine(past.request.clone(), engine))
+            .decision;
+        if decision.check_result() != past.verdict {
+            let change = Change::new(past, decision);
             if !as_json {
-                say!(
-                    "{BOLD}{} → {now}{BOLD:#}  {} {} {} {DIM}(seq {seq}){DIM:#}",
-                    brief(&was, 20),
-                    request.event,
-                    brief(&request.target, 100),
-                    brief(&subject, 200)
-                )?;
-                say!(
-                    "    {}",
-                    brief(
-                        if reason.is_empty() {
-                            "No hook or rule objects."
-                        } else {
-                            reason
-                        },
-                        600
-                    )
-                )?;
+                change.print()?;
             }
-            changes.push(json!({
-                "seq": seq, "event": request.event, "target": request.target, "subject": subject, "was": was,
-                "now": now, "reason": reason,
-            }));
+            comparison.changes.push(change);
         }
         Ok(())
     })?;
+
     if as_json {
-        print_json(&json!({"session": session.id, "checked": checked, "changes": changes}))?;
+        print_json(&comparison)?;
     } else {
+        let changed = comparison.changes.len();
         say!(
-            "{} of {checked} verdict(s) in session {} would change.",
-            changes.len(),
+            "{changed} of {} verdict(s) in session {} would change.",
+            comparison.checked,
             brief(&session.id, 200)
         )?;
     }
-    Ok(success_if(changes.is_empty()))
+    Ok(success_if(comparison.changes.is_empty()))
 }

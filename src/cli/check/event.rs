@@ -1,57 +1,94 @@
-//! `wireward check --event`.
+//! `wireward check --event`: one event through the hooks and rules, with no model.
 
-use serde_json::{Map, Value, json};
+use std::io;
 
-use super::Args;
-use crate::cli::screen::{GREEN, RED, brief, print_json, say};
-use crate::cli::{Exit, Usage, success_if};
+use serde::Serialize;
+
+use crate::call::{Effect, ToolCall};
+use crate::cli::exit::{Exit, Usage, success_if};
+use crate::cli::screen::{DIM, GREEN, RED, brief, print_json, say};
+use crate::engine::EngineTraits;
+use crate::front::dry_run::DryRun;
+use crate::hooks::HookReport;
+use crate::runlog::entry::{CheckResult, HookRun};
 use crate::text::suggest;
-use crate::wire::hook::{EVENTS, is_about_a_tool, target_field};
-use crate::wire::params::str_of;
-use crate::worker::standalone::Rehearsal;
+use crate::wire::hook::{EVENTS, HookAction, HookRequest, PRE_TOOL_USE};
 
-pub(super) async fn fire(event: &str, args: &Args, rehearsal: &Rehearsal) -> Exit {
+#[derive(Serialize)]
+struct EventResult {
+    verdict: CheckResult,
+    action: HookAction,
+    reason: String,
+    hooks: Vec<HookRun>,
+    /// What the call would do, in words. This is empty for an event that is not a call.
+    effects: Vec<String>,
+}
+
+/// Makes the request that `--event`, `--target` and `--input` describe.
+pub(super) fn request(
+    event: &str,
+    target: Option<&str>,
+    input: Option<&str>,
+    dry_run: &DryRun,
+) -> Result<HookRequest, Usage> {
     if !EVENTS.contains(&event) {
         return Err(Usage(format!(
             "unknown event `{event}`; {}",
             suggest(event, &EVENTS)
-        ))
-        .into());
+        )));
     }
-    let input = serde_json::from_str::<Map<_, _>>(args.input.as_deref().unwrap_or("{}"));
-    let input = input.map_err(|error| Usage(format!("--input is not a JSON object: {error}")))?;
-    let mut fields = if is_about_a_tool(event) && !input.contains_key("tool_input") {
-        json!({"tool_input": input, "tool_call_id": "check"})
-    } else {
-        input.into()
+    let input = serde_json::from_str(input.unwrap_or("{}"))
+        .map_err(|error| Usage(format!("--input is not a JSON object: {error}")))?;
+    Ok(dry_run.context().trial_request(event, target, input))
+}
+
+pub(super) async fn fire(
+    request: HookRequest,
+    engine: EngineTraits,
+    dry_run: &DryRun,
+    as_json: bool,
+) -> Exit {
+    let mut effects = Vec::new();
+    if request.event == PRE_TOOL_USE {
+        effects = dry_run.effects(&ToolCall::from_hook(&request), engine);
+    }
+    let examined = dry_run.examine(request, engine).await;
+    let decision = examined.decision;
+    let result = EventResult {
+        verdict: decision.check_result(),
+        action: decision.hook_action(),
+        reason: decision.reason.clone(),
+        hooks: examined.reports.iter().map(HookReport::to_record).collect(),
+        effects: effects.iter().map(Effect::to_string).collect(),
     };
-    if let Some(target) = args
-        .target
-        .as_deref()
-        .filter(|_| !target_field(event).is_empty())
-    {
-        fields[target_field(event)] = target.into();
-    }
-    let (finding, hooks) = rehearsal
-        .examine(&rehearsal.gate().origin.request(event, fields))
-        .await;
-    let (verdict, reason) = finding.parts();
-    let passes = matches!(verdict, "allow" | "approve");
-    if args.json {
-        print_json(&json!({
-            "verdict": verdict, "action": crate::wire::hook::action(!passes), "reason": reason, "hooks": hooks,
-        }))?;
+    if as_json {
+        print_json(&result)?;
     } else {
-        for hook in hooks.as_array().map_or(&[][..], Vec::<Value>::as_slice) {
-            say!(
-                "  {:7} {} ({} ms)",
-                str_of(hook, "outcome"),
-                brief(str_of(hook, "name"), 200),
-                hook["duration_ms"]
-            )?;
-        }
-        let style = if passes { GREEN } else { RED };
-        say!("{style}{verdict}{style:#} {}", brief(reason, 2000))?;
+        print_text(&result)?;
     }
-    Ok(success_if(passes))
+    Ok(success_if(decision.allows()))
+}
+
+fn print_text(result: &EventResult) -> io::Result<()> {
+    for effect in &result.effects {
+        say!("  {DIM}{}{DIM:#}", brief(effect, 400))?;
+    }
+    for hook in &result.hooks {
+        say!(
+            "  {:7} {} ({} ms)",
+            hook.outcome.name(),
+            brief(&hook.name, 200),
+            hook.duration_ms
+        )?;
+    }
+    let style = if result.action == HookAction::Allow {
+        GREEN
+    } else {
+        RED
+    };
+    say!(
+        "{style}{}{style:#} {}",
+        result.verdict.name(),
+        brief(&result.reason, 2000)
+    )
 }

@@ -1,15 +1,21 @@
 //! `wireward check`: test the guards before they matter.
 
 mod against;
+mod diagnostics;
+mod diagnostics_text;
 mod event;
-mod survey;
 
 use anyhow::bail;
 
 use super::args::Common;
-use super::{Exit, block_on};
+use super::exit::{Exit, success_if};
+use super::runtime::block_on;
+use super::screen::print_json;
+use super::session_logs::find_preferring;
 use crate::config::{Config, Home};
-use crate::worker::standalone::Rehearsal;
+use crate::engine::EngineTraits;
+use crate::front::dry_run::DryRun;
+use crate::policy::Veto;
 
 /// List the engine, hooks, plugins and rules, with every fault; or try them on an event or a past session
 #[derive(clap::Args)]
@@ -38,26 +44,46 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
-    let (home, work_dir) = (Home::from_env()?, common.work_dir()?);
-    let rehearsal = || {
-        Rehearsal::new(
+    let home = Home::from_env()?;
+    let work_dir = common.work_dir()?;
+    let start_dry_run = || {
+        DryRun::new(
             Config::load(&home, &work_dir, common.trusts_project()),
             &home,
             &work_dir,
         )
     };
-    match (&args.event, &args.against) {
-        (Some(name), _) => block_on(event::fire(name, args, &rehearsal())),
-        (_, Some(session)) => {
-            let rehearsal = rehearsal();
-            // Every verdict would change, and tell nothing.
-            if let Some(obstacle) = rehearsal.gate().obstacle() {
-                bail!("{obstacle} To try a config before you trust it, add --trust-project.");
-            }
-            let session =
-                super::log::find_preferring(&home, common, Some(session), against::has_gates)?;
-            against::compare(&session, &rehearsal, args.json)
-        }
-        _ => block_on(survey::print(&home, &work_dir, common, args.json)),
+
+    if let Some(name) = &args.event {
+        let dry_run = start_dry_run();
+        let request = event::request(
+            name,
+            args.target.as_deref(),
+            args.input.as_deref(),
+            &dry_run,
+        )?;
+        // An event can be tried with no usable engine. Its paths are then read in every way.
+        let engine = common
+            .choose_engine(&home)
+            .map_or(EngineTraits::UNKNOWN, |engine| engine.traits());
+        return block_on(event::fire(request, engine, &dry_run, args.json));
     }
+
+    if let Some(id) = &args.against {
+        let dry_run = start_dry_run();
+        // Under a veto every verdict would change, and that would tell nothing.
+        if let Some(Veto(reason)) = dry_run.config_veto() {
+            bail!("{reason} To try a config before you trust it, add --trust-project.");
+        }
+        let session = find_preferring(&home, common, Some(id), against::has_gates)?;
+        return against::compare(&session, &dry_run, args.json);
+    }
+
+    let diagnostics = block_on(diagnostics::collect(&home, &work_dir, common))?;
+    if args.json {
+        print_json(&diagnostics)?;
+    } else {
+        diagnostics_text::print(&diagnostics)?;
+    }
+    Ok(success_if(diagnostics.ok))
 }

@@ -1,8 +1,10 @@
 //! `wireward log stats`.
 
-use super::{find, read, sessions};
+use std::io;
+
 use crate::cli::args::Common;
 use crate::cli::screen::{brief, print_json, print_table, say};
+use crate::cli::session_logs::{find, in_scope, read};
 use crate::config::Home;
 use crate::runlog::stats::{HookRow, Stats};
 
@@ -22,21 +24,27 @@ pub(in crate::cli) struct Args {
 
 pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<()> {
     let sessions = if args.all {
-        sessions::in_scope(home, common)?
+        in_scope(home, common)?
     } else {
         vec![find(home, common, args.session.as_deref())?]
     };
     let mut stats = Stats::default();
     for session in &sessions {
-        let damaged = read(session, true, |record| {
+        let damaged_lines = read(session, true, |record| {
             stats.add(record);
             Ok(())
         })?;
-        stats.damaged_lines += damaged;
+        stats.damaged_lines += damaged_lines;
     }
     if args.json {
-        return Ok(print_json(&stats)?);
+        print_json(&stats)?;
+    } else {
+        print_text(&stats)?;
     }
+    Ok(())
+}
+
+fn print_text(stats: &Stats) -> io::Result<()> {
     let Stats {
         turns,
         tool_calls,
@@ -45,7 +53,7 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
         rejected,
         tokens,
         ..
-    } = &stats;
+    } = stats;
     say!(
         "{turns} turn(s), {tool_calls} tool call(s): {blocked} blocked, {approved} approved, {rejected} rejected"
     )?;
@@ -58,26 +66,24 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     if stats.plugin_events_dropped > 0 {
         say!("plugins missed {} event(s)", stats.plugin_events_dropped)?;
     }
-    let row = |hook: HookRow| {
-        let [p50, p95] = [hook.p50_ms, hook.p95_ms].map(|ms| format!("{ms:.2}"));
-        [
-            brief(hook.name, 60),
-            hook.kind.into(),
-            hook.event.into(),
-            hook.runs.to_string(),
-            hook.refusals.to_string(),
-            hook.failures.to_string(),
-            p50,
-            p95,
-        ]
-    };
-    if stats.hooks().next().is_some() {
-        print_table(
-            [
-                "HOOK", "KIND", "EVENT", "RUNS", "REFUSALS", "FAILURES", "P50 MS", "P95 MS",
-            ],
-            stats.hooks().map(row),
-        )?;
+    if stats.hooks.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    let heading = [
+        "HOOK", "KIND", "EVENT", "RUNS", "REFUSALS", "FAILURES", "P50 MS", "P95 MS",
+    ];
+    print_table(heading, stats.hooks.rows().map(cells))
+}
+
+fn cells(hook: HookRow) -> [String; 8] {
+    [
+        brief(hook.name, 60),
+        hook.kind.into(),
+        hook.event.into(),
+        hook.runs.to_string(),
+        hook.refusals.to_string(),
+        hook.failures.to_string(),
+        format!("{:.2}", hook.p50_ms),
+        format!("{:.2}", hook.p95_ms),
+    ]
 }

@@ -1,32 +1,27 @@
 //! `wireward run`: one turn in a terminal, as a client of a daemon of its own.
 
-mod asking;
+mod prompter;
+mod view;
 
-use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
+use std::io::{self, IsTerminal};
+use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Context;
-use asking::Asking;
-use indicatif::ProgressBar;
+use prompter::Prompter;
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
+use view::View;
 
 use super::args::{Common, SessionArgs};
-use super::screen::Transcript;
-use super::{Exit, block_on};
+use super::exit::{Exit, USAGE_EXIT_CODE};
+use super::runtime::block_on;
 use crate::client::{
     ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult,
     RpcError, Status,
 };
-use crate::config::schema::ChannelKind;
 use crate::config::{Config, Home};
-use crate::runlog::story::{Item, Story};
-use crate::wire::hook::USER_PROMPT_SUBMIT;
 
-const BLOCKED: u8 = 3;
-const OUT_OF_STEPS: u8 = 4;
-const CANCELLED: u8 = 130;
 const SPINNER_TICK: Duration = Duration::from_millis(100);
 
 /// Run one turn and show it as it happens
@@ -53,206 +48,118 @@ pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common)
     } else {
         args.prompt.clone()
     };
-    let channel = Config::load(
+    let config = Config::load(
         &Home::from_env()?,
         &common.work_dir()?,
         common.trusts_project(),
-    )
-    .approvals
-    .channel;
-    let waiting = match channel.unwrap_or_default() {
-        ChannelKind::Client => "waiting",
-        ChannelKind::Terminal => "waiting; answer any approval with `wireward approvals watch`",
-        ChannelKind::Discord => "waiting; approvals go to Discord",
-    };
-    let mut daemon = common.daemon()?;
-    daemon
-        .args(before_subcommand.to_args())
-        .args(args.session.to_args());
+    );
+    let mut view = View::new(args.json, config.approvals.channel.unwrap_or_default());
+    let mut daemon = common.daemon_command()?;
+    daemon.args(before_subcommand.to_args());
+    daemon.args(args.session.to_args());
+    let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && !args.json;
+
     block_on(async {
         let mut client = Client::new(ChildTransport::spawn(daemon)?);
-        let mut view = View {
-            json: args.json,
-            transcript: Transcript::new(),
-            story: Story::default(),
-            spinner: None,
-            waiting,
-            was_blocked: false,
-        };
-        let ended = converse(&mut client, &prompt, &mut view).await;
+        let ended = run_turn(&mut client, &prompt, &mut view, has_terminal).await;
         view.pause()?;
         let daemon_status = client.close_with_status().await?;
-        match ended {
-            // The daemon has said why on stderr.
-            Err(ClientError::Closed | ClientError::Io(_)) if !daemon_status.success() => {
-                Ok(ExitCode::from(if daemon_status.code() == Some(2) {
-                    2
-                } else {
-                    1
-                }))
-            }
-            Err(error)
-                if error.code() == Some(RpcError::INTERNAL)
-                    && !daemon_status.success()
-                    && !args.json =>
-            {
-                Ok(ExitCode::FAILURE)
-            }
-            ended => view.conclude(ended),
+        if let Err(error) = &ended
+            && let Some(code) = code_if_daemon_has_explained(error, daemon_status, args.json)
+        {
+            return Ok(code);
         }
+        Ok(view.conclude(ended)?)
     })
 }
 
-/// `None` means that Ctrl-C came before the turn, or came twice.
-async fn converse(
+/// A daemon that fails says why on stderr, so that need not be said again.
+fn code_if_daemon_has_explained(
+    error: &ClientError,
+    daemon_status: ExitStatus,
+    as_json: bool,
+) -> Option<ExitCode> {
+    if daemon_status.success() {
+        return None;
+    }
+    let has_gone = matches!(error, ClientError::Closed | ClientError::Io(_));
+    if has_gone && daemon_status.code() == Some(USAGE_EXIT_CODE.into()) {
+        return Some(USAGE_EXIT_CODE.into());
+    }
+    if has_gone || (error.code() == Some(RpcError::INTERNAL) && !as_json) {
+        return Some(ExitCode::FAILURE);
+    }
+    None
+}
+
+async fn run_turn(
     client: &mut Client<ChildTransport>,
     prompt: &str,
     view: &mut View,
-) -> Result<Option<PromptResult>, ClientError> {
-    let (mut interrupt, mut terminate) = (
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-    );
-    let mut asking =
-        Asking::new(io::stdin().is_terminal() && io::stdout().is_terminal() && !view.json);
-    let mut params = InitializeParams {
-        client: Some(Peer::new("wireward run", env!("CARGO_PKG_VERSION"))),
-        ..InitializeParams::default()
-    };
-    (
-        params.capabilities.supports_question,
-        params.capabilities.supports_plan_mode,
-    ) = (asking.has_terminal, asking.has_terminal);
-    let (handshake, mut turn, mut is_cancelling) =
-        (client.start("initialize", params).await?, None, false);
+    has_terminal: bool,
+) -> Result<Status, ClientError> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut prompter = Prompter::new(has_terminal);
+    let handshake_id = client
+        .start("initialize", initialize_params(has_terminal))
+        .await?;
+    let mut prompt_id = None;
+    let mut is_cancelling = false;
     loop {
+        let stop_signal =
+            futures_util::future::select(Box::pin(interrupt.recv()), Box::pin(terminate.recv()));
         tokio::select! {
-            _ = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} } } => {
-                if turn.is_none() || std::mem::replace(&mut is_cancelling, true) {
+            _ = stop_signal => {
+                // Before the turn there is nothing to cancel, and a second Ctrl-C does not want to wait.
+                if prompt_id.is_none() || is_cancelling {
                     client.terminate();
-                    return Ok(None);
+                    return Ok(Status::Cancelled);
                 }
-                asking.clear()?;
+                is_cancelling = true;
+                prompter.clear()?;
                 client.start("cancel", json!({})).await?;
             }
             message = client.next_message() => match message? {
                 Message::Event(event) => {
                     if let Event::ApprovalResponse { request_id, .. } = &event {
-                        asking.withdraw(request_id)?;
+                        prompter.withdraw(request_id)?;
                     }
                     view.show(&event)?;
                 }
-                Message::Request { id, request } => asking.add(id, request),
-                Message::Response { id, outcome } if id.as_ref() == Some(&handshake) => {
+                Message::Request { id, request } => prompter.add(id, request),
+                Message::Response { id, outcome } if id.as_ref() == Some(&handshake_id) => {
                     outcome?;
-                    turn = Some(client.start_prompt(prompt).await?);
+                    prompt_id = Some(client.start_prompt(prompt).await?);
                 }
-                Message::Response { id, outcome } if id == turn => {
-                    return serde_json::from_value(outcome?).map_err(|error| ClientError::Malformed(error.to_string()));
-                }
+                Message::Response { id, outcome } if id == prompt_id => return status_of(outcome?),
                 Message::Response { .. } => {}
             },
-            line = asking.typed_line(), if asking.is_waiting() => asking.take(line),
-            () = tokio::time::sleep(SPINNER_TICK), if !asking.is_waiting() => view.spin(),
+            () = prompter.read_answer(), if prompter.is_waiting() => {}
+            () = tokio::time::sleep(SPINNER_TICK), if !prompter.is_waiting() => view.spin(),
         }
-        if asking.has_work() {
+        if prompter.has_work() {
             view.pause()?;
-            for (id, result) in asking.work()? {
-                client.respond(&id, result).await?;
+            for answer in prompter.work()? {
+                client.respond(&answer.request_id, answer.result).await?;
             }
         }
     }
 }
 
-struct View {
-    json: bool,
-    transcript: Transcript,
-    story: Story,
-    spinner: Option<ProgressBar>,
-    /// What the spinner says.
-    waiting: &'static str,
-    was_blocked: bool,
+fn initialize_params(has_terminal: bool) -> InitializeParams {
+    let mut params = InitializeParams {
+        client: Some(Peer::new("wireward run", env!("CARGO_PKG_VERSION"))),
+        ..InitializeParams::default()
+    };
+    params.capabilities.supports_question = has_terminal;
+    params.capabilities.supports_plan_mode = has_terminal;
+    params
 }
 
-impl View {
-    fn show(&mut self, event: &Event) -> io::Result<()> {
-        if let Event::HookResolved { event, action, .. } = event {
-            self.was_blocked |= event == USER_PROMPT_SUBMIT && action == "block";
-        }
-        self.stop_spinner();
-        if self.json {
-            return writeln!(io::stdout(), "{}", json!(event));
-        }
-        // The user has just typed the prompt, and a blocked one's reason has been shown with its verdict.
-        let is_news = |item: &Item| {
-            !matches!(
-                (item, self.was_blocked),
-                (Item::Prompt(_), _) | (Item::Text(_), true)
-            )
-        };
-        self.story
-            .event(json!(event))
-            .into_iter()
-            .chain(self.story.finish_call(""))
-            .filter(is_news)
-            .try_for_each(|item| self.transcript.print(&item))?;
-        self.transcript.flush()
-    }
-
-    fn spin(&mut self) {
-        if !self.transcript.is_in_mid_line() {
-            self.spinner
-                .get_or_insert_with(|| ProgressBar::new_spinner().with_message(self.waiting))
-                .tick();
-        }
-    }
-
-    fn stop_spinner(&mut self) {
-        self.spinner.take().inspect(ProgressBar::finish_and_clear);
-    }
-
-    /// Leaves the cursor at the start of a clean line.
-    fn pause(&mut self) -> io::Result<()> {
-        self.stop_spinner();
-        self.transcript.end_line()?;
-        self.transcript.flush()
-    }
-
-    fn conclude(&self, ended: Result<Option<PromptResult>, ClientError>) -> Exit {
-        let status = ended.as_ref().map(|result| {
-            result
-                .as_ref()
-                .map_or(&Status::Cancelled, |result| &result.status)
-        });
-        let (word, code) = match status {
-            Ok(Status::Finished) if self.was_blocked => ("blocked", BLOCKED),
-            Ok(Status::Finished) => ("finished", 0),
-            Ok(Status::Cancelled) => ("cancelled", CANCELLED),
-            Ok(Status::MaxStepsReached) => ("max_steps_reached", OUT_OF_STEPS),
-            Err(error) if error.code() == Some(RpcError::WRONG_STATE) => ("blocked", BLOCKED),
-            _ => ("error", 1),
-        };
-        let error = ended.as_ref().err();
-        if self.json {
-            let error =
-                error.map(|error| json!({"code": error.code(), "message": error.to_string()}));
-            writeln!(
-                io::stdout(),
-                "{}",
-                json!({"type": "Result", "payload": {"status": word, "error": error}})
-            )?;
-        } else if code != 0 {
-            let detail = error
-                .map(|error| format!(": {}", crate::text::visible(&error.to_string())))
-                .unwrap_or_default();
-            // kimi-cli's own message names no cure.
-            let cure = if detail.contains("LLM is not set") {
-                ". Run `wireward login`, or check --model."
-            } else {
-                ""
-            };
-            writeln!(io::stderr(), "{word}{detail}{cure}")?;
-        }
-        Ok(code.into())
+fn status_of(result: serde_json::Value) -> Result<Status, ClientError> {
+    match serde_json::from_value::<PromptResult>(result) {
+        Ok(result) => Ok(result.status),
+        Err(error) => Err(ClientError::Malformed(error.to_string())),
     }
 }

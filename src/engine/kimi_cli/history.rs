@@ -9,37 +9,34 @@ use serde_json::Value;
 use crate::config::home::kimi_cli_home;
 use crate::os::files::read_json;
 use crate::os::paths::normalize;
+use crate::wire::json::{items_of, str_of};
 
 /// Kimi makes the path absolute and drops `..`, but follows no link.
 fn as_kimi_spells(work_dir: &Path) -> PathBuf {
     normalize(&std::path::absolute(work_dir).unwrap_or_default())
 }
 
-/// When the session's last event was stored, if it has any.
-pub(crate) fn last_activity(work_dir: &Path, session_id: &str) -> Option<SystemTime> {
-    let key = hex::encode(Md5::digest(
-        as_kimi_spells(work_dir).as_os_str().as_encoded_bytes(),
-    ));
-    let events = kimi_cli_home()
+/// Returns when the session's last event was stored, if it has any.
+pub(in crate::engine) fn last_activity(work_dir: &Path, session_id: &str) -> Option<SystemTime> {
+    let spelled = as_kimi_spells(work_dir);
+    let folder_name = hex::encode(Md5::digest(spelled.as_os_str().as_encoded_bytes()));
+    let session = kimi_cli_home()
         .join("sessions")
-        .join(key)
-        .join(session_id)
-        .join("wire.jsonl");
-    events
-        .metadata()
-        .ok()
-        .filter(|file| file.len() > 0)?
-        .modified()
-        .ok()
+        .join(folder_name)
+        .join(session_id);
+    let events = session.join("wire.jsonl").metadata().ok()?;
+    if events.len() == 0 {
+        return None;
+    }
+    events.modified().ok()
 }
 
-/// The session that `kimi --continue` would resume.
-pub(crate) fn last_session(work_dir: &Path) -> Option<String> {
-    let metadata: Value = read_json(&kimi_cli_home().join("kimi.json")).ok()??;
+/// Returns the session that `kimi --continue` would resume.
+pub(in crate::engine) fn last_session(work_dir: &Path) -> Option<String> {
+    let index: Value = read_json(&kimi_cli_home().join("kimi.json")).ok()??;
     let spelled = as_kimi_spells(work_dir);
-    let entry = metadata["work_dirs"]
-        .as_array()?
+    let entry = items_of(&index["work_dirs"])
         .iter()
-        .find(|entry| entry["path"].as_str().map(Path::new) == Some(&spelled))?;
+        .find(|entry| Path::new(str_of(entry, "path")) == spelled)?;
     Some(entry["last_session_id"].as_str()?.to_owned())
 }

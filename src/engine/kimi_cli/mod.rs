@@ -1,6 +1,6 @@
 //! The Python Kimi. It speaks Wire itself, so nearly everything passes straight through.
 
-pub(crate) mod history;
+pub(super) mod history;
 mod subscriptions;
 
 use std::collections::HashMap;
@@ -9,176 +9,186 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
-use subscriptions::Subscriptions;
-pub(crate) use subscriptions::background_veto;
+use subscriptions::{Subscriptions, Trigger};
 use tokio_util::sync::CancellationToken;
 
-use super::child::{Child, Orphaned};
-use super::{
-    Action, Ask, Command, Commands, Died, GUARDED_ENV, HookCall, KimiFlags, Launch, Outlet, Output,
-    Passage,
-};
-use crate::wire::event::Layout;
-use crate::wire::hook::{HookRequest, is_gate};
+use super::child::{Child, IfOrphaned};
+use super::error::EngineFailure;
+use super::flags::KimiFlags;
+use super::interface::{ClientCall, Command, Commands, EngineRequest, HookCall, Output, Ticket};
+use super::launch::{GUARDED_ENV, Launch};
+use super::output_sender::OutputSender;
+use crate::policy::Decision;
+use crate::wire::hook::{HookRequest, HookResponse, is_gate};
 use crate::wire::line::Line;
-use crate::wire::message::{self, Envelope, Outcome, Remains, RpcError};
-
-pub(crate) const NAME: &str = "kimi-cli";
-
-#[derive(PartialEq)]
-enum Sent {
-    Initialize,
-    Prompt,
-    Replay,
-    Other,
-}
-
-enum Answered {
-    Hook {
-        id: Value,
-        request: Box<HookRequest>,
-        beside_own_hooks: bool,
-        passage: Passage,
-    },
-    Ask {
-        id: Value,
-        outcome: Outcome,
-    },
-}
-
-struct KimiCli<'a> {
-    child: Child,
-    outlet: &'a mut Outlet,
-    subscriptions: Subscriptions,
-    sent: HashMap<u64, Sent>,
-    answers: FuturesUnordered<BoxFuture<'static, Answered>>,
-    /// Withdraws the running turn's requests when the turn ends.
-    turn: CancellationToken,
-    /// While a cancel is on its way, refusals wait here: one that overtook it would end the turn as `finished`.
-    after_cancel: Option<Vec<String>>,
-    /// The events and questions passed on from the running replay.
-    replayed: Option<(u64, u64)>,
-}
+use crate::wire::message::{self, Envelope, PartialMessage, RpcError, RpcResult};
+use crate::wire::raw_event::{EventLayout, RawEvent};
+use crate::wire::server_request::{RequestKind, ServerRequest};
 
 pub(super) async fn run(
     program: &[String],
     launch: &Launch,
     mut commands: Commands,
-    outlet: &mut Outlet,
-) -> Result<(), Died> {
+    out: &mut OutputSender,
+) -> Result<(), EngineFailure> {
     let Some(first) = commands.recv().await else {
         return Ok(());
     };
-    let mut command = Child::command(program, launch);
-    command
-        .arg("--wire")
-        .arg("--work-dir")
-        .arg(&launch.given_work_dir)
-        .arg("--session")
-        .arg(&launch.session.id);
-    // With either flag Kimi stops asking, and its approvals are where a block that it has lost is caught.
-    let approve_alone = matches!(&first, Command::Request(_, Action::Initialize(handshake)) if handshake.approves_alone());
-    let flags = KimiFlags {
-        afk: launch.flags.afk && approve_alone,
-        ..launch.flags.clone()
-    };
-    command
-        .args(flags.to_args())
-        .args(approve_alone.then_some("--yolo"))
-        .env(GUARDED_ENV, &launch.session.id);
     let mut kimi = KimiCli {
-        child: Child::spawn(command, Orphaned::Kill)?,
-        outlet,
+        child: Child::spawn(command_line(program, launch, &first), IfOrphaned::Kill)?,
+        out,
         subscriptions: Subscriptions::new(&launch.flags),
-        sent: HashMap::new(),
+        open_requests: HashMap::new(),
         answers: FuturesUnordered::new(),
-        turn: CancellationToken::new(),
-        after_cancel: None,
+        turn_ended: CancellationToken::new(),
+        answers_behind_cancel: None,
         replayed: None,
     };
-    kimi.obey(first)?;
+    kimi.send_command(first)?;
     loop {
-        let is_clear = kimi.outlet.is_clear();
+        let has_backlog = kimi.out.has_backlog();
         tokio::select! {
             biased;
             command = commands.recv() => match command {
-                Some(command) => kimi.obey(command)?,
+                Some(command) => kimi.send_command(command)?,
                 None => break,
             },
-            Some(answered) = kimi.answers.next() => kimi.pass_on(answered)?,
-            () = kimi.outlet.drain(), if !is_clear => {}
-            line = kimi.child.next_line(), if is_clear => match line {
+            Some(answer) = kimi.answers.next() => kimi.send_answer(answer)?,
+            () = kimi.out.drain(), if has_backlog => {}
+            line = kimi.child.next_line(), if !has_backlog => match line {
                 Some(line) => kimi.read(line)?,
-                None => return Err(kimi.child.epitaph().await),
+                None => return Err(kimi.child.explain_exit().await),
             },
         }
     }
-    // At the end of its input Kimi allows what is pending, so in mid-turn it is killed instead.
-    if !kimi.is_prompting() {
+    // At the end of its input Kimi allows what is pending. So in mid-turn it is dropped, which kills it.
+    if !kimi.is_in_turn() {
         kimi.child.close().await;
     }
     Ok(())
 }
 
+fn command_line(program: &[String], launch: &Launch, first: &Command) -> tokio::process::Command {
+    // With `--afk` or `--yolo` Kimi stops asking. Its approvals are where a block that it has lost is caught.
+    let may_auto_approve = matches!(first, Command::Request(_, EngineRequest::Initialize(handshake)) if handshake.allows_auto_approval());
+    let flags = KimiFlags {
+        afk: launch.flags.afk && may_auto_approve,
+        ..launch.flags.clone()
+    };
+    let mut command = Child::command(program, launch);
+    command.arg("--wire");
+    command.arg("--work-dir").arg(&launch.given_work_dir);
+    command.arg("--session").arg(&launch.session.id);
+    command.args(flags.to_args());
+    if may_auto_approve {
+        command.arg("--yolo");
+    }
+    command.env(GUARDED_ENV, &launch.session.id);
+    command
+}
+
+/// The session's answer to a request of Kimi's that had the JSON-RPC id `rpc_id`.
+enum Answer {
+    Hook {
+        rpc_id: Value,
+        request_id: String,
+        /// This is set if hooks of Kimi's own config run beside ours.
+        shared_trigger: Option<Trigger>,
+        decision: Decision,
+    },
+    Client {
+        rpc_id: Value,
+        result: RpcResult,
+    },
+}
+
+/// How much of Kimi's replay has been passed on.
+#[derive(Default)]
+struct ReplayCounts {
+    events: u64,
+    questions: u64,
+}
+
+struct KimiCli<'a> {
+    child: Child,
+    out: &'a mut OutputSender,
+    subscriptions: Subscriptions,
+    /// The method of each request that Kimi has yet to answer.
+    open_requests: HashMap<Ticket, &'static str>,
+    answers: FuturesUnordered<BoxFuture<'static, Answer>>,
+    /// Cancelling this withdraws the running turn's requests.
+    turn_ended: CancellationToken,
+    /// While a cancel is on its way, the client's answers wait here. A rejection that overtook the cancel
+    /// would end the turn as `finished`.
+    answers_behind_cancel: Option<Vec<String>>,
+    /// This is set during a replay.
+    replayed: Option<ReplayCounts>,
+}
+
 impl KimiCli<'_> {
-    fn is_prompting(&self) -> bool {
-        self.sent.values().any(|sent| *sent == Sent::Prompt)
+    fn is_in_turn(&self) -> bool {
+        self.open_requests
+            .values()
+            .any(|method| *method == "prompt")
     }
 
-    fn obey(&mut self, command: Command) -> Result<(), Died> {
-        let Command::Request(ticket, action) = command else {
-            if self.is_prompting() {
-                self.after_cancel.get_or_insert_default();
+    fn send_command(&mut self, command: Command) -> Result<(), EngineFailure> {
+        let Command::Request(ticket, request) = command else {
+            if self.is_in_turn() {
+                self.answers_behind_cancel.get_or_insert_default();
             }
             return self
                 .child
                 .send(&message::request("cancel", "cancel", json!({})));
         };
-        let (sent, method, params) = match action {
-            Action::Initialize(handshake) => (
-                Sent::Initialize,
+        let (method, params) = match request {
+            EngineRequest::Initialize(handshake) => (
                 "initialize",
                 self.subscriptions.initialize_params(*handshake),
             ),
-            Action::Prompt(input) => (Sent::Prompt, "prompt", json!({"user_input": input})),
-            Action::Steer(input) => (Sent::Other, "steer", json!({"user_input": input})),
-            Action::SetPlanMode(enabled) => {
-                (Sent::Other, "set_plan_mode", json!({"enabled": enabled}))
-            }
-            Action::Replay => {
-                self.replayed = Some((0, 0));
-                (Sent::Replay, "replay", json!({}))
+            EngineRequest::Prompt(input) => ("prompt", json!({"user_input": input})),
+            EngineRequest::Steer(input) => ("steer", json!({"user_input": input})),
+            EngineRequest::SetPlanMode(enabled) => ("set_plan_mode", json!({"enabled": enabled})),
+            EngineRequest::Replay => {
+                self.replayed = Some(ReplayCounts::default());
+                ("replay", json!({}))
             }
         };
-        self.sent.insert(ticket, sent);
+        self.open_requests.insert(ticket, method);
         self.child
             .send(&message::request(ticket.to_string(), method, params))
     }
 
-    fn pass_on(&mut self, answered: Answered) -> Result<(), Died> {
-        match answered {
-            Answered::Hook {
-                id,
-                request,
-                beside_own_hooks,
-                passage,
+    fn send_answer(&mut self, answer: Answer) -> Result<(), EngineFailure> {
+        match answer {
+            Answer::Hook {
+                rpc_id,
+                request_id,
+                shared_trigger,
+                decision,
             } => {
-                let refusal = passage.refusal();
-                let result = HookRequest::response(
-                    &request.id,
-                    refusal.is_some(),
-                    refusal.as_deref().unwrap_or_default(),
-                );
-                if beside_own_hooks && refusal.is_none() {
-                    self.subscriptions
-                        .expect_resolved(request.event, request.target);
+                if let Some(trigger) = shared_trigger
+                    && decision.allows()
+                {
+                    self.subscriptions.show_next_result(trigger);
                 }
-                self.child.send(&message::response(id, &Ok(result)))
+                let reason = if decision.allows() {
+                    String::new()
+                } else {
+                    decision.message()
+                };
+                let response = HookResponse {
+                    request_id: &request_id,
+                    action: decision.hook_action(),
+                    reason: &reason,
+                };
+                self.child
+                    .send(&message::response(rpc_id, &Ok(response.to_value())))
             }
-            Answered::Ask { id, outcome } => {
-                let response = message::response(id, &outcome);
-                match &mut self.after_cancel {
-                    Some(held) => held.push(response),
+            Answer::Client { rpc_id, result } => {
+                let response = message::response(rpc_id, &result);
+                match &mut self.answers_behind_cancel {
+                    Some(waiting) => waiting.push(response),
                     None => self.child.send(&response)?,
                 }
                 Ok(())
@@ -186,153 +196,168 @@ impl KimiCli<'_> {
         }
     }
 
-    fn read(&mut self, line: Line) -> Result<(), Died> {
+    fn read(&mut self, line: Line) -> Result<(), EngineFailure> {
         let line = match line {
             Line::Text(line) if line.is_empty() => return Ok(()),
             Line::Text(line) => line,
-            Line::TooLong(ends) => return self.unreadable(&ends),
+            Line::TooLong(ends) => return self.refuse_unreadable(&ends),
         };
         let Ok(message) = Envelope::parse(&line) else {
-            return self.unreadable(&line);
+            return self.refuse_unreadable(&line);
         };
         match (message.method(), &message.id) {
-            (Some("event"), _) => match message.params.and_then(|params| Layout::of(&line, params))
-            {
-                Some(layout) => self.event(layout.over(line)),
-                None => return self.unreadable(&line),
-            },
-            (Some("request"), Some(id)) => {
-                if message
-                    .params()
-                    .ok()
-                    .and_then(|params| self.request(id.clone(), params, &line))
-                    .is_none()
+            (Some("event"), _) => {
+                let Some(layout) = message
+                    .params
+                    .and_then(|params| EventLayout::find(&line, params))
+                else {
+                    return self.refuse_unreadable(&line);
+                };
+                self.read_event(RawEvent::from_line(line, layout));
+                Ok(())
+            }
+            (Some("request"), Some(rpc_id)) => {
+                let params = message.params().unwrap_or_default();
+                match rpc_id
+                    .as_str()
+                    .and_then(|id| ServerRequest::from_engine(id, params))
                 {
-                    return self.unreadable(&line);
+                    Some(request) => self.read_request(request, &line),
+                    None => self.refuse_unreadable(&line),
                 }
             }
-            (Some(method), Some(id)) => self.child.send(&message::response(
-                id,
+            (Some(method), Some(rpc_id)) => self.child.send(&message::response(
+                rpc_id,
                 &Err(RpcError::unknown_method(method)),
-            ))?,
-            (None, Some(id)) => self.reply(id, message.outcome())?,
-            (_, None) => return self.unreadable(&line),
+            )),
+            (None, Some(rpc_id)) => self.read_reply(rpc_id, message.result()),
+            (_, None) => self.refuse_unreadable(&line),
+        }
+    }
+
+    fn read_event(&mut self, event: RawEvent) {
+        if let Some(replayed) = &mut self.replayed {
+            // The requests that these answer are not replayed either.
+            if event.kind() != "ApprovalResponse" {
+                replayed.events += 1;
+                self.out.push(Output::Replayed(event.line().to_owned()));
+            }
+        } else if !self.subscriptions.hides(&event) {
+            self.out.event(event);
+        }
+    }
+
+    fn read_request(&mut self, request: ServerRequest, line: &str) -> Result<(), EngineFailure> {
+        if let Some(replayed) = &mut self.replayed
+            && !request.is_from_background()
+        {
+            // A client would act on any other kind of request a second time.
+            if request.kind() == RequestKind::Question {
+                replayed.questions += 1;
+                self.out.push(Output::Replayed(line.to_owned()));
+            }
+        } else if request.kind() == RequestKind::Hook {
+            let Some(hook_request) = request.to_hook_request() else {
+                return self.refuse_unreadable(line);
+            };
+            self.ask_gate(request.id.into(), hook_request);
+        } else {
+            self.ask_client(request);
         }
         Ok(())
     }
 
-    fn event(&mut self, event: crate::wire::event::RawEvent) {
-        match &mut self.replayed {
-            Some(_) if event.kind() == "ApprovalResponse" => {}
-            Some((events, _)) => {
-                *events += 1;
-                self.outlet.push(Output::Replayed(event.line().to_owned()));
-            }
-            None if self.subscriptions.hides(&event) => {}
-            None => self.outlet.event(event),
-        }
-    }
-
-    /// Returns `None` if the request cannot be read.
-    fn request(&mut self, id: Value, params: Value, line: &str) -> Option<()> {
-        let kind = params["type"].as_str()?;
-        if let Some((_, questions)) = self
-            .replayed
-            .as_mut()
-            .filter(|_| params["payload"]["source_kind"] != "background_agent")
-        {
-            if kind == "QuestionRequest" {
-                *questions += 1;
-                self.outlet.push(Output::Replayed(line.to_owned()));
-            }
-        } else if kind == "HookRequest" {
-            let request: HookRequest = serde_json::from_value(params["payload"].clone()).ok()?;
-            let withdrawn = if is_gate(&request.event) {
-                self.turn.child_token()
-            } else {
-                CancellationToken::new()
-            };
-            let mut heading = HookRequest::new(&request.event, &request.target);
-            heading.id.clone_from(&request.id);
-            let (mut call, passage) = HookCall::new(request, withdrawn);
-            (call.veto, call.engine_hooks) = (
-                self.subscriptions.veto(&call.request),
-                self.subscriptions.own_hooks(&call.request),
-            );
-            let beside_own_hooks = call.engine_hooks > 0;
-            self.answers.push(
-                passage
-                    .map(move |passage| Answered::Hook {
-                        id,
-                        request: heading.into(),
-                        beside_own_hooks,
-                        passage,
-                    })
-                    .boxed(),
-            );
-            self.outlet.push(Output::Hook(call));
+    fn ask_gate(&mut self, rpc_id: Value, request: HookRequest) {
+        let request_id = request.id.clone();
+        let trigger = Trigger::of(&request);
+        // A hook that only observes may finish after the turn.
+        let withdrawn = if is_gate(&request.event) {
+            self.turn_ended.child_token()
         } else {
-            let (mut ask, outcome) = Ask::new(kind, Value::Null, CancellationToken::new());
-            (ask.id, ask.params, ask.echoed) = (id.as_str()?.to_owned(), params, true);
-            if !ask.is_background() {
-                ask.withdrawn = self.turn.child_token();
-            }
-            self.answers
-                .push(outcome.map(|outcome| Answered::Ask { id, outcome }).boxed());
-            self.outlet.push(Output::Ask(ask));
-        }
-        Some(())
+            CancellationToken::new()
+        };
+        let (mut call, decision) = HookCall::new(request, withdrawn);
+        call.engine_hooks = self.subscriptions.kimis_own_hook_count(&trigger);
+        let shared_trigger = (call.engine_hooks > 0).then_some(trigger);
+        let answer = decision.map(|decision| Answer::Hook {
+            rpc_id,
+            request_id,
+            shared_trigger,
+            decision,
+        });
+        self.answers.push(answer.boxed());
+        self.out.push(Output::Hook(call));
     }
 
-    fn reply(&mut self, id: &Value, mut outcome: Outcome) -> Result<(), Died> {
-        let Some((ticket, sent)) = id
-            .as_str()
-            .and_then(|id| self.sent.remove_entry(&id.parse().ok()?))
-        else {
+    fn ask_client(&mut self, request: ServerRequest) {
+        let rpc_id = request.id.clone().into();
+        let withdrawn = if request.is_from_background() {
+            CancellationToken::new()
+        } else {
+            self.turn_ended.child_token()
+        };
+        let (mut call, result) = ClientCall::new(request, withdrawn);
+        call.is_echoed = true;
+        self.answers.push(
+            result
+                .map(|result| Answer::Client { rpc_id, result })
+                .boxed(),
+        );
+        self.out.push(Output::Client(call));
+    }
+
+    fn read_reply(&mut self, rpc_id: &Value, mut result: RpcResult) -> Result<(), EngineFailure> {
+        // The reply to a cancel has no ticket.
+        let Some(ticket) = rpc_id.as_str().and_then(|id| id.parse().ok()) else {
             return Ok(());
         };
-        match (sent, &mut outcome) {
-            (Sent::Initialize, Ok(result)) => self.subscriptions.accepted(result),
-            (Sent::Prompt, _) => {
-                std::mem::take(&mut self.turn).cancel();
-                self.after_cancel
-                    .take()
-                    .iter()
-                    .flatten()
-                    .try_for_each(|response| self.child.send(response))?;
-            }
-            (Sent::Replay, outcome) => {
-                if let (Some((events, questions)), Ok(result)) = (self.replayed.take(), outcome) {
-                    *result = json!({"status": result["status"], "events": events, "requests": questions});
+        let Some(method) = self.open_requests.remove(&ticket) else {
+            return Ok(());
+        };
+        match (method, &mut result) {
+            ("initialize", Ok(result)) => self.subscriptions.confirm(result),
+            ("prompt", _) => self.end_turn()?,
+            ("replay", result) => {
+                let replayed = self.replayed.take().unwrap_or_default();
+                if let Ok(result) = result {
+                    *result = json!({"status": result["status"], "events": replayed.events, "requests": replayed.questions});
                 }
             }
             _ => {}
         }
-        self.outlet.push(Output::Reply(ticket, outcome));
+        self.out.reply(ticket, result);
+        Ok(())
+    }
+
+    fn end_turn(&mut self) -> Result<(), EngineFailure> {
+        self.turn_ended.cancel();
+        self.turn_ended = CancellationToken::new();
+        for response in self.answers_behind_cancel.take().unwrap_or_default() {
+            self.child.send(&response)?;
+        }
         Ok(())
     }
 
     /// Kimi would wait for ever on a request that we dropped, so it is refused in words that fit every kind.
-    fn unreadable(&mut self, line: &str) -> Result<(), Died> {
-        let warning = match Remains::of(line) {
-            Remains {
-                id: Some(id),
-                method: Some(method),
-            } if method == "request" => {
+    fn refuse_unreadable(&mut self, line: &str) -> Result<(), EngineFailure> {
+        let partial = PartialMessage::read(line);
+        let warning = match (partial.method.as_deref(), partial.id) {
+            (Some("request"), Some(id)) => {
                 let reason = "wireward cannot read this request: it is malformed, too long or too deeply nested.";
                 let refusal = json!({
-                    "request_id": id, "action": "block", "reason": reason, "response": "reject", "feedback": reason,
+                    "request_id": id,
+                    "action": "block",
+                    "reason": reason,
+                    "response": "reject",
+                    "feedback": reason,
                 });
                 self.child.send(&message::response(&id, &Ok(refusal)))?;
                 format!("refused the engine's request {id}, which cannot be read")
             }
-            Remains {
-                method: Some(method),
-                ..
-            } if method == "event" => "dropped an event of the engine's that cannot be read".into(),
-            _ => self.child.junk(line)?,
+            (Some("event"), _) => "dropped an event of the engine's that cannot be read".into(),
+            _ => self.child.warn_of_stray_line(line)?,
         };
-        self.outlet.push(Output::Warning(warning));
+        self.out.push(Output::Warning(warning));
         Ok(())
     }
 }

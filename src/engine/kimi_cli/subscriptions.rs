@@ -6,143 +6,147 @@ use serde_json::{Value, json};
 
 use crate::config::home::kimi_cli_home;
 use crate::config::install::installed_events;
-use crate::engine::{Handshake, KimiFlags};
+use crate::engine::flags::KimiFlags;
+use crate::engine::interface::Handshake;
 use crate::os::files::read_text;
-use crate::wire::event::RawEvent;
-use crate::wire::hook::{HookRequest, KIMI_CLI_EVENTS, PRE_TOOL_USE};
-use crate::wire::params::str_of;
+use crate::wire::hook::{HookRequest, KIMI_CLI_EVENTS};
+use crate::wire::json::str_of;
+use crate::wire::raw_event::RawEvent;
 
-/// kimi-cli allows a call when a subscription times out, so its timer must never win: ten years.
+/// kimi-cli allows a call when a subscription times out. With ten years, that never happens.
 const TIMEOUT_SECONDS: u64 = 10 * 365 * 86400;
 
-type Trigger = (String, String);
+/// What Kimi's HookTriggered and HookResolved events say of the event that they belong to.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Trigger {
+    event: String,
+    target: String,
+}
+
+impl Trigger {
+    pub fn of(request: &HookRequest) -> Self {
+        Self {
+            event: request.event.clone(),
+            target: request.target.clone(),
+        }
+    }
+
+    fn in_payload(payload: &Value) -> Self {
+        Self {
+            event: str_of(payload, "event").into(),
+            target: str_of(payload, "target").into(),
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    events: BTreeSet<String>,
-    /// Events for which Kimi's config has `wireward hook`, which does nothing under the daemon.
-    installed: BTreeSet<String>,
-    /// Sent in an `initialize` that Kimi has not answered yet.
+    /// The events that Kimi has agreed to send us.
+    subscribed: BTreeSet<String>,
+    /// The events in an `initialize` that Kimi has not answered yet.
     offered: Vec<String>,
-    gated: bool,
-    /// How many hooks of Kimi's own config match each event and target.
-    own_hooks: HashMap<Trigger, usize>,
-    /// HookResolved events that are Kimi's to send, since its own hooks may yet block.
-    owed: HashMap<Trigger, usize>,
+    /// The events for which Kimi's config has `wireward hook`, which does nothing under the daemon.
+    installed: BTreeSet<String>,
+    /// How many hooks of Kimi's own config match each trigger.
+    kimis_own_hooks: HashMap<Trigger, usize>,
+    /// How many HookResolved events the client must get from Kimi, because Kimi's own hooks may yet block.
+    owed_results: HashMap<Trigger, usize>,
 }
 
 impl Subscriptions {
     pub fn new(flags: &KimiFlags) -> Self {
-        let file = flags
-            .config_file
-            .clone()
-            .unwrap_or_else(|| kimi_cli_home().join("config.toml"));
-        let config = flags
-            .config
-            .clone()
-            .or_else(|| read_text(&file).ok())
-            .unwrap_or_default();
+        let config = match (&flags.config, &flags.config_file) {
+            (Some(text), _) => Ok(text.clone()),
+            (None, Some(file)) => read_text(file),
+            (None, None) => read_text(&kimi_cli_home().join("config.toml")),
+        };
         Self {
-            installed: installed_events(&config),
+            installed: installed_events(&config.unwrap_or_default()),
             ..Self::default()
         }
     }
 
-    /// How many of the hooks that Kimi counts for an event are wireward's.
-    fn ours(&self, event: &str) -> u64 {
-        u64::from(self.events.contains(event)) + u64::from(self.installed.contains(event))
+    /// Returns how many of the hooks that Kimi counts for an event are wireward's.
+    fn our_hook_count(&self, event: &str) -> u64 {
+        u64::from(self.subscribed.contains(event)) + u64::from(self.installed.contains(event))
     }
 
-    /// The parameters of `initialize`. Kimi would duplicate a subscription that it is sent twice.
+    /// Makes the parameters of `initialize`, with our subscriptions in place of the client's.
     pub fn initialize_params(&mut self, handshake: Handshake) -> Value {
-        self.gated |= handshake.gated;
-        let is_fresh = |event: &String| {
-            KIMI_CLI_EVENTS.contains(&event.as_str()) && !self.events.contains(event)
+        // Kimi would duplicate a subscription that it is sent twice.
+        let is_new = |event: &String| {
+            KIMI_CLI_EVENTS.contains(&event.as_str()) && !self.subscribed.contains(event)
         };
-        self.offered = handshake.events.into_iter().filter(is_fresh).collect();
-        let mut params = handshake.raw;
-        params["hooks"] = self
-            .offered
-            .iter()
-            .map(|event| json!({"id": format!("wireward-{event}"), "event": event, "timeout": TIMEOUT_SECONDS}))
-            .collect();
+        self.offered = handshake.events.into_iter().filter(is_new).collect();
+        let subscription = |event| json!({"id": format!("wireward-{event}"), "event": event, "timeout": TIMEOUT_SECONDS});
+        let mut params = handshake.initialize.raw;
+        params["hooks"] = self.offered.iter().map(subscription).collect();
         params
     }
 
-    /// Kimi has taken the subscriptions. They are left out of the counts in its `initialize` result.
-    pub fn accepted(&mut self, result: &mut Value) {
-        self.events.extend(self.offered.drain(..));
-        if let Some(Value::Object(configured)) = result.pointer_mut("/hooks/configured") {
-            configured.retain(|event, count| {
-                *count = count
-                    .as_u64()
-                    .unwrap_or(0)
-                    .saturating_sub(self.ours(event))
-                    .into();
-                *count != 0
-            });
-        }
-    }
-
-    /// Whether an event only reports one of our subscriptions. The worker reports the hooks behind them.
-    pub fn hides(&mut self, event: &RawEvent) -> bool {
-        if self.events.is_empty() && self.installed.is_empty() {
-            return false;
-        }
-        let Some(payload) = event
-            .payload_of_any_agent("HookTriggered")
-            .or_else(|| event.payload_of_any_agent("HookResolved"))
-        else {
-            return false;
+    /// Notes that Kimi has taken the subscriptions, and removes them from the counts in its `result`.
+    pub fn confirm(&mut self, result: &mut Value) {
+        self.subscribed.extend(self.offered.drain(..));
+        let Some(Value::Object(counts)) = result.pointer_mut("/hooks/configured") else {
+            return;
         };
-        let trigger = (
-            str_of(&payload, "event").to_owned(),
-            str_of(&payload, "target").to_owned(),
-        );
-        let (ours, is_subscribed) = (self.ours(&trigger.0), self.events.contains(&trigger.0));
-        match payload["hook_count"].as_u64() {
-            _ if ours == 0 => false,
-            Some(count) => {
-                self.own_hooks
-                    .insert(trigger, count.saturating_sub(ours) as usize);
-                is_subscribed || count <= ours
-            }
-            None if is_subscribed => self
-                .owed
-                .get_mut(&trigger)
-                .filter(|owed| **owed > 0)
-                .map(|owed| *owed -= 1)
-                .is_none(),
-            None => self.own_hooks.remove(&trigger).is_none_or(|own| own == 0),
+        for (event, count) in counts.iter_mut() {
+            let with_ours = count.as_u64().unwrap_or(0);
+            *count = with_ours.saturating_sub(self.our_hook_count(event)).into();
         }
+        counts.retain(|_, count| *count != 0);
     }
 
-    pub fn own_hooks(&self, request: &HookRequest) -> usize {
-        self.own_hooks
-            .get(&(request.event.clone(), request.target.clone()))
-            .copied()
-            .unwrap_or(0)
+    /// Whether an event only reports one of our subscriptions. The gate reports the hooks behind them.
+    pub fn hides(&mut self, event: &RawEvent) -> bool {
+        if self.subscribed.is_empty() && self.installed.is_empty() {
+            return false;
+        }
+        if let Some(payload) = event.payload_of_any_agent("HookTriggered") {
+            return self.hides_start(
+                Trigger::in_payload(&payload),
+                payload["hook_count"].as_u64().unwrap_or(0),
+            );
+        }
+        if let Some(payload) = event.payload_of_any_agent("HookResolved") {
+            return self.hides_result(&Trigger::in_payload(&payload));
+        }
+        false
     }
 
-    pub fn expect_resolved(&mut self, event: String, target: String) {
-        *self.owed.entry((event, target)).or_default() += 1;
+    fn hides_start(&mut self, trigger: Trigger, hook_count: u64) -> bool {
+        let ours = self.our_hook_count(&trigger.event);
+        if ours == 0 {
+            return false;
+        }
+        let kimis_own = hook_count.saturating_sub(ours) as usize;
+        let is_hidden = self.subscribed.contains(&trigger.event) || kimis_own == 0;
+        self.kimis_own_hooks.insert(trigger, kimis_own);
+        is_hidden
     }
 
-    pub fn veto(&self, request: &HookRequest) -> Option<String> {
-        background_veto(request).filter(|_| self.gated)
+    fn hides_result(&mut self, trigger: &Trigger) -> bool {
+        if self.subscribed.contains(&trigger.event) {
+            if let Some(owed) = self.owed_results.get_mut(trigger)
+                && *owed > 0
+            {
+                *owed -= 1;
+                return false;
+            }
+            return true;
+        }
+        if self.installed.contains(&trigger.event) {
+            return self.kimis_own_hooks.remove(trigger).unwrap_or(0) == 0;
+        }
+        false
     }
-}
 
-/// kimi-cli runs background subagents without hooks, so where there is a gate it must not launch one.
-pub(crate) fn background_veto(request: &HookRequest) -> Option<String> {
-    // Kimi also reads "true", "yes" and 1 as true.
-    let in_background = !matches!(
-        request.field("tool_input")["run_in_background"],
-        Value::Null | Value::Bool(false)
-    );
-    (request.event == PRE_TOOL_USE && request.target == "Agent" && in_background).then(|| {
-        "A background subagent would run without this session's guards. \
-         Run it in the foreground: call Agent again without run_in_background."
-            .into()
-    })
+    pub fn kimis_own_hook_count(&self, trigger: &Trigger) -> usize {
+        self.kimis_own_hooks.get(trigger).copied().unwrap_or(0)
+    }
+
+    /// Lets Kimi's next HookResolved for `trigger` through to the client.
+    pub fn show_next_result(&mut self, trigger: Trigger) {
+        *self.owed_results.entry(trigger).or_default() += 1;
+    }
 }

@@ -6,117 +6,136 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::engine::Died;
 use crate::engine::child::Child;
+use crate::engine::error::EngineFailure;
 use crate::wire::line::Line;
-use crate::wire::message::{self, Envelope, Outcome, Remains, RpcError};
+use crate::wire::message::{self, Envelope, PartialMessage, RpcError, RpcResult};
+
+/// The outer error means that Kimi has gone, and the inner one that it has refused.
+pub(super) type CallResult<T> = Result<Result<T, RpcError>, EngineFailure>;
 
 pub(super) enum Incoming {
-    Response(u64, Outcome),
-    Notification(String, Value),
-    Request(Value, String, Value),
+    Response {
+        id: u64,
+        result: RpcResult,
+    },
+    Notification {
+        method: String,
+        params: Value,
+    },
+    Request {
+        id: Value,
+        method: String,
+        params: Value,
+    },
+    /// A warning about a line that could not be read.
     Warning(String),
+    /// Kimi has gone.
+    Closed,
 }
 
 pub(super) struct Acp {
     pub child: Child,
-    next_id: u64,
-    /// What arrived while [`Self::call`] waited for its response.
-    set_aside: VecDeque<Incoming>,
+    last_id: u64,
+    /// The messages that arrived while [`Self::call`] waited for its response.
+    unread: VecDeque<Incoming>,
 }
 
 impl Acp {
     pub fn new(child: Child) -> Self {
         Self {
             child,
-            next_id: 0,
-            set_aside: VecDeque::new(),
+            last_id: 0,
+            unread: VecDeque::new(),
         }
     }
 
-    /// Sends a request whose response will come from [`Self::next`].
-    pub fn begin(&mut self, method: &str, params: impl Serialize) -> Result<u64, Died> {
-        self.next_id += 1;
+    /// Sends a request and returns its id. The response will come from [`Self::next`].
+    pub fn start(&mut self, method: &str, params: impl Serialize) -> Result<u64, EngineFailure> {
+        self.last_id += 1;
         self.child
-            .send(&message::request(self.next_id, method, params))?;
-        Ok(self.next_id)
+            .send(&message::request(self.last_id, method, params))?;
+        Ok(self.last_id)
     }
 
-    /// For requests that Kimi answers without asking anything back.
+    /// Sends a request that Kimi answers without asking anything back, and waits for the response.
     pub async fn call<T: DeserializeOwned>(
         &mut self,
         method: &str,
         params: impl Serialize,
-    ) -> Result<Result<T, RpcError>, Died> {
-        let awaited = self.begin(method, params)?;
+    ) -> CallResult<T> {
+        let awaited = self.start(method, params)?;
         loop {
-            match self.read().await {
-                Some(Ok(Incoming::Response(id, outcome))) if id == awaited => {
-                    return Ok(outcome.and_then(|result| {
+            match self.read().await? {
+                Incoming::Response { id, result } if id == awaited => {
+                    return Ok(result.and_then(|result| {
                         serde_json::from_value(result).map_err(RpcError::internal)
                     }));
                 }
-                Some(other) => self.set_aside.push_back(other?),
-                None => return Err(self.child.epitaph().await),
+                Incoming::Closed => return Err(self.child.explain_exit().await),
+                other => self.unread.push_back(other),
             }
         }
     }
 
-    pub fn notify(&self, method: &str, params: impl Serialize) -> Result<(), Died> {
+    pub fn notify(&self, method: &str, params: impl Serialize) -> Result<(), EngineFailure> {
         self.child
             .send(&json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string())
     }
 
-    pub fn respond(&self, id: &Value, outcome: &Outcome) -> Result<(), Died> {
-        self.child.send(&message::response(id, outcome))
+    pub fn respond(&self, id: &Value, result: &RpcResult) -> Result<(), EngineFailure> {
+        self.child.send(&message::response(id, result))
     }
 
-    /// The next message, or `None` once Kimi has gone. Safe to cancel.
-    pub async fn next(&mut self) -> Option<Result<Incoming, Died>> {
-        match self.set_aside.pop_front() {
-            Some(message) => Some(Ok(message)),
+    /// Returns the next message. It is safe to cancel this.
+    pub async fn next(&mut self) -> Result<Incoming, EngineFailure> {
+        match self.unread.pop_front() {
+            Some(message) => Ok(message),
             None => self.read().await,
         }
     }
 
-    async fn read(&mut self) -> Option<Result<Incoming, Died>> {
-        let line = self.child.next_line().await?;
-        let (Line::Text(text) | Line::TooLong(text)) = &line;
-        let parsed = Envelope::parse(text)
-            .ok()
-            .filter(|_| matches!(line, Line::Text(_)))
-            .and_then(|message| {
-                Some(match (message.method(), &message.id) {
-                    (Some(method), Some(id)) => {
-                        Incoming::Request(id.clone(), method.into(), message.params().ok()?)
-                    }
-                    (Some(method), None) => {
-                        Incoming::Notification(method.into(), message.params().ok()?)
-                    }
-                    (None, id) => Incoming::Response(id.as_ref()?.as_u64()?, message.outcome()),
-                })
-            });
-        Some(parsed.map_or_else(|| self.unreadable(text).map(Incoming::Warning), Ok))
+    async fn read(&mut self) -> Result<Incoming, EngineFailure> {
+        let unreadable = match self.child.next_line().await {
+            None => return Ok(Incoming::Closed),
+            Some(Line::TooLong(ends)) => ends,
+            Some(Line::Text(line)) => match parse(&line) {
+                Some(message) => return Ok(message),
+                None => line,
+            },
+        };
+        self.refuse_unreadable(&unreadable).map(Incoming::Warning)
     }
 
-    fn unreadable(&self, line: &str) -> Result<String, Died> {
-        match Remains::of(line) {
-            Remains {
-                id: Some(id),
-                method: Some(method),
-            } => {
-                self.respond(&id, &Err(message::invalid_request()))?;
+    /// Returns a warning. A request is refused, because Kimi would wait for ever on one that we dropped.
+    fn refuse_unreadable(&self, line: &str) -> Result<String, EngineFailure> {
+        let partial = PartialMessage::read(line);
+        match (partial.method.as_deref(), partial.id) {
+            (Some(method), Some(id)) => {
+                self.respond(&id, &Err(RpcError::invalid_request()))?;
                 Ok(format!(
                     "refused the engine's `{method}` request, which cannot be read"
                 ))
             }
-            Remains {
-                method: Some(method),
-                ..
-            } if method == "session/update" => {
+            (Some("session/update"), None) => {
                 Ok("dropped an update of the engine's that cannot be read".into())
             }
-            _ => self.child.junk(line),
+            _ => self.child.warn_of_stray_line(line),
         }
     }
+}
+
+fn parse(line: &str) -> Option<Incoming> {
+    let message = Envelope::parse(line).ok()?;
+    let Some(method) = message.method().map(str::to_owned) else {
+        return Some(Incoming::Response {
+            id: message.id.as_ref()?.as_u64()?,
+            result: message.result(),
+        });
+    };
+    let params = message.params().ok()?;
+    Some(match message.id {
+        Some(id) => Incoming::Request { id, method, params },
+        None => Incoming::Notification { method, params },
+    })
 }

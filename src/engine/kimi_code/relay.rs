@@ -5,90 +5,130 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::Relayed;
+use crate::engine::traits::HOOK_DEADLINE;
+use crate::os::scratch::accept_all;
 use crate::os::threads::lock;
+use crate::policy::Decision;
 use crate::wire::hook::{HookRequest, SESSION_START};
+use crate::wire::json::to_json;
 use crate::wire::line::{Line, LineReader};
-use crate::wire::params::text_of;
 
 pub(super) const HOOK_SOCKET: &str = "hooks";
-/// The longest that Kimi waits for a hook. It then allows the call.
-pub(crate) const HOOK_TIMEOUT_SECONDS: u64 = 600;
-/// So a hook of ours gives up, and blocks, before that.
-pub(crate) const HOOK_DEADLINE: Duration = Duration::from_secs(HOOK_TIMEOUT_SECONDS - 10);
+/// This and [`HOOK_DEADLINE`] together stay under Kimi's timeout.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// One hook event of Kimi's. Dropping `reply` blocks a gate.
+/// What the daemon tells the hook's process: `null`, or the reason to block.
+///
+/// A program that embeds the daemon may find another release of the executable, so this form must stay.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum RelayAnswer {
+    Allow,
+    Block(String),
+}
+
+impl From<&Decision> for RelayAnswer {
+    fn from(decision: &Decision) -> Self {
+        if decision.allows() {
+            Self::Allow
+        } else {
+            Self::Block(decision.message())
+        }
+    }
+}
+
+/// One hook event of Kimi's. Dropping `reply` makes the hook fail, which blocks a gate.
 pub(super) struct RelayedHook {
     pub request: HookRequest,
-    /// Cancelled when Kimi has killed the hook.
-    pub gone: CancellationToken,
-    /// The reason to block, or `None`.
-    pub reply: oneshot::Sender<Option<String>>,
+    /// This is cancelled when Kimi has killed the hook's process.
+    pub killed: CancellationToken,
+    pub reply: oneshot::Sender<RelayAnswer>,
 }
 
-/// The sessions whose SessionStart has arrived, which proves that the path from Kimi works.
-pub(super) type Started = Arc<Mutex<Vec<String>>>;
-
-pub(super) async fn serve(listener: UnixListener, started: Started, inbox: mpsc::Sender<Relayed>) {
-    crate::os::scratch::accept_all(listener, |stream| {
-        converse(stream, started.clone(), inbox.clone())
-    })
-    .await;
+/// The daemon's end.
+#[derive(Clone)]
+pub(super) struct RelayServer {
+    hooks: mpsc::Sender<RelayedHook>,
+    started_sessions: Arc<Mutex<Vec<String>>>,
 }
 
-async fn converse(
-    stream: UnixStream,
-    started: Started,
-    inbox: mpsc::Sender<Relayed>,
-) -> Option<()> {
-    let (reader, mut writer) = stream.into_split();
-    let mut lines = LineReader::new(reader);
-    let Line::Text(line) = lines.next().await.ok()?? else {
-        return None;
-    };
-    let request = HookRequest::from_payload(serde_json::from_str(&line).ok()?)?;
-    let refusal = if request.event == SESSION_START {
-        lock(&started).push(text_of(request.field("session_id")));
-        None
-    } else {
-        let (gone, (reply, answer)) = (CancellationToken::new(), oneshot::channel());
-        let _withdraw = gone.clone().drop_guard();
-        inbox
-            .send(Relayed::Hook(RelayedHook {
+impl RelayServer {
+    pub fn new(hooks: mpsc::Sender<RelayedHook>) -> Self {
+        Self {
+            hooks,
+            started_sessions: Arc::default(),
+        }
+    }
+
+    /// Whether the session's SessionStart has arrived, which proves that Kimi's hooks reach us.
+    pub fn has_seen_start_of(&self, session_id: &str) -> bool {
+        lock(&self.started_sessions)
+            .iter()
+            .any(|started| started == session_id)
+    }
+
+    pub async fn serve(self, listener: UnixListener) {
+        accept_all(listener, |stream| self.clone().serve_connection(stream)).await;
+    }
+
+    /// Returns `None` if the connection ends without an answer.
+    async fn serve_connection(self, stream: UnixStream) -> Option<()> {
+        let (reader, mut writer) = stream.into_split();
+        let mut lines = LineReader::new(reader);
+        let Line::Text(line) = lines.next().await.ok()?? else {
+            return None;
+        };
+        let request = HookRequest::from_payload(serde_json::from_str(&line).ok()?)?;
+        let answer = tokio::select! {
+            biased;
+            answer = self.answer(request) => answer?,
+            // The hook sends nothing more, so this is the end of its process.
+            _ = lines.next() => return None,
+        };
+        writer
+            .write_all(format!("{}\n", to_json(&answer)).as_bytes())
+            .await
+            .ok()
+    }
+
+    async fn answer(&self, request: HookRequest) -> Option<RelayAnswer> {
+        // The session fires SessionStart itself, so Kimi's serves only as a proof.
+        if request.event == SESSION_START {
+            lock(&self.started_sessions).extend(request.session_id().map(str::to_owned));
+            return Some(RelayAnswer::Allow);
+        }
+        let killed = CancellationToken::new();
+        let _cancel_on_drop = killed.clone().drop_guard();
+        let (reply, answer) = oneshot::channel();
+        self.hooks
+            .send(RelayedHook {
                 request,
-                gone,
+                killed,
                 reply,
-            }))
+            })
             .await
             .ok()?;
-        tokio::select! {
-            refusal = answer => refusal.ok()?,
-            _ = lines.next() => return None,
-        }
-    };
-    writer
-        .write_all(format!("{}\n", serde_json::json!(refusal)).as_bytes())
-        .await
-        .ok()
+        answer.await.ok()
+    }
 }
 
-/// Hands a hook's payload to the daemon, and returns its reason to block, if it has one.
-pub(crate) fn ask_daemon(socket: &Path, mut payload: Vec<u8>) -> io::Result<Option<String>> {
+/// The hook's end. It hands the payload to the daemon, and waits for the answer.
+pub(crate) fn ask_daemon(socket: &Path, mut payload: Vec<u8>) -> io::Result<RelayAnswer> {
     let mut stream = std::os::unix::net::UnixStream::connect(socket)?;
-    // The two waits together stay under Kimi's timeout.
-    stream.set_write_timeout(Some(Duration::from_secs(3)))?;
+    stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
     stream.set_read_timeout(Some(HOOK_DEADLINE))?;
     payload.retain(|byte| *byte != b'\n');
     payload.push(b'\n');
     stream.write_all(&payload)?;
     let mut answer = String::new();
-    match BufReader::new(stream).read_line(&mut answer)? {
-        0 => Err(io::Error::other("it gave no verdict")),
-        _ => Ok(serde_json::from_str(&answer)?),
+    if BufReader::new(stream).read_line(&mut answer)? == 0 {
+        return Err(io::Error::other("it gave no verdict"));
     }
+    Ok(serde_json::from_str(&answer)?)
 }

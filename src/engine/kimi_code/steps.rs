@@ -1,230 +1,238 @@
-//! Turning one turn's ACP updates into Wire's steps, calls and results.
+//! Turning one turn's ACP updates into Wire's steps, calls and results. Nothing here does I/O.
 
-use agent_client_protocol_schema::v1::{
-    ContentBlock, ToolCall, ToolCallContent, ToolCallStatus, ToolCallUpdateFields,
-};
+use agent_client_protocol_schema::v1::{self as schema, ToolCallStatus};
 use serde_json::Value;
 
-use crate::engine::Outlet;
-use crate::engine::builtin::ExternalTools;
-use crate::wire::event::RawEvent;
-use crate::wire::params::return_value;
-use crate::wire::tool::{Call, add_wire_arguments, wire_name};
+use super::content::texts_in;
+use super::tool_names::ToolNames;
+use crate::call::ToolCall;
+use crate::call::names::SHELL;
+use crate::wire::json::{str_of, text_of};
+use crate::wire::raw_event::RawEvent;
+use crate::wire::tool_result::ToolReturn;
 
-/// ACP's id is `<turn number>:<id>`; hooks carry the model's own.
-pub(super) fn bare_id(acp_id: &str) -> &str {
+/// A subagent's calls are never announced, so only the latest of those that wait for it are kept.
+const MAX_UNANNOUNCED_CALLS: usize = 64;
+
+/// Returns the model's own id for a call, which hooks carry. ACP's id is `<turn number>:<id>`.
+pub(super) fn model_call_id(acp_id: &str) -> &str {
     acp_id.split_once(':').map_or(acp_id, |(_, id)| id)
 }
 
-/// A call as Kimi Code makes it, under Wire's names.
-pub(super) fn wire_call(id: &str, name: &str, mut input: Value, external: &ExternalTools) -> Call {
-    let external = external
-        .accepted
-        .iter()
-        .find(|tool| super::mcp::qualified(&tool.name) == name);
-    let tool = external.map_or(wire_name(name), |tool| &tool.name);
-    add_wire_arguments(tool, &mut input);
-    Call {
-        id: id.to_owned(),
-        tool: tool.to_owned(),
-        input,
+/// A call that ACP has announced, and that has no result yet.
+struct OpenCall {
+    id: String,
+    /// This is the tool's name if the provider streams arguments, and otherwise prose.
+    title: String,
+    streamed_arguments: String,
+    /// The call as its ToolCall event showed it. That event waits until the arguments are complete.
+    reported: Option<ToolCall>,
+    /// A refusal, or an external tool's own result. These say more than the text that Kimi reports.
+    known_result: Option<ToolReturn>,
+}
+
+impl OpenCall {
+    fn report(&mut self, call: ToolCall) -> RawEvent {
+        let arguments = match &call.input {
+            Value::String(not_json) => not_json.clone(),
+            input => input.to_string(),
+        };
+        let event = RawEvent::tool_call(&call.id, &call.tool, &arguments);
+        self.reported = Some(call);
+        event
+    }
+
+    fn parsed_arguments(&self) -> Value {
+        serde_json::from_str(&self.streamed_arguments)
+            .unwrap_or_else(|_| self.streamed_arguments.as_str().into())
     }
 }
 
-pub(super) fn text_in(content: &[ToolCallContent]) -> Vec<&str> {
-    let texts = content.iter().filter_map(|item| match item {
-        ToolCallContent::Content(item) => match &item.content {
-            ContentBlock::Text(block) => Some(block.text.as_str()),
-            _ => None,
-        },
-        _ => None,
-    });
-    texts.collect()
+pub(super) struct FinishedCall {
+    pub tool: String,
+    pub has_succeeded: bool,
 }
 
-struct OpenCall {
-    id: String,
-    /// The tool's name, unless the provider does not stream arguments; then it is prose.
-    title: String,
-    streamed_arguments: String,
-    /// Set once the ToolCall event has gone out.
-    sent: Option<Call>,
-}
-
-#[derive(Default)]
 pub(super) struct Steps {
+    names: ToolNames,
     pub count: u64,
-    /// Further output belongs to the current step.
-    in_step: bool,
-    open: Vec<OpenCall>,
-    /// Calls that reached the gate before ACP announced them. A subagent's are never announced.
-    unannounced: Vec<Call>,
-    /// Results that we know better than Kimi's text tells: refusals, and external tools' own.
-    known_results: Vec<(String, Value)>,
+    /// Whether further output belongs to the current step.
+    is_in_step: bool,
+    open_calls: Vec<OpenCall>,
+    /// The calls that reached the gate before ACP announced them.
+    unannounced: Vec<ToolCall>,
+    events: Vec<RawEvent>,
 }
 
 impl Steps {
-    /// ACP marks no steps: one begins when output follows the last result of the open calls.
-    pub fn begin_output(&mut self, outlet: &mut Outlet) {
-        if !std::mem::replace(&mut self.in_step, true) {
+    pub fn new(names: ToolNames) -> Self {
+        Self {
+            names,
+            count: 0,
+            is_in_step: false,
+            open_calls: Vec::new(),
+            unannounced: Vec::new(),
+            events: Vec::new(),
+        }
+    }
+
+    /// Takes the events that the other methods have made.
+    pub fn take_events(&mut self) -> Vec<RawEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    /// Begins a step unless one is open. ACP marks no steps, so one begins when output follows the last
+    /// result of the open calls.
+    pub fn ensure_step(&mut self) {
+        if !self.is_in_step {
+            self.is_in_step = true;
             self.count += 1;
-            outlet.event(RawEvent::step_begin(self.count));
+            self.events.push(RawEvent::step_begin(self.count));
         }
     }
 
     pub fn is_between_steps(&self) -> bool {
-        !self.in_step
+        !self.is_in_step
     }
 
-    /// Forgets what a cancel has cut off.
-    pub fn interrupted(&mut self) {
-        *self = Self {
-            count: self.count,
-            ..Self::default()
-        };
+    /// Forgets what a cancel has cut off, and begins the first step of a new ACP prompt.
+    pub fn restart(&mut self) {
+        self.open_calls.clear();
+        self.unannounced.clear();
+        self.is_in_step = false;
+        self.ensure_step();
     }
 
-    pub fn announced(&mut self, call: ToolCall, external: &ExternalTools, outlet: &mut Outlet) {
-        self.begin_output(outlet);
-        let id = bare_id(&call.tool_call_id.0).to_owned();
-        let gated = self
-            .unannounced
-            .extract_if(.., |gated| gated.id == id)
-            .last()
-            .filter(|_| call.raw_input.is_some());
+    pub fn call_announced(&mut self, announced: schema::ToolCall) {
+        self.ensure_step();
         let mut open = OpenCall {
-            id,
-            title: call.title,
-            streamed_arguments: text_in(&call.content).concat(),
-            sent: None,
+            id: model_call_id(&announced.tool_call_id.0).to_owned(),
+            title: announced.title,
+            streamed_arguments: texts_in(&announced.content).concat(),
+            reported: None,
+            known_result: None,
         };
-        if let Some(known) =
-            gated.or_else(|| Some(wire_call(&open.id, &open.title, call.raw_input?, external)))
-        {
-            open.send(known, outlet);
+        let from_gate = self
+            .unannounced
+            .extract_if(.., |call| call.id == open.id)
+            .last();
+        if let Some(input) = announced.raw_input {
+            // The title may be prose here, so the name that the gate got is the better one.
+            let call = from_gate.unwrap_or_else(|| self.names.call(&open.id, &open.title, input));
+            self.events.push(open.report(call));
         }
-        self.open.push(open);
+        self.open_calls.push(open);
     }
 
-    /// A call has reached the gate, which is the first sure word of its name and arguments.
-    /// Returns whether it is one of the main agent's.
-    pub fn gated(&mut self, call: &Call, kimi_name: &str, outlet: &mut Outlet) -> bool {
-        let open = self
-            .open
-            .iter_mut()
-            .find(|open| open.id == call.id && open.title == kimi_name && open.sent.is_none());
-        let is_announced = open.map(|open| open.send(call.clone(), outlet)).is_some();
-        if !is_announced {
-            self.unannounced
-                .drain(..self.unannounced.len().saturating_sub(64));
-            self.unannounced.push(call.clone());
+    /// Notes a call that has reached the gate, which is the first sure word of its name and arguments.
+    /// Returns whether the main agent has announced it.
+    pub fn call_reached_gate(&mut self, call: &ToolCall, kimi_name: &str) -> bool {
+        let is_this_call = |open: &&mut OpenCall| {
+            open.id == call.id && open.title == kimi_name && open.reported.is_none()
+        };
+        if let Some(open) = self.open_calls.iter_mut().find(is_this_call) {
+            self.events.push(open.report(call.clone()));
+            return true;
         }
-        is_announced
+        if self.unannounced.len() == MAX_UNANNOUNCED_CALLS {
+            self.unannounced.remove(0);
+        }
+        self.unannounced.push(call.clone());
+        false
     }
 
-    pub fn know_result(&mut self, id: &str, result: Value) {
-        if self.open.iter().any(|open| open.id == id) {
-            self.known_results.push((id.to_owned(), result));
+    pub fn set_known_result(&mut self, call_id: &str, result: ToolReturn) {
+        if let Some(open) = self.open_calls.iter_mut().find(|open| open.id == call_id) {
+            open.known_result = Some(result);
         }
     }
 
-    /// Returns the call, and whether it succeeded, if this update finishes it.
-    pub fn updated(
-        &mut self,
-        id: &str,
-        update: ToolCallUpdateFields,
-        external: &ExternalTools,
-        outlet: &mut Outlet,
-    ) -> Option<(Call, bool)> {
-        let at = self.open.iter().position(|open| open.id == id)?;
-        let open = &mut self.open[at];
-        let text = update
+    /// Returns the call if this update finishes it.
+    pub fn call_updated(&mut self, update: schema::ToolCallUpdate) -> Option<FinishedCall> {
+        let id = model_call_id(&update.tool_call_id.0);
+        let position = self.open_calls.iter().position(|open| open.id == id)?;
+        let fields = update.fields;
+        let text = fields
             .content
             .as_deref()
-            .map(|content| text_in(content).concat());
-        let failed = update.status == Some(ToolCallStatus::Failed);
-        let is_final = failed || update.status == Some(ToolCallStatus::Completed);
-        if open.sent.is_none() {
-            if update.raw_input.is_some() || is_final {
-                let streamed = || {
-                    serde_json::from_str(&open.streamed_arguments)
-                        .unwrap_or_else(|_| open.streamed_arguments.as_str().into())
-                };
-                open.send(
-                    wire_call(
-                        id,
-                        &open.title,
-                        update.raw_input.unwrap_or_else(streamed),
-                        external,
-                    ),
-                    outlet,
-                );
+            .map(|content| texts_in(content).concat());
+        let has_failed = fields.status == Some(ToolCallStatus::Failed);
+        let is_final = has_failed || fields.status == Some(ToolCallStatus::Completed);
+
+        let open = &mut self.open_calls[position];
+        if open.reported.is_none() {
+            if fields.raw_input.is_some() || is_final {
+                let input = fields.raw_input.unwrap_or_else(|| open.parsed_arguments());
+                self.events
+                    .push(open.report(self.names.call(id, &open.title, input)));
             } else if let Some(text) = &text {
                 open.streamed_arguments.clone_from(text);
             }
         }
-        let call = is_final.then(|| self.open.remove(at))?.sent?;
-        let known = self
-            .known_results
-            .extract_if(.., |(known, _)| known == id)
-            .last()
-            .map(|(_, result)| result);
-        let text = text.unwrap_or_default();
-        let display = if failed || call.tool == "Shell" {
-            Vec::new()
-        } else {
-            call.display()
+        if !is_final {
+            return None;
+        }
+
+        let finished = self.open_calls.remove(position);
+        let call = finished.reported?;
+        let returned = match finished.known_result {
+            Some(known) if known.is_error() == has_failed => known,
+            _ => result_from_text(&call, &text.unwrap_or_default(), has_failed),
         };
-        let result = known
-            .filter(|known| known["is_error"] == failed)
-            .unwrap_or_else(|| {
-                return_value(failed, &text, if failed { &text } else { "" }, display)
-            });
-        outlet.event(RawEvent::tool_result(id, result));
-        self.in_step = !self.open.is_empty();
-        Some((call, !failed))
+        self.events.push(RawEvent::tool_result(id, &returned));
+        self.is_in_step = !self.open_calls.is_empty();
+        Some(FinishedCall {
+            tool: call.tool,
+            has_succeeded: !has_failed,
+        })
     }
 
-    /// One piece of a turn that only the journal shows.
-    pub fn journaled(&mut self, event: &Value, external: &ExternalTools, outlet: &mut Outlet) {
-        use crate::wire::params::{str_of, text_of};
+    /// Reports one piece of a turn that only the journal shows.
+    pub fn loop_event(&mut self, event: &Value) {
         let id = str_of(event, "toolCallId");
+        let part = &event["part"];
         match str_of(event, "type") {
             "step.begin" => {
-                self.in_step = false;
-                self.begin_output(outlet);
+                self.is_in_step = false;
+                self.ensure_step();
             }
-            "content.part" if event["part"]["type"] == "text" => {
-                outlet.event(RawEvent::text(str_of(&event["part"], "text")))
+            "content.part" if part["type"] == "text" => {
+                self.events.push(RawEvent::text(str_of(part, "text")))
             }
-            "content.part" if event["part"]["type"] == "think" => {
-                outlet.event(RawEvent::think(str_of(&event["part"], "think")))
+            "content.part" if part["type"] == "think" => {
+                self.events.push(RawEvent::think(str_of(part, "think")))
             }
             "tool.call" => {
-                let call = wire_call(id, str_of(event, "name"), event["args"].clone(), external);
-                outlet.event(RawEvent::tool_call(id, &call.tool, &call.input.to_string()));
+                let call = self
+                    .names
+                    .call(id, str_of(event, "name"), event["args"].clone());
+                self.events
+                    .push(RawEvent::tool_call(id, &call.tool, &call.input.to_string()));
             }
             "tool.result" => {
-                let result = return_value(
-                    event["result"]["isError"] == true,
-                    &text_of(&event["result"]["output"]),
+                let result = &event["result"];
+                let returned = ToolReturn::new(
+                    result["isError"] == true,
+                    &text_of(&result["output"]),
                     "",
                     Vec::new(),
                 );
-                outlet.event(RawEvent::tool_result(id, result));
+                self.events.push(RawEvent::tool_result(id, &returned));
             }
             _ => {}
         }
     }
 }
 
-impl OpenCall {
-    fn send(&mut self, call: Call, outlet: &mut Outlet) {
-        let arguments = call
-            .input
-            .as_str()
-            .map_or_else(|| call.input.to_string(), str::to_owned);
-        outlet.event(RawEvent::tool_call(&call.id, &call.tool, &arguments));
-        self.sent = Some(call);
+/// Kimi Code reports a result as one text. Wire has an output, a message and display blocks.
+fn result_from_text(call: &ToolCall, text: &str, has_failed: bool) -> ToolReturn {
+    if has_failed {
+        return ToolReturn::new(true, text, text, Vec::new());
     }
+    let display = if call.tool == SHELL {
+        Vec::new()
+    } else {
+        call.display()
+    };
+    ToolReturn::new(false, text, "", display)
 }

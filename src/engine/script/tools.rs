@@ -1,23 +1,27 @@
 //! The script engine's Shell, WriteFile and ReadFile.
 
 use std::io;
+use std::path::Path;
 use std::time::Duration;
 
-use serde_json::Value;
+use tokio::fs::File;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::engine::Launch;
+use crate::call::names::{ASK_USER_QUESTION, READ_FILE, SHELL, WRITE_FILE};
+use crate::call::{Operation, PathContext, ToolCall};
 use crate::os::process::{self, KEPT_OUTPUT_BYTES};
-use crate::wire::params::{return_value, str_of, tool_error};
-use crate::wire::tool::Call;
+use crate::wire::tool_result::ToolReturn;
 
-/// Refuses an unknown tool or missing arguments before any hook runs, as Kimi does.
-pub(super) fn check(call: &Call) -> Result<(), String> {
+const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
+const MAX_TIMEOUT_SECONDS: u64 = 86400;
+
+/// Refuses an unknown tool or missing arguments. Kimi does that before any hook runs.
+pub(super) fn check(call: &ToolCall) -> Result<(), String> {
     let required: &[&str] = match call.tool.as_str() {
-        "Shell" => &["command"],
-        "WriteFile" => &["path", "content"],
-        "ReadFile" => &["path"],
-        "AskUserQuestion" => &[],
+        SHELL => &["command"],
+        WRITE_FILE => &["path", "content"],
+        READ_FILE => &["path"],
+        ASK_USER_QUESTION => &[],
         unknown => return Err(format!("Tool `{unknown}` not found")),
     };
     match required.iter().find(|name| !call.input[**name].is_string()) {
@@ -26,73 +30,100 @@ pub(super) fn check(call: &Call) -> Result<(), String> {
     }
 }
 
-pub(super) async fn run(call: &Call, launch: &Launch) -> Value {
-    let result = match call.tool.as_str() {
-        "Shell" => shell(call, launch).await,
-        "WriteFile" => write(call, launch).await,
-        _ => read(call, launch).await,
+pub(super) async fn run(call: &ToolCall, paths: &PathContext, secret_env: &[String]) -> ToolReturn {
+    let result = match call.operation() {
+        Operation::Command { line, cwd } => {
+            let seconds = call.input["timeout"]
+                .as_u64()
+                .unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+            run_command(
+                line,
+                &paths.command_folder(cwd),
+                seconds.min(MAX_TIMEOUT_SECONDS),
+                secret_env,
+            )
+            .await
+        }
+        Operation::Write {
+            path,
+            content,
+            appends,
+        } => {
+            let written = write_file(&paths.as_a_shell_reads(path), content, appends).await;
+            written.map(|message| ToolReturn::new(false, "", &message, call.display()))
+        }
+        Operation::Read { path } => read_file(&paths.as_a_shell_reads(path)).await,
+        _ => Err(io::ErrorKind::Unsupported.into()),
     };
     result.unwrap_or_else(|error| {
-        tool_error(
+        ToolReturn::error(
             &format!("{} failed on `{}`: {error}", call.tool, call.summary()),
             "Failed",
         )
     })
 }
 
-async fn shell(call: &Call, launch: &Launch) -> io::Result<Value> {
-    let mut command = process::shell(str_of(&call.input, "command"));
-    command.current_dir(&launch.work_dir);
-    process::remove_env(&mut command, &launch.secret_env);
-    let seconds = call.input["timeout"].as_u64().unwrap_or(60).min(86400);
-    let finished = process::run(command, b"", Duration::from_secs(seconds), &[]).await?;
-    let (is_error, message) = match finished.status {
-        Some(status) if status.success() => (false, "Command executed successfully.".into()),
-        Some(status) => (true, format!("Command failed with {status}.")),
-        None => (true, format!("Command killed by timeout ({seconds}s)")),
+async fn run_command(
+    line: &str,
+    folder: &Path,
+    timeout_seconds: u64,
+    secret_env: &[String],
+) -> io::Result<ToolReturn> {
+    let mut command = process::shell(line);
+    command.current_dir(folder);
+    process::remove_env(&mut command, secret_env);
+    let finished = process::run(command, b"", Duration::from_secs(timeout_seconds), &[]).await?;
+    let has_succeeded = finished.status.is_some_and(|status| status.success());
+    let message = match finished.status {
+        Some(_) if has_succeeded => "Command executed successfully.".into(),
+        Some(status) => format!("Command failed with {status}."),
+        None => format!("Command killed by timeout ({timeout_seconds}s)"),
     };
-    Ok(return_value(
-        is_error,
-        &(finished.stdout.text() + &finished.stderr.text()),
+    let output = finished.stdout.text() + &finished.stderr.text();
+    Ok(ToolReturn::new(
+        !has_succeeded,
+        &output,
         &message,
         Vec::new(),
     ))
 }
 
-async fn write(call: &Call, launch: &Launch) -> io::Result<Value> {
-    let (path, append) = (
-        launch.work_dir.join(str_of(&call.input, "path")),
-        call.input["mode"] == "append",
-    );
-    tokio::fs::create_dir_all(path.parent().unwrap_or(&launch.work_dir)).await?;
-    let mut file = tokio::fs::File::options()
+/// Returns the message for the model.
+async fn write_file(path: &Path, content: &str, appends: bool) -> io::Result<String> {
+    if let Some(folder) = path.parent() {
+        tokio::fs::create_dir_all(folder).await?;
+    }
+    let mut file = File::options()
         .write(true)
         .create(true)
-        .append(append)
-        .truncate(!append)
+        .append(appends)
+        .truncate(!appends)
         .open(path)
         .await?;
-    file.write_all(str_of(&call.input, "content").as_bytes())
-        .await?;
+    file.write_all(content.as_bytes()).await?;
     file.flush().await?;
-    let message = format!(
-        "File successfully {}. Current size: {} bytes.",
-        if append { "appended to" } else { "overwritten" },
-        file.metadata().await?.len()
-    );
-    Ok(return_value(false, "", &message, call.display()))
+    let done = if appends {
+        "appended to"
+    } else {
+        "overwritten"
+    };
+    let size = file.metadata().await?.len();
+    Ok(format!(
+        "File successfully {done}. Current size: {size} bytes."
+    ))
 }
 
-async fn read(call: &Call, launch: &Launch) -> io::Result<Value> {
+async fn read_file(path: &Path) -> io::Result<ToolReturn> {
     let mut content = Vec::new();
-    let file = tokio::fs::File::open(launch.work_dir.join(str_of(&call.input, "path"))).await?;
+    let file = File::open(path).await?;
     file.take(KEPT_OUTPUT_BYTES as u64)
         .read_to_end(&mut content)
         .await?;
-    Ok(return_value(
+    let message = format!("{} bytes read.", content.len());
+    Ok(ToolReturn::new(
         false,
         &String::from_utf8_lossy(&content),
-        &format!("{} bytes read.", content.len()),
+        &message,
         Vec::new(),
     ))
 }

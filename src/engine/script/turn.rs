@@ -1,52 +1,92 @@
 //! Playing one scripted turn, in the order in which kimi-cli does things.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Shared, Step, tools};
-use crate::engine::{Ask, HookCall, Launch, Output, Passage};
+use super::format::Step;
+use super::tools;
+use crate::call::names::{ASK_USER_QUESTION, SHELL, WRITE_FILE};
+use crate::call::{PathContext, ToolCall, approval_request};
+use crate::engine::interface::{ClientCall, HookCall, Output};
+use crate::engine::launch::Launch;
+use crate::engine::traits::EngineTraits;
+use crate::engine::wire_results::ExternalTools;
 use crate::os::threads::lock;
+use crate::policy::Decision;
 use crate::text::clip;
-use crate::wire::event::RawEvent;
-use crate::wire::hook::{PRE_TOOL_USE, STOP};
-use crate::wire::message::{Outcome, status};
-use crate::wire::new_id;
-use crate::wire::params::{external_result, question_request, return_value, str_of, tool_error};
-use crate::wire::tool::{Call, wire_name};
+use crate::wire::approval::ApprovalResponse;
+use crate::wire::hook::{HookRequest, POST_TOOL_USE, PRE_TOOL_USE, STOP};
+use crate::wire::message::{RpcResult, max_steps_reached, new_id, status};
+use crate::wire::raw_event::RawEvent;
+use crate::wire::server_request::ServerRequest;
+use crate::wire::tool_result::ToolReturn;
+use crate::wire::user_input::UserInput;
+
+/// kimi-cli gives a PostToolUse hook this much of a tool's output.
+const HOOK_OUTPUT_BYTES: usize = 2000;
+
+/// What the engine's loop shares with the running turn.
+#[derive(Default)]
+pub(super) struct SharedState {
+    /// The hook events that the gate wants.
+    pub events: BTreeSet<String>,
+    pub tools: ExternalTools,
+    pub supports_questions: bool,
+    pub plan_mode: bool,
+    pub steers: Vec<UserInput>,
+    /// Whether TurnBegin has been sent, and TurnEnd has not.
+    pub owes_turn_end: bool,
+}
+
+/// What happens to the turn after a call or a step.
+#[derive(PartialEq)]
+enum Next {
+    Continue,
+    /// A call was rejected with no feedback.
+    EndTurn,
+}
 
 pub(super) struct Turn<'a> {
     launch: &'a Launch,
-    shared: &'a Mutex<Shared>,
+    paths: PathContext,
+    state: &'a Mutex<SharedState>,
     outputs: mpsc::Sender<Output>,
-    withdrawn: DropGuard,
+    /// This withdraws the turn's open requests when the turn is dropped.
+    requests: DropGuard,
 }
 
 impl<'a> Turn<'a> {
     pub fn new(
         launch: &'a Launch,
-        shared: &'a Mutex<Shared>,
+        state: &'a Mutex<SharedState>,
         outputs: mpsc::Sender<Output>,
     ) -> Self {
+        let paths = PathContext {
+            style: EngineTraits::SCRIPT.path_style,
+            work_dir: launch.work_dir.clone(),
+        };
         Self {
             launch,
-            shared,
+            paths,
+            state,
             outputs,
-            withdrawn: CancellationToken::new().drop_guard(),
+            requests: CancellationToken::new().drop_guard(),
         }
     }
 
-    pub async fn play(self, input: Value, mut steps: VecDeque<Step>) -> Outcome {
+    pub async fn play(self, input: UserInput, mut steps: VecDeque<Step>) -> RpcResult {
         self.emit(RawEvent::turn_begin(&input)).await;
-        lock(self.shared).began = true;
-        let (mut count, mut may_continue) = (0, true);
+        lock(self.state).owes_turn_end = true;
+        let mut step_count = 0;
+        let mut has_fired_stop = false;
         loop {
-            let steers = std::mem::take(&mut lock(self.shared).steers);
+            let steers = std::mem::take(&mut lock(self.state).steers);
             for steer in &steers {
                 self.emit(RawEvent::steer_input(steer)).await;
             }
@@ -54,151 +94,153 @@ impl<'a> Turn<'a> {
                 steps.extend(steers.iter().map(Step::echo));
             }
             let Some(step) = steps.pop_front() else {
-                // A blocked Stop buys one more step, and no second Stop.
-                if std::mem::take(&mut may_continue) {
-                    steps.extend(
-                        self.hook(STOP, json!({"stop_hook_active": false}))
-                            .await
-                            .refusal()
-                            .map(Step::say),
-                    );
-                    continue;
+                if has_fired_stop {
+                    return status("finished");
                 }
-                return status("finished");
+                has_fired_stop = true;
+                steps.extend(self.fire_stop().await);
+                continue;
             };
-            if self.launch.flags.max_steps_per_turn == Some(count) {
-                return Ok(json!({"status": "max_steps_reached", "steps": count}));
+            if self.launch.flags.max_steps_per_turn == Some(step_count) {
+                return max_steps_reached(step_count);
             }
-            count += 1;
-            if !self.step(count, step).await {
+            step_count += 1;
+            if self.play_step(step_count, step).await == Next::EndTurn {
                 return status("finished");
             }
         }
     }
 
-    /// Returns false if a call was rejected with no feedback, which ends the turn.
-    async fn step(&self, number: u64, step: Step) -> bool {
+    /// Returns the one further step that a blocked Stop asks for.
+    async fn fire_stop(&self) -> Option<Step> {
+        if !self.gate_wants(STOP) {
+            return None;
+        }
+        let request = self
+            .launch
+            .hook_context()
+            .request(STOP, json!({"stop_hook_active": false}));
+        let decision = self.ask_gate(request).await;
+        if decision.allows() {
+            return None;
+        }
+        Some(Step::say(decision.message()))
+    }
+
+    async fn play_step(&self, number: u64, step: Step) -> Next {
         self.emit(RawEvent::step_begin(number)).await;
-        let pause = || async {
-            if step.delay_ms > 0 {
-                tokio::time::sleep(Duration::from_millis(step.delay_ms)).await;
-            }
-        };
         if let Some(think) = &step.think {
             self.emit(RawEvent::think(think)).await;
         }
-        match step.text.as_deref().map(RawEvent::text) {
-            Some(part) => {
-                for _ in 0..step.repeat.unwrap_or(1) {
-                    pause().await;
-                    self.emit(part.clone()).await;
-                }
+        if let Some(text) = &step.text {
+            let part = RawEvent::text(text);
+            for _ in 0..step.repeat.unwrap_or(1) {
+                pause(step.delay_ms).await;
+                self.emit(part.clone()).await;
             }
-            None => pause().await,
+        } else {
+            pause(step.delay_ms).await;
         }
+
         let mut calls = Vec::new();
         for scripted in step.calls {
             let id = scripted
                 .id
                 .unwrap_or_else(|| format!("call-{}", &new_id()[..8]));
-            let call = Call {
-                id,
-                tool: wire_name(&scripted.name).to_owned(),
-                input: scripted.args.into(),
-            };
+            let call = ToolCall::new(&id, &scripted.name, scripted.args.into());
             self.emit(RawEvent::tool_call(
-                &call.id,
+                &id,
                 &call.tool,
                 &call.input.to_string(),
             ))
             .await;
             calls.push(call);
         }
-        let plan_mode = lock(self.shared).plan_mode;
-        self.emit(RawEvent::status(json!({"plan_mode": plan_mode})))
-            .await;
-        !join_all(calls.iter().map(|call| self.call(call)))
-            .await
-            .contains(&Passage::Reject(String::new()))
+        let plan_mode = lock(self.state).plan_mode;
+        self.emit(RawEvent::plan_mode(plan_mode)).await;
+        let after_calls = join_all(calls.iter().map(|call| self.play_call(call))).await;
+        if after_calls.contains(&Next::EndTurn) {
+            Next::EndTurn
+        } else {
+            Next::Continue
+        }
     }
 
-    async fn call(&self, call: &Call) -> Passage {
-        let is_external = lock(self.shared).tools.has(&call.tool);
+    async fn play_call(&self, call: &ToolCall) -> Next {
+        let is_external = lock(self.state).tools.has(&call.tool);
         if !is_external && let Err(complaint) = tools::check(call) {
-            self.emit(RawEvent::tool_result(
-                &call.id,
-                tool_error(&complaint, "Invalid call"),
-            ))
+            self.emit_result(call, &ToolReturn::error(&complaint, "Invalid call"))
+                .await;
+            return Next::Continue;
+        }
+
+        let mut decision = self
+            .ask_gate(call.to_hook(PRE_TOOL_USE, &self.launch.hook_context()))
             .await;
-            return Passage::Allow;
+        let is_barred_by_plan_mode = call.tool == WRITE_FILE && lock(self.state).plan_mode;
+        let needs_approval =
+            matches!(call.tool.as_str(), SHELL | WRITE_FILE) && !is_barred_by_plan_mode;
+        if decision.allows() && needs_approval {
+            let answer = self.ask_client(approval_request(call, &self.paths)).await;
+            decision = Decision::of_approval(&ApprovalResponse::from_answer(&answer));
         }
-        let mut passage = self.hook(PRE_TOOL_USE, call.hook_fields()).await;
-        let is_barred = call.tool == "WriteFile" && lock(self.shared).plan_mode;
-        if passage == Passage::Allow
-            && !is_barred
-            && matches!(call.tool.as_str(), "Shell" | "WriteFile")
-        {
-            passage =
-                Passage::of_approval(&self.ask("ApprovalRequest", call.approval_request()).await);
+        if !decision.allows() {
+            self.emit_result(call, &decision.to_tool_error()).await;
+            return if decision.ends_turn() {
+                Next::EndTurn
+            } else {
+                Next::Continue
+            };
         }
-        let result = match passage.tool_error() {
-            Some(refusal) => refusal,
-            None if is_barred => tool_error(
+
+        let returned = if is_barred_by_plan_mode {
+            ToolReturn::error(
                 "Plan mode is active, so no file may be written.",
                 "Plan mode restriction",
-            ),
-            None if is_external => external_result(
-                self.ask(
-                    "ToolCallRequest",
-                    json!({"id": call.id, "name": call.tool, "arguments": call.input.to_string()}),
-                )
-                .await,
-            ),
-            None if call.tool == "AskUserQuestion" => self.question(call).await,
-            None => tools::run(call, self.launch).await,
+            )
+        } else if is_external {
+            let request = ServerRequest::tool_call(&call.id, &call.tool, &call.input);
+            ToolReturn::from_client(self.ask_client(request).await)
+        } else if call.tool == ASK_USER_QUESTION {
+            self.ask_question(call).await
+        } else {
+            tools::run(call, &self.paths, &self.launch.secret_env).await
         };
-        let mut fields = call.hook_fields();
-        fields["tool_output"] = clip(str_of(&result, "output"), 2000).into();
-        self.emit(RawEvent::tool_result(&call.id, result)).await;
-        if passage == Passage::Allow && self.wants("PostToolUse") {
-            // Nobody waits for it, and it outlives the turn.
-            self.send(Output::Hook(
-                HookCall::new(
-                    self.launch.origin().request("PostToolUse", fields),
-                    CancellationToken::new(),
-                )
-                .0,
-            ))
-            .await;
-        }
-        passage
+        self.emit_result(call, &returned).await;
+        self.fire_post_tool_use(call, &returned).await;
+        Next::Continue
     }
 
-    async fn question(&self, call: &Call) -> Value {
-        let can_answer = lock(self.shared)
-            .handshake
-            .as_ref()
-            .is_some_and(|handshake| handshake.params.capabilities.supports_question);
-        if !can_answer {
-            return tool_error(
+    async fn fire_post_tool_use(&self, call: &ToolCall, returned: &ToolReturn) {
+        if !self.gate_wants(POST_TOOL_USE) {
+            return;
+        }
+        let mut request = call.to_hook(POST_TOOL_USE, &self.launch.hook_context());
+        request.input_data.insert(
+            "tool_output".into(),
+            clip(&returned.output(), HOOK_OUTPUT_BYTES).into(),
+        );
+        // Nobody waits for the decision, and the hooks may outlive the turn.
+        let (hook_call, _decision) = HookCall::new(request, CancellationToken::new());
+        self.send(Output::Hook(hook_call)).await;
+    }
+
+    async fn ask_question(&self, call: &ToolCall) -> ToolReturn {
+        if !lock(self.state).supports_questions {
+            return ToolReturn::error(
                 "The client does not answer questions.",
                 "Client unsupported",
             );
         }
-        let answer = self
-            .ask(
-                "QuestionRequest",
-                question_request(&call.id, &call.input["questions"]),
-            )
-            .await
-            .unwrap_or_default();
-        let answers = answer["answers"].as_object().cloned().unwrap_or_default();
+        let request = ServerRequest::question(&call.id, &call.input["questions"]);
+        let result = self.ask_client(request).await.unwrap_or_default();
+        let answers = result["answers"].as_object().cloned().unwrap_or_default();
         let message = if answers.is_empty() {
             "User dismissed the question without answering."
         } else {
             "User has answered."
         };
-        return_value(
+        ToolReturn::new(
             false,
             &json!({"answers": answers}).to_string(),
             message,
@@ -206,29 +248,24 @@ impl<'a> Turn<'a> {
         )
     }
 
-    fn wants(&self, event: &str) -> bool {
-        lock(self.shared)
-            .handshake
-            .as_ref()
-            .is_some_and(|handshake| handshake.events.contains(event))
+    fn gate_wants(&self, event: &str) -> bool {
+        lock(self.state).events.contains(event)
     }
 
-    async fn hook(&self, event: &str, fields: Value) -> Passage {
-        if event != PRE_TOOL_USE && !self.wants(event) {
-            return Passage::Allow;
-        }
-        let (call, passage) = HookCall::new(
-            self.launch.origin().request(event, fields),
-            self.withdrawn.token().child_token(),
-        );
+    async fn ask_gate(&self, request: HookRequest) -> Decision {
+        let (call, decision) = HookCall::new(request, self.requests.token().child_token());
         self.send(Output::Hook(call)).await;
-        passage.await
+        decision.await
     }
 
-    async fn ask(&self, kind: &str, payload: Value) -> Outcome {
-        let (ask, answer) = Ask::new(kind, payload, self.withdrawn.token().child_token());
-        self.send(Output::Ask(ask)).await;
+    async fn ask_client(&self, request: ServerRequest) -> RpcResult {
+        let (call, answer) = ClientCall::new(request, self.requests.token().child_token());
+        self.send(Output::Client(call)).await;
         answer.await
+    }
+
+    async fn emit_result(&self, call: &ToolCall, returned: &ToolReturn) {
+        self.emit(RawEvent::tool_result(&call.id, returned)).await;
     }
 
     async fn emit(&self, event: RawEvent) {
@@ -236,7 +273,14 @@ impl<'a> Turn<'a> {
     }
 
     async fn send(&self, output: Output) {
-        // If the worker has gone, the command loop is about to drop this turn.
+        // If the session has gone, the engine's loop is about to drop this turn.
         _ = self.outputs.send(output).await;
+    }
+}
+
+/// Even a sleep of no length would wait for the timer's next tick.
+async fn pause(milliseconds: u64) {
+    if milliseconds > 0 {
+        tokio::time::sleep(Duration::from_millis(milliseconds)).await;
     }
 }

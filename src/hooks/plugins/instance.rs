@@ -1,101 +1,126 @@
-//! One Extism module: its limits, its grants and its host functions.
+//! One Extism module: its limits, what it is granted, and its host functions.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use extism::{CompiledPlugin, Function, Manifest, PTR, Plugin, PluginBuilder, UserData, Wasm};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::thread::{About, stem};
-use super::{Mailbox, Message, Notification};
+use super::exports::{Export, PluginFailure, PluginInfo, default_name};
+use super::mailbox::{Mailbox, Message, Notification, QueueFull};
 use crate::config::schema::PluginSpec;
 use crate::os::files::{create_private_dir, replace_private};
+use crate::os::paths::utf8;
 use crate::os::threads::lock;
+use crate::runlog::entry::PluginRecord;
 
-const EXPORTS: [&str; 4] = [
-    "on_tool_call",
-    "on_tool_result",
-    "on_agent_event",
-    "on_session_shutdown",
+const EXPORTS: [Export; 4] = [
+    Export::ToolCall,
+    Export::ToolResult,
+    Export::AgentEvent,
+    Export::SessionShutdown,
 ];
-const PAGES_PER_MB: u32 = 16;
-const MAX_POST_BYTES: usize = 64 << 10;
+const WASM_PAGES_PER_MB: u32 = 16;
+const MAX_HOST_INPUT_BYTES: usize = 64 << 10;
 
 pub(super) struct Instance {
     compiled: CompiledPlugin,
-    /// `None` after a failed call, whose half-changed memory must not serve the next.
-    live: Option<Plugin>,
-    about: Arc<Mutex<About>>,
+    /// This is `None` after a failed call, whose half-changed memory must not serve the next.
+    running: Option<Plugin>,
+    /// The host functions read the plugin's name from here.
+    info: Arc<Mutex<PluginInfo>>,
     spec: PluginSpec,
 }
 
+/// The output of `init`. A field of the wrong type is ignored.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct InitAnswer {
+    name: Value,
+    version: Value,
+}
+
 impl Instance {
-    pub fn load(spec: &PluginSpec, cache: &Path, mailbox: &Arc<Mailbox>) -> Result<Self, String> {
-        let about = Arc::new(Mutex::new(About {
-            name: stem(&spec.path),
-            version: String::new(),
-            exports: Vec::new(),
+    pub fn load(
+        spec: &PluginSpec,
+        cache: &Path,
+        mailbox: &Arc<Mailbox>,
+    ) -> Result<Self, PluginFailure> {
+        let info = Arc::new(Mutex::new(PluginInfo {
+            name: default_name(&spec.path),
+            ..PluginInfo::default()
         }));
-        let compiled = compile(spec, cache, host_functions(mailbox, &about))
-            .map_err(|error| format!("it does not load: {error:#}"))?;
+        let compiled =
+            compile(spec, cache, host_functions(mailbox, &info)).map_err(load_failure)?;
         let mut instance = Self {
             compiled,
-            live: None,
-            about,
+            running: None,
+            info,
             spec: spec.clone(),
         };
-        instance.live = Some(instance.instantiate()?);
+        instance.running = Some(instance.instantiate()?);
         Ok(instance)
     }
 
-    pub fn about(&self) -> About {
-        lock(&self.about).clone()
+    pub fn info(&self) -> PluginInfo {
+        lock(&self.info).clone()
     }
 
-    pub fn call(&mut self, export: &str, input: &str) -> Result<String, String> {
-        let mut plugin = self.live.take().map_or_else(|| self.instantiate(), Ok)?;
-        let output = self.call_on(&mut plugin, export, input)?;
-        self.live = Some(plugin);
+    pub fn call(&mut self, export: Export, input: &str) -> Result<String, PluginFailure> {
+        let mut plugin = match self.running.take() {
+            Some(plugin) => plugin,
+            None => self.instantiate()?,
+        };
+        let output = self.call_function(&mut plugin, export.name(), input)?;
+        self.running = Some(plugin);
         Ok(output)
     }
 
-    fn instantiate(&self) -> Result<Plugin, String> {
-        let mut plugin = Plugin::new_from_compiled(&self.compiled)
-            .map_err(|error| format!("it does not load: {error:#}"))?;
-        let mut introduction = Value::Null;
+    fn instantiate(&self) -> Result<Plugin, PluginFailure> {
+        let mut plugin = Plugin::new_from_compiled(&self.compiled).map_err(load_failure)?;
+        let mut answer = InitAnswer::default();
         if plugin.function_exists("init") {
             let output = self
-                .call_on(&mut plugin, "init", "{}")
-                .map_err(|cause| format!("it does not load: in `init`, {cause}"))?;
-            introduction = serde_json::from_str(&output).unwrap_or_default();
+                .call_function(&mut plugin, "init", "{}")
+                .map_err(|failure| load_failure(format!("in `init`, {failure}")))?;
+            answer = serde_json::from_str(&output).unwrap_or_default();
         }
-        let mut about = lock(&self.about);
-        about.exports = EXPORTS
+        let mut info = lock(&self.info);
+        info.exports = EXPORTS
             .into_iter()
-            .filter(|export| plugin.function_exists(export))
+            .filter(|export| plugin.function_exists(export.name()))
             .collect();
-        if let Some(name) = introduction["name"].as_str() {
-            about.name = name.into();
+        if let Some(name) = answer.name.as_str() {
+            info.name = name.into();
         }
-        about.version = introduction["version"].as_str().unwrap_or_default().into();
+        info.version = answer.version.as_str().unwrap_or_default().into();
         Ok(plugin)
     }
 
-    fn call_on(&self, plugin: &mut Plugin, export: &str, input: &str) -> Result<String, String> {
-        match plugin.call::<&str, &[u8]>(export, input) {
-            Ok(output) => Ok(String::from_utf8_lossy(output).into_owned()),
-            Err(error) => Err(match error.root_cause().to_string() {
-                cause if cause == "timeout" => {
-                    format!("timed out after {} s", self.spec.timeout.as_secs_f64())
-                }
-                cause if cause == "oom" => format!(
-                    "it went past its memory limit of {} MiB",
-                    self.spec.memory_mb
-                ),
-                cause => cause,
-            }),
-        }
+    fn call_function(
+        &self,
+        plugin: &mut Plugin,
+        name: &str,
+        input: &str,
+    ) -> Result<String, PluginFailure> {
+        let cause = match plugin.call::<&str, &[u8]>(name, input) {
+            Ok(output) => return Ok(String::from_utf8_lossy(output).into_owned()),
+            Err(error) => error.root_cause().to_string(),
+        };
+        Err(PluginFailure(match cause.as_str() {
+            "timeout" => format!("timed out after {} s", self.spec.timeout.as_secs_f64()),
+            "oom" => format!(
+                "it went past its memory limit of {} MiB",
+                self.spec.memory_mb
+            ),
+            _ => cause,
+        }))
     }
+}
+
+fn load_failure(cause: impl std::fmt::Display) -> PluginFailure {
+    PluginFailure(format!("it does not load: {cause:#}"))
 }
 
 fn compile(
@@ -103,116 +128,131 @@ fn compile(
     cache: &Path,
     functions: Vec<Function>,
 ) -> Result<CompiledPlugin, extism::Error> {
-    let mut module = std::fs::read(&spec.path)?;
-    if module.starts_with("\u{feff}".as_bytes()) {
-        module.drain(..3);
+    // Extism's own memory limit starts afresh with each call. This one holds across calls.
+    let mut runtime = wasmtime::Config::new();
+    runtime
+        .memory_reservation(u64::from(spec.memory_mb) << 20)
+        .memory_may_move(false);
+    let builder = PluginBuilder::new(manifest(spec)?)
+        .with_wasi(true)
+        .with_functions(functions)
+        .with_wasmtime_config(runtime);
+    match write_cache_config(cache) {
+        Ok(config) => builder.with_cache_config(config).compile(),
+        // A home that cannot be written costs only time.
+        Err(_) => builder.with_cache_disabled().compile(),
+    }
+}
+
+fn manifest(spec: &PluginSpec) -> Result<Manifest, extism::Error> {
+    let file = std::fs::read(&spec.path)?;
+    // A `.wat` file is text, which an editor may have saved with a byte order mark.
+    let module = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
+    let mut manifest = Manifest::new([Wasm::data(module)])
+        .with_timeout(spec.timeout)
+        .with_memory_max(spec.memory_mb * WASM_PAGES_PER_MB)
+        .with_allowed_hosts(spec.allowed_hosts.iter().cloned());
+    for (granted, guest_path) in &spec.allowed_paths {
+        let (mode, folder) = match granted.strip_prefix("ro:") {
+            Some(folder) => ("ro:", folder),
+            None => ("", granted.as_str()),
+        };
+        let folder = spec.base.join(folder);
+        manifest = manifest.with_allowed_path(format!("{mode}{}", utf8(&folder)?), guest_path);
     }
     let granted_env = spec
         .allowed_env
         .iter()
         .filter_map(|name| Some((name.clone(), std::env::var(name).ok()?)));
-    let granted_paths = spec.allowed_paths.iter().map(|(host, guest)| {
-        let (mode, host) = host
-            .strip_prefix("ro:")
-            .map_or(("", &**host), |host| ("ro:", host));
-        (
-            format!("{mode}{}", spec.base.join(host).display()),
-            guest.clone(),
-        )
-    });
-    let manifest = Manifest::new([Wasm::data(module)])
-        .with_timeout(spec.timeout)
-        .with_memory_max(spec.memory_mb * PAGES_PER_MB)
-        .with_allowed_hosts(spec.allowed_hosts.iter().cloned())
-        .with_allowed_paths(granted_paths)
-        .with_config(granted_env.chain(spec.config.clone()));
-    // Extism's own limit starts afresh with each call; this one holds across calls.
-    let mut runtime = wasmtime::Config::new();
-    runtime
-        .memory_reservation(u64::from(spec.memory_mb) << 20)
-        .memory_may_move(false);
-    let builder = PluginBuilder::new(manifest)
-        .with_wasi(true)
-        .with_functions(functions)
-        .with_wasmtime_config(runtime);
-    // A home that cannot be written costs time, not safety.
-    match cache_config(cache) {
-        Ok(config) => builder.with_cache_config(config),
-        Err(_) => builder.with_cache_disabled(),
-    }
-    .compile()
+    Ok(manifest.with_config(granted_env.chain(spec.config.clone())))
 }
 
-/// Wasmtime takes its cache's place only from a file.
-fn cache_config(cache: &Path) -> std::io::Result<PathBuf> {
-    let (file, modules) = (cache.join("plugins.toml"), cache.join("plugins"));
+/// Wasmtime takes the place of its cache only from a config file. Returns that file's path.
+fn write_cache_config(cache: &Path) -> std::io::Result<PathBuf> {
+    let modules = cache.join("plugins");
+    create_private_dir(&modules)?;
+    let file = cache.join("plugins.toml");
     let text = format!(
         "[cache]\ndirectory = {}\n",
-        toml::Value::from(&*modules.to_string_lossy())
+        toml::Value::from(utf8(&modules)?)
     );
-    create_private_dir(&modules)?;
-    if std::fs::read_to_string(&file).ok().as_ref() != Some(&text) {
+    if !std::fs::read_to_string(&file).is_ok_and(|current| current == text) {
         replace_private(&file, text)?;
     }
     Ok(file)
 }
 
-type Post = fn(&Mailbox, String, &str) -> serde_json::Result<bool>;
+enum HostError {
+    BadJson(serde_json::Error),
+    QueueFull,
+}
 
-fn host_functions(mailbox: &Arc<Mailbox>, about: &Arc<Mutex<About>>) -> Vec<Function> {
-    let posts: [(&str, Post); 3] = [
-        ("notify", |mailbox, extension, text| {
-            Ok(mailbox.post(
-                &mailbox.notifications,
-                Notification {
-                    extension,
-                    ..serde_json::from_str(text)?
-                },
-            ))
-        }),
-        ("send_message", |mailbox, extension, text| {
-            Ok(mailbox.post(
-                &mailbox.messages,
-                Message {
-                    extension,
-                    ..serde_json::from_str(text)?
-                },
-            ))
-        }),
-        ("oxi_log", |mailbox, extension, text| {
-            // A log line that finds no room is not worth a failed call.
-            mailbox.post(
-                &mailbox.records,
-                json!({"type": "log", "extension": extension, "message": text}),
-            );
-            Ok(true)
-        }),
-    ];
-    let function = |(name, post): (&'static str, Post)| {
-        let (mailbox, about) = (mailbox.clone(), about.clone());
-        Function::new(
-            name,
-            [PTR],
-            [],
-            UserData::new(()),
-            move |plugin, arguments, _, _| {
-                let text: &str = plugin.memory_get_val(&arguments[0])?;
-                if text.len() > MAX_POST_BYTES {
-                    return Err(extism::Error::msg(format!(
-                        "`{name}` takes at most {MAX_POST_BYTES} bytes"
-                    )));
-                }
-                match post(&mailbox, lock(&about).name.clone(), text) {
-                    Ok(true) => Ok(()),
-                    Ok(false) => Err(extism::Error::msg(format!(
-                        "the queue behind `{name}` is full"
-                    ))),
-                    Err(error) => Err(extism::Error::msg(format!(
-                        "`{name}` was given bad JSON: {error}"
-                    ))),
-                }
-            },
-        )
+/// A host function gets the mailbox, the plugin's name and the plugin's one argument.
+type HostFunction = fn(&Mailbox, String, &str) -> Result<(), HostError>;
+
+fn notify(mailbox: &Mailbox, extension: String, json: &str) -> Result<(), HostError> {
+    let notification = serde_json::from_str(json).map_err(HostError::BadJson)?;
+    let notification = Notification {
+        extension,
+        ..notification
     };
-    posts.into_iter().map(function).collect()
+    mailbox
+        .post(&mailbox.notifications, notification)
+        .map_err(|QueueFull| HostError::QueueFull)
+}
+
+fn send_message(mailbox: &Mailbox, extension: String, json: &str) -> Result<(), HostError> {
+    let message = serde_json::from_str(json).map_err(HostError::BadJson)?;
+    let message = Message {
+        extension,
+        ..message
+    };
+    mailbox
+        .post(&mailbox.messages, message)
+        .map_err(|QueueFull| HostError::QueueFull)
+}
+
+fn oxi_log(mailbox: &Mailbox, extension: String, text: &str) -> Result<(), HostError> {
+    mailbox.record(PluginRecord::Log {
+        extension,
+        message: text.into(),
+    });
+    Ok(())
+}
+
+fn host_functions(mailbox: &Arc<Mailbox>, info: &Arc<Mutex<PluginInfo>>) -> Vec<Function> {
+    vec![
+        register("notify", notify, mailbox.clone(), info.clone()),
+        register("send_message", send_message, mailbox.clone(), info.clone()),
+        register("oxi_log", oxi_log, mailbox.clone(), info.clone()),
+    ]
+}
+
+fn register(
+    name: &'static str,
+    function: HostFunction,
+    mailbox: Arc<Mailbox>,
+    info: Arc<Mutex<PluginInfo>>,
+) -> Function {
+    Function::new(
+        name,
+        [PTR],
+        [],
+        UserData::new(()),
+        move |plugin, arguments, _, _| {
+            let text: &str = plugin.memory_get_val(&arguments[0])?;
+            anyhow::ensure!(
+                text.len() <= MAX_HOST_INPUT_BYTES,
+                "`{name}` takes at most {MAX_HOST_INPUT_BYTES} bytes"
+            );
+            let plugin_name = lock(&info).name.clone();
+            match function(&mailbox, plugin_name, text) {
+                Ok(()) => Ok(()),
+                Err(HostError::QueueFull) => anyhow::bail!("the queue behind `{name}` is full"),
+                Err(HostError::BadJson(error)) => {
+                    anyhow::bail!("`{name}` was given bad JSON: {error}")
+                }
+            }
+        },
+    )
 }

@@ -1,16 +1,19 @@
-//! What plugins have said, until someone collects it.
+//! What plugins have said, until the session collects it.
 
 use std::sync::Mutex;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use super::exports::{Export, PluginFailure};
+use crate::os::clock::fractional_millis;
 use crate::os::threads::lock;
+use crate::runlog::entry::PluginRecord;
+use crate::text::one_line;
 
-/// Of each queue. Past it, the host function fails the plugin's call.
-const CAPACITY: usize = 1024;
+/// When a queue holds this many items, the host function that adds to it fails the plugin's call.
+const QUEUE_CAPACITY: usize = 1024;
 
 /// What a plugin passed to `notify`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +25,7 @@ pub struct Notification {
     /// The text.
     pub message: String,
     /// `info` unless the plugin said otherwise.
-    #[serde(default = "info")]
+    #[serde(default = "default_level")]
     pub level: String,
 }
 
@@ -36,81 +39,133 @@ pub struct Message {
     /// The text.
     pub content: String,
     /// `user` unless the plugin said otherwise.
-    #[serde(default = "user")]
+    #[serde(default = "default_role")]
     pub role: String,
 }
 
-fn info() -> String {
+fn default_level() -> String {
     "info".into()
 }
 
-fn user() -> String {
+fn default_role() -> String {
     "user".into()
 }
 
+/// Everything that was in the mailbox, sorted by where it goes.
+#[derive(Default)]
+pub(crate) struct Mail {
+    /// These go to the log. They include a record of each notification and message.
+    pub records: Vec<PluginRecord>,
+    /// These go to Notification hooks.
+    pub notifications: Vec<Notification>,
+    /// These go to the model.
+    pub user_messages: Vec<String>,
+}
+
+#[derive(Debug)]
+pub(super) struct Queue<T>(Mutex<Vec<T>>);
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Queue<T> {
+    pub fn take(&self) -> Vec<T> {
+        std::mem::take(&mut lock(&self.0))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct QueueFull;
+
 #[derive(Debug, Default)]
-pub(crate) struct Mailbox {
-    pub(super) notifications: Mutex<Vec<Notification>>,
-    pub(super) messages: Mutex<Vec<Message>>,
-    /// Payloads of `plugin` records for the run log.
-    pub(super) records: Mutex<Vec<Value>>,
-    arrived: Notify,
+pub(super) struct Mailbox {
+    pub notifications: Queue<Notification>,
+    pub messages: Queue<Message>,
+    records: Queue<PluginRecord>,
+    arrival: Notify,
 }
 
 impl Mailbox {
-    /// Returns false if the queue is full.
-    pub(super) fn post<T>(&self, queue: &Mutex<Vec<T>>, item: T) -> bool {
-        let mut queue = lock(queue);
-        let has_room = queue.len() < CAPACITY;
-        queue.extend(has_room.then_some(item));
-        self.arrived.notify_one();
-        has_room
+    /// Adds an item to one of this mailbox's queues.
+    pub fn post<T>(&self, queue: &Queue<T>, item: T) -> Result<(), QueueFull> {
+        let mut items = lock(&queue.0);
+        if items.len() >= QUEUE_CAPACITY {
+            return Err(QueueFull);
+        }
+        items.push(item);
+        self.arrival.notify_one();
+        Ok(())
     }
 
-    /// Notes a call of an export that only warns when it fails.
-    pub(super) fn timed(
+    pub fn record(&self, record: PluginRecord) {
+        // A record for which there is no room is not worth a failed call.
+        _ = self.post(&self.records, record);
+    }
+
+    /// Records a call of an export that only warns when it fails.
+    pub fn record_call(
         &self,
         plugin: &str,
-        export: &str,
+        export: Export,
         duration: Duration,
-        failure: Option<&String>,
+        failure: Option<&PluginFailure>,
     ) {
-        if let Some(cause) = failure {
+        let export = export.name();
+        let error = failure.map(PluginFailure::to_string);
+        if let Some(error) = &error {
             tracing::warn!(
                 "the plugin `{plugin}` failed in {export}: {}",
-                crate::text::one_line(cause)
+                one_line(error)
             );
         }
-        let duration_ms = duration.as_micros() as f64 / 1000.0;
-        self.post(
-            &self.records,
-            json!({
-                "type": "call", "extension": plugin, "export": export, "duration_ms": duration_ms, "error": failure,
-            }),
-        );
+        self.record(PluginRecord::Call {
+            extension: plugin.into(),
+            export: export.into(),
+            duration_ms: fractional_millis(duration),
+            error,
+        });
     }
 
-    pub async fn arrival(&self) {
-        self.arrived.notified().await;
+    pub async fn arrived(&self) {
+        self.arrival.notified().await;
     }
 
-    pub fn drain_notifications(&self) -> Vec<Notification> {
-        std::mem::take(&mut lock(&self.notifications))
-    }
-
-    pub fn drain_messages(&self) -> Vec<Message> {
-        std::mem::take(&mut lock(&self.messages))
-    }
-
-    pub fn clear(&self) {
-        drop((
-            self.drain_notifications(),
-            self.drain_messages(),
-            self.drain_records(),
-        ));
-    }
-
-    pub fn drain_records(&self) -> Vec<Value> {
-        std::mem::take(&mut lock(&self.records))
+    pub fn take_all(&self) -> Mail {
+        let mut mail = Mail {
+            records: self.records.take(),
+            notifications: self.notifications.take(),
+            user_messages: Vec::new(),
+        };
+        for Notification {
+            extension,
+            message,
+            level,
+        } in mail.notifications.clone()
+        {
+            mail.records.push(PluginRecord::Notification {
+                extension,
+                message,
+                level,
+            });
+        }
+        for Message {
+            extension,
+            content,
+            role,
+        } in self.messages.take()
+        {
+            if role == default_role() {
+                mail.user_messages.push(content.clone());
+            }
+            mail.records.push(PluginRecord::Message {
+                extension,
+                content,
+                role,
+            });
+        }
+        mail
     }
 }

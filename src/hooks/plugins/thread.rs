@@ -1,4 +1,4 @@
-//! One plugin's thread: calls that someone waits for go ahead of queued events.
+//! One plugin's thread. Calls that someone waits for go ahead of queued events.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -8,159 +8,208 @@ use std::time::{Duration, Instant};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 
-use super::Mailbox;
+use super::exports::{Export, Input, PluginFailure, PluginInfo, default_name};
 use super::instance::Instance;
+use super::mailbox::Mailbox;
 use crate::config::schema::PluginSpec;
 use crate::os::threads::lock;
+use crate::wire::json::to_json;
 
 const MAX_QUEUED_EVENTS: usize = 1024;
 const MAX_QUEUED_EVENT_BYTES: usize = 8 << 20;
 /// Compiling a large module on a busy machine takes seconds.
-const LOAD_DEADLINE: Duration = Duration::from_secs(60);
-const CATCH_UP_DEADLINE: Duration = Duration::from_millis(500);
-
-#[derive(Debug, Clone)]
-pub(super) struct About {
-    pub name: String,
-    pub version: String,
-    pub exports: Vec<&'static str>,
-}
+const LOAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a plugin gets for its queued events when the session ends.
+const LAST_EVENTS_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
-struct Request {
-    export: &'static str,
+struct Call {
+    export: Export,
     input: String,
-    reply: oneshot::Sender<Result<String, String>>,
+    reply: oneshot::Sender<Result<String, PluginFailure>>,
+}
+
+enum Work {
+    Call(Call),
+    /// The input for `on_agent_event`.
+    Event(String),
 }
 
 #[derive(Debug, Default)]
 struct Queues {
-    calls: VecDeque<Request>,
+    calls: VecDeque<Call>,
     events: VecDeque<String>,
     event_bytes: usize,
-    dropped: u64,
-    closed: bool,
+    dropped_events: u64,
+    is_closed: bool,
+}
+
+/// The work that waits for a plugin's thread.
+#[derive(Debug, Default)]
+struct Inbox {
+    queues: Mutex<Queues>,
+    changed: Condvar,
+}
+
+impl Inbox {
+    /// Blocks until there is work. Returns `None` once the inbox is closed.
+    fn next(&self) -> Option<Work> {
+        let mut queues = lock(&self.queues);
+        while !queues.is_closed {
+            if let Some(call) = queues.calls.pop_front() {
+                return Some(Work::Call(call));
+            }
+            if let Some(input) = queues.events.pop_front() {
+                queues.event_bytes -= input.len();
+                return Some(Work::Event(input));
+            }
+            queues = self
+                .changed
+                .wait(queues)
+                .unwrap_or_else(PoisonError::into_inner);
+        }
+        None
+    }
+}
+
+#[derive(Debug, Clone)]
+enum LoadState {
+    Loading,
+    Loaded(PluginInfo),
+    Failed(PluginFailure),
 }
 
 #[derive(Debug)]
 pub(super) struct PluginThread {
     pub spec: PluginSpec,
-    shared: Arc<(Mutex<Queues>, Condvar)>,
-    about: watch::Receiver<Option<Result<About, String>>>,
+    inbox: Arc<Inbox>,
+    state: watch::Receiver<LoadState>,
 }
 
 impl PluginThread {
     pub fn start(spec: PluginSpec, cache: &Path, mailbox: &Arc<Mailbox>) -> Self {
-        let (announce, about) = watch::channel(None);
+        let (state_sender, state) = watch::channel(LoadState::Loading);
+        let inbox = Arc::new(Inbox::default());
         let plugin = Self {
             spec: spec.clone(),
-            shared: Arc::default(),
-            about,
+            inbox: inbox.clone(),
+            state,
         };
-        let (shared, cache, mailbox) = (plugin.shared.clone(), cache.to_owned(), mailbox.clone());
-        // If the thread cannot start, `announce` is dropped, and that reads as a failed load.
+        let cache = cache.to_owned();
+        let mailbox = mailbox.clone();
+        let load_and_serve = move || match Instance::load(&spec, &cache, &mailbox) {
+            Ok(instance) => {
+                state_sender.send_replace(LoadState::Loaded(instance.info()));
+                serve(instance, &inbox, &mailbox);
+            }
+            Err(failure) => {
+                state_sender.send_replace(LoadState::Failed(failure));
+            }
+        };
+        // If the thread cannot start, the sender is dropped, which `loaded` reports as a failure.
         _ = std::thread::Builder::new()
             .name("plugin".into())
-            .spawn(move || {
-                let instance = Instance::load(&spec, &cache, &mailbox);
-                announce.send_replace(Some(
-                    instance
-                        .as_ref()
-                        .map(Instance::about)
-                        .map_err(String::clone),
-                ));
-                if let Ok(instance) = instance {
-                    serve(instance, &shared, &mailbox);
-                }
-            });
+            .spawn(load_and_serve);
         plugin
     }
 
-    pub async fn loaded(&self) -> Result<About, String> {
-        let mut about = self.about.clone();
-        let loaded = timeout(LOAD_DEADLINE, about.wait_for(Option::is_some))
-            .await
-            .ok()
-            .and_then(|seen| seen.ok()?.clone());
-        loaded.unwrap_or_else(|| Err("it did not finish loading".into()))
-    }
-
-    pub fn name(&self) -> String {
-        match &*self.about.borrow() {
-            Some(Ok(about)) => about.name.clone(),
-            _ => stem(&self.spec.path),
+    pub async fn loaded(&self) -> Result<PluginInfo, PluginFailure> {
+        let mut state = self.state.clone();
+        // However the wait ends, the state says what came of it.
+        _ = timeout(
+            LOAD_TIMEOUT,
+            state.wait_for(|state| !matches!(state, LoadState::Loading)),
+        )
+        .await;
+        match self.state.borrow().clone() {
+            LoadState::Loaded(info) => Ok(info),
+            LoadState::Failed(failure) => Err(failure),
+            LoadState::Loading => Err(PluginFailure("it did not finish loading".into())),
         }
     }
 
-    pub fn may_export(&self, export: &str) -> bool {
-        self.about.borrow().as_ref().is_none_or(|loaded| {
-            loaded
-                .as_ref()
-                .is_ok_and(|about| about.exports.contains(&export))
-        })
+    pub fn name(&self) -> String {
+        match &*self.state.borrow() {
+            LoadState::Loaded(info) => info.name.clone(),
+            _ => default_name(&self.spec.path),
+        }
     }
 
-    pub fn has_failed(&self) -> bool {
-        matches!(*self.about.borrow(), Some(Err(_)))
+    pub fn may_export(&self, export: Export) -> bool {
+        match &*self.state.borrow() {
+            LoadState::Loading => true,
+            LoadState::Loaded(info) => info.exports.contains(&export),
+            LoadState::Failed(_) => false,
+        }
     }
 
-    /// The export's output, or `None` if the plugin does not have it.
+    pub fn has_failed_to_load(&self) -> bool {
+        matches!(*self.state.borrow(), LoadState::Failed(_))
+    }
+
+    /// Returns the export's output, or `None` if the plugin does not have that export.
     pub async fn call(
         &self,
-        export: &'static str,
-        input: &impl serde::Serialize,
-    ) -> Result<Option<String>, String> {
-        if !matches!(*self.about.borrow(), Some(Ok(_))) {
+        export: Export,
+        input: &Input<'_>,
+    ) -> Result<Option<String>, PluginFailure> {
+        if !matches!(*self.state.borrow(), LoadState::Loaded(_)) {
             self.loaded().await?;
         }
         if !self.may_export(export) {
             return Ok(None);
         }
         let (reply, answer) = oneshot::channel();
-        lock(&self.shared.0).calls.push_back(Request {
+        lock(&self.inbox.queues).calls.push_back(Call {
             export,
-            input: crate::wire::message::to_json(input),
+            input: to_json(input),
             reply,
         });
-        self.shared.1.notify_one();
-        // The runtime stops the call itself. This covers one call ahead of it, and a host function that hangs.
-        match timeout(self.spec.timeout * 2 + Duration::from_secs(1), answer).await {
+        self.inbox.changed.notify_one();
+        // The runtime itself stops a call at the timeout. This limit also covers one call that is ahead
+        // in the queue, and a host function that hangs.
+        let limit = self.spec.timeout * 2 + Duration::from_secs(1);
+        match timeout(limit, answer).await {
             Ok(Ok(output)) => output.map(Some),
-            _ => Err("timed out waiting for its turn".into()),
+            _ => Err(PluginFailure("timed out waiting for its turn".into())),
         }
     }
 
-    pub fn offer_event(&self, input: impl FnOnce() -> String) {
-        let mut queues = lock(&self.shared.0);
+    /// Queues an event, or counts it as dropped. `make_input` is not called for one that is dropped.
+    pub fn queue_event(&self, make_input: impl FnOnce() -> String) {
+        let mut queues = lock(&self.inbox.queues);
         if queues.events.len() >= MAX_QUEUED_EVENTS || queues.event_bytes >= MAX_QUEUED_EVENT_BYTES
         {
-            queues.dropped += 1;
+            queues.dropped_events += 1;
             return;
         }
-        let input = input();
+        let input = make_input();
         queues.event_bytes += input.len();
         queues.events.push_back(input);
-        self.shared.1.notify_one();
+        self.inbox.changed.notify_one();
     }
 
     /// Waits briefly for the event queue to empty, and counts what is left as dropped.
-    pub async fn catch_up(&self) {
+    pub async fn finish_events(&self) {
+        // A plugin that failed to load has no events to finish.
         _ = self.loaded().await;
         let start = Instant::now();
-        while !lock(&self.shared.0).events.is_empty()
-            && self.may_export("on_agent_event")
-            && start.elapsed() < CATCH_UP_DEADLINE
-        {
+        let has_events =
+            || self.may_export(Export::AgentEvent) && !lock(&self.inbox.queues).events.is_empty();
+        while has_events() && start.elapsed() < LAST_EVENTS_TIMEOUT {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
-        let mut queues = lock(&self.shared.0);
-        queues.dropped += queues.events.drain(..).count() as u64;
+        let mut queues = lock(&self.inbox.queues);
+        queues.dropped_events += queues.events.len() as u64;
+        queues.events.clear();
         queues.event_bytes = 0;
     }
 
-    pub fn take_drops(&self) -> u64 {
-        let dropped = std::mem::take(&mut lock(&self.shared.0).dropped);
-        if self.may_export("on_agent_event") {
+    /// Returns how many events the plugin has missed since the last call.
+    pub fn take_dropped_count(&self) -> u64 {
+        let dropped = std::mem::take(&mut lock(&self.inbox.queues).dropped_events);
+        // Events are queued while a plugin loads, before it is known whether it wants them.
+        if self.may_export(Export::AgentEvent) {
             dropped
         } else {
             0
@@ -170,59 +219,35 @@ impl PluginThread {
 
 impl Drop for PluginThread {
     fn drop(&mut self) {
-        lock(&self.shared.0).closed = true;
-        self.shared.1.notify_one();
+        lock(&self.inbox.queues).is_closed = true;
+        self.inbox.changed.notify_one();
     }
 }
 
-pub(super) fn stem(path: &Path) -> String {
-    path.file_stem()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
-}
-
-fn serve(mut instance: Instance, (queues, wake): &(Mutex<Queues>, Condvar), mailbox: &Mailbox) {
-    let about = instance.about();
+fn serve(mut instance: Instance, inbox: &Inbox, mailbox: &Mailbox) {
+    let info = instance.info();
     let mut last_failure = None;
-    loop {
-        let is_idle = |queues: &mut Queues| {
-            queues.calls.is_empty() && queues.events.is_empty() && !queues.closed
-        };
-        let mut queues = wake
-            .wait_while(lock(queues), is_idle)
-            .unwrap_or_else(PoisonError::into_inner);
-        if queues.closed {
-            return;
-        } else if let Some(Request {
-            export,
-            input,
-            reply,
-        }) = queues.calls.pop_front()
-        {
-            drop(queues);
-            if !reply.is_closed() {
-                _ = reply.send(instance.call(export, &input));
+    while let Some(work) = inbox.next() {
+        match work {
+            Work::Call(call) if !call.reply.is_closed() => {
+                // The caller may give up while the plugin runs.
+                _ = call.reply.send(instance.call(call.export, &call.input));
             }
-        } else if let Some(input) = queues.events.pop_front() {
-            queues.event_bytes -= input.len();
-            drop(queues);
-            let start = Instant::now();
-            let failure = about
-                .exports
-                .contains(&"on_agent_event")
-                .then(|| instance.call("on_agent_event", &input).err())
-                .flatten();
-            // Once for a run of like failures, not once for every streamed word.
-            if failure.is_some() && failure != last_failure {
-                mailbox.timed(
-                    &about.name,
-                    "on_agent_event",
-                    start.elapsed(),
-                    failure.as_ref(),
-                );
+            Work::Event(input) if info.exports.contains(&Export::AgentEvent) => {
+                let start = Instant::now();
+                let failure = instance.call(Export::AgentEvent, &input).err();
+                // A repeated failure is recorded once, and not for every streamed word.
+                if failure.is_some() && failure != last_failure {
+                    mailbox.record_call(
+                        &info.name,
+                        Export::AgentEvent,
+                        start.elapsed(),
+                        failure.as_ref(),
+                    );
+                }
+                last_failure = failure;
             }
-            last_failure = failure;
+            Work::Call(_) | Work::Event(_) => {}
         }
     }
 }

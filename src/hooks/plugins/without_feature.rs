@@ -1,23 +1,24 @@
-//! Stands in for the WASM runtime in a build without it: no module loads.
+//! Stands in for the WASM runtime in a build without it. No module ever loads.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{MISSING_FEATURE, Mailbox};
+use super::exports::{Export, MISSING_FEATURE, PluginFailure, PluginInfo};
+use super::mailbox::Mailbox;
 use crate::config::schema::PluginSpec;
 
 pub(super) enum Instance {}
 
 impl Instance {
-    pub fn load(_: &PluginSpec, _: &Path, _: &Arc<Mailbox>) -> Result<Self, String> {
-        Err(MISSING_FEATURE.into())
+    pub fn load(_: &PluginSpec, _: &Path, _: &Arc<Mailbox>) -> Result<Self, PluginFailure> {
+        Err(PluginFailure(MISSING_FEATURE.into()))
     }
 
-    pub fn about(&self) -> super::thread::About {
+    pub fn info(&self) -> PluginInfo {
         match *self {}
     }
 
-    pub fn call(&mut self, _: &str, _: &str) -> Result<String, String> {
+    pub fn call(&mut self, _: Export, _: &str) -> Result<String, PluginFailure> {
         match *self {}
     }
 }

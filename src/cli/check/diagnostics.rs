@@ -1,0 +1,254 @@
+//! Plain `wireward check`: what is configured, and what is wrong with it. No hook runs.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use serde::Serialize;
+
+use crate::approval::discord_channel;
+use crate::cli::args::Common;
+use crate::config::install::missing_executable;
+use crate::config::project::{CONFIG_FILE, DEFAULT_HOOKS, Project};
+use crate::config::schema::{ApprovalSettings, ChannelKind, PluginSpec, Rule, RuleAction};
+use crate::config::{ConfigFiles, Fault, Home, OnError, Scope, Source, Subscription};
+use crate::engine::KimiInstallation;
+use crate::hooks::lint::Lint;
+use crate::hooks::plugins::{PluginInfo, Plugins};
+use crate::os::files::{is_executable, read_text};
+use crate::runlog::redact::Redactor;
+
+/// This is also the output of `wireward check --json`.
+#[derive(Serialize)]
+pub(super) struct Diagnostics {
+    pub ok: bool,
+    pub engine: EngineRow,
+    pub project: String,
+    pub untrusted: Option<String>,
+    pub channel: ChannelKind,
+    pub hooks: Vec<HookRow>,
+    pub plugins: Vec<PluginRow>,
+    pub rules: Vec<RuleRow>,
+    pub errors: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+#[derive(Serialize)]
+pub(super) struct EngineRow {
+    pub name: &'static str,
+    pub detail: String,
+}
+
+/// Whether an entry of the config applies.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum TrustState {
+    /// The entry is in the user's own config, which needs no trust.
+    User,
+    Trusted,
+    Untrusted,
+}
+
+impl TrustState {
+    fn of(scope: Scope, files: &ConfigFiles) -> Self {
+        match scope {
+            Scope::User => Self::User,
+            Scope::Project if files.untrusted.is_some() => Self::Untrusted,
+            Scope::Project => Self::Trusted,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Trusted => "trusted",
+            Self::Untrusted => "untrusted",
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct HookRow {
+    id: String,
+    pub event: String,
+    pub matcher: String,
+    pub command: String,
+    pub timeout: f64,
+    on_error: OnError,
+    pub source: String,
+    pub trust: TrustState,
+}
+
+impl HookRow {
+    fn new(hook: &Subscription, files: &ConfigFiles) -> Self {
+        Self {
+            id: hook.id.clone(),
+            event: hook.event.clone(),
+            matcher: hook.matcher.clone(),
+            command: hook.command.clone(),
+            timeout: hook.timeout.as_secs_f64(),
+            on_error: hook.on_error,
+            source: hook.source.to_string(),
+            trust: TrustState::of(hook.scope, files),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct PluginRow {
+    pub name: String,
+    pub version: String,
+    pub path: String,
+    pub timeout: f64,
+    pub source: String,
+    pub trust: TrustState,
+}
+
+#[derive(Serialize)]
+pub(super) struct RuleRow {
+    pub action: RuleAction,
+    pub tool: String,
+    pub input: Option<String>,
+    pub source: String,
+    pub trust: TrustState,
+}
+
+impl RuleRow {
+    fn new(rule: &Rule, files: &ConfigFiles) -> Self {
+        Self {
+            action: rule.action,
+            tool: rule.tool.text.clone(),
+            input: rule.input.as_ref().map(|input| input.text.clone()),
+            source: rule.source.to_string(),
+            trust: TrustState::of(rule.scope, files),
+        }
+    }
+}
+
+pub(super) async fn collect(
+    home: &Home,
+    work_dir: &Path,
+    common: &Common,
+) -> anyhow::Result<Diagnostics> {
+    let files = ConfigFiles::read(home, work_dir, common.trusts_project());
+    let both_files = [&files.user, &files.project.config];
+    let approvals = ApprovalSettings::merge(
+        files.user.approvals.clone(),
+        files.project.config.approvals.clone(),
+    );
+
+    let mut lint = Lint::default();
+    for file in both_files {
+        lint.check_file(file, &files.project.root);
+    }
+    // A misspelt tool is both a fault that blocks and a finding of the lint.
+    lint.errors.retain(|error| !files.faults.contains(error));
+    let mut errors = [files.faults.clone(), lint.errors].concat();
+    errors.extend(default_hook_faults(&files.project));
+    errors.extend(
+        KimiInstallation::all()
+            .iter()
+            .filter_map(installation_fault),
+    );
+    errors.extend(discord_fault(&approvals, &files.project, home));
+
+    let mut plugins = Vec::new();
+    for spec in both_files.iter().flat_map(|file| &file.plugins) {
+        let trust = TrustState::of(spec.scope, &files);
+        let info = load_plugin(spec, trust, home)
+            .await
+            .unwrap_or_else(|cause| {
+                let problem = format!("the plugin {}: {cause}", spec.path.display());
+                errors.push(
+                    spec.source
+                        .fault(problem, "every gate blocks until this is mended"),
+                );
+                PluginInfo::default()
+            });
+        plugins.push(PluginRow {
+            name: info.name,
+            version: info.version,
+            path: spec.path.to_string_lossy().into_owned(),
+            timeout: spec.timeout.as_secs_f64(),
+            source: spec.source.to_string(),
+            trust,
+        });
+    }
+
+    let engine = common.choose_engine(home)?;
+    let hooks = both_files.iter().flat_map(|file| file.hooks());
+    let rules = both_files.iter().flat_map(|file| &file.rules);
+    Ok(Diagnostics {
+        ok: errors.is_empty() && files.untrusted.is_none(),
+        engine: EngineRow {
+            name: engine.traits().name,
+            detail: engine.description(),
+        },
+        project: files.project.root.to_string_lossy().into_owned(),
+        untrusted: files.untrusted.as_ref().map(ToString::to_string),
+        channel: approvals.channel.unwrap_or_default(),
+        hooks: hooks.map(|hook| HookRow::new(hook, &files)).collect(),
+        plugins,
+        rules: rules.map(|rule| RuleRow::new(rule, &files)).collect(),
+        errors,
+        warnings: lint.warnings,
+    })
+}
+
+/// A default hook whose script is not executable is silently left out, so it is reported here.
+fn default_hook_faults(project: &Project) -> Vec<Fault> {
+    if !project.uses_default_hooks {
+        return Vec::new();
+    }
+    let scripts: BTreeSet<_> = DEFAULT_HOOKS
+        .iter()
+        .map(|hook| project.root.join(hook.script))
+        .collect();
+    let problem = "this default hook is not executable, so it does not run";
+    scripts
+        .iter()
+        .filter(|script| script.is_file() && !is_executable(script))
+        .map(|script| Source::whole_file(script).fault(problem, "run `chmod +x` on it"))
+        .collect()
+}
+
+fn installation_fault(kimi: &KimiInstallation) -> Option<Fault> {
+    let config = kimi.config_file();
+    let executable = missing_executable(&read_text(&config).ok()?)?;
+    let problem = format!("it runs {executable}, which is gone, so that Kimi blocks every prompt");
+    Some(Source::whole_file(&config).fault(
+        problem,
+        "run `wireward install` again, or `wireward uninstall`",
+    ))
+}
+
+fn discord_fault(approvals: &ApprovalSettings, project: &Project, home: &Home) -> Option<Fault> {
+    if approvals.channel != Some(ChannelKind::Discord) {
+        return None;
+    }
+    let cause = discord_channel(approvals, &Redactor::default()).err()?;
+    let file = if project.config.approvals.channel.is_some() {
+        project.root.join(CONFIG_FILE)
+    } else {
+        home.config_file()
+    };
+    Some(Source::whole_file(&file).fault(cause, "until then every approval is unreachable"))
+}
+
+async fn load_plugin(
+    spec: &PluginSpec,
+    trust: TrustState,
+    home: &Home,
+) -> Result<PluginInfo, String> {
+    if !spec.path.is_file() {
+        return Err("it is missing".into());
+    }
+    // Loading runs a plugin's `init`, so an untrusted one is only looked for.
+    if trust == TrustState::Untrusted && cfg!(feature = "plugins") {
+        return Ok(PluginInfo::default());
+    }
+    let plugins = Plugins::start(std::slice::from_ref(spec), &home.cache(), &[]);
+    match plugins.loaded().await.pop() {
+        Some(loaded) => loaded.map_err(|failure| failure.to_string()),
+        None => Ok(PluginInfo::default()),
+    }
+}

@@ -1,0 +1,109 @@
+//! The result of plain `wireward check`, for a person.
+
+use std::io;
+
+use super::diagnostics::{Diagnostics, HookRow, PluginRow, RuleRow};
+use crate::cli::screen::{BOLD, GREEN, RED, YELLOW, print_table, say};
+use crate::text::one_line;
+
+pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
+    let Diagnostics {
+        engine, project, ..
+    } = diagnostics;
+    say!(
+        "{BOLD}engine{BOLD:#}    {}: {}",
+        engine.name,
+        one_line(&engine.detail)
+    )?;
+    say!("{BOLD}project{BOLD:#}   {}", one_line(project))?;
+    say!(
+        "{BOLD}approvals{BOLD:#} {} channel",
+        diagnostics.channel.name()
+    )?;
+
+    let heading = ["HOOK", "MATCHER", "COMMAND", "TIMEOUT", "SOURCE", "TRUST"];
+    print_section(
+        heading,
+        diagnostics.hooks.iter().map(hook_cells).collect(),
+        project,
+    )?;
+    let heading = ["PLUGIN", "VERSION", "PATH", "TIMEOUT", "SOURCE", "TRUST"];
+    print_section(
+        heading,
+        diagnostics.plugins.iter().map(plugin_cells).collect(),
+        project,
+    )?;
+    let heading = ["RULE", "TOOL", "INPUT", "SOURCE", "TRUST"];
+    print_section(
+        heading,
+        diagnostics.rules.iter().map(rule_cells).collect(),
+        project,
+    )?;
+
+    say!("")?;
+    for warning in &diagnostics.warnings {
+        say!(
+            "{YELLOW}warning:{YELLOW:#} {}",
+            one_line(&warning.to_string())
+        )?;
+    }
+    let errors = diagnostics.errors.iter().map(ToString::to_string);
+    for error in errors.chain(diagnostics.untrusted.clone()) {
+        say!("{RED}error:{RED:#} {}", one_line(&error))?;
+    }
+    if diagnostics.ok && diagnostics.warnings.is_empty() {
+        say!("{GREEN}No faults.{GREEN:#}")?;
+    }
+    Ok(())
+}
+
+/// Prints a table unless it is empty. Paths inside the project are shown from its root.
+fn print_section<const N: usize>(
+    heading: [&str; N],
+    rows: Vec<[String; N]>,
+    project: &str,
+) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let prefix = format!("{project}/");
+    let shorten = |cell: String| match cell.strip_prefix(&prefix) {
+        Some(relative) => relative.to_owned(),
+        None if cell.is_empty() => "-".into(),
+        None => cell,
+    };
+    say!("")?;
+    print_table(heading, rows.into_iter().map(|row| row.map(shorten)))
+}
+
+fn hook_cells(hook: &HookRow) -> [String; 6] {
+    [
+        hook.event.clone(),
+        hook.matcher.clone(),
+        hook.command.clone(),
+        format!("{} s", hook.timeout),
+        hook.source.clone(),
+        hook.trust.name().into(),
+    ]
+}
+
+fn plugin_cells(plugin: &PluginRow) -> [String; 6] {
+    [
+        plugin.name.clone(),
+        plugin.version.clone(),
+        plugin.path.clone(),
+        format!("{} s", plugin.timeout),
+        plugin.source.clone(),
+        plugin.trust.name().into(),
+    ]
+}
+
+fn rule_cells(rule: &RuleRow) -> [String; 5] {
+    [
+        rule.action.name().into(),
+        rule.tool.clone(),
+        rule.input.clone().unwrap_or_default(),
+        rule.source.clone(),
+        rule.trust.name().into(),
+    ]
+}

@@ -1,0 +1,78 @@
+//! `wireward log prune`.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::Serialize;
+
+use crate::cli::args::Common;
+use crate::cli::screen::{print_json, say};
+use crate::cli::session_logs::in_scope;
+use crate::config::Home;
+use crate::runlog::session_folder::SessionFolder;
+use crate::text::one_line;
+
+/// Delete the sessions that have not been written to for some time
+#[derive(clap::Args)]
+#[command(after_help = "A session that a daemon has open is kept.
+
+Example:
+  wireward log prune --older-than 30d --dry-run")]
+pub(in crate::cli) struct Args {
+    /// Such as 30d or 12h
+    #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
+    older_than: Duration,
+    /// Only say what would be deleted
+    #[arg(long)]
+    dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct PruneResult {
+    pruned: Vec<String>,
+    dry_run: bool,
+}
+
+pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<()> {
+    let mut pruned = Vec::new();
+    for session in in_scope(home, common)? {
+        let is_old = session
+            .modified()
+            .elapsed()
+            .is_ok_and(|age| age > args.older_than);
+        if is_old && let Ok(_lock) = session.lock(Duration::ZERO) {
+            if !args.dry_run {
+                delete(&session)?;
+            }
+            pruned.push(session.id);
+        }
+    }
+    if args.json {
+        return Ok(print_json(&PruneResult {
+            pruned,
+            dry_run: args.dry_run,
+        })?);
+    }
+    for id in &pruned {
+        say!("{}", one_line(id))?;
+    }
+    let done = if args.dry_run {
+        "Would delete"
+    } else {
+        "Deleted"
+    };
+    Ok(say!("{done} {} session(s).", pruned.len())?)
+}
+
+fn delete(session: &SessionFolder) -> anyhow::Result<()> {
+    std::fs::remove_dir_all(&session.path)
+        .with_context(|| format!("cannot delete {}", session.path.display()))?;
+    if let Some(work_dirs_folder) = session.path.parent() {
+        // This succeeds only if that was the work dir's last session.
+        _ = std::fs::remove_dir(work_dirs_folder);
+    }
+    Ok(())
+}

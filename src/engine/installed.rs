@@ -1,0 +1,102 @@
+//! A Kimi that runs by itself, and calls `wireward hook` from its own config.
+
+use std::path::PathBuf;
+
+use serde_json::{Map, Value};
+
+use super::detect::{EngineKind, Kimi, find_kimi};
+use super::error::EngineError;
+use super::launch::GUARDED_ENV;
+use super::traits::EngineTraits;
+use crate::call::PathStyle;
+use crate::call::hook_payload::convert_from_kimi_code;
+use crate::config::Home;
+use crate::config::home::{kimi_cli_home, kimi_code_home};
+use crate::wire::hook::{EVENTS, HookRequest, KIMI_CLI_EVENTS};
+
+/// Where one of the Kimis keeps its config, and which events it can send to a hook.
+pub(crate) struct KimiInstallation {
+    kind: EngineKind,
+    home: PathBuf,
+    pub events: &'static [&'static str],
+}
+
+impl KimiInstallation {
+    /// Lists both Kimis, whether or not they are on this machine.
+    pub fn all() -> [Self; 2] {
+        [
+            Self {
+                kind: EngineKind::KimiCode,
+                home: kimi_code_home(),
+                events: &EVENTS,
+            },
+            Self {
+                kind: EngineKind::KimiCli,
+                home: kimi_cli_home(),
+                events: KIMI_CLI_EVENTS,
+            },
+        ]
+    }
+
+    /// Lists the Kimi that `kind` names. For `Auto`, lists the one behind `command` and any that has a home.
+    pub fn chosen(kind: EngineKind, command: &str, home: &Home) -> Result<Vec<Self>, EngineError> {
+        let mut kimis = Vec::from(Self::all());
+        if kind == EngineKind::Auto {
+            let found = match find_kimi(kind, command, home)? {
+                Kimi::Cli(_) => Some(EngineKind::KimiCli),
+                Kimi::Code(_) => Some(EngineKind::KimiCode),
+                Kimi::Absent { .. } => None,
+            };
+            kimis.retain(|kimi| found == Some(kimi.kind) || kimi.home.is_dir());
+        } else {
+            kimis.retain(|kimi| kimi.kind == kind);
+        }
+        Ok(kimis)
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.home.join("config.toml")
+    }
+}
+
+/// One event that a Kimi has handed to `wireward hook`.
+pub(crate) struct HookInvocation {
+    /// The event in Wire's form, whichever Kimi sent it.
+    pub request: HookRequest,
+    pub engine: EngineTraits,
+}
+
+impl HookInvocation {
+    /// Returns `None` if the payload names no event.
+    pub fn read(payload: Map<String, Value>) -> Option<Self> {
+        let mut request = HookRequest::from_payload(payload)?;
+        // Only Kimi Code sends this field.
+        if request.input_data.contains_key("client_type") {
+            convert_from_kimi_code(&mut request);
+            return Some(Self {
+                request,
+                engine: EngineTraits::KIMI_CODE,
+            });
+        }
+        // kimi-cli's payload has no mark of its own, so its paths are read in every way.
+        let engine = EngineTraits {
+            path_style: PathStyle::Any,
+            ..EngineTraits::KIMI_CLI
+        };
+        Some(Self { request, engine })
+    }
+
+    /// Whether a daemon started this Kimi, and so judges the event itself.
+    ///
+    /// A Kimi that the agent starts inherits the variable. So it counts only for the very session, or
+    /// Kimi Code home, that the daemon guards.
+    pub fn is_left_to_daemon(&self) -> bool {
+        let Ok(guarded) = std::env::var(GUARDED_ENV) else {
+            return false;
+        };
+        if self.request.session_id() == Some(&guarded) {
+            return true;
+        }
+        self.engine == EngineTraits::KIMI_CODE && std::env::var("KIMI_CODE_HOME") == Ok(guarded)
+    }
+}

@@ -1,0 +1,368 @@
+//! Starting `kimi acp` and opening the session in it, with our hooks confirmed.
+
+use std::io;
+
+use agent_client_protocol_schema::ProtocolVersion;
+use agent_client_protocol_schema::v1 as schema;
+use serde_json::{Value, json};
+use tokio::process::Command;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::acp::{Acp, CallResult};
+use super::journal::Journal;
+use super::mcp_config::configured_servers;
+use super::overlay::Overlay;
+use super::relay::{HOOK_SOCKET, RelayServer, RelayedHook};
+use super::session_mapping::SessionMapping;
+use super::settings::{Settings, StartSettings};
+use super::tool_names;
+use super::tool_server::{ExternalCall, TOOL_SOCKET, ToolServer};
+use crate::engine::child::{Child, IfOrphaned};
+use crate::engine::error::EngineFailure;
+use crate::engine::flags::KimiFlags;
+use crate::engine::launch::{GUARDED_ENV, Launch};
+use crate::engine::traits::EngineTraits;
+use crate::os::paths::utf8;
+use crate::wire::hook::{PRE_TOOL_USE, SESSION_START, STOP_FAILURE};
+use crate::wire::json::{items_of, str_of};
+use crate::wire::message::RpcError;
+
+const SOCKET_QUEUE_LENGTH: usize = 64;
+const TOOL_TIMEOUT_ENV: &str = "KIMI_MCP_TOOL_TIMEOUT_MS";
+/// Wire puts no limit on an external tool, and Kimi's default is a minute. This is a day.
+const TOOL_TIMEOUT_MS: &str = "86400000";
+
+/// A running Kimi Code with the session open.
+pub(super) struct Connection {
+    pub acp: Acp,
+    /// Kimi's id for the session, which is not the client's.
+    pub session_id: String,
+    pub agent: Option<schema::Implementation>,
+    pub journal: Journal,
+    pub started_with: StartSettings,
+    // This is dropped last, so that Kimi has gone before its home does.
+    pub sockets: Sockets,
+}
+
+/// The servers that Kimi's helper processes connect to, and the home that tells Kimi of them.
+pub(super) struct Sockets {
+    pub hooks: mpsc::Receiver<RelayedHook>,
+    pub external_calls: mpsc::Receiver<ExternalCall>,
+    relay: RelayServer,
+    /// How Kimi reaches the client's tools, if there are any.
+    tool_server: Option<schema::McpServer>,
+    _servers: JoinSet<()>,
+    overlay: Overlay,
+}
+
+impl Sockets {
+    fn open(launch: &Launch, settings: &StartSettings) -> io::Result<Self> {
+        let mut events = settings.events.clone();
+        events.extend([PRE_TOOL_USE, SESSION_START, STOP_FAILURE].map(String::from));
+        let overlay = Overlay::create(launch, &events)?;
+        let mut servers = JoinSet::new();
+
+        let (hook_sender, hooks) = mpsc::channel(SOCKET_QUEUE_LENGTH);
+        let relay = RelayServer::new(hook_sender);
+        servers.spawn(relay.clone().serve(overlay.scratch.listen(HOOK_SOCKET)?));
+
+        let (calls, external_calls) = mpsc::channel(SOCKET_QUEUE_LENGTH);
+        let mut tool_server = None;
+        if !settings.tools.is_empty() {
+            let server = ToolServer {
+                tools: settings.tools.clone().into(),
+                calls,
+            };
+            servers.spawn(server.serve(overlay.scratch.listen(TOOL_SOCKET)?));
+            let socket = overlay.scratch.socket_path(TOOL_SOCKET);
+            let args = vec!["relay-mcp".to_owned(), utf8(&socket)?.to_owned()];
+            let helper =
+                schema::McpServerStdio::new(tool_names::SERVER, &launch.executable).args(args);
+            tool_server = Some(schema::McpServer::Stdio(helper));
+        }
+        Ok(Self {
+            hooks,
+            external_calls,
+            relay,
+            tool_server,
+            _servers: servers,
+            overlay,
+        })
+    }
+}
+
+/// Kimi's answer to `session/new` or `session/resume`.
+struct OpenedSession {
+    id: String,
+    config_options: Value,
+}
+
+impl Connection {
+    /// The inner error is what a prompt is told for as long as there is no session.
+    pub async fn open(
+        program: &[String],
+        launch: &Launch,
+        settings: &Settings,
+    ) -> CallResult<Self> {
+        let sockets = Sockets::open(launch, &settings.at_start).map_err(|error| {
+            EngineFailure(format!("The hooks for Kimi Code cannot be set up: {error}"))
+        })?;
+        let mut mcp_servers =
+            configured_servers(&launch.flags).map_err(|error| EngineFailure(error.to_string()))?;
+        mcp_servers.extend(sockets.tool_server.clone());
+
+        let command = command_line(program, launch, &sockets);
+        let mut acp = Acp::new(Child::spawn(command, IfOrphaned::CloseThenKill)?);
+        let handshake: schema::InitializeResponse = acp
+            .call("initialize", initialize_request())
+            .await?
+            .map_err(|error| EngineFailure(format!("Kimi Code refused the handshake: {error}")))?;
+        let session = match open_session(&mut acp, launch, mcp_servers).await? {
+            Ok(session) => session,
+            Err(error) => return Ok(Err(explain_session_error(error))),
+        };
+        if !sockets.relay.has_seen_start_of(&session.id) {
+            return Ok(Err(RpcError::wrong_state(
+                "Kimi Code did not call wireward's hook at the start of the session, \
+                 so its tool calls could not be guarded and no prompt will run.",
+            )));
+        }
+
+        let mut connection = Self {
+            acp,
+            journal: Journal::follow(&session.id),
+            session_id: session.id,
+            agent: handshake.agent_info,
+            started_with: settings.at_start.clone(),
+            sockets,
+        };
+        connection
+            .apply_flags(&launch.flags, session.config_options)
+            .await?;
+        // The mode is always set, because Kimi reports `default` even when its config or the session says yolo.
+        let mode_set = connection.set_plan_mode(settings.plan_mode).await?;
+        Ok(mode_set.map(|()| connection))
+    }
+
+    pub async fn set_plan_mode(&mut self, enabled: bool) -> CallResult<()> {
+        let mode = if enabled {
+            "plan"
+        } else if self.started_with.is_chaos_fixed {
+            "yolo"
+        } else {
+            "default"
+        };
+        let request = schema::SetSessionModeRequest::new(self.session_id.clone(), mode);
+        match self.acp.call::<Value>("session/set_mode", request).await? {
+            Err(error) if !error.data.to_string().contains("Already in plan mode") => {
+                Ok(Err(error))
+            }
+            _ => Ok(Ok(())),
+        }
+    }
+
+    async fn apply_flags(
+        &mut self,
+        flags: &KimiFlags,
+        mut options: Value,
+    ) -> Result<(), EngineFailure> {
+        if let Some(model) = &flags.model {
+            let models = SelectOption::find(&options, "model").values;
+            if !models.contains(model) {
+                return Err(cannot_honour(
+                    &format!("--model {model}"),
+                    format!("its models are {}", models.join(", ")),
+                ));
+            }
+            options = self.set_option("--model", "model", model).await?;
+        }
+        // A model that cannot think, or must, stays as it is. kimi-cli does the same.
+        let thinking = SelectOption::find(&options, "thinking");
+        if flags.thinking
+            && thinking.current == "off"
+            && let Some(level) = thinking.values.iter().find(|level| *level != "off")
+        {
+            self.set_option("--thinking", "thinking", level).await?;
+        }
+        if flags.no_thinking && thinking.values.iter().any(|level| level == "off") {
+            self.set_option("--no-thinking", "thinking", "off").await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the session's options as they are afterwards.
+    async fn set_option(
+        &mut self,
+        flag: &str,
+        option: &'static str,
+        value: &str,
+    ) -> Result<Value, EngineFailure> {
+        let value = schema::SessionConfigValueId::new(value);
+        let request =
+            schema::SetSessionConfigOptionRequest::new(self.session_id.clone(), option, value);
+        match self
+            .acp
+            .call::<Value>("session/set_config_option", request)
+            .await?
+        {
+            Ok(result) => Ok(result["configOptions"].clone()),
+            Err(error) => Err(cannot_honour(flag, error)),
+        }
+    }
+
+    /// Closes the session first, because that stops Kimi's commands, which are outside its process group.
+    pub async fn close(mut self) {
+        // Kimi waits for its hooks before it closes, so each one must fail at once.
+        self.sockets.hooks.close();
+        self.sockets.external_calls.close();
+        while self.sockets.hooks.try_recv().is_ok() {}
+        while self.sockets.external_calls.try_recv().is_ok() {}
+        let request = schema::CloseSessionRequest::new(self.session_id);
+        // Whatever Kimi answers, its process is closed next.
+        _ = self.acp.call::<Value>("session/close", request).await;
+        self.acp.child.close().await;
+    }
+}
+
+fn cannot_honour(flag: &str, cause: impl std::fmt::Display) -> EngineFailure {
+    EngineFailure(format!(
+        "The {} engine cannot honour {flag}: {cause}",
+        EngineTraits::KIMI_CODE.name
+    ))
+}
+
+fn command_line(program: &[String], launch: &Launch, sockets: &Sockets) -> Command {
+    let program: Vec<_> = program.iter().map(|word| absolute_if_file(word)).collect();
+    let flags = &launch.flags;
+    let mut command = Child::command(&program, launch);
+    command.arg("acp");
+    command.current_dir(&launch.work_dir);
+    command.env("KIMI_CODE_HOME", &sockets.overlay.home);
+    command.env(GUARDED_ENV, &sockets.overlay.home);
+    if let Some(steps) = flags.max_steps_per_turn {
+        command.env("KIMI_LOOP_MAX_STEPS_PER_TURN", steps.to_string());
+    }
+    if let Some(attempts) = flags.max_retries_per_step {
+        command.env("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", attempts.to_string());
+    }
+    if flags.debug {
+        command.env("KIMI_LOG_LEVEL", "debug");
+    }
+    if sockets.tool_server.is_some() && std::env::var_os(TOOL_TIMEOUT_ENV).is_none() {
+        command.env(TOOL_TIMEOUT_ENV, TOOL_TIMEOUT_MS);
+    }
+    command
+}
+
+/// Kimi runs in the work dir, where a relative path in its command would no longer resolve.
+fn absolute_if_file(word: &str) -> String {
+    if word.contains('/')
+        && let Ok(path) = std::path::absolute(word)
+        && path.is_file()
+    {
+        return path.to_string_lossy().into_owned();
+    }
+    word.to_owned()
+}
+
+fn initialize_request() -> schema::InitializeRequest {
+    // A write to the plan file skips PreToolUse. With `write_text_file` it comes to us instead.
+    let files = schema::FileSystemCapabilities::new().write_text_file(true);
+    let forms =
+        schema::ElicitationCapabilities::new().form(schema::ElicitationFormCapabilities::new());
+    schema::InitializeRequest::new(ProtocolVersion::V1)
+        .client_capabilities(
+            schema::ClientCapabilities::new()
+                .fs(files)
+                .elicitation(forms),
+        )
+        .client_info(schema::Implementation::new(
+            "wireward",
+            env!("CARGO_PKG_VERSION"),
+        ))
+}
+
+async fn open_session(
+    acp: &mut Acp,
+    launch: &Launch,
+    servers: Vec<schema::McpServer>,
+) -> CallResult<OpenedSession> {
+    let mapping = SessionMapping::read(launch).map_err(|error| {
+        EngineFailure(format!(
+            "{} cannot be read: {error}",
+            SessionMapping::path(launch).display()
+        ))
+    })?;
+    if let Some(mapping) = mapping {
+        return resume_session(acp, launch, mapping.session_id, servers).await;
+    }
+    // A client may also give one of Kimi's own ids.
+    if launch.session.id.starts_with("session_") {
+        let resumed =
+            resume_session(acp, launch, launch.session.id.clone(), servers.clone()).await?;
+        let is_unknown = matches!(&resumed, Err(error) if error.code == RpcError::INVALID_PARAMS);
+        if !is_unknown {
+            return Ok(resumed);
+        }
+    }
+    let request = schema::NewSessionRequest::new(&launch.work_dir)
+        .mcp_servers(servers)
+        .additional_directories(launch.added_folders());
+    let created = acp
+        .call::<schema::NewSessionResponse>("session/new", request)
+        .await?;
+    Ok(created.map(|result| OpenedSession {
+        id: result.session_id.to_string(),
+        config_options: json!(result.config_options),
+    }))
+}
+
+async fn resume_session(
+    acp: &mut Acp,
+    launch: &Launch,
+    id: String,
+    servers: Vec<schema::McpServer>,
+) -> CallResult<OpenedSession> {
+    let request =
+        schema::ResumeSessionRequest::new(id.clone(), &launch.work_dir).mcp_servers(servers);
+    let resumed = acp.call::<Value>("session/resume", request).await?;
+    Ok(resumed.map(|result| OpenedSession {
+        id,
+        config_options: result["configOptions"].clone(),
+    }))
+}
+
+fn explain_session_error(error: RpcError) -> RpcError {
+    // ACP uses this code for "authentication required".
+    if error.code == RpcError::WRONG_STATE {
+        let advice = "Kimi Code has no model set up. Run `kimi login`, or add a provider to its config.toml.";
+        return RpcError::new(RpcError::NO_MODEL, advice);
+    }
+    RpcError::internal(format!(
+        "Kimi Code cannot open the session: {} {}",
+        error.message, error.data
+    ))
+}
+
+/// One of the session's config options. An option that Kimi does not have has no values.
+struct SelectOption {
+    current: String,
+    values: Vec<String>,
+}
+
+impl SelectOption {
+    fn find(options: &Value, id: &str) -> Self {
+        let option = items_of(options)
+            .iter()
+            .find(|option| option["id"] == id)
+            .unwrap_or(&Value::Null);
+        let values = items_of(&option["options"])
+            .iter()
+            .map(|choice| str_of(choice, "value").to_owned());
+        Self {
+            current: str_of(option, "currentValue").to_owned(),
+            values: values.collect(),
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What the client has asked for. It outlives any one Kimi process.
+
+use std::collections::BTreeSet;
+
+use super::tool_names;
+use crate::engine::interface::EngineRequest;
+use crate::engine::wire_results::ExternalTools;
+use crate::wire::initialize::{Capabilities, ExternalTool};
+
+#[derive(Default)]
+pub(super) struct Settings {
+    pub tools: ExternalTools,
+    pub capabilities: Capabilities,
+    pub plan_mode: bool,
+    pub at_start: StartSettings,
+}
+
+/// The settings that Kimi reads only when it starts, so that a change needs a new process.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct StartSettings {
+    /// The hook events that the gate wants.
+    pub events: BTreeSet<String>,
+    /// The client's tools, sorted by name.
+    pub tools: Vec<ExternalTool>,
+    /// Whether everything that passes the gate is approved, so that Kimi need not ask again.
+    pub is_chaos_fixed: bool,
+}
+
+impl Settings {
+    pub fn new(plan_mode: bool) -> Self {
+        Self {
+            plan_mode,
+            ..Self::default()
+        }
+    }
+
+    /// Takes over the settings of a handshake. Other requests have none.
+    pub fn apply(&mut self, request: &EngineRequest) {
+        let EngineRequest::Initialize(handshake) = request else {
+            return;
+        };
+        let params = &handshake.initialize.params;
+        self.tools
+            .offer(&params.external_tools, tool_names::objection);
+        self.capabilities = params.capabilities.clone();
+        let mut tools = self.tools.accepted.clone();
+        tools.sort_by(|left, right| left.name.cmp(&right.name));
+        self.at_start = StartSettings {
+            events: handshake.events.clone(),
+            tools,
+            is_chaos_fixed: handshake.is_chaos_fixed,
+        };
+    }
+}

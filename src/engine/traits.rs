@@ -1,0 +1,74 @@
+//! How the engines differ, as far as the gate and the session need to know.
+
+use std::time::Duration;
+
+use crate::call::PathStyle;
+use crate::policy::session_approval::CommandApproval;
+
+/// The longest that a Kimi waits for a hook's process. It then allows the call.
+pub(crate) const HOOK_TIMEOUT_SECONDS: u64 = 600;
+/// A hook process of ours gives up after this long, so that it blocks before Kimi would allow.
+pub(crate) const HOOK_DEADLINE: Duration = Duration::from_secs(HOOK_TIMEOUT_SECONDS - 10);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct EngineTraits {
+    /// The engine's name in the log and in `session.json`.
+    pub name: &'static str,
+    pub path_style: PathStyle,
+    pub command_approval: CommandApproval,
+    /// How long the engine waits for the verdict on a call. `None` means that it waits for ever.
+    pub verdict_deadline: Option<Duration>,
+    /// Whether the calls of a subagent that runs in the background come to the gate.
+    pub hooks_reach_background_agents: bool,
+    /// Whether the engine, once told to approve every call itself, still does so when the session resumes.
+    pub remembers_auto_approval: bool,
+    /// Whether the engine can replay turns that it ran without wireward.
+    pub replays_own_history: bool,
+}
+
+impl EngineTraits {
+    /// These apply to an event whose source is not known, such as a `hook` request from the client.
+    pub const UNKNOWN: Self = Self {
+        name: "none",
+        path_style: PathStyle::Any,
+        command_approval: CommandApproval::EveryCommand,
+        verdict_deadline: None,
+        hooks_reach_background_agents: true,
+        remembers_auto_approval: false,
+        replays_own_history: false,
+    };
+
+    pub(super) const SCRIPT: Self = Self {
+        name: "script",
+        ..Self::UNKNOWN
+    };
+
+    pub(super) const KIMI_CLI: Self = Self {
+        name: "kimi-cli",
+        path_style: PathStyle::KimiCli,
+        command_approval: CommandApproval::EveryCommand,
+        verdict_deadline: None,
+        hooks_reach_background_agents: false,
+        remembers_auto_approval: true,
+        replays_own_history: true,
+    };
+
+    pub(super) const KIMI_CODE: Self = Self {
+        name: "kimi-code",
+        path_style: PathStyle::KimiCode,
+        command_approval: CommandApproval::SameCommand,
+        verdict_deadline: Some(HOOK_DEADLINE),
+        hooks_reach_background_agents: true,
+        remembers_auto_approval: false,
+        replays_own_history: false,
+    };
+
+    /// Returns the traits of the engine that a log or a `session.json` names.
+    pub fn named(name: &str) -> Self {
+        let known = [Self::KIMI_CLI, Self::KIMI_CODE, Self::SCRIPT];
+        known
+            .into_iter()
+            .find(|traits| traits.name == name)
+            .unwrap_or(Self::UNKNOWN)
+    }
+}

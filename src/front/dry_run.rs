@@ -1,0 +1,71 @@
+//! The gate for `wireward check`. Hooks run, but nobody is asked and nothing is logged.
+
+use std::path::Path;
+
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::call::{Effect, ToolCall, effects_of};
+use crate::config::{Config, Home};
+use crate::engine::EngineTraits;
+use crate::gate::{Gate, GateEvent, GateOptions, OwnerLink};
+use crate::hooks::HookReport;
+use crate::policy::{Decision, Veto, decide};
+use crate::wire::hook::{HookContext, HookRequest};
+
+pub(crate) struct DryRun {
+    gate: Gate,
+}
+
+pub(crate) struct DryRunResult {
+    pub decision: Decision,
+    pub reports: Vec<HookReport>,
+}
+
+impl DryRun {
+    pub fn new(config: Config, home: &Home, work_dir: &Path) -> Self {
+        Self {
+            gate: Gate::new(
+                config,
+                home,
+                work_dir,
+                "wireward-check",
+                GateOptions::default(),
+            ),
+        }
+    }
+
+    pub fn context(&self) -> &HookContext {
+        &self.gate.context
+    }
+
+    pub fn config_veto(&self) -> Option<Veto> {
+        self.gate.config_veto()
+    }
+
+    pub fn effects(&self, call: &ToolCall, engine: EngineTraits) -> Vec<Effect> {
+        effects_of(call, &self.gate.paths(engine))
+    }
+
+    /// Decides on a request as far as the config alone can, for a call that `engine` would run.
+    pub async fn examine(&self, request: HookRequest, engine: EngineTraits) -> DryRunResult {
+        // The receiver is dropped at once, so the gate's records go nowhere.
+        let (messages, _) = mpsc::channel(1);
+        let link = OwnerLink {
+            messages,
+            has_client: false,
+            call_id: None,
+            withdrawn: CancellationToken::new(),
+        };
+        let examination = self
+            .gate
+            .examine(&mut GateEvent::new(request, engine), &link)
+            .await;
+        // The plugins' queues are bounded, and a full one would fail a later call.
+        self.gate.plugins().take_mail();
+        DryRunResult {
+            decision: decide(&examination.facts),
+            reports: examination.reports,
+        }
+    }
+}

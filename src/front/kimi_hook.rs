@@ -1,0 +1,139 @@
+//! The gate for `wireward hook`: one event of a Kimi that runs by itself, with no daemon around it.
+
+use std::path::Path;
+
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::approval::configured_channel;
+use crate::config::{Config, Home};
+use crate::engine::HookInvocation;
+use crate::gate::{Gate, GateEvent, GateMessage, GateOptions, OwnerLink};
+use crate::os::process_tree::ProcessTree;
+use crate::policy::Decision;
+use crate::runlog::entry::{Actor, Entry};
+use crate::runlog::redact::Redactor;
+use crate::runlog::session_folder::SessionFolder;
+use crate::runlog::{Labels, LogError, RunLog};
+use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, is_gate};
+
+const MESSAGE_QUEUE_LENGTH: usize = 16;
+/// Kimi is at most this many processes above its hook. Shells and launchers may stand in between.
+const MAX_STEPS_UP_TO_KIMI: usize = 3;
+
+/// Where an event is judged and logged.
+pub(crate) struct HookSession<'a> {
+    pub config: Config,
+    pub home: &'a Home,
+    /// This path is canonical.
+    pub work_dir: &'a Path,
+    pub folder: &'a SessionFolder,
+}
+
+/// Takes the event through the gate and into its session's log.
+pub(crate) async fn judge(
+    invocation: HookInvocation,
+    session: HookSession<'_>,
+    withdrawn: CancellationToken,
+) -> Result<Decision, LogError> {
+    let HookSession {
+        mut config,
+        home,
+        work_dir,
+        folder,
+    } = session;
+    let request = invocation.request;
+    let is_gate = is_gate(&request.event);
+    // Loading a plugin takes time, and only these two events call one.
+    if cfg!(feature = "plugins") && !matches!(request.event.as_str(), PRE_TOOL_USE | SESSION_END) {
+        config.plugins.clear();
+    }
+    let redactor = Redactor::new(&config.redact, &config.approvals.secret_env());
+    let channel = configured_channel(&config.approvals, home, &redactor, kimi_process_id);
+    let gate = Gate::new(
+        config,
+        home,
+        work_dir,
+        &folder.id,
+        GateOptions {
+            channel,
+            ..GateOptions::default()
+        },
+    );
+
+    let (messages, inbox) = mpsc::channel(MESSAGE_QUEUE_LENGTH);
+    let link = OwnerLink {
+        messages,
+        has_client: false,
+        call_id: request.call_id().map(str::to_owned),
+        withdrawn,
+    };
+    let event = GateEvent {
+        is_always_logged: true,
+        ..GateEvent::new(request, invocation.engine)
+    };
+    let log = RunLog::new(&folder.log_path(), redactor);
+    let (decision, logged) = tokio::join!(run_gate(&gate, event, link), write_records(inbox, log));
+    match logged {
+        // A refusal of Stop stands whether or not it is logged.
+        Err(error) if decision.allows() || is_gate => Err(error),
+        _ => Ok(decision),
+    }
+}
+
+async fn run_gate(gate: &Gate, event: GateEvent, mut link: OwnerLink) -> Decision {
+    let end_reason = (event.request.event == SESSION_END).then(|| event.request.target.clone());
+    let decision = gate.judge(event, &link).await;
+    if let Some(reason) = end_reason {
+        gate.plugins().on_session_shutdown(&reason).await;
+    }
+
+    link.call_id = None;
+    let mail = gate.plugins().take_mail();
+    for record in mail.records {
+        link.record(Entry::Plugin(record)).await;
+    }
+    for note in mail.notifications {
+        let request = gate
+            .context
+            .plugin_notification(&note.extension, &note.message, &note.level);
+        gate.examine(&mut GateEvent::without_engine(request), &link)
+            .await;
+    }
+    decision
+}
+
+/// Writes whenever the gate has nothing more to say, so that the log is current while a hook or a person
+/// is waited for. After a failure, the gate's messages go nowhere.
+async fn write_records(
+    mut inbox: mpsc::Receiver<GateMessage>,
+    mut log: RunLog,
+) -> Result<(), LogError> {
+    while let Some(message) = inbox.recv().await {
+        if let GateMessage::Record { entry, call_id } = message {
+            log.queue(
+                &entry,
+                Labels {
+                    actor: Actor::Wireward,
+                    turn: None,
+                    call_id: call_id.as_deref(),
+                },
+            );
+        }
+        if inbox.is_empty() {
+            log.flush()?;
+        }
+    }
+    Ok(())
+}
+
+/// Finds the Kimi that has spawned this hook. If there is none, this process stands in for it.
+fn kimi_process_id() -> u32 {
+    let own_id = std::process::id();
+    let tree = ProcessTree::snapshot();
+    let mut ancestors = tree.ancestry(own_id).skip(1).take(MAX_STEPS_UP_TO_KIMI);
+    match ancestors.find(|ancestor| ancestor.name.to_lowercase().starts_with("kimi")) {
+        Some(kimi) => kimi.id,
+        None => own_id,
+    }
+}

@@ -1,0 +1,7 @@
+//! The ways into the gate. Each only translates between its caller and the layers below.
+
+pub(crate) mod daemon;
+pub(crate) mod dry_run;
+pub(crate) mod kimi_hook;
+pub(crate) mod options;
+mod start;

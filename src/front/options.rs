@@ -1,0 +1,57 @@
+//! The settings of a daemon.
+
+use std::path::PathBuf;
+
+use crate::engine::{EngineKind, KimiFlags};
+
+/// How to run a [`Daemon`](crate::Daemon). The fields mirror the command line's flags.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Options {
+    /// The folder that the agent works in; by default the current one.
+    pub work_dir: PathBuf,
+    /// The session to create or resume; by default a new one.
+    pub session: Option<String>,
+    /// Resume the work dir's latest session.
+    pub resume_latest: bool,
+    /// Which engine to use.
+    pub engine: EngineKind,
+    /// The Kimi executable, split as a shell splits words.
+    pub engine_cmd: String,
+    /// The model, by its name in Kimi's config; by default the one that Kimi would choose.
+    pub model: Option<String>,
+    /// What the script engine plays.
+    pub script: Option<PathBuf>,
+    /// Chaos mode; `None` keeps what the session had.
+    pub chaos: Option<bool>,
+    /// Trust the project's config as it is at start, for this run only.
+    pub trust_project: bool,
+    /// In place of `WIREWARD_HOME`.
+    pub home: Option<PathBuf>,
+    /// The `wireward` executable, which Kimi Code spawns to reach the daemon; by default found on `PATH`.
+    pub executable: PathBuf,
+    /// Kimi's other flags, which only the command line sets.
+    pub(crate) kimi: KimiFlags,
+    /// Whether the input is a file, so that its requests wait their turn and nobody answers ours.
+    pub(crate) input_is_file: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            work_dir: ".".into(),
+            session: None,
+            resume_latest: false,
+            engine: EngineKind::Auto,
+            engine_cmd: "kimi".into(),
+            model: None,
+            script: None,
+            chaos: None,
+            trust_project: false,
+            home: None,
+            executable: "wireward".into(),
+            kimi: KimiFlags::default(),
+            input_is_file: false,
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! From a daemon's options to a locked session, a gate, a log and an engine.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::options::Options;
+use crate::approval::{Channel, configured_channel};
+use crate::config::{Config, Home};
+use crate::engine::{Engine, KimiFlags, Launch};
+use crate::gate::{ChaosSwitch, Gate, GateOptions};
+use crate::os::paths::canonical_dir;
+use crate::runlog::RunLog;
+use crate::runlog::redact::Redactor;
+use crate::runlog::session_folder::{SessionFolder, SessionState};
+use crate::session::{DaemonError, SessionSetup};
+use crate::wire::message::new_id;
+
+/// A client that restarts the daemon may not wait until the old process is quite gone.
+const SESSION_LOCK_TIMEOUT: Duration = Duration::from_millis(1500);
+
+pub(super) struct Prepared {
+    pub setup: SessionSetup,
+    /// This is `None` if the state folder cannot be written, which the log then reports.
+    pub session_lock: Option<File>,
+}
+
+pub(super) fn prepare(
+    options: Options,
+    channel: Option<Arc<dyn Channel>>,
+    switch: Option<ChaosSwitch>,
+) -> Result<Prepared, DaemonError> {
+    let home = match &options.home {
+        Some(folder) => Home::at(folder),
+        None => Home::from_env(),
+    };
+    let home = home.map_err(|cause| DaemonError::Io {
+        what: "cannot find wireward's home".into(),
+        cause,
+    })?;
+    let work_dir =
+        canonical_dir(&options.work_dir).map_err(|error| usage(format!("--work-dir {error}")))?;
+    let engine = Engine::choose(
+        options.engine,
+        &options.engine_cmd,
+        options.script.as_deref(),
+        &home,
+    )
+    .map_err(usage)?;
+    let config = Config::load(&home, &work_dir, options.trust_project);
+    let id = match options.session {
+        Some(id) => id,
+        None if options.resume_latest => {
+            latest_session(&home, &work_dir, &options.work_dir, &engine)?
+        }
+        None => new_id(),
+    };
+    let launch = Launch {
+        session: SessionFolder::new(&home, &work_dir, &id).map_err(usage)?,
+        home,
+        work_dir,
+        given_work_dir: options.work_dir,
+        flags: KimiFlags {
+            model: options.model.or(options.kimi.model),
+            ..options.kimi
+        },
+        secret_env: config.approvals.secret_env(),
+        executable: options.executable,
+    };
+    engine.check(&launch).map_err(usage)?;
+
+    let session_lock = match launch.session.lock(SESSION_LOCK_TIMEOUT) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            return Err(DaemonError::SessionInUse(id));
+        }
+        locked => locked.ok(),
+    };
+    let state = read_state(&launch, &engine)?;
+
+    let is_chaos_switchable = switch.is_some();
+    let chaos = switch.unwrap_or_default();
+    chaos.set(
+        chaos
+            .setting()
+            .or(options.chaos)
+            .unwrap_or(state.chaos || launch.flags.afk),
+    );
+    // An engine may remember `--yolo` in its own session, with no flag that takes it back.
+    let may_approve_alone =
+        state.engine_approves_alone || (state.older_than_log && options.chaos == Some(false));
+    let is_chaos_fixed = chaos.is_on() && !is_chaos_switchable;
+
+    let redactor = Redactor::new(&config.redact, &launch.secret_env);
+    let gate_options = GateOptions {
+        channel: channel.or_else(|| {
+            configured_channel(&config.approvals, &launch.home, &redactor, std::process::id)
+        }),
+        chaos,
+        is_chaos_switchable,
+        engine_may_not_ask: may_approve_alone && !is_chaos_fixed,
+        session_approvals: state.approved_actions.clone(),
+        added_folders: launch.added_folders(),
+    };
+    let setup = SessionSetup {
+        gate: Gate::new(config, &launch.home, &launch.work_dir, &id, gate_options),
+        log: RunLog::new(&launch.session.log_path(), redactor),
+        engine,
+        launch,
+        state,
+        input_is_file: options.input_is_file,
+    };
+    Ok(Prepared {
+        setup,
+        session_lock,
+    })
+}
+
+fn usage(error: impl ToString) -> DaemonError {
+    DaemonError::Usage(error.to_string())
+}
+
+fn read_state(launch: &Launch, engine: &Engine) -> Result<SessionState, DaemonError> {
+    let session = &launch.session;
+    let mut state = session.read_state().map_err(|cause| DaemonError::Io {
+        what: format!("cannot read session.json in {}", session.path.display()),
+        cause,
+    })?;
+    if state.engine.is_none()
+        && engine
+            .last_activity(&launch.given_work_dir, &session.id)
+            .is_some()
+    {
+        state.older_than_log = true;
+    }
+    Ok(state)
+}
+
+/// Finds the latest session that had a turn on this engine, with or without wireward.
+fn latest_session(
+    home: &Home,
+    work_dir: &Path,
+    given_work_dir: &Path,
+    engine: &Engine,
+) -> Result<String, DaemonError> {
+    let can_resume = |session: &SessionFolder| {
+        session
+            .last_engine()
+            .is_some_and(|name| engine.can_resume_session_of(&name))
+    };
+    let mut candidates = Vec::new();
+    if let Some(ours) = SessionFolder::list(home, Some(work_dir))
+        .into_iter()
+        .find(can_resume)
+    {
+        candidates.push((ours.modified(), ours.id));
+    }
+    if let Some(id) = engine.last_session(given_work_dir)
+        && let Some(modified) = engine.last_activity(given_work_dir, &id)
+    {
+        candidates.push((modified, id));
+    }
+    match candidates.into_iter().max() {
+        Some((_modified, id)) => Ok(id),
+        None => Err(usage(
+            "--continue: No previous session found for the working directory",
+        )),
+    }
+}

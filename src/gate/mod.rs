@@ -1,0 +1,403 @@
+//! The gate takes one event to one decision, for the daemon, `wireward hook` and `wireward check` alike.
+//!
+//! It gathers the facts, lets [`decide`] weigh them, asks a person if that says so, and logs each step.
+//! The order in which the facts count is not here. It is in `policy`.
+
+mod approval_flow;
+mod approver;
+mod call_matcher;
+mod chaos;
+mod client_hook;
+mod event;
+mod hook_runner;
+mod ledger;
+mod link;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use approval_flow::{Approval, ApprovalFlow};
+use approver::Approver;
+use call_matcher::CallMatcher;
+pub use chaos::ChaosSwitch;
+pub(crate) use event::GateEvent;
+use hook_runner::HookRunner;
+use ledger::{CallState, Ledger, LedgerEntry};
+pub(crate) use link::{ClientQuestion, GateMessage, OwnerLink};
+use tokio::time::Instant;
+
+use crate::approval::Channel;
+use crate::call::{
+    PathContext, ToolCall, approval_request, call_shown_in, overlong_path, starts_background_agent,
+};
+use crate::config::{Config, Home};
+use crate::engine::EngineTraits;
+use crate::hooks::plugins::Plugins;
+use crate::hooks::{HookKind, HookReport, verdict_of};
+use crate::os::threads::lock;
+use crate::policy::{Action, ChannelAnswer, Decider, Decision, Facts, Verdict, Veto, decide};
+use crate::runlog::entry::{Entry, GateChecked};
+use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
+use crate::wire::hook::{
+    HookContext, HookRequest, PERMISSION_REQUEST, PRE_TOOL_USE, SESSION_END, SESSION_START,
+    USER_PROMPT_SUBMIT, is_gate,
+};
+use crate::wire::initialize::HookSubscription;
+use crate::wire::message::RpcResult;
+use crate::wire::server_request::ServerRequest;
+
+/// A call that waits for a person is rejected this long before the engine would stop waiting.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
+/// wireward fires these events itself, so the engine need not send them.
+const OWN_EVENTS: [&str; 4] = [
+    USER_PROMPT_SUBMIT,
+    SESSION_START,
+    SESSION_END,
+    PERMISSION_REQUEST,
+];
+const BACKGROUND_AGENT_VETO: &str = "A background subagent would run without this session's guards. \
+    Run it in the foreground: call Agent again without run_in_background.";
+
+/// What a session adds to the config. The default suits a gate that no daemon runs.
+#[derive(Default)]
+pub(crate) struct GateOptions {
+    /// With `None`, approvals go to the client.
+    pub channel: Option<Arc<dyn Channel>>,
+    pub chaos: ChaosSwitch,
+    /// Whether chaos mode may be switched off in mid-run, so that the engine must go on asking.
+    pub is_chaos_switchable: bool,
+    /// Whether the engine may have stopped asking for approvals.
+    pub engine_may_not_ask: bool,
+    pub session_approvals: BTreeSet<String>,
+    /// The real paths of the folders given with `--add-dir`.
+    pub added_folders: Vec<PathBuf>,
+}
+
+pub(crate) struct Gate {
+    pub context: HookContext,
+    pub chaos: ChaosSwitch,
+    pub is_chaos_switchable: bool,
+    /// Whether every call that is not a read is approved or rejected at PreToolUse, without waiting for
+    /// the engine to ask.
+    approves_at_hook: bool,
+    hooks: HookRunner,
+    matcher: CallMatcher,
+    approver: Approver,
+    ledger: Mutex<Ledger>,
+}
+
+/// What the hooks and the rules make of an event, before anyone is asked.
+pub(crate) struct Examination {
+    pub facts: Facts,
+    pub reports: Vec<HookReport>,
+}
+
+impl Gate {
+    /// `work_dir` must be canonical.
+    pub fn new(
+        mut config: Config,
+        home: &Home,
+        work_dir: &Path,
+        session_id: &str,
+        options: GateOptions,
+    ) -> Self {
+        let rules = std::mem::take(&mut config.rules);
+        Self {
+            context: HookContext {
+                session_id: session_id.into(),
+                cwd: work_dir.to_string_lossy().into_owned(),
+            },
+            chaos: options.chaos,
+            is_chaos_switchable: options.is_chaos_switchable,
+            approves_at_hook: options.engine_may_not_ask || options.channel.is_some(),
+            matcher: CallMatcher::new(rules, &config.root, work_dir, options.added_folders),
+            approver: Approver::new(
+                &config.approvals,
+                options.channel,
+                options.session_approvals,
+            ),
+            hooks: HookRunner::new(config, home),
+            ledger: Mutex::default(),
+        }
+    }
+
+    pub fn plugins(&self) -> &Plugins {
+        &self.hooks.plugins
+    }
+
+    pub fn paths(&self, engine: EngineTraits) -> PathContext {
+        self.matcher.paths(engine)
+    }
+
+    /// Says why every gate blocks just now, if the config is broken, untrusted or changed.
+    pub fn config_veto(&self) -> Option<Veto> {
+        self.hooks.config_veto()
+    }
+
+    pub fn subscribe(&self, subscriptions: &[HookSubscription]) {
+        self.hooks.subscribe(subscriptions);
+    }
+
+    pub fn hook_counts(&self) -> BTreeMap<String, u64> {
+        self.hooks.counts()
+    }
+
+    pub fn approve_for_session(&self, key: String) {
+        self.approver.approve_for_session(key);
+    }
+
+    /// Whether anything may stop a tool call that the engine would let through.
+    pub fn is_gated(&self) -> bool {
+        self.approves_at_hook
+            || self.is_chaos_switchable
+            || !self.plugins().is_empty()
+            || self.matcher.has_restricting_rules()
+            || self.hook_counts().contains_key(PRE_TOOL_USE)
+    }
+
+    /// Whether the gate must see every call before it runs.
+    fn wants_calls(&self) -> bool {
+        self.is_gated()
+            || self.matcher.has_rules()
+            || self.hooks.has_pinned_files()
+            || self.hook_counts().contains_key(PERMISSION_REQUEST)
+    }
+
+    /// Lists the events that the engine must bring to the gate.
+    pub fn engine_events(&self) -> BTreeSet<String> {
+        let mut events: BTreeSet<_> = self.hook_counts().into_keys().collect();
+        events.retain(|event| !OWN_EVENTS.contains(&event.as_str()));
+        if self.wants_calls() {
+            events.insert(PRE_TOOL_USE.into());
+        }
+        events
+    }
+
+    pub fn has_open_calls(&self) -> bool {
+        !lock(&self.ledger).is_empty()
+    }
+
+    pub fn call_finished(&self, call_id: &str) {
+        lock(&self.ledger).forget(call_id);
+    }
+
+    pub fn turn_finished(&self) {
+        lock(&self.ledger).forget_blocked();
+    }
+
+    /// Takes an event through the whole gate. The decision is an allow or a block.
+    pub async fn judge(&self, mut event: GateEvent, link: &OwnerLink) -> Decision {
+        let deadline = event
+            .engine
+            .verdict_deadline
+            .map(|limit| Instant::now() + limit.saturating_sub(DEADLINE_MARGIN));
+        let mut facts = self.examine(&mut event, link).await.facts;
+        if event.request.event != PRE_TOOL_USE {
+            facts.channel = Some(ChannelAnswer::NotACall);
+            return decide(&facts);
+        }
+
+        let unasked = decide(&facts);
+        // With no client, no engine will ask about this call later, so there is nothing to remember.
+        if unasked.allows() && !link.has_client {
+            return unasked;
+        }
+        let call = ToolCall::from_hook(&event.request);
+        facts.needs_approval =
+            event.needs_approval || (self.approves_at_hook && !call.only_reads());
+        let is_an_approval = match unasked.action {
+            Action::Allow => facts.needs_approval,
+            Action::Ask => true,
+            // A hook's block is in the log already. A rule's is logged as a rejected approval.
+            Action::Block => unasked.by == Decider::Rule,
+        };
+        let decision = if is_an_approval {
+            let request = approval_request(&call, &self.paths(event.engine));
+            let approval = Approval {
+                call: &call,
+                facts,
+                request,
+                is_echoed: false,
+                deadline,
+            };
+            // The future is boxed, because every decision would otherwise carry the size of this rare one.
+            Box::pin(self.approval_flow(event.engine, link).run(approval))
+                .await
+                .decision
+        } else {
+            unasked
+        };
+
+        if link.has_client {
+            let state = if !decision.allows() {
+                CallState::Blocked {
+                    reason: decision.message(),
+                }
+            } else if is_an_approval {
+                CallState::Approved
+            } else {
+                CallState::Unasked
+            };
+            lock(&self.ledger).add(call, state);
+        }
+        decision
+    }
+
+    /// Answers an engine's ApprovalRequest. One call asks once, and a call that was blocked stays blocked.
+    pub async fn answer_approval_request(
+        &self,
+        request: ServerRequest,
+        engine: EngineTraits,
+        is_echoed: bool,
+        link: &OwnerLink,
+    ) -> RpcResult {
+        let shown = call_shown_in(&request.approval_subject());
+        let entry = lock(&self.ledger).find(&shown);
+        let mut facts = Facts::of_hooks(None, Verdict::Allow(String::new()));
+        let call = match entry {
+            Some(LedgerEntry {
+                state: CallState::Approved,
+                ..
+            }) => {
+                return ApprovalResponse::new(&request.id, ApprovalChoice::Approve, "").to_answer();
+            }
+            Some(LedgerEntry {
+                call,
+                state: CallState::Blocked { reason },
+            }) => {
+                facts.hooks = Verdict::Block(reason);
+                call
+            }
+            Some(LedgerEntry {
+                call,
+                state: CallState::Unasked,
+            }) => {
+                self.add_rule(&mut facts, || call.clone(), engine, link)
+                    .await;
+                call
+            }
+            None => {
+                // If the call has slipped past PreToolUse, it is examined now, on what the request shows of it.
+                if self.wants_calls() {
+                    let mut event =
+                        GateEvent::new(shown.to_hook(PRE_TOOL_USE, &self.context), engine);
+                    facts = self.examine(&mut event, link).await.facts;
+                }
+                shown
+            }
+        };
+        facts.needs_approval = true;
+        let approval = Approval {
+            call: &call,
+            facts,
+            request,
+            is_echoed,
+            deadline: None,
+        };
+        self.approval_flow(engine, link)
+            .run(approval)
+            .await
+            .for_engine
+    }
+
+    /// Runs the hooks and matches the rules. Nobody is asked for an approval.
+    pub async fn examine(&self, event: &mut GateEvent, link: &OwnerLink) -> Examination {
+        let is_call = event.request.event == PRE_TOOL_USE;
+        if is_call && event.veto.is_none() {
+            event.veto = self.call_veto(event);
+        }
+        let request = &event.request;
+        let results = self.hooks.run(event, link).await;
+        let mut facts = Facts::of_hooks(results.veto, results.verdict);
+        if is_call && facts.veto.is_none() {
+            self.add_rule(
+                &mut facts,
+                || ToolCall::from_hook(request),
+                event.engine,
+                link,
+            )
+            .await;
+        }
+        let examination = Examination {
+            facts,
+            reports: results.reports,
+        };
+        if is_gate(&request.event) && !link.is_withdrawn() {
+            link.record(checked_entry(request, &examination, results.is_logged))
+                .await;
+        }
+        examination
+    }
+
+    /// Says why a call must be refused before any hook or rule sees it, if it must.
+    fn call_veto(&self, event: &GateEvent) -> Option<Veto> {
+        let would_escape_hooks =
+            !event.engine.hooks_reach_background_agents && starts_background_agent(&event.request);
+        if would_escape_hooks && self.is_gated() {
+            return Some(Veto(BACKGROUND_AGENT_VETO.into()));
+        }
+        overlong_path(&event.request).map(Veto)
+    }
+
+    /// `call` is a function, because most sessions have no rules and need not copy the call's arguments.
+    async fn add_rule(
+        &self,
+        facts: &mut Facts,
+        call: impl FnOnce() -> ToolCall,
+        engine: EngineTraits,
+        link: &OwnerLink,
+    ) {
+        if self.matcher.has_rules() {
+            match self.matcher.strictest_rule(call(), engine, link).await {
+                Ok(rule) => facts.rule = rule,
+                Err(veto) => facts.veto = Some(veto),
+            }
+        }
+    }
+
+    fn approval_flow<'a>(&'a self, engine: EngineTraits, link: &'a OwnerLink) -> ApprovalFlow<'a> {
+        ApprovalFlow {
+            context: &self.context,
+            hooks: &self.hooks,
+            matcher: &self.matcher,
+            approver: &self.approver,
+            is_chaos_on: self.chaos.is_on(),
+            is_gated: self.is_gated(),
+            engine,
+            link,
+        }
+    }
+}
+
+/// Makes the record that `check --against` compares with. That command cannot ask a client's hooks
+/// again, so their part is left out.
+fn checked_entry<'a>(
+    request: &'a HookRequest,
+    examination: &Examination,
+    is_request_logged: bool,
+) -> Entry<'a> {
+    let is_clients = |report: &HookReport| report.kind == HookKind::Client;
+    let mut facts = Cow::Borrowed(&examination.facts);
+    if examination.reports.iter().any(is_clients) {
+        let mut reports = examination.reports.clone();
+        reports.retain(|report| !is_clients(report));
+        facts.to_mut().hooks = verdict_of(&request.event, &reports);
+    }
+    let decision = decide(&facts);
+    let mut checked = GateChecked {
+        request_id: request.id.clone(),
+        event: request.event.clone(),
+        verdict: decision.check_result(),
+        reason: decision.reason,
+        target: None,
+        input_data: None,
+    };
+    if !is_request_logged {
+        checked.target = Some(request.target.clone());
+        checked.input_data = Some(Cow::Borrowed(&request.input_data));
+    }
+    Entry::GateChecked(checked)
+}

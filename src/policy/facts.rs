@@ -1,0 +1,80 @@
+//! Everything that a decision depends on.
+
+use std::time::Duration;
+
+use super::hook_verdict::Verdict;
+use super::rules::RuleMatch;
+
+/// What is known about one event. Two of the facts cost a process or a person's time, so the gate
+/// gathers them only after [`decide`](super::decide) has answered with an ask.
+#[derive(Debug, Clone)]
+pub(crate) struct Facts {
+    pub veto: Option<Veto>,
+    /// What the event's hooks and plugins said.
+    pub hooks: Verdict,
+    /// The strictest rule that matches the call.
+    pub rule: Option<RuleMatch>,
+    /// Whether the call needs a yes even if nothing objects to it.
+    pub needs_approval: bool,
+    pub is_chaos_on: bool,
+    pub is_approved_for_session: bool,
+    /// This is `None` until the PermissionRequest hooks have run.
+    pub permission_hooks: Option<PermissionAnswer>,
+    /// This is `None` until the channel has been asked.
+    pub channel: Option<ChannelAnswer>,
+    /// Whether the config has `on_unreachable = "approve"`.
+    pub approves_if_unreachable: bool,
+}
+
+impl Facts {
+    /// Starts from what the hooks said, with nothing else known.
+    pub fn of_hooks(veto: Option<Veto>, hooks: Verdict) -> Self {
+        Self {
+            veto,
+            hooks,
+            rule: None,
+            needs_approval: false,
+            is_chaos_on: false,
+            is_approved_for_session: false,
+            permission_hooks: None,
+            channel: None,
+            approves_if_unreachable: false,
+        }
+    }
+}
+
+/// A reason to block that nothing can overrule, such as a project that is not trusted.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Veto(pub String);
+
+/// What the PermissionRequest hooks said together.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum PermissionAnswer {
+    Approved(String),
+    Refused(String),
+    /// A hook wants a person to decide.
+    AskPerson,
+    /// No hook matched, none took a side, or one failed.
+    Undecided,
+}
+
+/// What came of putting the question to the approval channel.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum ChannelAnswer {
+    Approved {
+        by: String,
+    },
+    Rejected {
+        by: String,
+        feedback: String,
+    },
+    TimedOut(Duration),
+    /// The turn was cancelled while the question was open.
+    Withdrawn,
+    /// The channel is closed or broken. The string says how.
+    Unreachable(String),
+    /// There is no channel that could be asked, as under `wireward hook` with the `client` channel.
+    Absent,
+    /// The event is a prompt, and only a tool call can be approved.
+    NotACall,
+}

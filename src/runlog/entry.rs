@@ -1,0 +1,352 @@
+//! The records that wireward writes, as types. docs/run-log.md describes them for other readers.
+//!
+//! Logs of earlier releases must stay readable. So kinds and fields are only ever added, and a new
+//! field needs `#[serde(default)]`.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::reader::Record;
+use crate::wire::hook::{HookAction, HookRequest};
+use crate::wire::json::to_json;
+
+/// The payload of a record. The variant decides the record's `kind`.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Entry<'a> {
+    RunStarted(RunStarted),
+    RunEnded(RunEnded),
+    /// The JSON text of a client's request.
+    Request(&'a str),
+    /// The JSON text of a reply to the client, or of the client's answer.
+    Response(&'a str),
+    /// The JSON text of the `{type, payload}` of an event that the client was sent.
+    WireEvent(&'a str),
+    /// The JSON text of the `{type, payload}` of a request that the client was sent.
+    WireRequest(&'a str),
+    HookTriggered(HookTriggered<'a>),
+    HookResolved(HookResolved),
+    GateChecked(GateChecked<'a>),
+    ApprovalRequested(ApprovalRequested<'a>),
+    ApprovalDecided(ApprovalDecided),
+    ChaosMode(ChaosMode),
+    Plugin(PluginRecord),
+    Diagnostic(Diagnostic),
+}
+
+/// An entry in the form in which it is written.
+#[derive(Debug)]
+pub(crate) struct EncodedEntry<'a> {
+    pub kind: &'static str,
+    /// JSON text on one line.
+    pub payload: Cow<'a, str>,
+}
+
+impl EncodedEntry<'_> {
+    pub fn into_owned(self) -> EncodedEntry<'static> {
+        EncodedEntry {
+            kind: self.kind,
+            payload: self.payload.into_owned().into(),
+        }
+    }
+}
+
+impl<'a> Entry<'a> {
+    pub fn encode(&self) -> EncodedEntry<'a> {
+        let (kind, payload) = match self {
+            Self::RunStarted(payload) => ("run_started", to_json(payload).into()),
+            Self::RunEnded(payload) => ("run_ended", to_json(payload).into()),
+            Self::Request(json) => ("request", Cow::Borrowed(*json)),
+            Self::Response(json) => ("response", Cow::Borrowed(*json)),
+            Self::WireEvent(json) => ("wire_event", Cow::Borrowed(*json)),
+            Self::WireRequest(json) => ("wire_request", Cow::Borrowed(*json)),
+            Self::HookTriggered(payload) => ("hook_triggered", to_json(payload).into()),
+            Self::HookResolved(payload) => ("hook_resolved", to_json(payload).into()),
+            Self::GateChecked(payload) => ("gate_checked", to_json(payload).into()),
+            Self::ApprovalRequested(payload) => ("approval_requested", to_json(payload).into()),
+            Self::ApprovalDecided(payload) => ("approval_decided", to_json(payload).into()),
+            Self::ChaosMode(payload) => ("chaos_mode", to_json(payload).into()),
+            Self::Plugin(payload) => ("plugin", to_json(payload).into()),
+            Self::Diagnostic(payload) => ("diagnostic", to_json(payload).into()),
+        };
+        EncodedEntry { kind, payload }
+    }
+
+    /// Reads a record's payload. Returns `None` for a kind or a shape that this release does not know.
+    pub fn decode(record: &Record<'a>) -> Option<Self> {
+        let json = record.payload.get();
+        let entry = match &*record.kind {
+            "run_started" => serde_json::from_str(json).map(Self::RunStarted),
+            "run_ended" => serde_json::from_str(json).map(Self::RunEnded),
+
+            "hook_triggered" => serde_json::from_str(json).map(Self::HookTriggered),
+            "hook_resolved" => serde_json::from_str(json).map(Self::HookResolved),
+            "gate_checked" => serde_json::from_str(json).map(Self::GateChecked),
+            "approval_requested" => serde_json::from_str(json).map(Self::ApprovalRequested),
+            "approval_decided" => serde_json::from_str(json).map(Self::ApprovalDecided),
+            "chaos_mode" => serde_json::from_str(json).map(Self::ChaosMode),
+            "plugin" => serde_json::from_str(json).map(Self::Plugin),
+            "diagnostic" => serde_json::from_str(json).map(Self::Diagnostic),
+            _ => return Self::decode_message(record),
+        };
+        entry.ok()
+    }
+
+    /// Works like [`Self::decode`] for the records that hold a Wire message, and parses no other record.
+    pub fn decode_message(record: &Record<'a>) -> Option<Self> {
+        let json = record.payload.get();
+        match &*record.kind {
+            "request" => Some(Self::Request(json)),
+            "response" => Some(Self::Response(json)),
+            "wire_event" => Some(Self::WireEvent(json)),
+            "wire_request" => Some(Self::WireRequest(json)),
+            _ => None,
+        }
+    }
+
+    pub fn diagnostic(message: impl Into<String>) -> Self {
+        Self::Diagnostic(Diagnostic {
+            message: message.into(),
+        })
+    }
+}
+
+/// Who did what a record tells.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Actor {
+    Client,
+    Engine,
+    /// wireward itself. The log calls it `worker`.
+    Wireward,
+    Plugin,
+}
+
+impl Actor {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Client => "client",
+            Self::Engine => "engine",
+            Self::Wireward => "worker",
+            Self::Plugin => "plugin",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunStarted {
+    pub version: String,
+    pub pid: u32,
+    pub session_id: String,
+    pub work_dir: String,
+    pub engine: String,
+    pub chaos: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RunEnded {
+    pub reason: String,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HookTriggered<'a> {
+    pub event: String,
+    pub target: String,
+    pub hook_count: usize,
+    pub request_id: String,
+    pub subscription_id: String,
+    pub input_data: Cow<'a, Map<String, Value>>,
+}
+
+impl HookTriggered<'_> {
+    pub fn into_request(self) -> HookRequest {
+        HookRequest {
+            id: self.request_id,
+            subscription_id: self.subscription_id,
+            event: self.event,
+            target: self.target,
+            input_data: self.input_data.into_owned(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HookResolved {
+    pub event: String,
+    pub target: String,
+    pub action: HookAction,
+    pub reason: String,
+    pub duration_ms: u64,
+    pub request_id: String,
+    pub hooks: Vec<HookRun>,
+}
+
+/// One hook's part in a [`HookResolved`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HookRun {
+    pub name: String,
+    /// This is `hook`, `plugin` or `client hook`.
+    pub kind: String,
+    pub source: String,
+    pub outcome: HookRunOutcome,
+    pub reason: String,
+    pub duration_ms: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum HookRunOutcome {
+    Allowed,
+    Ask,
+    Refused,
+    Failed,
+}
+
+impl HookRunOutcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Ask => "ask",
+            Self::Refused => "refused",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// What the config's hooks and rules made of a gate, before anyone was asked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GateChecked<'a> {
+    pub request_id: String,
+    pub event: String,
+    pub verdict: CheckResult,
+    pub reason: String,
+    /// The target and the input are here only if no [`HookTriggered`] has them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input_data: Option<Cow<'a, Map<String, Value>>>,
+}
+
+/// A decision in the words of the log and of `wireward check`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum CheckResult {
+    /// Nothing objects, but the call may still need an approval.
+    Allow,
+    /// An `allow` rule approves the call.
+    Approve,
+    Ask,
+    Block,
+}
+
+impl CheckResult {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Approve => "approve",
+            Self::Ask => "ask",
+            Self::Block => "block",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ApprovalRequested<'a> {
+    pub id: String,
+    pub tool_call_id: String,
+    pub tool: String,
+    pub input: Cow<'a, Value>,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ApprovalDecided {
+    pub id: String,
+    pub tool_call_id: String,
+    pub tool: String,
+    pub outcome: ApprovalOutcome,
+    pub by: String,
+    pub reason: String,
+}
+
+impl ApprovalDecided {
+    /// The value of `by` where a rule decided.
+    pub const BY_RULE: &str = "rule";
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ApprovalOutcome {
+    Approve,
+    Reject,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ChaosMode {
+    pub enabled: bool,
+    pub by: String,
+}
+
+/// Something that a plugin did. `extension` is the plugin's name.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum PluginRecord {
+    /// A call of an export other than `on_tool_call`, whose calls are in [`HookResolved`].
+    Call {
+        extension: String,
+        export: String,
+        duration_ms: f64,
+        error: Option<String>,
+    },
+    Notification {
+        extension: String,
+        message: String,
+        level: String,
+    },
+    Message {
+        extension: String,
+        content: String,
+        role: String,
+    },
+    Log {
+        extension: String,
+        message: String,
+    },
+    EventsDropped {
+        extension: String,
+        dropped: u64,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Diagnostic {
+    pub message: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_record_of_release_0_1_0_decodes_and_encodes_to_the_same_payload() {
+        for log in [
+            include_str!("../../tests/data/released-0.1.0/sessions/script/events.jsonl"),
+            include_str!("../../tests/data/released-0.1.0/sessions/kimi-cli/events.jsonl"),
+            include_str!("../../tests/data/released-0.1.0/sessions/kimi-code/events.jsonl"),
+            include_str!("../../tests/data/released-0.1.0/sessions/interactive/events.jsonl"),
+        ] {
+            for line in log.lines() {
+                let record: Record = serde_json::from_str(line).unwrap();
+                let encoded = Entry::decode(&record)
+                    .unwrap_or_else(|| panic!("{line}"))
+                    .encode();
+                assert_eq!(encoded.kind, record.kind);
+                assert_eq!(
+                    serde_json::from_str::<Value>(&encoded.payload).unwrap(),
+                    record.value()
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,381 @@
+//! A session as a person reads it. Records and events become a few kinds of item, which the terminal
+//! and the HTML report each draw in their own way.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::entry::{Actor, ApprovalOutcome, Entry, HookResolved, PluginRecord};
+use super::reader::Record;
+use super::runs::RunTracker;
+use crate::call::ToolCall;
+use crate::call::names::wire_name;
+use crate::wire::event_view::{AgentEvent, EventView};
+use crate::wire::hook::{
+    HookAction, HookRequest, POST_TOOL_USE, POST_TOOL_USE_FAILURE, PRE_TOOL_USE, STOP,
+    USER_PROMPT_SUBMIT,
+};
+use crate::wire::message::RpcError;
+use crate::wire::tool_result::ToolReturn;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Item {
+    Prompt(String),
+    Steer(String),
+    /// One streamed part of the model's text.
+    Text(String),
+    /// One streamed part of the model's thinking.
+    Think(String),
+    Call(ToolCall),
+    Result {
+        call_id: String,
+        is_error: bool,
+        text: String,
+    },
+    Hook(HookItem),
+    Approval(ApprovalItem),
+    /// The status with which a turn ended.
+    TurnEnded(String),
+    Error(String),
+    Note(String),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct HookItem {
+    pub event: String,
+    pub target: String,
+    /// The call's command or path, if the event is about a call.
+    pub subject: String,
+    pub is_blocked: bool,
+    /// This is empty unless the event was blocked.
+    pub reason: String,
+    pub duration_ms: u64,
+    /// Each hook's name and outcome.
+    pub hooks: String,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct ApprovalItem {
+    pub tool: String,
+    pub is_approved: bool,
+    pub by: String,
+    pub reason: String,
+}
+
+/// A call whose arguments are still arriving.
+struct StreamingCall {
+    id: String,
+    tool: String,
+    arguments: String,
+}
+
+impl StreamingCall {
+    fn is_complete(&self) -> bool {
+        serde_json::from_str::<IgnoredAny>(&self.arguments).is_ok()
+    }
+
+    fn into_item(self) -> Item {
+        let input = serde_json::from_str(&self.arguments).unwrap_or(Value::String(self.arguments));
+        Item::Call(ToolCall {
+            id: self.id,
+            tool: self.tool,
+            input,
+        })
+    }
+}
+
+/// Turns records, or live events, into items. It must see all of them, in order.
+#[derive(Default)]
+pub(crate) struct Transcript {
+    /// The streaming call of each subagent. The main agent's key is `None`.
+    streaming_calls: BTreeMap<Option<String>, StreamingCall>,
+    /// The subject of each hook request that has no verdict yet, by the request's id.
+    open_subjects: BTreeMap<String, String>,
+    /// A blocked call's result repeats this text, which need not be shown twice.
+    last_block_reason: Option<String>,
+    runs: RunTracker,
+}
+
+impl Transcript {
+    pub fn read_record(&mut self, record: &Record) -> Vec<Item> {
+        let Some(entry) = Entry::decode(record) else {
+            return Vec::new();
+        };
+        let is_from_daemon = self.runs.is_from_daemon(record, &entry);
+        let item = match entry {
+            Entry::WireEvent(params) => {
+                let mut items = self.read_event(params);
+                // Hooks and approvals have records of their own, which tell more.
+                items.retain(|item| !matches!(item, Item::Hook(_) | Item::Approval(_)));
+                return items;
+            }
+            Entry::Response(json) if record.actor == Actor::Wireward.name() => response_item(json),
+            entry => self.entry_item(entry, is_from_daemon),
+        };
+        let mut items = Vec::new();
+        // The call that a verdict is about must come before the verdict.
+        if matches!(item, Some(Item::Hook(_) | Item::Approval(_))) {
+            items.extend(self.take_complete_call());
+        }
+        items.extend(item);
+        items
+    }
+
+    fn entry_item(&mut self, entry: Entry, is_from_daemon: bool) -> Option<Item> {
+        match entry {
+            Entry::RunStarted(run) => Some(Item::Note(format!(
+                "run started on the {} engine in {}",
+                run.engine, run.work_dir
+            ))),
+            Entry::RunEnded(run) => Some(match run.error {
+                Some(error) => Item::Error(error),
+                None => Item::Note(format!("run ended: {}", run.reason)),
+            }),
+            Entry::ChaosMode(chaos) => Some(Item::Note(format!(
+                "chaos mode {}",
+                if chaos.enabled { "on" } else { "off" }
+            ))),
+            Entry::Diagnostic(diagnostic) => Some(Item::Note(diagnostic.message)),
+            Entry::Plugin(record) => plugin_item(record),
+            Entry::HookTriggered(triggered) => {
+                let request = triggered.into_request();
+                if let Some(call) = ToolCall::with_arguments_in(&request) {
+                    self.open_subjects
+                        .insert(request.id.clone(), call.summary());
+                }
+                if is_from_daemon {
+                    None
+                } else {
+                    Some(hook_event_item(&request))
+                }
+            }
+            Entry::HookResolved(resolved) => self.verdict_item(resolved, is_from_daemon),
+            Entry::ApprovalDecided(decided) => {
+                let is_approved = decided.outcome == ApprovalOutcome::Approve;
+                if !is_approved {
+                    self.last_block_reason = Some(decided.reason.clone());
+                }
+                Some(Item::Approval(ApprovalItem {
+                    tool: decided.tool,
+                    is_approved,
+                    by: decided.by,
+                    reason: decided.reason,
+                }))
+            }
+            _ => None,
+        }
+    }
+
+    fn verdict_item(&mut self, resolved: HookResolved, is_from_daemon: bool) -> Option<Item> {
+        let subject = self
+            .open_subjects
+            .remove(&resolved.request_id)
+            .unwrap_or_default();
+        let is_blocked = resolved.action == HookAction::Block;
+        // `wireward hook` logs a verdict for every event, even if no hook ran.
+        if !is_from_daemon && !is_blocked && resolved.hooks.is_empty() {
+            return None;
+        }
+        let hooks: Vec<_> = resolved
+            .hooks
+            .iter()
+            .map(|run| format!("{}: {}", run.name, run.outcome.name()))
+            .collect();
+        Some(self.hook_item(HookItem {
+            event: resolved.event,
+            target: resolved.target,
+            subject,
+            is_blocked,
+            reason: resolved.reason,
+            duration_ms: resolved.duration_ms,
+            hooks: hooks.join(", "),
+        }))
+    }
+
+    fn hook_item(&mut self, mut hook: HookItem) -> Item {
+        hook.target = wire_name(&hook.target).to_owned();
+        if hook.is_blocked {
+            self.last_block_reason = Some(hook.reason.clone());
+        } else {
+            hook.reason.clear();
+        }
+        Item::Hook(hook)
+    }
+
+    /// Reads the JSON text of an event's `{type, payload}`.
+    pub fn read_event(&mut self, params: &str) -> Vec<Item> {
+        let AgentEvent { subagent, event } = AgentEvent::parse(params);
+        let mut items = Vec::new();
+        if let Some(call) = self.streaming_calls.get_mut(&subagent) {
+            let has_ended = match &event {
+                EventView::ToolCallPart(part) => {
+                    call.arguments.push_str(part);
+                    false
+                }
+                EventView::ToolCall { .. }
+                | EventView::StatusUpdate(_)
+                | EventView::StepBegin
+                | EventView::TurnEnd => true,
+                // An earlier call's hook or result may come while this call's arguments still stream.
+                _ => call.is_complete(),
+            };
+            if has_ended {
+                items.extend(
+                    self.streaming_calls
+                        .remove(&subagent)
+                        .map(StreamingCall::into_item),
+                );
+            }
+        }
+        items.extend(self.event_item(subagent, event));
+        items
+    }
+
+    fn event_item(&mut self, subagent: Option<String>, event: EventView) -> Option<Item> {
+        match event {
+            EventView::ToolCall {
+                id,
+                tool,
+                arguments,
+            } => {
+                self.streaming_calls.insert(
+                    subagent,
+                    StreamingCall {
+                        id,
+                        tool,
+                        arguments,
+                    },
+                );
+                None
+            }
+            EventView::ToolResult { call_id, returned } => Some(Item::Result {
+                call_id,
+                is_error: returned.is_error(),
+                text: self.result_text(&returned),
+            }),
+            EventView::HookResolved {
+                event,
+                target,
+                is_blocked,
+                reason,
+                duration_ms,
+            } => Some(self.hook_item(HookItem {
+                event,
+                target,
+                subject: String::new(),
+                is_blocked,
+                reason,
+                duration_ms,
+                hooks: String::new(),
+            })),
+            EventView::ApprovalResponse(response) => Some(Item::Approval(ApprovalItem {
+                tool: String::new(),
+                is_approved: response.approves(),
+                by: "client".into(),
+                reason: response.feedback,
+            })),
+            // A subagent's words are left out, because they come back in its result.
+            _ if subagent.is_some() => None,
+            EventView::TurnBegin(text) => Some(Item::Prompt(text)),
+            EventView::SteerInput(text) => Some(Item::Steer(text)),
+            EventView::Think(text) => Some(Item::Think(text)),
+            EventView::Text(text) => Some(Item::Text(text)),
+            EventView::Plan(plan) => Some(Item::Text(plan + "\n")),
+            _ => None,
+        }
+    }
+
+    fn result_text(&self, returned: &ToolReturn) -> String {
+        let message = returned.message();
+        let output = returned.output();
+        let text = if output.is_empty() {
+            message
+        } else if returned.is_error() && message != output {
+            format!("{message}\n{output}")
+        } else {
+            output
+        };
+        if returned.is_error() && self.last_block_reason.as_ref() == Some(&text) {
+            return "Blocked, so it did not run.".into();
+        }
+        text
+    }
+
+    /// Returns the main agent's latest call, if all of its arguments have come and it has not been shown.
+    pub fn take_complete_call(&mut self) -> Option<Item> {
+        if !self.streaming_calls.get(&None)?.is_complete() {
+            return None;
+        }
+        self.streaming_calls
+            .remove(&None)
+            .map(StreamingCall::into_item)
+    }
+}
+
+/// Tells what happened from an event of `wireward hook`.
+fn hook_event_item(request: &HookRequest) -> Item {
+    match request.event.as_str() {
+        USER_PROMPT_SUBMIT => Item::Prompt(request.prompt()),
+        PRE_TOOL_USE => Item::Call(ToolCall::from_hook(request)),
+        POST_TOOL_USE | POST_TOOL_USE_FAILURE => Item::Result {
+            call_id: request.call_id().unwrap_or_default().into(),
+            is_error: request.event == POST_TOOL_USE_FAILURE,
+            text: request.tool_output(),
+        },
+        STOP => Item::TurnEnded("finished".into()),
+        event => Item::Note(
+            format!("{event} {}", wire_name(&request.target))
+                .trim_end()
+                .into(),
+        ),
+    }
+}
+
+#[derive(Deserialize)]
+struct LoggedResponse {
+    result: Option<LoggedResult>,
+    error: Option<RpcError>,
+}
+
+#[derive(Deserialize)]
+struct LoggedResult {
+    status: Option<String>,
+    /// Only the result of a replay has this count.
+    events: Option<u64>,
+}
+
+fn response_item(json: &str) -> Option<Item> {
+    let response: LoggedResponse = serde_json::from_str(json).ok()?;
+    if let Some(error) = response.error {
+        return Some(Item::Error(error.message));
+    }
+    let result = response.result?;
+    let status = result.status?;
+    let ends_turn = result.events.is_none()
+        && matches!(
+            status.as_str(),
+            "finished" | "cancelled" | "max_steps_reached"
+        );
+    ends_turn.then_some(Item::TurnEnded(status))
+}
+
+fn plugin_item(record: PluginRecord) -> Option<Item> {
+    let (plugin, text) = match record {
+        PluginRecord::Call {
+            extension, error, ..
+        } => (extension, error?),
+        PluginRecord::Notification {
+            extension, message, ..
+        }
+        | PluginRecord::Log { extension, message } => (extension, message),
+        PluginRecord::Message {
+            extension, content, ..
+        } => (extension, content),
+        PluginRecord::EventsDropped { extension, dropped } => {
+            (extension, format!("missed {dropped} events"))
+        }
+    };
+    Some(Item::Note(format!("plugin {plugin}: {text}")))
+}

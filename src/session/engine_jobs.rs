@@ -1,0 +1,78 @@
+//! Starting the jobs that answer an engine's questions.
+
+use std::sync::Arc;
+
+use super::jobs::{Job, JobResult, Jobs};
+use super::plugin_bridge::ResultRewriter;
+use crate::engine::{ClientCall, EngineTraits, HookCall};
+use crate::gate::{Gate, GateEvent, OwnerLink};
+use crate::wire::message::RpcError;
+use crate::wire::server_request::{RequestKind, ServerRequest};
+
+pub(super) fn judge_hook_call(call: HookCall, engine: EngineTraits, jobs: &mut Jobs) {
+    let job = Job::EngineHook {
+        event: call.request.event.clone(),
+        reply: call.reply,
+    };
+    let event = GateEvent {
+        engine_hooks: call.engine_hooks,
+        veto: call.veto,
+        needs_approval: call.needs_approval,
+        ..GateEvent::new(call.request, engine)
+    };
+    jobs.judge_until(call.withdrawn, job, event);
+}
+
+/// An approval goes to the gate. Any other request goes straight to the client.
+pub(super) fn answer_client_call(
+    call: ClientCall,
+    engine: EngineTraits,
+    gate: Arc<Gate>,
+    rewriter: ResultRewriter,
+    jobs: &mut Jobs,
+) {
+    let ClientCall {
+        request,
+        is_echoed,
+        withdrawn,
+        reply,
+    } = call;
+    let job = Job::ClientCall {
+        is_background: request.is_from_background(),
+        reply,
+    };
+    let link = jobs.link(request.call_id(), withdrawn.clone());
+    jobs.spawn(job, withdrawn, async move {
+        if request.kind() == RequestKind::Approval {
+            JobResult::Answer(
+                gate.answer_approval_request(request, engine, is_echoed, &link)
+                    .await,
+            )
+        } else {
+            ask_client(request, &rewriter, &link).await
+        }
+    });
+}
+
+async fn ask_client(
+    request: ServerRequest,
+    rewriter: &ResultRewriter,
+    link: &OwnerLink,
+) -> JobResult {
+    let id = request.id.clone();
+    let external_tool = request.external_tool().map(str::to_owned);
+    let Some(answer) = link.unless_withdrawn(link.ask_client(request, None)).await else {
+        return JobResult::Nothing;
+    };
+    let mut answer = answer.unwrap_or_else(|| {
+        Err(RpcError::internal(
+            "The client's input has ended, so it cannot answer.",
+        ))
+    });
+    if let Some(tool) = external_tool
+        && let Ok(result) = &mut answer
+    {
+        rewriter.rewrite_external(&tool, &id, result).await;
+    }
+    JobResult::Answer(answer)
+}

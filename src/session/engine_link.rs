@@ -1,0 +1,183 @@
+//! The session's end of the engine: the handshake, the requests that it owes, and its health.
+
+use std::time::Duration;
+
+use tokio::sync::mpsc::error::TrySendError;
+use tokio::time::Instant;
+
+use super::recorder::Recorder;
+use crate::engine::{
+    Command, Engine, EngineRequest, EngineTraits, Handshake, Launch, Output, RunningEngine, Ticket,
+};
+use crate::gate::Gate;
+use crate::wire::initialize::Initialize;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum HandshakeState {
+    NotSent,
+    Sent(Ticket),
+    Done,
+}
+
+pub(super) struct EngineLink {
+    pub traits: EngineTraits,
+    running: RunningEngine,
+    /// Whether `--afk` was given.
+    is_unattended: bool,
+    handshake: HandshakeState,
+    /// Whether a handshake has ever succeeded. The session has then begun.
+    has_session: bool,
+    /// The steers and changes of mode that the engine has yet to answer.
+    short_requests: Vec<Ticket>,
+    /// When the engine last sent something, or was last given a reason to.
+    last_heard: Instant,
+    has_full_queue: bool,
+    has_ended: bool,
+}
+
+impl EngineLink {
+    pub fn start(engine: Engine, launch: Launch) -> Self {
+        Self {
+            traits: engine.traits(),
+            is_unattended: launch.flags.afk,
+            running: engine.start(launch),
+            handshake: HandshakeState::NotSent,
+            has_session: false,
+            short_requests: Vec::new(),
+            last_heard: Instant::now(),
+            has_full_queue: false,
+            has_ended: false,
+        }
+    }
+
+    pub fn send(&mut self, command: Command) {
+        self.last_heard = Instant::now();
+        // A queue that is closed needs no report, because an engine that has died says so in its output.
+        if let Some(commands) = &self.running.commands
+            && let Err(TrySendError::Full(_)) = commands.try_send(command)
+        {
+            self.has_full_queue = true;
+        }
+    }
+
+    /// Whether a command has been lost since the last call, because the engine has stopped taking them.
+    pub fn take_lost_command(&mut self) -> bool {
+        std::mem::take(&mut self.has_full_queue)
+    }
+
+    /// Sends a request that the engine must answer promptly.
+    pub fn send_short_request(&mut self, ticket: Ticket, request: EngineRequest) {
+        self.short_requests.push(ticket);
+        self.send(Command::Request(ticket, request));
+    }
+
+    pub fn short_request_answered(&mut self, ticket: Ticket) {
+        self.short_requests.retain(|open| *open != ticket);
+    }
+
+    /// Whether the engine has yet to answer the handshake or a short request.
+    pub fn owes_prompt_reply(&self) -> bool {
+        matches!(self.handshake, HandshakeState::Sent(_)) || !self.short_requests.is_empty()
+    }
+
+    pub fn handshake(&self) -> HandshakeState {
+        self.handshake
+    }
+
+    pub fn has_session(&self) -> bool {
+        self.has_session
+    }
+
+    pub fn send_handshake(
+        &mut self,
+        ticket: Ticket,
+        initialize: Initialize,
+        gate: &Gate,
+        recorder: &mut Recorder,
+    ) {
+        gate.subscribe(&initialize.params.hooks);
+        let mut handshake = Handshake {
+            initialize,
+            events: gate.engine_events(),
+            is_gated: gate.is_gated(),
+            is_chaos_fixed: gate.chaos.is_on() && !gate.is_chaos_switchable,
+        };
+        if self.traits.remembers_auto_approval && handshake.allows_auto_approval() {
+            recorder.change_state(|state| state.engine_approves_alone = true);
+            // A later run must know that the engine has stopped asking. If it would not, the engine goes on asking.
+            handshake.is_chaos_fixed = recorder.save_state().is_ok();
+        } else if self.is_unattended {
+            // Nobody is there to answer a question or to review a plan.
+            handshake.initialize.clear_capabilities();
+        }
+        self.handshake = HandshakeState::Sent(ticket);
+        self.send(Command::Request(
+            ticket,
+            EngineRequest::Initialize(handshake.into()),
+        ));
+    }
+
+    /// Notes the engine's answer. A later handshake that fails leaves the earlier one in force.
+    pub fn handshake_answered(&mut self, has_succeeded: bool) {
+        self.has_session |= has_succeeded;
+        self.handshake = if self.has_session {
+            HandshakeState::Done
+        } else {
+            HandshakeState::NotSent
+        };
+    }
+
+    /// Returns the next output, or `None` once the engine has closed. It is safe to cancel this.
+    pub async fn next_output(&mut self) -> Option<Output> {
+        let output = self.running.outputs.recv().await;
+        self.last_heard = Instant::now();
+        self.has_ended = output.is_none();
+        output
+    }
+
+    pub fn take_output(&mut self) -> Option<Output> {
+        self.running.outputs.try_recv().ok()
+    }
+
+    /// Counts the engine's silence from now, because the session has not been listening.
+    pub fn excuse_silence(&mut self) {
+        self.last_heard = Instant::now();
+    }
+
+    pub fn silent_until(&self, limit: Duration) -> Instant {
+        self.last_heard + limit
+    }
+
+    pub fn silence(&self) -> Duration {
+        self.last_heard.elapsed()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// Asks the engine to close.
+    pub fn close(&mut self) {
+        self.running.commands = None;
+        if matches!(self.handshake, HandshakeState::Sent(_)) && !self.has_session {
+            // It has nothing to save, and would take seconds to finish starting.
+            self.kill();
+        }
+    }
+
+    /// Kills the engine's processes. What it has sent already can still be read.
+    pub fn kill(&self) {
+        self.running.task.abort();
+    }
+
+    /// Kills the engine, and reads no more of its output.
+    pub fn abandon(&mut self) {
+        self.kill();
+        self.has_ended = true;
+    }
+
+    pub async fn wait_for_exit(&mut self) {
+        // The task ends with an error when it has been aborted.
+        _ = (&mut self.running.task).await;
+    }
+}

@@ -1,0 +1,141 @@
+//! The one task that owns a session.
+//!
+//! It never waits on a hook, a person, a lock or the engine. Slow work runs as a job, and its result
+//! comes back as a message. This file has the loop that waits for the next thing to happen,
+//! `coordinator` decides what follows from it, and each of the other files owns one part of the state.
+
+mod client_questions;
+mod coordinator;
+mod engine_jobs;
+mod engine_link;
+mod error;
+mod hook_requests;
+mod incoming;
+mod jobs;
+mod outbox;
+mod plugin_bridge;
+mod recorder;
+mod replay;
+mod request_queue;
+mod shutdown;
+mod turn;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use coordinator::{Coordinator, Input};
+use engine_link::EngineLink;
+pub use error::DaemonError;
+use futures_util::FutureExt;
+use outbox::Outbox;
+use recorder::Recorder;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::engine::{Engine, Launch};
+use crate::gate::Gate;
+use crate::runlog::RunLog;
+use crate::runlog::session_folder::SessionState;
+use crate::wire::line::LineReader;
+
+/// This many lines are still read from a client that takes none of our output, so that its `cancel` gets through.
+const MAX_LINES_WHILE_CONGESTED: usize = 4096;
+const HURRIED_FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// Everything that a session starts from.
+pub(crate) struct SessionSetup {
+    pub gate: Gate,
+    pub engine: Engine,
+    pub launch: Launch,
+    pub log: RunLog,
+    pub state: SessionState,
+    pub input_is_file: bool,
+}
+
+/// Serves one client until its input ends or `stop` completes. `stop` gives the reason for the log.
+pub(crate) async fn serve(
+    setup: SessionSetup,
+    input: impl AsyncRead + Unpin,
+    mut output: impl AsyncWrite + Unpin,
+    stop: impl Future<Output = &'static str> + Unpin,
+) -> Result<(), DaemonError> {
+    let gate = Arc::new(setup.gate);
+    let outbox = Outbox::new(Recorder::new(
+        setup.log,
+        setup.launch.session.clone(),
+        setup.state,
+    ));
+    let engine = EngineLink::start(setup.engine, setup.launch);
+    let input_kind = if setup.input_is_file {
+        Input::File
+    } else {
+        Input::Client
+    };
+    let mut session = Coordinator::new(gate.clone(), outbox, engine, input_kind);
+
+    let mut input = LineReader::new(input);
+    let mut stop = stop.fuse();
+    let mut chaos_changes = gate.chaos.changes();
+    let mut lines_while_congested = 0;
+    while session.advance() {
+        let is_congested = session.outbox.is_congested();
+        if !is_congested {
+            lines_while_congested = 0;
+        }
+        let reads_input =
+            session.wants_input() && lines_while_congested < MAX_LINES_WHILE_CONGESTED;
+        let reads_engine = session.has_room_for_output() && !session.engine.has_ended();
+        if !reads_engine {
+            session.engine.excuse_silence();
+        }
+        let has_unsent = !session.outbox.unsent().is_empty();
+        let deadline = session.next_deadline();
+        tokio::select! {
+            biased;
+            reason = &mut stop => session.stop(reason, None),
+            written = output.write(session.outbox.unsent()), if has_unsent => match written {
+                Ok(count @ 1..) => session.outbox.mark_sent(count),
+                Ok(0) | Err(_) => {
+                    session.outbox.close();
+                    session.stop("stdout_closed", None);
+                }
+            },
+            Ok(()) = chaos_changes.changed(), if gate.is_chaos_switchable => {
+                session.log_chaos_mode("library");
+            }
+            news = session.jobs.next() => session.handle_job_news(news),
+            line = input.next(), if reads_input => match line {
+                Ok(Some(line)) => {
+                    lines_while_congested += 1;
+                    session.handle_line(&line);
+                }
+                Ok(None) | Err(_) => session.input_ended(),
+            },
+            () = gate.plugins().mail_arrived(), if !gate.plugins().is_empty() => {
+                session.collect_plugin_mail();
+            }
+            first = session.engine.next_output(), if reads_engine => session.handle_outputs(first),
+            chunk = session.activity.next_replay_chunk(), if !is_congested => {
+                session.handle_replay_chunk(chunk);
+            }
+            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
+                session.deadline_passed();
+            }
+        }
+    }
+
+    // Dropping these tasks kills what is left of the hooks and the engine.
+    session.jobs.abort().await;
+    session.engine.wait_for_exit().await;
+    let flush_timeout = if session.is_hurried() {
+        HURRIED_FLUSH_TIMEOUT
+    } else {
+        session.stall_timeout
+    };
+    // Everything has been logged, so a client that does not take the last bytes loses nothing for good.
+    _ = timeout(flush_timeout, output.flush()).await;
+    match session.shutdown {
+        Some(shutdown) => shutdown.into_result(),
+        None => Ok(()),
+    }
+}
