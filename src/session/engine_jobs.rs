@@ -1,15 +1,14 @@
 //! Starting the jobs that answer an engine's questions.
 
-use std::sync::Arc;
-
-use super::jobs::{Job, JobResult, Jobs};
+use super::jobs::{Job, JobResult};
 use super::plugin_bridge::ResultRewriter;
-use crate::engine::{ClientCall, EngineTraits, HookCall};
-use crate::gate::{Gate, GateEvent, OwnerLink};
+use super::services::Services;
+use crate::engine::{ClientCall, HookCall};
+use crate::gate::{GateEvent, OwnerLink};
 use crate::wire::message::RpcError;
 use crate::wire::server_request::{RequestKind, ServerRequest};
 
-pub(super) fn judge_hook_call(call: HookCall, engine: EngineTraits, jobs: &mut Jobs) {
+pub(super) fn judge_hook_call(call: HookCall, services: &mut Services) {
     let job = Job::EngineHook {
         event: call.request.event.clone(),
         reply: call.reply,
@@ -18,19 +17,13 @@ pub(super) fn judge_hook_call(call: HookCall, engine: EngineTraits, jobs: &mut J
         engine_hooks: call.engine_hooks,
         veto: call.veto,
         needs_approval: call.needs_approval,
-        ..GateEvent::new(call.request, engine)
+        ..GateEvent::new(call.request, services.engine.traits)
     };
-    jobs.judge_until(call.withdrawn, job, event);
+    services.jobs.judge_until(call.withdrawn, job, event);
 }
 
 /// An approval goes to the gate. Any other request goes straight to the client.
-pub(super) fn answer_client_call(
-    call: ClientCall,
-    engine: EngineTraits,
-    gate: Arc<Gate>,
-    rewriter: ResultRewriter,
-    jobs: &mut Jobs,
-) {
+pub(super) fn answer_client_call(call: ClientCall, services: &mut Services) {
     let ClientCall {
         request,
         is_echoed,
@@ -41,8 +34,11 @@ pub(super) fn answer_client_call(
         is_background: request.is_from_background(),
         reply,
     };
-    let link = jobs.link(request.call_id(), withdrawn.clone());
-    jobs.spawn(job, withdrawn, async move {
+    let gate = services.gate.clone();
+    let engine = services.engine.traits;
+    let rewriter = services.plugins.rewriter();
+    let link = services.jobs.link(request.call_id(), withdrawn.clone());
+    services.jobs.spawn(job, withdrawn, async move {
         if request.kind() == RequestKind::Approval {
             JobResult::Answer(
                 gate.answer_approval_request(request, engine, is_echoed, &link)

@@ -76,7 +76,7 @@ impl EngineLink {
     }
 
     /// Whether the engine has yet to answer the handshake or a short request.
-    pub fn owes_prompt_reply(&self) -> bool {
+    pub fn owes_quick_reply(&self) -> bool {
         matches!(self.handshake, HandshakeState::Sent(_)) || !self.short_requests.is_empty()
     }
 

@@ -1,34 +1,40 @@
 //! The one task that owns a session.
 //!
 //! It never waits on a hook, a person, a lock or the engine. Slow work runs as a job, and its result
-//! comes back as a message. This file has the loop that waits for the next thing to happen,
-//! `coordinator` decides what follows from it, and each of the other files owns one part of the state.
+//! comes back as a message. This file has the loop that waits for the next thing to happen.
+//! `state` holds the parts, and each part owns its own fields.
 
+mod activity;
 mod client_questions;
-mod coordinator;
 mod engine_jobs;
 mod engine_link;
 mod error;
 mod hook_requests;
 mod incoming;
+mod job_news;
 mod jobs;
 mod outbox;
 mod plugin_bridge;
 mod recorder;
 mod replay;
 mod request_queue;
+mod services;
 mod shutdown;
+mod state;
 mod turn;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use coordinator::{Coordinator, Input};
+use client_questions::ClientQuestions;
 use engine_link::EngineLink;
 pub use error::DaemonError;
 use futures_util::FutureExt;
 use outbox::Outbox;
 use recorder::Recorder;
+use request_queue::RequestQueue;
+use services::Services;
+use state::Session;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -66,57 +72,57 @@ pub(crate) async fn serve(
         setup.state,
     ));
     let engine = EngineLink::start(setup.engine, setup.launch);
-    let input_kind = if setup.input_is_file {
-        Input::File
-    } else {
-        Input::Client
-    };
-    let mut session = Coordinator::new(gate.clone(), outbox, engine, input_kind);
+    let questions = ClientQuestions::new(!setup.input_is_file);
+    let mut services = Services::new(gate.clone(), outbox, engine, questions);
+    services.log_start();
+    let mut session = Session::new(services, RequestQueue::new(setup.input_is_file));
 
     let mut input = LineReader::new(input);
     let mut stop = stop.fuse();
     let mut chaos_changes = gate.chaos.changes();
     let mut lines_while_congested = 0;
     while session.advance() {
-        let is_congested = session.outbox.is_congested();
+        let is_congested = session.services.outbox.is_congested();
         if !is_congested {
             lines_while_congested = 0;
         }
-        let reads_input =
-            session.wants_input() && lines_while_congested < MAX_LINES_WHILE_CONGESTED;
-        let reads_engine = session.has_room_for_output() && !session.engine.has_ended();
+        let reads_input = session.requests.wants_input(&session.services)
+            && lines_while_congested < MAX_LINES_WHILE_CONGESTED;
+        let reads_engine = session.has_room_for_output() && !session.services.engine.has_ended();
         if !reads_engine {
-            session.engine.excuse_silence();
+            session.services.engine.excuse_silence();
         }
-        let has_unsent = !session.outbox.unsent().is_empty();
+        let has_unsent = !session.services.outbox.unsent().is_empty();
         let deadline = session.next_deadline();
         tokio::select! {
             biased;
             reason = &mut stop => session.stop(reason, None),
-            written = output.write(session.outbox.unsent()), if has_unsent => match written {
-                Ok(count @ 1..) => session.outbox.mark_sent(count),
+            written = output.write(session.services.outbox.unsent()), if has_unsent => match written {
+                Ok(count @ 1..) => session.services.outbox.mark_sent(count),
                 Ok(0) | Err(_) => {
-                    session.outbox.close();
+                    session.services.outbox.close();
                     session.stop("stdout_closed", None);
                 }
             },
             Ok(()) = chaos_changes.changed(), if gate.is_chaos_switchable => {
-                session.log_chaos_mode("library");
+                session.services.log_chaos_mode("library");
             }
-            news = session.jobs.next() => session.handle_job_news(news),
+            news = session.services.jobs.next() => {
+                job_news::handle(news, &mut session.activity, &mut session.services);
+            }
             line = input.next(), if reads_input => match line {
                 Ok(Some(line)) => {
                     lines_while_congested += 1;
                     session.handle_line(&line);
                 }
-                Ok(None) | Err(_) => session.input_ended(),
+                Ok(None) | Err(_) => session.requests.end_input(&mut session.services),
             },
             () = gate.plugins().mail_arrived(), if !gate.plugins().is_empty() => {
-                session.collect_plugin_mail();
+                session.activity.collect_plugin_mail(&mut session.services);
             }
-            first = session.engine.next_output(), if reads_engine => session.handle_outputs(first),
+            first = session.services.engine.next_output(), if reads_engine => session.handle_outputs(first),
             chunk = session.activity.next_replay_chunk(), if !is_congested => {
-                session.handle_replay_chunk(chunk);
+                session.activity.handle_replay_chunk(chunk, &mut session.services);
             }
             () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
                 session.deadline_passed();
@@ -125,8 +131,8 @@ pub(crate) async fn serve(
     }
 
     // Dropping these tasks kills what is left of the hooks and the engine.
-    session.jobs.abort().await;
-    session.engine.wait_for_exit().await;
+    session.services.jobs.abort().await;
+    session.services.engine.wait_for_exit().await;
     let flush_timeout = if session.is_hurried() {
         HURRIED_FLUSH_TIMEOUT
     } else {

@@ -1,30 +1,91 @@
-//! The client's requests that have been read and not yet started.
+//! Taking the client's lines, and starting its requests in order.
 
 use std::collections::VecDeque;
 
-use super::incoming::Request;
+use serde_json::json;
+
+use super::activity::Activity;
+use super::hook_requests::{self, MAX_OPEN_HOOK_REQUESTS};
+use super::incoming::{Incoming, Request, classify};
 use super::outbox::Outbox;
-use crate::engine::Ticket;
+use super::recorder::Stored;
+use super::services::Services;
+use super::turn::Steer;
+use crate::engine::{EngineRequest, Ticket};
 use crate::runlog::entry::{Actor, Entry};
+use crate::wire::line::Line;
 use crate::wire::message::RpcError;
 
 const CAPACITY: usize = 256;
 
-pub(super) struct QueuedRequest {
-    pub ticket: Ticket,
-    pub request: Request,
+struct QueuedRequest {
+    ticket: Ticket,
+    request: Request,
 }
 
-#[derive(Default)]
-pub(super) struct RequestQueue(VecDeque<QueuedRequest>);
+pub(super) struct RequestQueue {
+    waiting: VecDeque<QueuedRequest>,
+    /// A file cannot wait for a reply before its next request, so its requests wait here instead.
+    input_is_file: bool,
+    has_input_ended: bool,
+}
 
 impl RequestQueue {
-    pub fn is_full(&self) -> bool {
-        self.0.len() >= CAPACITY
+    pub fn new(input_is_file: bool) -> Self {
+        Self {
+            waiting: VecDeque::new(),
+            input_is_file,
+            has_input_ended: false,
+        }
     }
 
-    /// Logs a request and queues it. It is answered at once if the queue is full, or if there is a `refusal`.
-    pub fn accept(
+    /// A file need not be told that it is too fast. It is read when there is room.
+    pub fn wants_input(&self, services: &Services) -> bool {
+        if self.has_input_ended {
+            return false;
+        }
+        let has_room = self.waiting.len() < CAPACITY
+            && services.jobs.open_hook_requests() < MAX_OPEN_HOOK_REQUESTS;
+        has_room || !self.input_is_file
+    }
+
+    pub fn has_input_ended(&self) -> bool {
+        self.has_input_ended
+    }
+
+    pub fn end_input(&mut self, services: &mut Services) {
+        self.has_input_ended = true;
+        services.questions.input_ended();
+    }
+
+    /// With a `refusal`, a new request gets that for its answer.
+    pub fn read(&mut self, line: &Line, refusal: Option<RpcError>, services: &mut Services) {
+        if self.input_is_file && matches!(line, Line::Text(text) if text.is_empty()) {
+            return;
+        }
+        let outbox = &mut services.outbox;
+        match classify(line) {
+            Incoming::Request { id, request } => self.accept(id, request, refusal, outbox),
+            Incoming::Hook { id, request } => {
+                hook_requests::start(id, request, refusal, &mut services.jobs, outbox)
+            }
+            Incoming::HookPastLimit { id, reason } => {
+                hook_requests::block_unread(id, &reason, outbox)
+            }
+            Incoming::Response { id, result } => {
+                services
+                    .questions
+                    .answered(&id, result, &services.gate, outbox)
+            }
+            Incoming::Invalid { id, error } => {
+                let ticket = outbox.open_request(id);
+                outbox.reply(ticket, Err(error));
+            }
+            Incoming::Ignored => {}
+        }
+    }
+
+    fn accept(
         &mut self,
         id: String,
         request: Request,
@@ -35,7 +96,7 @@ impl RequestQueue {
         let ticket = outbox.open_request(id.into());
         if let Some(error) = refusal {
             outbox.reply(ticket, Err(error));
-        } else if self.is_full() {
+        } else if self.waiting.len() >= CAPACITY {
             outbox.reply(
                 ticket,
                 Err(RpcError::wrong_state(format!(
@@ -43,22 +104,80 @@ impl RequestQueue {
                 ))),
             );
         } else {
-            self.0.push_back(QueuedRequest { ticket, request });
+            self.waiting.push_back(QueuedRequest { ticket, request });
         }
     }
 
-    pub fn take_first(&mut self) -> Option<QueuedRequest> {
-        self.0.pop_front()
+    /// Starts the waiting requests, up to the first that must go on waiting.
+    pub fn start_ready(&mut self, activity: &mut Activity, services: &mut Services) {
+        while let Some(queued) = self.waiting.pop_front() {
+            if self.must_wait(&queued.request, activity, services) {
+                return self.waiting.push_front(queued);
+            }
+            start(queued, activity, services);
+            activity.advance(services);
+        }
     }
 
-    /// Returns a request that must wait to the head of the queue.
-    pub fn put_back(&mut self, queued: QueuedRequest) {
-        self.0.push_front(queued);
+    fn must_wait(&self, request: &Request, activity: &Activity, services: &mut Services) -> bool {
+        if activity.is_idle() {
+            let is_engine_replay = matches!(request, Request::Replay) && services.engine_replays();
+            if is_engine_replay || matches!(request, Request::SetPlanMode(_)) {
+                services.ensure_handshake();
+            }
+            // A prompt must not overtake the handshake or the change of mode before it.
+            if services.engine.owes_quick_reply() {
+                return true;
+            }
+        } else if self.input_is_file
+            && matches!(
+                request,
+                Request::Prompt(_) | Request::Replay | Request::Initialize(_)
+            )
+        {
+            return true;
+        }
+        // A change of mode is logged before the engine gets it, and a replay reads the log.
+        matches!(request, Request::SetPlanMode(_) | Request::Replay)
+            && services.outbox.commit() == Stored::NotYet
+    }
+
+    pub fn fail_first(&mut self, error: &RpcError, outbox: &mut Outbox) {
+        if let Some(queued) = self.waiting.pop_front() {
+            outbox.reply(queued.ticket, Err(error.clone()));
+        }
     }
 
     pub fn fail_all(&mut self, error: &RpcError, outbox: &mut Outbox) {
-        for queued in self.0.drain(..) {
-            outbox.reply(queued.ticket, Err(error.clone()));
+        while !self.waiting.is_empty() {
+            self.fail_first(error, outbox);
         }
+    }
+}
+
+fn start(
+    QueuedRequest { ticket, request }: QueuedRequest,
+    activity: &mut Activity,
+    services: &mut Services,
+) {
+    match request {
+        Request::Cancel if activity.is_idle() => {
+            services.outbox.reply(ticket, Err(RpcError::idle()))
+        }
+        Request::Cancel => {
+            services.outbox.reply(ticket, Ok(json!({})));
+            activity.cancel(services);
+        }
+        Request::Steer(input) => activity.steer(Steer { ticket, input }, services),
+        Request::SetPlanMode(enabled) => match services.outbox.commit() {
+            Stored::Failed(error) => services.outbox.reply(ticket, Err(error)),
+            _ => services
+                .engine
+                .send_short_request(ticket, EngineRequest::SetPlanMode(enabled)),
+        },
+        _ if !activity.is_idle() => services.outbox.reply(ticket, Err(RpcError::busy())),
+        Request::Initialize(initialize) => services.send_handshake(ticket, *initialize),
+        Request::Prompt(input) => activity.begin_turn(ticket, input, services),
+        Request::Replay => activity.begin_replay(ticket, services),
     }
 }

@@ -5,15 +5,21 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::activity::Activity;
+use super::engine_link::EngineLink;
 use super::error::DaemonError;
-use crate::runlog::entry::{Entry, RunEnded};
-use crate::wire::message::RpcError;
+use super::jobs::Job;
+use super::recorder::Stored;
+use super::services::Services;
+use crate::gate::GateEvent;
+use crate::runlog::entry::{Actor, Entry, RunEnded};
+use crate::wire::message::{RpcError, status};
 
 /// With no hurry, the engine gets this long to close, which includes its own SessionEnd hooks.
 const UNHURRIED_CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
+enum Stage {
     CancellingTurn,
     ClosingEngine,
     FlushingOutput,
@@ -31,9 +37,9 @@ impl Stage {
 }
 
 pub(super) struct Shutdown {
-    pub stage: Stage,
+    stage: Stage,
     /// The `reason` of the log's `run_ended` record.
-    pub reason: &'static str,
+    reason: &'static str,
     failure: Option<DaemonError>,
     began: Instant,
     /// When the daemon was told to stop, if it was.
@@ -51,8 +57,17 @@ impl Shutdown {
         }
     }
 
-    pub fn hurry(&mut self) {
-        self.hurried_since.get_or_insert_with(Instant::now);
+    /// Cancels whatever runs, and puts a limit on each stage.
+    pub fn hurry(&mut self, activity: &mut Activity, services: &mut Services) {
+        if self.is_hurried() {
+            return;
+        }
+        self.hurried_since = Some(Instant::now());
+        services.outbox.recorder.hurry();
+        if self.stage == Stage::CancellingTurn {
+            activity.cancel(services);
+            services.jobs.withdraw(|_| true);
+        }
     }
 
     pub fn is_hurried(&self) -> bool {
@@ -65,11 +80,11 @@ impl Shutdown {
     }
 
     /// Returns when the current stage is given up, if it ever is.
-    pub fn deadline(&self, has_engine_ended: bool) -> Option<Instant> {
+    pub fn deadline(&self, engine: &EngineLink) -> Option<Instant> {
         if let Some(since) = self.hurried_since {
             return Some(since + self.stage.hurried_limit());
         }
-        if self.stage == Stage::ClosingEngine && !has_engine_ended {
+        if self.stage == Stage::ClosingEngine && !engine.has_ended() {
             return Some(self.began + UNHURRIED_CLOSE_TIMEOUT);
         }
         None
@@ -83,11 +98,67 @@ impl Shutdown {
         }
     }
 
-    pub fn to_entry(&self) -> Entry<'static> {
-        Entry::RunEnded(RunEnded {
+    /// Moves on as far as it can go now. Returns true when the run is over.
+    pub fn advance(&mut self, activity: &mut Activity, services: &mut Services) -> bool {
+        if self.stage == Stage::CancellingTurn
+            && (activity.turn().is_none() || self.is_late(services))
+        {
+            self.close_engine(activity, services);
+            self.stage = Stage::ClosingEngine;
+        }
+        if self.stage == Stage::ClosingEngine {
+            let is_late = self.is_late(services);
+            if is_late {
+                services.engine.abandon();
+            }
+            if (services.engine.has_ended() && services.jobs.is_empty())
+                || (is_late && self.is_hurried())
+            {
+                *activity = Activity::Idle;
+                self.log_end(services);
+                self.stage = Stage::FlushingOutput;
+            }
+        }
+        if self.stage != Stage::FlushingOutput {
+            return false;
+        }
+        let is_flushed =
+            services.outbox.commit() != Stored::NotYet && services.outbox.unsent().is_empty();
+        is_flushed || self.is_late(services)
+    }
+
+    fn is_late(&self, services: &Services) -> bool {
+        has_passed(self.deadline(&services.engine))
+    }
+
+    fn close_engine(&self, activity: &mut Activity, services: &mut Services) {
+        if let Some(turn) = activity.turn_mut() {
+            turn.stop_waiting(status("cancelled"));
+            activity.finish_turn(services);
+        }
+        services.engine.close();
+        if services.engine.has_session() {
+            let request = services.gate.context.session_ended();
+            services
+                .jobs
+                .judge(Job::Observer, GateEvent::without_engine(request));
+        }
+        services.plugins.shut_down(self.reason, &mut services.jobs);
+    }
+
+    fn log_end(&mut self, services: &mut Services) {
+        services.engine.abandon();
+        services.outbox.fail_open_requests(&self.refusal());
+        if let Err(failure) = services.outbox.recorder.save_state() {
+            self.add_failure(failure);
+        }
+        let ended = RunEnded {
             reason: self.reason.into(),
             error: self.failure.as_ref().map(DaemonError::to_string),
-        })
+        };
+        services
+            .outbox
+            .record(Entry::RunEnded(ended), Actor::Wireward);
     }
 
     pub fn into_result(self) -> Result<(), DaemonError> {
@@ -96,4 +167,8 @@ impl Shutdown {
             None => Ok(()),
         }
     }
+}
+
+pub(super) fn has_passed(deadline: Option<Instant>) -> bool {
+    deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }

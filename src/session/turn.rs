@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::engine_link::{EngineLink, HandshakeState};
+use super::engine_link::HandshakeState;
 use super::jobs::{Job, Jobs};
 use super::outbox::{IfUnlogged, Outbox};
 use super::recorder::Stored;
+use super::services::Services;
 use crate::engine::{Command, EngineRequest, Ticket};
 use crate::gate::{Gate, GateEvent};
 use crate::policy::{Decision, Veto};
 use crate::wire::approval::ApprovalResponse;
-use crate::wire::initialize::Initialize;
 use crate::wire::message::{RpcError, RpcResult, status};
 use crate::wire::raw_event::RawEvent;
 use crate::wire::user_input::UserInput;
@@ -34,8 +34,7 @@ pub(super) struct Turn {
     forced_result: Option<RpcResult>,
     /// Whether the engine has sent TurnEnd, so that a cancel comes too late.
     pub has_engine_ended: bool,
-    /// The ApprovalResponse events of withdrawn requests. Kimi sends these after TurnEnd, and so do we.
-    pub withdrawn_approvals: Vec<ApprovalResponse>,
+    withdrawn_approvals: Vec<ApprovalResponse>,
 }
 
 pub(super) struct Steer {
@@ -55,14 +54,6 @@ enum Phase {
         result: RpcResult,
         reply_by: Instant,
     },
-}
-
-/// The parts of the session that a turn uses.
-pub(super) struct TurnContext<'a> {
-    pub gate: &'a Gate,
-    pub engine: &'a mut EngineLink,
-    pub jobs: &'a mut Jobs,
-    pub outbox: &'a mut Outbox,
 }
 
 impl Turn {
@@ -129,25 +120,26 @@ impl Turn {
         Ok(())
     }
 
-    /// Returns the events that the client must be sent. As on Kimi, a blocked prompt's reason is the whole turn.
-    pub fn prompt_judged(&mut self, decision: &Decision, gate: &Gate) -> Vec<RawEvent> {
+    pub fn prompt_judged(&mut self, decision: &Decision, services: &mut Services) {
         if !matches!(self.phase, Phase::Judging) {
-            return Vec::new();
+            return;
         }
         if decision.allows() {
             self.phase = Phase::Allowed;
-            return Vec::new();
-        }
-        if let Some(Veto(reason)) = gate.config_veto() {
+        } else if let Some(Veto(reason)) = services.gate.config_veto() {
             self.end(Err(RpcError::wrong_state(reason)));
-            return Vec::new();
+        } else {
+            // As on Kimi, a blocked prompt's reason is the whole turn.
+            services.send_event(&RawEvent::turn_begin(&self.prompt));
+            services.send_event(&RawEvent::text(&decision.message()));
+            services.send_event(&RawEvent::turn_end());
+            self.end(status("finished"));
         }
-        self.end(status("finished"));
-        vec![
-            RawEvent::turn_begin(&self.prompt),
-            RawEvent::text(&decision.message()),
-            RawEvent::turn_end(),
-        ]
+    }
+
+    /// Keeps the ApprovalResponse of a withdrawn request. Kimi sends those after TurnEnd, and so do we.
+    pub fn send_after_end(&mut self, response: ApprovalResponse) {
+        self.withdrawn_approvals.push(response);
     }
 
     pub fn end(&mut self, result: RpcResult) {
@@ -157,17 +149,17 @@ impl Turn {
         };
     }
 
-    pub fn cancel(&mut self, engine: &mut EngineLink, jobs: &Jobs) {
+    pub fn cancel(&mut self, services: &mut Services) {
         if !self.has_engine_ended && !self.is_ending() {
-            self.force_result(status("cancelled"), engine, jobs);
+            self.force_result(status("cancelled"), services);
         }
     }
 
-    pub fn fail(&mut self, error: RpcError, engine: &mut EngineLink, jobs: &Jobs) {
-        self.force_result(Err(error), engine, jobs);
+    pub fn fail(&mut self, error: RpcError, services: &mut Services) {
+        self.force_result(Err(error), services);
     }
 
-    fn force_result(&mut self, result: RpcResult, engine: &mut EngineLink, jobs: &Jobs) {
+    fn force_result(&mut self, result: RpcResult, services: &mut Services) {
         let was_cancelled = self.is_cancelled();
         // An error says more than an earlier cancel does.
         if !was_cancelled || result.is_err() {
@@ -175,11 +167,11 @@ impl Turn {
         }
         match self.phase {
             // The engine must get the cancel before the jobs' blocks, or the model would carry on from them.
-            Phase::Running if !was_cancelled => engine.send(Command::Cancel),
+            Phase::Running if !was_cancelled => services.engine.send(Command::Cancel),
             Phase::Running | Phase::Ending { .. } => {}
             Phase::Starting | Phase::Judging | Phase::Allowed => self.end(result),
         }
-        jobs.withdraw(Job::belongs_to_turn);
+        services.jobs.withdraw(Job::belongs_to_turn);
     }
 
     /// Ends the turn without waiting for the engine any longer.
@@ -194,93 +186,84 @@ impl Turn {
     }
 
     /// Moves the turn on as far as it can go now.
-    pub fn advance(&mut self, context: &mut TurnContext) {
+    pub fn advance(&mut self, services: &mut Services) {
         if matches!(self.phase, Phase::Starting) {
-            self.start_judging_prompt(context);
+            self.start_judging_prompt(services);
         }
         if matches!(self.phase, Phase::Allowed)
             && self.unjudged_steers.is_empty()
-            && !is_judging_steer(context.jobs)
+            && !is_judging_steer(&services.jobs)
         {
-            self.send_prompt(context);
+            self.send_prompt(services);
         }
         if self.is_cancelled() {
             return;
         }
         if matches!(self.phase, Phase::Running)
             && !self.allowed_steers.is_empty()
-            && self.is_logged(context)
+            && self.is_logged(services)
         {
             for steer in self.allowed_steers.drain(..) {
-                context
+                services
                     .engine
                     .send_short_request(steer.ticket, EngineRequest::Steer(steer.input));
             }
         }
         if matches!(self.phase, Phase::Allowed | Phase::Running) {
-            self.start_judging_steer(context);
+            self.start_judging_steer(services);
         }
     }
 
     /// Whether everything so far is in the log. If that has failed, so does the turn.
-    fn is_logged(&mut self, context: &mut TurnContext) -> bool {
-        match context.outbox.commit() {
+    fn is_logged(&mut self, services: &mut Services) -> bool {
+        match services.outbox.commit() {
             Stored::Yes => true,
             Stored::NotYet => false,
             Stored::Failed(error) => {
-                self.fail(error, context.engine, context.jobs);
+                self.fail(error, services);
                 false
             }
         }
     }
 
-    fn start_judging_prompt(&mut self, context: &mut TurnContext) {
-        if !self.is_logged(context) {
+    fn start_judging_prompt(&mut self, services: &mut Services) {
+        if !self.is_logged(services) {
             return;
         }
-        // The engine needs a handshake even if the client sends none.
-        if context.engine.handshake() == HandshakeState::NotSent {
-            let ticket = context.outbox.new_ticket();
-            context.engine.send_handshake(
-                ticket,
-                Initialize::default(),
-                context.gate,
-                &mut context.outbox.recorder,
-            );
-        }
-        if context.engine.handshake() == HandshakeState::Done
-            && !context.jobs.any(|job| matches!(job, Job::SessionStart))
+        services.ensure_handshake();
+        if services.engine.handshake() == HandshakeState::Done
+            && !services.jobs.any(|job| matches!(job, Job::SessionStart))
         {
-            context.jobs.judge(
+            services.jobs.judge(
                 Job::Prompt { turn: self.ticket },
-                prompt_event(&self.prompt, context.gate),
+                prompt_event(&self.prompt, &services.gate),
             );
             self.phase = Phase::Judging;
         }
     }
 
-    fn send_prompt(&mut self, context: &mut TurnContext) {
-        let engine_name = context.engine.traits.name;
-        context
+    fn send_prompt(&mut self, services: &mut Services) {
+        let engine_name = services.engine.traits.name;
+        services
             .outbox
             .recorder
             .change_state(|state| state.engine = Some(engine_name.into()));
-        if self.is_logged(context) {
+        if self.is_logged(services) {
             self.phase = Phase::Running;
             let prompt = std::mem::take(&mut self.prompt);
-            context
+            services
                 .engine
                 .send(Command::Request(self.ticket, EngineRequest::Prompt(prompt)));
         }
     }
 
-    fn start_judging_steer(&mut self, context: &mut TurnContext) {
-        if self.unjudged_steers.is_empty() || is_judging_steer(context.jobs) {
+    fn start_judging_steer(&mut self, services: &mut Services) {
+        if self.unjudged_steers.is_empty() || is_judging_steer(&services.jobs) {
             return;
         }
         if let Some(Steer { ticket, input }) = self.unjudged_steers.pop_front() {
-            let event = prompt_event(&input, context.gate);
-            context.jobs.judge(
+            let event = prompt_event(&input, &services.gate);
+            services.jobs.judge(
                 Job::Steer {
                     turn: self.ticket,
                     ticket,
@@ -296,13 +279,18 @@ impl Turn {
             .is_some_and(|reply_by| !jobs.any(Job::belongs_to_turn) || Instant::now() >= reply_by)
     }
 
-    /// Takes the tickets of the steers that have not reached the engine.
-    pub fn take_unsent_steers(&mut self) -> Vec<Ticket> {
-        let steers = self
+    /// Reports the withdrawn approvals, and refuses the steers that have not reached the engine.
+    pub fn settle_leftovers(&mut self, services: &mut Services) {
+        for response in self.withdrawn_approvals.drain(..) {
+            services.send_approval_response(&response);
+        }
+        for steer in self
             .unjudged_steers
             .drain(..)
-            .chain(self.allowed_steers.drain(..));
-        steers.map(|steer| steer.ticket).collect()
+            .chain(self.allowed_steers.drain(..))
+        {
+            services.reply_to_short_request(steer.ticket, Err(RpcError::idle()));
+        }
     }
 
     pub fn reply(self, outbox: &mut Outbox) {

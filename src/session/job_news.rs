@@ -1,0 +1,98 @@
+//! Passing what a job says, and its result, to whichever part of the session waits for it.
+
+use super::activity::Activity;
+use super::hook_requests;
+use super::jobs::{Job, JobNews, JobResult};
+use super::services::Services;
+use super::turn::Steer;
+use crate::gate::GateMessage;
+use crate::runlog::entry::Actor;
+use crate::wire::hook::USER_PROMPT_SUBMIT;
+use crate::wire::message::RpcError;
+
+pub(super) fn handle(news: JobNews, activity: &mut Activity, services: &mut Services) {
+    match news {
+        JobNews::Message(message) => handle_message(message, activity, services),
+        JobNews::AnswerHeld => catch_up(activity, services),
+        JobNews::Finished(job, result) => {
+            catch_up(activity, services);
+            handle_result(job, result, activity, services);
+        }
+    }
+}
+
+/// What a finished job has said must be logged and sent before its result is.
+fn catch_up(activity: &mut Activity, services: &mut Services) {
+    while let Some(message) = services.jobs.take_message() {
+        handle_message(message, activity, services);
+    }
+    activity.collect_plugin_mail(services);
+    services.questions.forget_withdrawn();
+}
+
+fn handle_message(message: GateMessage, activity: &mut Activity, services: &mut Services) {
+    match message {
+        GateMessage::Record { entry, call_id } => {
+            services
+                .outbox
+                .recorder
+                .record(&entry, Actor::Wireward, call_id.as_deref())
+        }
+        GateMessage::SendEvent(event) => services.send_event(&event),
+        GateMessage::AskClient(question) => services.questions.ask(question, &mut services.outbox),
+        GateMessage::ApprovalSettled {
+            response,
+            is_withdrawn,
+        } => match activity {
+            Activity::Turn(turn) if is_withdrawn => turn.send_after_end(response),
+            _ => services.send_approval_response(&response),
+        },
+    }
+}
+
+fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services: &mut Services) {
+    match job {
+        Job::HookRequest {
+            ticket,
+            request_id,
+            event,
+        } => {
+            hook_requests::reply(
+                ticket,
+                request_id,
+                &event,
+                &result.into_decision(&event),
+                &mut services.outbox,
+            );
+        }
+        Job::Prompt { turn: turn_ticket } => {
+            if let Activity::Turn(turn) = activity
+                && turn.ticket == turn_ticket
+            {
+                turn.prompt_judged(&result.into_decision(USER_PROMPT_SUBMIT), services);
+            }
+        }
+        Job::Steer {
+            turn: turn_ticket,
+            ticket,
+            input,
+        } => {
+            let decision = result.into_decision(USER_PROMPT_SUBMIT);
+            let judged = match activity {
+                Activity::Turn(turn) if turn.ticket == turn_ticket => {
+                    turn.steer_judged(Steer { ticket, input }, &decision)
+                }
+                _ => Err(RpcError::idle()),
+            };
+            if let Err(error) = judged {
+                services.reply_to_short_request(ticket, Err(error));
+            }
+        }
+        Job::Rewrite { original } => {
+            services
+                .plugins
+                .finish_rewrite(original, result, &mut services.outbox)
+        }
+        Job::EngineHook { .. } | Job::ClientCall { .. } | Job::SessionStart | Job::Observer => {}
+    }
+}
