@@ -95,7 +95,7 @@ pub(crate) fn wire_name(name: &str) -> &str {
 }
 
 /// Lists a tool's Wire name, and then Kimi Code's if that differs.
-pub(crate) fn spellings(name: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn aliases(name: &str) -> impl Iterator<Item = &str> {
     let wire = wire_name(name);
     let renamed = RENAMED.iter().find(|names| names.wire == wire);
     std::iter::once(wire).chain(renamed.map(|names| names.kimi_code))
@@ -105,8 +105,8 @@ pub(crate) fn spellings(name: &str) -> impl Iterator<Item = &str> {
 ///
 /// Kimi Code's `mcp__mine__ping` is also tried as `ping`, which is its name on kimi-cli. That does not
 /// apply to a pattern such as `(?!mcp__).*`, which tells the two forms apart on purpose.
-pub(crate) fn names_for<'a>(tool: &'a str, pattern: &str) -> Vec<&'a str> {
-    let mut names: Vec<_> = spellings(tool).collect();
+pub(crate) fn names_to_match<'a>(tool: &'a str, pattern: &str) -> Vec<&'a str> {
+    let mut names: Vec<_> = aliases(tool).collect();
     if let Some(short) = without_server(tool)
         && !mentions_mcp(pattern)
         // An MCP server must not gain what a rule grants to a built-in tool.

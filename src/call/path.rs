@@ -108,7 +108,7 @@ impl PathContext {
     }
 
     /// Resolves a path for a tool that is not built in, and so may read it in any way.
-    pub fn foreign(&self, path: &str) -> ResolvedPath {
+    pub fn for_unknown_tool(&self, path: &str) -> ResolvedPath {
         ResolvedPath::of(self.every_reading(path))
     }
 

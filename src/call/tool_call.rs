@@ -47,7 +47,7 @@ pub(crate) fn starts_background_agent(request: &HookRequest) -> bool {
 pub(crate) struct ToolCall {
     /// The model chooses this id, so two calls can share one.
     pub id: String,
-    /// The tool's Wire name. [`names::spellings`] also gives Kimi Code's.
+    /// The tool's Wire name. [`names::aliases`] also gives Kimi Code's.
     pub tool: String,
     /// The arguments as the model wrote them, which is what hooks and plugins get.
     pub input: Value,
@@ -205,7 +205,7 @@ impl ToolCall {
         for as_written in PATH_ARGUMENTS.iter().filter_map(|name| self.argument(name)) {
             let resolved = match self.operation() {
                 Operation::Grep { .. } => paths.grep_target(as_written),
-                Operation::Other => paths.foreign(as_written),
+                Operation::Other => paths.for_unknown_tool(as_written),
                 _ => paths.file(as_written),
             };
             subjects.push(Subject::Path {

@@ -18,7 +18,7 @@ use crate::front::kimi_hook::{self, HookSession};
 use crate::os::paths::canonical_dir;
 use crate::policy::Decision;
 use crate::runlog::session_folder::SessionFolder;
-use crate::wire::hook::is_gate;
+use crate::wire::hook::is_gate_event;
 use crate::wire::line::{MAX_LINE_BYTES, decode};
 
 /// This is the only exit code that Kimi takes for a no.
@@ -66,7 +66,7 @@ pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
             tell_kimi(&decision.message());
             BLOCK.into()
         }
-        Err(error) if is_gate(event) => without_verdict(
+        Err(error) if is_gate_event(event) => without_verdict(
             Some(event),
             &format!("wireward failed, so this is blocked: {error:#}"),
         )
@@ -78,7 +78,11 @@ pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
 /// Reports the cause and returns the exit code. That blocks a gate, and an event that may have been one.
 fn without_verdict(event: Option<&str>, cause: &str) -> u8 {
     tell_kimi(cause);
-    if event.is_none_or(is_gate) { BLOCK } else { 0 }
+    if event.is_none_or(is_gate_event) {
+        BLOCK
+    } else {
+        0
+    }
 }
 
 pub(super) fn tell_kimi(reason: &str) {
@@ -120,7 +124,7 @@ fn judge(
     common: &Common,
     deadline: Duration,
 ) -> anyhow::Result<Decision> {
-    invocation.engine.verdict_deadline = Some(deadline);
+    invocation.engine.decision_timeout = Some(deadline);
     let home = Home::from_env()?;
     let work_dir = match invocation.request.cwd() {
         Some(cwd) => canonical_dir(Path::new(cwd)).context("the payload's cwd")?,

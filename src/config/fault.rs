@@ -21,11 +21,11 @@ impl Source {
         }
     }
 
-    pub fn fault(&self, problem: impl Into<String>, cure: impl Into<String>) -> Fault {
+    pub fn fault(&self, problem: impl Into<String>, fix: impl Into<String>) -> Fault {
         Fault {
             source: self.clone(),
             problem: problem.into(),
-            cure: cure.into(),
+            fix: fix.into(),
         }
     }
 }
@@ -45,12 +45,12 @@ pub(crate) struct Fault {
     #[serde(flatten)]
     pub source: Source,
     pub problem: String,
-    pub cure: String,
+    pub fix: String,
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}: {}; {}", self.source, self.problem, self.cure)
+        write!(out, "{}: {}; {}", self.source, self.problem, self.fix)
     }
 }
 

@@ -10,7 +10,7 @@ use toml::de::DeTable;
 use toml::{Table, Value};
 use toml_edit::{DocumentMut, Item};
 
-use crate::wire::hook::{EVENTS, is_gate};
+use crate::wire::hook::{EVENTS, is_gate_event};
 
 const BEGIN: &str = "# Added by `wireward install`; `wireward uninstall` removes it.";
 const END: &str = "# End of wireward's hooks.";
@@ -172,7 +172,7 @@ pub(crate) fn with_hooks(
 
 /// Makes a gate's command block if it cannot start or crashes. Kimi would allow the call.
 pub(crate) fn failing_closed(command: &str, event: &str) -> String {
-    if is_gate(event) {
+    if is_gate_event(event) {
         format!("{command} || exit 2")
     } else {
         command.to_owned()

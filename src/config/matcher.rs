@@ -75,7 +75,7 @@ impl Matcher {
     fn find_now(&self, target: &str, is_tool: bool) -> Result<Option<String>, MatchError> {
         let mut candidates = vec![target];
         if is_tool {
-            candidates = names::names_for(target, &self.pattern);
+            candidates = names::names_to_match(target, &self.pattern);
             candidates.extend(names::qualified_names_in(&self.pattern, target));
         }
         for name in candidates {

@@ -229,7 +229,7 @@ fn read_rule(table: &mut TableReader, scope: Scope) -> Option<Rule> {
 fn find_misspelling(tool: &Pattern, source: &Source) -> Option<Fault> {
     let known: Vec<_> = names::built_in().collect();
     let is_covered = |name: &str| {
-        names::spellings(name).any(|spelling| tool.regex.is_match(spelling).unwrap_or(false))
+        names::aliases(name).any(|spelling| tool.regex.is_match(spelling).unwrap_or(false))
     };
     for alternative in tool.text.split('|') {
         let word = alternative
@@ -243,10 +243,10 @@ fn find_misspelling(tool: &Pattern, source: &Source) -> Option<Fault> {
             && let Some(meant) = nearest(word, &known)
             && !is_covered(meant)
         {
-            let cure = format!(
+            let fix = format!(
                 "did you mean `{meant}`? Case matters. For an MCP or external tool, write `mcp__SERVER__{word}`"
             );
-            return Some(source.fault(format!("`{word}` fits no known tool"), cure));
+            return Some(source.fault(format!("`{word}` fits no known tool"), fix));
         }
     }
     None
@@ -340,9 +340,7 @@ mod tests {
             let text = format!("[[approvals.rules]]\naction = '{action}'\ntool = '{tool}'");
             let file = parse_config(Path::new("c"), &text, Scope::User, Path::new("/")).file;
             let faults = file.misspelt_tools();
-            let found = faults
-                .first()
-                .and_then(|fault| fault.cure.split('`').nth(1));
+            let found = faults.first().and_then(|fault| fault.fix.split('`').nth(1));
             assert_eq!(found, meant, "{action} {tool}");
         }
     }

@@ -130,7 +130,8 @@ fn first_change(
         if current.is_none() || record.files.contains_key(name) {
             continue;
         }
-        // A file that an old record overlooks is not a change if it is as it was when trust was given.
+        // Release 0.1.0 missed some of the files that a hook names. Such a file is accepted if it has
+        // not changed since the record was written.
         if record.shell_parsed || !is_unchanged_since(&root.join(name), record_path) {
             return Some(describe_change(name, None, current.as_ref()));
         }

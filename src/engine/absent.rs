@@ -3,7 +3,7 @@
 use super::error::EngineFailure;
 use super::interface::{Command, Commands, EngineRequest};
 use super::output_sender::OutputSender;
-use super::wire_results::{ExternalTools, NO_OBJECTION, initialize_result};
+use super::wire_results::{ACCEPT_EVERY_TOOL, ExternalTools, initialize_result};
 use crate::wire::hook::KIMI_CLI_EVENTS;
 use crate::wire::message::RpcError;
 
@@ -19,7 +19,10 @@ pub(super) async fn run(
         };
         let result = match request {
             EngineRequest::Initialize(handshake) => {
-                tools.offer(&handshake.initialize.params.external_tools, NO_OBJECTION);
+                tools.offer(
+                    &handshake.initialize.params.external_tools,
+                    ACCEPT_EVERY_TOOL,
+                );
                 Ok(initialize_result(&tools, KIMI_CLI_EVENTS))
             }
             _ => Err(RpcError::new(RpcError::NO_MODEL, advice)),

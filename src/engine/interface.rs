@@ -43,7 +43,7 @@ pub(crate) struct Handshake {
     /// The hook events that the engine must bring to the gate.
     pub events: BTreeSet<String>,
     /// Whether something may stop a tool call, so that the engine must not run one without asking.
-    pub is_gated: bool,
+    pub may_block_calls: bool,
     /// Whether chaos mode is on, and will stay on for this run.
     pub is_chaos_fixed: bool,
 }
@@ -51,7 +51,7 @@ pub(crate) struct Handshake {
 impl Handshake {
     /// Whether nothing would stop a call, so that the engine may approve them all itself.
     pub fn allows_auto_approval(&self) -> bool {
-        self.is_chaos_fixed && !self.is_gated
+        self.is_chaos_fixed && !self.may_block_calls
     }
 }
 
@@ -59,8 +59,8 @@ impl Handshake {
 pub(crate) enum Output {
     Event(RawEvent),
     Reply(Ticket, RpcResult),
-    Hook(Box<HookCall>),
-    Client(Box<ClientCall>),
+    Hook(Box<PendingHook>),
+    Client(Box<PendingClientRequest>),
     /// A line of the engine's own replay. It is sent to the client and not logged.
     Replayed(String),
     /// Something odd that did not stop the engine.
@@ -71,9 +71,10 @@ pub(crate) enum Output {
 
 /// An event for the gate to judge. Dropping `reply` means that there is no verdict.
 #[derive(Debug)]
-pub(crate) struct HookCall {
+pub(crate) struct PendingHook {
     pub request: HookRequest,
-    /// How many hooks of the engine's own config run beside ours. If ours allow, the engine reports the result.
+    /// How many hooks of the engine's own config run beside ours. If ours allow, the engine sends the
+    /// HookResolved event, and we do not.
     pub engine_hooks: usize,
     pub veto: Option<Veto>,
     /// Whether the call needs an approval that the engine will not ask for later.
@@ -83,7 +84,7 @@ pub(crate) struct HookCall {
     pub reply: oneshot::Sender<Decision>,
 }
 
-impl HookCall {
+impl PendingHook {
     /// Returns the call, and the future of its decision.
     pub(super) fn new(
         request: HookRequest,
@@ -106,16 +107,16 @@ impl HookCall {
 
 /// A request for the client: an approval, a question or an external tool. Dropping `reply` refuses it.
 #[derive(Debug)]
-pub(crate) struct ClientCall {
+pub(crate) struct PendingClientRequest {
     pub request: ServerRequest,
     /// Whether the engine itself sends the ApprovalResponse event for the answer that it gets.
-    pub is_echoed: bool,
+    pub engine_sends_response: bool,
     /// This is cancelled when the engine no longer waits.
     pub withdrawn: CancellationToken,
     pub reply: oneshot::Sender<RpcResult>,
 }
 
-impl ClientCall {
+impl PendingClientRequest {
     /// Returns the call, and the future of its answer.
     pub(super) fn new(
         request: ServerRequest,
@@ -127,7 +128,7 @@ impl ClientCall {
         ));
         let call = Self {
             request,
-            is_echoed: false,
+            engine_sends_response: false,
             withdrawn,
             reply,
         };

@@ -29,7 +29,7 @@ pub(crate) use error::EngineError;
 pub(crate) use flags::KimiFlags;
 pub(crate) use installed::{HookInvocation, KimiInstallation};
 pub(crate) use interface::{
-    ClientCall, Command, EngineRequest, Handshake, HookCall, Output, Ticket,
+    Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Ticket,
 };
 pub(crate) use kimi_code::relay::{RelayAnswer, ask_daemon};
 pub(crate) use launch::Launch;

@@ -17,7 +17,7 @@ pub(crate) struct EngineTraits {
     pub path_style: PathStyle,
     pub command_approval: CommandApproval,
     /// How long the engine waits for the verdict on a call. `None` means that it waits for ever.
-    pub verdict_deadline: Option<Duration>,
+    pub decision_timeout: Option<Duration>,
     /// Whether the calls of a subagent that runs in the background come to the gate.
     pub hooks_reach_background_agents: bool,
     /// Whether the engine, once told to approve every call itself, still does so when the session resumes.
@@ -32,7 +32,7 @@ impl EngineTraits {
         name: "none",
         path_style: PathStyle::Any,
         command_approval: CommandApproval::EveryCommand,
-        verdict_deadline: None,
+        decision_timeout: None,
         hooks_reach_background_agents: true,
         remembers_auto_approval: false,
         replays_own_history: false,
@@ -47,7 +47,7 @@ impl EngineTraits {
         name: "kimi-cli",
         path_style: PathStyle::KimiCli,
         command_approval: CommandApproval::EveryCommand,
-        verdict_deadline: None,
+        decision_timeout: None,
         hooks_reach_background_agents: false,
         remembers_auto_approval: true,
         replays_own_history: true,
@@ -57,7 +57,7 @@ impl EngineTraits {
         name: "kimi-code",
         path_style: PathStyle::KimiCode,
         command_approval: CommandApproval::SameCommand,
-        verdict_deadline: Some(HOOK_DEADLINE),
+        decision_timeout: Some(HOOK_DEADLINE),
         hooks_reach_background_agents: true,
         remembers_auto_approval: false,
         replays_own_history: false,

@@ -8,9 +8,9 @@ use crate::wire::initialize::{ExternalTool, PROTOCOL_VERSION};
 use crate::wire::message::{RpcError, RpcResult};
 
 /// An engine's own reason to reject a tool, given the tools that it has accepted so far.
-pub(super) type Objection = fn(&ExternalTool, &[ExternalTool]) -> Option<&'static str>;
+pub(super) type ToolValidator = fn(&ExternalTool, &[ExternalTool]) -> Option<&'static str>;
 
-pub(super) const NO_OBJECTION: Objection = |_, _| None;
+pub(super) const ACCEPT_EVERY_TOOL: ToolValidator = |_, _| None;
 
 /// The client's tools that the model gets.
 #[derive(Debug, Default)]
@@ -34,7 +34,7 @@ struct RejectedTool {
 
 impl ExternalTools {
     /// Adds to the tools of earlier handshakes, as Kimi does.
-    pub fn offer(&mut self, offered: &[ExternalTool], objection: Objection) {
+    pub fn offer(&mut self, offered: &[ExternalTool], reason_to_reject: ToolValidator) {
         self.latest_offer = OfferResult::default();
         for tool in offered {
             self.accepted.retain(|earlier| earlier.name != tool.name);
@@ -42,7 +42,7 @@ impl ExternalTools {
             let rejection = if is_built_in(&name) {
                 Some("conflicts with builtin tool")
             } else {
-                objection(tool, &self.accepted)
+                reason_to_reject(tool, &self.accepted)
             };
             match rejection {
                 Some(reason) => self

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::call::{Effect, ToolCall, effects_of};
 use crate::config::{Config, Home};
 use crate::engine::EngineTraits;
-use crate::gate::{Gate, GateEvent, GateOptions, OwnerLink};
+use crate::gate::{CallerLink, Gate, GateEvent, GateOptions};
 use crate::hooks::HookReport;
 use crate::policy::{Decision, Veto, decide};
 use crate::wire::hook::{HookContext, HookRequest};
@@ -51,9 +51,9 @@ impl DryRun {
     pub async fn examine(&self, request: HookRequest, engine: EngineTraits) -> DryRunResult {
         // The receiver is dropped at once, so the gate's records go nowhere.
         let (messages, _) = mpsc::channel(1);
-        let link = OwnerLink {
+        let link = CallerLink {
             messages,
-            has_client: false,
+            can_ask_client: false,
             call_id: None,
             withdrawn: CancellationToken::new(),
         };

@@ -8,14 +8,14 @@ use tokio_util::sync::CancellationToken;
 use crate::approval::configured_channel;
 use crate::config::{Config, Home};
 use crate::engine::HookInvocation;
-use crate::gate::{Gate, GateEvent, GateMessage, GateOptions, OwnerLink};
+use crate::gate::{CallerLink, Gate, GateEvent, GateMessage, GateOptions};
 use crate::os::process_tree::ProcessTree;
 use crate::policy::Decision;
 use crate::runlog::entry::{Actor, Entry};
 use crate::runlog::redact::Redactor;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::{Labels, LogError, RunLog};
-use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, is_gate};
+use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, is_gate_event};
 
 const MESSAGE_QUEUE_LENGTH: usize = 16;
 /// Kimi is at most this many processes above its hook. Shells and launchers may stand in between.
@@ -43,7 +43,7 @@ pub(crate) async fn judge(
         folder,
     } = session;
     let request = invocation.request;
-    let is_gate = is_gate(&request.event);
+    let is_gate_event = is_gate_event(&request.event);
     // Loading a plugin takes time, and only these two events call one.
     if cfg!(feature = "plugins") && !matches!(request.event.as_str(), PRE_TOOL_USE | SESSION_END) {
         config.plugins.clear();
@@ -62,9 +62,9 @@ pub(crate) async fn judge(
     );
 
     let (messages, inbox) = mpsc::channel(MESSAGE_QUEUE_LENGTH);
-    let link = OwnerLink {
+    let link = CallerLink {
         messages,
-        has_client: false,
+        can_ask_client: false,
         call_id: request.call_id().map(str::to_owned),
         withdrawn,
     };
@@ -76,12 +76,12 @@ pub(crate) async fn judge(
     let (decision, logged) = tokio::join!(run_gate(&gate, event, link), write_records(inbox, log));
     match logged {
         // A refusal of Stop stands whether or not it is logged.
-        Err(error) if decision.allows() || is_gate => Err(error),
+        Err(error) if decision.allows() || is_gate_event => Err(error),
         _ => Ok(decision),
     }
 }
 
-async fn run_gate(gate: &Gate, event: GateEvent, mut link: OwnerLink) -> Decision {
+async fn run_gate(gate: &Gate, event: GateEvent, mut link: CallerLink) -> Decision {
     let end_reason = (event.request.event == SESSION_END).then(|| event.request.target.clone());
     let decision = gate.judge(event, &link).await;
     if let Some(reason) = end_reason {

@@ -88,8 +88,8 @@ pub(super) fn prepare(
             .unwrap_or(state.chaos || launch.flags.afk),
     );
     // An engine may remember `--yolo` in its own session, with no flag that takes it back.
-    let may_approve_alone =
-        state.engine_approves_alone || (state.older_than_log && options.chaos == Some(false));
+    let might_auto_approve =
+        state.engine_auto_approves || (state.has_unlogged_turns && options.chaos == Some(false));
     let is_chaos_fixed = chaos.is_on() && !is_chaos_switchable;
 
     let redactor = Redactor::new(&config.redact, &launch.secret_env);
@@ -99,7 +99,7 @@ pub(super) fn prepare(
         }),
         chaos,
         is_chaos_switchable,
-        engine_may_not_ask: may_approve_alone && !is_chaos_fixed,
+        engine_might_auto_approve: might_auto_approve && !is_chaos_fixed,
         session_approvals: state.approved_actions.clone(),
         added_folders: launch.added_folders(),
     };
@@ -132,7 +132,7 @@ fn read_state(launch: &Launch, engine: &Engine) -> Result<SessionState, DaemonEr
             .last_activity(&launch.given_work_dir, &session.id)
             .is_some()
     {
-        state.older_than_log = true;
+        state.has_unlogged_turns = true;
     }
     Ok(state)
 }

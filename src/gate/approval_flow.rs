@@ -8,7 +8,7 @@ use super::approver::{Approver, Question};
 use super::call_matcher::CallMatcher;
 use super::event::GateEvent;
 use super::hook_runner::HookRunner;
-use super::link::{GateMessage, OwnerLink};
+use super::link::{CallerLink, GateMessage};
 use crate::approval::Request;
 use crate::approval::preview::replaced_text;
 use crate::call::ToolCall;
@@ -29,7 +29,7 @@ pub(super) struct Approval<'a> {
     /// The request that the client would be shown.
     pub request: ServerRequest,
     /// Whether the engine made the request, and sends the ApprovalResponse event itself.
-    pub is_echoed: bool,
+    pub engine_sends_response: bool,
     /// When the engine stops waiting, if it ever does.
     pub deadline: Option<Instant>,
 }
@@ -48,9 +48,9 @@ pub(super) struct ApprovalFlow<'a> {
     pub approver: &'a Approver,
     pub is_chaos_on: bool,
     /// Whether anything may stop a later call, so that the engine must go on asking.
-    pub is_gated: bool,
+    pub may_block_calls: bool,
     pub engine: EngineTraits,
-    pub link: &'a OwnerLink,
+    pub link: &'a CallerLink,
 }
 
 /// The decision, with what led to it.
@@ -63,14 +63,15 @@ struct Settled {
 
 impl ApprovalFlow<'_> {
     pub async fn run(self, approval: Approval<'_>) -> ApprovalResult {
-        let is_echoed = approval.is_echoed;
+        let engine_sends_response = approval.engine_sends_response;
         let request = self.channel_request(&approval);
         self.link.record(requested_entry(&request)).await;
         let settled = self.settle(approval, &request).await;
         self.link
             .record(decided_entry(&request, &settled.decision))
             .await;
-        self.respond(&request.id, settled, is_echoed).await
+        self.respond(&request.id, settled, engine_sends_response)
+            .await
     }
 
     fn channel_request(&self, approval: &Approval) -> Request {
@@ -99,7 +100,7 @@ impl ApprovalFlow<'_> {
             call,
             mut facts,
             request: mut for_client,
-            is_echoed,
+            engine_sends_response,
             deadline,
         } = approval;
         facts.is_chaos_on = self.is_chaos_on;
@@ -122,7 +123,7 @@ impl ApprovalFlow<'_> {
         let mut from_client = None;
         if decide(&facts).action == Action::Ask {
             // A request that the engine has made shows the old text already.
-            if !is_echoed
+            if !engine_sends_response
                 && self.approver.asks_client()
                 && let Some(text) = replaced_text(call, &self.matcher.paths(self.engine))
             {
@@ -174,7 +175,12 @@ impl ApprovalFlow<'_> {
     }
 
     /// Makes the engine's answer, and sends the client any ApprovalResponse that the engine will not.
-    async fn respond(&self, request_id: &str, settled: Settled, is_echoed: bool) -> ApprovalResult {
+    async fn respond(
+        &self,
+        request_id: &str,
+        settled: Settled,
+        engine_sends_response: bool,
+    ) -> ApprovalResult {
         let is_withdrawn = self.link.is_withdrawn();
         let ours = approval_response(request_id, &settled.decision, is_withdrawn);
         let clients_choice = settled
@@ -186,9 +192,9 @@ impl ApprovalFlow<'_> {
         let covers_whole_action = settled
             .session_approval
             .is_some_and(|approval| !approval.is_narrower_than_action);
-        let is_kept_from_engine = is_for_session && (self.is_gated || !covers_whole_action);
+        let is_kept_from_engine = is_for_session && (self.may_block_calls || !covers_whole_action);
 
-        if !is_echoed || is_kept_from_engine || is_withdrawn {
+        if !engine_sends_response || is_kept_from_engine || is_withdrawn {
             let mut response = ours.clone();
             if is_for_session {
                 response.choice = ApprovalChoice::ApproveForSession;

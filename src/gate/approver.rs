@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout};
 
-use super::link::OwnerLink;
+use super::link::CallerLink;
 use crate::approval::{Channel, DEFAULT_TIMEOUT, Reply, Request};
 use crate::config::schema::{ApprovalSettings, OnUnreachable};
 use crate::os::threads::lock;
@@ -76,7 +76,7 @@ impl Approver {
     }
 
     /// Asks, and waits until there is an answer, the time is up, or the call is withdrawn.
-    pub async fn ask(&self, question: Question<'_>, link: &OwnerLink) -> Answer {
+    pub async fn ask(&self, question: Question<'_>, link: &CallerLink) -> Answer {
         let mut limit = self.timeout.unwrap_or(Duration::MAX);
         if let Some(deadline) = question.deadline {
             limit = limit.min(deadline.saturating_duration_since(Instant::now()));
@@ -110,8 +110,8 @@ async fn ask_channel(channel: &dyn Channel, request: &Request) -> ChannelAnswer 
         .unwrap_or_else(|_| ChannelAnswer::Unreachable("the channel dropped the request".into()))
 }
 
-async fn ask_client(question: Question<'_>, link: &OwnerLink) -> Answer {
-    if !link.has_client {
+async fn ask_client(question: Question<'_>, link: &CallerLink) -> Answer {
+    if !link.can_ask_client {
         return ChannelAnswer::Absent.into();
     }
     let Some(result) = link

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::link::{OwnerLink, WITHDRAWN};
+use super::link::{CallerLink, WITHDRAWN};
 use crate::call::{PathContext, ToolCall};
 use crate::config::MATCH_TIME_LIMIT;
 use crate::config::schema::{Rule, RuleAction};
@@ -69,7 +69,7 @@ impl CallMatcher {
         &self,
         call: ToolCall,
         engine: EngineTraits,
-        link: &OwnerLink,
+        link: &CallerLink,
     ) -> Result<Option<RuleMatch>, Veto> {
         let rules = self.rules.clone();
         let workspace = self.workspace(engine);
@@ -91,7 +91,7 @@ impl CallMatcher {
         call: ToolCall,
         action: String,
         engine: EngineTraits,
-        link: &OwnerLink,
+        link: &CallerLink,
     ) -> Option<SessionApproval> {
         let workspace = self.workspace(engine);
         let resolving = run_within(MATCH_TIME_LIMIT, move || {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::link::OwnerLink;
+use super::link::CallerLink;
 use crate::call::hook_payload::payload_for;
 use crate::config::{MatchError, Matcher, OnError};
 use crate::hooks::{HookKind, HookReport, Outcome};
@@ -48,7 +48,7 @@ impl ClientHook {
 }
 
 impl SelectedClientHook {
-    pub async fn run(self, request: &HookRequest, link: &OwnerLink) -> HookReport {
+    pub async fn run(self, request: &HookRequest, link: &CallerLink) -> HookReport {
         let start = Instant::now();
         let outcome = match &self.matched {
             Ok(name) => self.ask(request, name, link).await,
@@ -64,7 +64,7 @@ impl SelectedClientHook {
         }
     }
 
-    async fn ask(&self, request: &HookRequest, matched_name: &str, link: &OwnerLink) -> Outcome {
+    async fn ask(&self, request: &HookRequest, matched_name: &str, link: &CallerLink) -> Outcome {
         let mut for_client = HookRequest::new(&request.event, matched_name);
         for_client.subscription_id.clone_from(&self.subscription.id);
         for_client.input_data = payload_for(request, matched_name).into_owned();

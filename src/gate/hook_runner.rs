@@ -9,7 +9,7 @@ use futures_util::future::{join_all, join3};
 
 use super::client_hook::{ClientHook, SelectedClientHook};
 use super::event::GateEvent;
-use super::link::{GateMessage, OwnerLink, WITHDRAWN};
+use super::link::{CallerLink, GateMessage, WITHDRAWN};
 use crate::call::ToolCall;
 use crate::config::trust::PinnedFiles;
 use crate::config::{Config, Home};
@@ -20,7 +20,8 @@ use crate::policy::{Verdict, Veto};
 use crate::runlog::entry::{Entry, HookResolved, HookTriggered};
 use crate::text::{clip, one_line};
 use crate::wire::hook::{
-    EVENTS, HookAction, HookRequest, POST_TOOL_USE, POST_TOOL_USE_FAILURE, PRE_TOOL_USE, is_gate,
+    EVENTS, HookAction, HookRequest, POST_TOOL_USE, POST_TOOL_USE_FAILURE, PRE_TOOL_USE,
+    is_gate_event,
 };
 use crate::wire::initialize::HookSubscription;
 use crate::wire::raw_event::RawEvent;
@@ -113,20 +114,20 @@ impl HookRunner {
     }
 
     /// Runs the event's hooks, logs them, and tells the client of them. No hook runs under a veto.
-    pub async fn run(&self, event: &GateEvent, link: &OwnerLink) -> HookResults {
+    pub async fn run(&self, event: &GateEvent, link: &CallerLink) -> HookResults {
         let start = Instant::now();
         let request = &event.request;
-        let is_gate = is_gate(&request.event);
+        let is_gate_event = is_gate_event(&request.event);
         let config_veto = self.config_veto();
         let is_project_usable = config_veto.is_none();
         let mut veto = event.veto.clone();
-        if is_gate && !is_project_usable {
+        if is_gate_event && !is_project_usable {
             veto = config_veto;
         }
 
         let mut selection = Selection::default();
         if veto.is_none() {
-            let selecting = self.select(request, is_project_usable, link.has_client);
+            let selecting = self.select(request, is_project_usable, link.can_ask_client);
             selection = link.unless_withdrawn(selecting).await.unwrap_or_default();
         }
         let runs_commands = !selection.commands.is_empty();
@@ -134,7 +135,7 @@ impl HookRunner {
             + selection.client_hooks.len()
             + selection.plugin_count
             + event.engine_hooks;
-        let is_blocked_anyway = veto.is_some() || (is_gate && link.is_withdrawn());
+        let is_blocked_anyway = veto.is_some() || (is_gate_event && link.is_withdrawn());
         if hook_count == 0 && !is_blocked_anyway && !event.is_always_logged {
             return HookResults {
                 veto,
@@ -149,12 +150,12 @@ impl HookRunner {
             .await;
         warn_of_ignored_failures(&request.event, &reports);
         // Trust is checked again, because a call beside this one may have rewritten a script just before it ran.
-        if is_gate && runs_commands {
+        if is_gate_event && runs_commands {
             veto = self.config_veto();
         }
         let verdict = if !link.is_withdrawn() {
             verdict_of(&request.event, &reports)
-        } else if is_gate {
+        } else if is_gate_event {
             Verdict::Block(WITHDRAWN.into())
         } else {
             Verdict::Allow(WITHDRAWN.into())
@@ -173,7 +174,7 @@ impl HookRunner {
         &self,
         request: &HookRequest,
         is_project_usable: bool,
-        has_client: bool,
+        can_ask_client: bool,
     ) -> Selection<'_> {
         let mut selection = Selection {
             commands: self.commands.select(request).await,
@@ -182,7 +183,7 @@ impl HookRunner {
         if !is_project_usable {
             selection.commands.retain(Selected::is_from_user_config);
         }
-        if has_client {
+        if can_ask_client {
             for hook in self.client_hooks_for(&request.event) {
                 selection.client_hooks.extend(hook.select(request).await);
             }
@@ -208,7 +209,7 @@ impl HookRunner {
         request: &HookRequest,
         selection: Selection<'_>,
         hook_count: usize,
-        link: &OwnerLink,
+        link: &CallerLink,
     ) -> Vec<HookReport> {
         let commands =
             link.unless_withdrawn(self.commands.run_selected(request, selection.commands));
@@ -234,7 +235,7 @@ impl HookRunner {
         reports
     }
 
-    async fn report_start(&self, request: &HookRequest, hook_count: usize, link: &OwnerLink) {
+    async fn report_start(&self, request: &HookRequest, hook_count: usize, link: &CallerLink) {
         // The log must keep no tool output that a plugin would have rewritten.
         let has_tool_output = matches!(
             request.event.as_str(),
@@ -254,7 +255,7 @@ impl HookRunner {
             input_data,
         };
         link.record(Entry::HookTriggered(triggered)).await;
-        if link.has_client && hook_count > 0 {
+        if link.can_ask_client && hook_count > 0 {
             link.send(GateMessage::SendEvent(RawEvent::hook_triggered(
                 &request.event,
                 &request.target,
@@ -270,7 +271,7 @@ async fn report_end(
     results: &HookResults,
     hook_count: usize,
     start: Instant,
-    link: &OwnerLink,
+    link: &CallerLink,
 ) {
     let request = &event.request;
     let duration_ms = start.elapsed().as_millis() as u64;
@@ -291,7 +292,7 @@ async fn report_end(
 
     let is_blocked = action == HookAction::Block;
     let is_left_to_engine = !is_blocked && event.engine_hooks > 0;
-    if link.has_client && hook_count > 0 && !is_left_to_engine {
+    if link.can_ask_client && hook_count > 0 && !is_left_to_engine {
         let shown_reason = if is_blocked { reason } else { "" };
         let resolved = RawEvent::hook_resolved(
             &request.event,

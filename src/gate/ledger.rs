@@ -15,7 +15,7 @@ pub(super) enum CallState {
     },
     Approved,
     /// The call has passed the hooks, and nobody has been asked.
-    Unasked,
+    PassedHooks,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -95,13 +95,13 @@ mod tests {
     fn an_approved_call_does_not_cover_another_with_its_id() {
         let shell = |command: &str| ToolCall::new("Shell:0", "Shell", json!({"command": command}));
         let mut ledger = Ledger::default();
-        ledger.add(shell("rm -r x"), CallState::Unasked);
+        ledger.add(shell("rm -r x"), CallState::PassedHooks);
         ledger.add(shell("ls"), CallState::Approved);
         assert_eq!(
             ledger.find(&shell("rm -r x")),
             Some(LedgerEntry {
                 call: shell("rm -r x"),
-                state: CallState::Unasked
+                state: CallState::PassedHooks
             })
         );
         assert_eq!(ledger.find(&shell("never gated")), None);

@@ -39,17 +39,17 @@ pub(crate) struct ClientQuestion {
 
 /// The gate's connection to its owner, for the time that it takes to judge one event.
 #[derive(Debug)]
-pub(crate) struct OwnerLink {
+pub(crate) struct CallerLink {
     pub messages: mpsc::Sender<GateMessage>,
     /// Whether the event belongs to a Wire client's session, so that the client hears of it and can be asked.
-    pub has_client: bool,
+    pub can_ask_client: bool,
     /// The id of the tool call that the event is about. The records are labelled with it.
     pub call_id: Option<String>,
     /// This is cancelled when nobody waits for the decision any more.
     pub withdrawn: CancellationToken,
 }
 
-impl OwnerLink {
+impl CallerLink {
     pub(super) async fn send(&self, message: GateMessage) {
         // If the owner has gone, so has whoever waited for the decision.
         _ = self.messages.send(message).await;
@@ -69,7 +69,7 @@ impl OwnerLink {
         request: ServerRequest,
         session_key: Option<String>,
     ) -> Option<RpcResult> {
-        if !self.has_client {
+        if !self.can_ask_client {
             return None;
         }
         let (reply, answer) = oneshot::channel();

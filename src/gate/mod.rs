@@ -26,7 +26,7 @@ pub use chaos::ChaosSwitch;
 pub(crate) use event::GateEvent;
 use hook_runner::HookRunner;
 use ledger::{CallState, Ledger, LedgerEntry};
-pub(crate) use link::{ClientQuestion, GateMessage, OwnerLink};
+pub(crate) use link::{CallerLink, ClientQuestion, GateMessage};
 use tokio::time::Instant;
 
 use crate::approval::Channel;
@@ -43,7 +43,7 @@ use crate::runlog::entry::{Entry, GateChecked};
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
 use crate::wire::hook::{
     HookContext, HookRequest, PERMISSION_REQUEST, PRE_TOOL_USE, SESSION_END, SESSION_START,
-    USER_PROMPT_SUBMIT, is_gate,
+    USER_PROMPT_SUBMIT, is_gate_event,
 };
 use crate::wire::initialize::HookSubscription;
 use crate::wire::message::RpcResult;
@@ -70,7 +70,7 @@ pub(crate) struct GateOptions {
     /// Whether chaos mode may be switched off in mid-run, so that the engine must go on asking.
     pub is_chaos_switchable: bool,
     /// Whether the engine may have stopped asking for approvals.
-    pub engine_may_not_ask: bool,
+    pub engine_might_auto_approve: bool,
     pub session_approvals: BTreeSet<String>,
     /// The real paths of the folders given with `--add-dir`.
     pub added_folders: Vec<PathBuf>,
@@ -112,7 +112,7 @@ impl Gate {
             },
             chaos: options.chaos,
             is_chaos_switchable: options.is_chaos_switchable,
-            approves_at_hook: options.engine_may_not_ask || options.channel.is_some(),
+            approves_at_hook: options.engine_might_auto_approve || options.channel.is_some(),
             matcher: CallMatcher::new(rules, &config.root, work_dir, options.added_folders),
             approver: Approver::new(
                 &config.approvals,
@@ -150,7 +150,7 @@ impl Gate {
     }
 
     /// Whether anything may stop a tool call that the engine would let through.
-    pub fn is_gated(&self) -> bool {
+    pub fn may_block_calls(&self) -> bool {
         self.approves_at_hook
             || self.is_chaos_switchable
             || !self.plugins().is_empty()
@@ -160,7 +160,7 @@ impl Gate {
 
     /// Whether the gate must see every call before it runs.
     fn wants_calls(&self) -> bool {
-        self.is_gated()
+        self.may_block_calls()
             || self.matcher.has_rules()
             || self.hooks.has_pinned_files()
             || self.hook_counts().contains_key(PERMISSION_REQUEST)
@@ -189,10 +189,10 @@ impl Gate {
     }
 
     /// Takes an event through the whole gate. The decision is an allow or a block.
-    pub async fn judge(&self, mut event: GateEvent, link: &OwnerLink) -> Decision {
+    pub async fn judge(&self, mut event: GateEvent, link: &CallerLink) -> Decision {
         let deadline = event
             .engine
-            .verdict_deadline
+            .decision_timeout
             .map(|limit| Instant::now() + limit.saturating_sub(DEADLINE_MARGIN));
         let mut facts = self.examine(&mut event, link).await.facts;
         if event.request.event != PRE_TOOL_USE {
@@ -200,27 +200,27 @@ impl Gate {
             return decide(&facts);
         }
 
-        let unasked = decide(&facts);
+        let preliminary = decide(&facts);
         // With no client, no engine will ask about this call later, so there is nothing to remember.
-        if unasked.allows() && !link.has_client {
-            return unasked;
+        if preliminary.allows() && !link.can_ask_client {
+            return preliminary;
         }
         let call = ToolCall::from_hook(&event.request);
         facts.needs_approval =
             event.needs_approval || (self.approves_at_hook && !call.only_reads());
-        let is_an_approval = match unasked.action {
+        let uses_approval_flow = match preliminary.action {
             Action::Allow => facts.needs_approval,
             Action::Ask => true,
             // A hook's block is in the log already. A rule's is logged as a rejected approval.
-            Action::Block => unasked.by == Decider::Rule,
+            Action::Block => preliminary.by == Decider::Rule,
         };
-        let decision = if is_an_approval {
+        let decision = if uses_approval_flow {
             let request = approval_request(&call, &self.paths(event.engine));
             let approval = Approval {
                 call: &call,
                 facts,
                 request,
-                is_echoed: false,
+                engine_sends_response: false,
                 deadline,
             };
             // The future is boxed, because every decision would otherwise carry the size of this rare one.
@@ -228,18 +228,18 @@ impl Gate {
                 .await
                 .decision
         } else {
-            unasked
+            preliminary
         };
 
-        if link.has_client {
+        if link.can_ask_client {
             let state = if !decision.allows() {
                 CallState::Blocked {
                     reason: decision.message(),
                 }
-            } else if is_an_approval {
+            } else if uses_approval_flow {
                 CallState::Approved
             } else {
-                CallState::Unasked
+                CallState::PassedHooks
             };
             lock(&self.ledger).add(call, state);
         }
@@ -251,8 +251,8 @@ impl Gate {
         &self,
         request: ServerRequest,
         engine: EngineTraits,
-        is_echoed: bool,
-        link: &OwnerLink,
+        engine_sends_response: bool,
+        link: &CallerLink,
     ) -> RpcResult {
         let shown = call_shown_in(&request.approval_subject());
         let entry = lock(&self.ledger).find(&shown);
@@ -273,7 +273,7 @@ impl Gate {
             }
             Some(LedgerEntry {
                 call,
-                state: CallState::Unasked,
+                state: CallState::PassedHooks,
             }) => {
                 self.add_rule(&mut facts, || call.clone(), engine, link)
                     .await;
@@ -294,7 +294,7 @@ impl Gate {
             call: &call,
             facts,
             request,
-            is_echoed,
+            engine_sends_response,
             deadline: None,
         };
         self.approval_flow(engine, link)
@@ -304,7 +304,7 @@ impl Gate {
     }
 
     /// Runs the hooks and matches the rules. Nobody is asked for an approval.
-    pub async fn examine(&self, event: &mut GateEvent, link: &OwnerLink) -> Examination {
+    pub async fn examine(&self, event: &mut GateEvent, link: &CallerLink) -> Examination {
         let is_call = event.request.event == PRE_TOOL_USE;
         if is_call && event.veto.is_none() {
             event.veto = self.call_veto(event);
@@ -325,7 +325,7 @@ impl Gate {
             facts,
             reports: results.reports,
         };
-        if is_gate(&request.event) && !link.is_withdrawn() {
+        if is_gate_event(&request.event) && !link.is_withdrawn() {
             link.record(checked_entry(request, &examination, results.is_logged))
                 .await;
         }
@@ -336,7 +336,7 @@ impl Gate {
     fn call_veto(&self, event: &GateEvent) -> Option<Veto> {
         let would_escape_hooks =
             !event.engine.hooks_reach_background_agents && starts_background_agent(&event.request);
-        if would_escape_hooks && self.is_gated() {
+        if would_escape_hooks && self.may_block_calls() {
             return Some(Veto(BACKGROUND_AGENT_VETO.into()));
         }
         overlong_path(&event.request).map(Veto)
@@ -348,7 +348,7 @@ impl Gate {
         facts: &mut Facts,
         call: impl FnOnce() -> ToolCall,
         engine: EngineTraits,
-        link: &OwnerLink,
+        link: &CallerLink,
     ) {
         if self.matcher.has_rules() {
             match self.matcher.strictest_rule(call(), engine, link).await {
@@ -358,14 +358,14 @@ impl Gate {
         }
     }
 
-    fn approval_flow<'a>(&'a self, engine: EngineTraits, link: &'a OwnerLink) -> ApprovalFlow<'a> {
+    fn approval_flow<'a>(&'a self, engine: EngineTraits, link: &'a CallerLink) -> ApprovalFlow<'a> {
         ApprovalFlow {
             context: &self.context,
             hooks: &self.hooks,
             matcher: &self.matcher,
             approver: &self.approver,
             is_chaos_on: self.chaos.is_on(),
-            is_gated: self.is_gated(),
+            may_block_calls: self.may_block_calls(),
             engine,
             link,
         }

@@ -14,7 +14,7 @@ use crate::config::{Config, MatchError, OnError, Scope, Subscription, broken_con
 use crate::os::paths::canonical_or_same;
 use crate::policy::Verdict;
 use crate::text::ascii_json;
-use crate::wire::hook::{HookRequest, is_gate};
+use crate::wire::hook::{HookRequest, is_gate_event};
 use crate::wire::json::to_json;
 
 /// A set of subprocess hooks, and the folder that they run in.
@@ -79,7 +79,7 @@ impl Hooks {
     /// Runs all matching hooks at once. Dropping the future kills them.
     pub async fn run(&self, request: &HookRequest) -> Verdict {
         if let Some(diagnostic) = &self.diagnostic
-            && is_gate(&request.event)
+            && is_gate_event(&request.event)
         {
             return Verdict::Block(diagnostic.clone());
         }

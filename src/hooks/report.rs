@@ -7,7 +7,7 @@ use crate::config::OnError;
 use crate::os::clock::fractional_millis;
 use crate::policy::{PermissionAnswer, Verdict};
 use crate::runlog::entry::{HookRun, HookRunOutcome};
-use crate::wire::hook::{PERMISSION_REQUEST, STOP, is_gate};
+use crate::wire::hook::{PERMISSION_REQUEST, STOP, is_gate_event};
 
 const NO_MATCHING_HOOK: &str = "No matching hook configured.";
 
@@ -69,8 +69,10 @@ impl HookReport {
 
     pub fn blocks(&self, event: &str) -> bool {
         match self.outcome {
-            Outcome::Refused(_) => is_gate(event) || matches!(event, STOP | PERMISSION_REQUEST),
-            Outcome::Failed(_) => is_gate(event) && self.on_error == OnError::Block,
+            Outcome::Refused(_) => {
+                is_gate_event(event) || matches!(event, STOP | PERMISSION_REQUEST)
+            }
+            Outcome::Failed(_) => is_gate_event(event) && self.on_error == OnError::Block,
             Outcome::Allowed(_) | Outcome::Approved(_) | Outcome::Ask(_) => false,
         }
     }
@@ -97,7 +99,7 @@ pub(crate) fn verdict_of(event: &str, reports: &[HookReport]) -> Verdict {
     if let Some(blocking) = reports.iter().find(|report| report.blocks(event)) {
         return Verdict::Block(blocking.reason());
     }
-    if is_gate(event)
+    if is_gate_event(event)
         && let Some(asking) = reports.iter().find(|report| report.asks())
     {
         return Verdict::Ask(asking.reason());

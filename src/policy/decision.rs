@@ -92,7 +92,7 @@ impl Decision {
 
     /// Stands in for the verdict on an event when none was reached.
     ///
-    /// That blocks, except on Stop. A blocked Stop means "keep working", which only a refusal may ask for.
+    /// That blocks, except on Stop. A blocked Stop means "keep working", and a failure must not prolong a turn.
     pub fn without_verdict(event: &str, cause: impl Into<String>) -> Self {
         if event == STOP {
             Self::allow(Decider::Failure, cause)

@@ -60,7 +60,7 @@ pub(crate) fn strictest(
 
 /// Whether a `deny` or an `ask` rule matches. One subject is enough, in any spelling.
 fn restricts(rule: &Rule, call: &ToolCall, subjects: &[Subject], workspace: &Workspace) -> Matched {
-    let mut tool_names = names::names_for(&call.tool, &rule.tool.text);
+    let mut tool_names = names::names_to_match(&call.tool, &rule.tool.text);
     tool_names.extend(names::qualified_names_in(&rule.tool.text, &call.tool));
     if !matches_any(&rule.tool, &tool_names)? {
         return Ok(false);
@@ -77,7 +77,7 @@ fn restricts(rule: &Rule, call: &ToolCall, subjects: &[Subject], workspace: &Wor
             Subject::Path {
                 as_written,
                 resolved,
-            } => texts.extend(every_spelling(as_written, resolved, rule, workspace)),
+            } => texts.extend(path_forms(as_written, resolved, rule, workspace)),
         }
     }
     if matches!(
@@ -93,7 +93,12 @@ fn restricts(rule: &Rule, call: &ToolCall, subjects: &[Subject], workspace: &Wor
 /// Whether an `allow` rule matches. Every subject must, or the model could add a harmless `command`
 /// argument to a write. A regex that gives up does not match.
 fn allows(rule: &Rule, call: &ToolCall, subjects: &[Subject], workspace: &Workspace) -> bool {
-    if !matches_any(&rule.tool, &names::names_for(&call.tool, &rule.tool.text)).unwrap_or(false) {
+    if !matches_any(
+        &rule.tool,
+        &names::names_to_match(&call.tool, &rule.tool.text),
+    )
+    .unwrap_or(false)
+    {
         return false;
     }
     if rule.input.is_some() && subjects.is_empty() {
@@ -126,7 +131,7 @@ fn base_of<'a>(rule: &Rule, workspace: &'a Workspace) -> &'a Path {
 }
 
 /// Lists every way to write a path, before and after links.
-fn every_spelling(
+fn path_forms(
     as_written: &str,
     resolved: &ResolvedPath,
     rule: &Rule,

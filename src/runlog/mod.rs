@@ -18,7 +18,7 @@
 
 pub(crate) mod entry;
 mod error;
-pub(crate) mod past_gates;
+pub(crate) mod past_checks;
 mod reader;
 pub(crate) mod redact;
 pub(crate) mod report;

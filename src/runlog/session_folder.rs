@@ -32,9 +32,11 @@ pub(crate) struct SessionState {
     pub engine: Option<String>,
     pub chaos: bool,
     /// Whether the engine was once told to approve every call itself, and remembers that.
-    pub engine_approves_alone: bool,
+    #[serde(rename = "engine_approves_alone")]
+    pub engine_auto_approves: bool,
     /// Whether the engine had turns of this session before the log began.
-    pub older_than_log: bool,
+    #[serde(rename = "older_than_log")]
+    pub has_unlogged_turns: bool,
     /// The keys of what the client approved for the whole session.
     pub approved_actions: BTreeSet<String>,
     /// The number of the latest turn, which the log's records carry.

@@ -10,7 +10,7 @@ use super::entry::{
 use super::reader::Record;
 use super::runs::RunTracker;
 use crate::wire::event_view::{AgentEvent, EventView, is_content_part};
-use crate::wire::hook::{HookAction, PRE_TOOL_USE, USER_PROMPT_SUBMIT, is_gate};
+use crate::wire::hook::{HookAction, PRE_TOOL_USE, USER_PROMPT_SUBMIT, is_gate_event};
 
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Stats {
@@ -80,7 +80,7 @@ impl Stats {
     }
 
     fn add_hook_runs(&mut self, resolved: HookResolved) {
-        if resolved.action == HookAction::Block && is_gate(&resolved.event) {
+        if resolved.action == HookAction::Block && is_gate_event(&resolved.event) {
             self.blocked += 1;
         }
         for run in resolved.hooks {

@@ -94,7 +94,7 @@ impl Activity {
             _ => Err(RpcError::idle()),
         };
         if let Err(error) = added {
-            services.reply_to_short_request(ticket, Err(error));
+            services.reply_to_control_request(ticket, Err(error));
         }
     }
 
@@ -106,7 +106,7 @@ impl Activity {
         {
             if self
                 .turn()
-                .is_some_and(|turn| turn.takes_steers() && !turn.has_engine_ended)
+                .is_some_and(|turn| turn.takes_steers() && !turn.has_seen_turn_end)
             {
                 let ticket = services.outbox.new_ticket();
                 services.plugins.steer_sent(ticket, message.clone());
@@ -182,8 +182,8 @@ impl Activity {
                 services.outbox.reply(ticket, result);
             }
             _ => {
-                services.engine.short_request_answered(ticket);
-                services.reply_to_short_request(ticket, result);
+                services.engine.control_request_answered(ticket);
+                services.reply_to_control_request(ticket, result);
             }
         }
     }

@@ -3,12 +3,12 @@
 use super::jobs::{Job, JobResult};
 use super::plugin_bridge::ResultRewriter;
 use super::services::Services;
-use crate::engine::{ClientCall, HookCall};
-use crate::gate::{GateEvent, OwnerLink};
+use crate::engine::{PendingClientRequest, PendingHook};
+use crate::gate::{CallerLink, GateEvent};
 use crate::wire::message::RpcError;
 use crate::wire::server_request::{RequestKind, ServerRequest};
 
-pub(super) fn judge_hook_call(call: HookCall, services: &mut Services) {
+pub(super) fn judge_pending_hook(call: PendingHook, services: &mut Services) {
     let job = Job::EngineHook {
         event: call.request.event.clone(),
         reply: call.reply,
@@ -23,14 +23,14 @@ pub(super) fn judge_hook_call(call: HookCall, services: &mut Services) {
 }
 
 /// An approval goes to the gate. Any other request goes straight to the client.
-pub(super) fn answer_client_call(call: ClientCall, services: &mut Services) {
-    let ClientCall {
+pub(super) fn answer_client_request(call: PendingClientRequest, services: &mut Services) {
+    let PendingClientRequest {
         request,
-        is_echoed,
+        engine_sends_response,
         withdrawn,
         reply,
     } = call;
-    let job = Job::ClientCall {
+    let job = Job::ClientRequest {
         is_background: request.is_from_background(),
         reply,
     };
@@ -41,7 +41,7 @@ pub(super) fn answer_client_call(call: ClientCall, services: &mut Services) {
     services.jobs.spawn(job, withdrawn, async move {
         if request.kind() == RequestKind::Approval {
             JobResult::Answer(
-                gate.answer_approval_request(request, engine, is_echoed, &link)
+                gate.answer_approval_request(request, engine, engine_sends_response, &link)
                     .await,
             )
         } else {
@@ -53,7 +53,7 @@ pub(super) fn answer_client_call(call: ClientCall, services: &mut Services) {
 async fn ask_client(
     request: ServerRequest,
     rewriter: &ResultRewriter,
-    link: &OwnerLink,
+    link: &CallerLink,
 ) -> JobResult {
     let id = request.id.clone();
     let external_tool = request.external_tool().map(str::to_owned);

@@ -28,7 +28,7 @@ pub(super) struct EngineLink {
     /// Whether a handshake has ever succeeded. The session has then begun.
     has_session: bool,
     /// The steers and changes of mode that the engine has yet to answer.
-    short_requests: Vec<Ticket>,
+    control_requests: Vec<Ticket>,
     /// When the engine last sent something, or was last given a reason to.
     last_heard: Instant,
     has_full_queue: bool,
@@ -43,7 +43,7 @@ impl EngineLink {
             running: engine.start(launch),
             handshake: HandshakeState::NotSent,
             has_session: false,
-            short_requests: Vec::new(),
+            control_requests: Vec::new(),
             last_heard: Instant::now(),
             has_full_queue: false,
             has_ended: false,
@@ -65,19 +65,19 @@ impl EngineLink {
         std::mem::take(&mut self.has_full_queue)
     }
 
-    /// Sends a request that the engine must answer promptly.
-    pub fn send_short_request(&mut self, ticket: Ticket, request: EngineRequest) {
-        self.short_requests.push(ticket);
+    /// Sends a steer or a change of mode, which the engine must answer promptly.
+    pub fn send_control_request(&mut self, ticket: Ticket, request: EngineRequest) {
+        self.control_requests.push(ticket);
         self.send(Command::Request(ticket, request));
     }
 
-    pub fn short_request_answered(&mut self, ticket: Ticket) {
-        self.short_requests.retain(|open| *open != ticket);
+    pub fn control_request_answered(&mut self, ticket: Ticket) {
+        self.control_requests.retain(|open| *open != ticket);
     }
 
-    /// Whether the engine has yet to answer the handshake or a short request.
-    pub fn owes_quick_reply(&self) -> bool {
-        matches!(self.handshake, HandshakeState::Sent(_)) || !self.short_requests.is_empty()
+    /// Whether the engine has yet to answer the handshake or a control request.
+    pub fn owes_control_reply(&self) -> bool {
+        matches!(self.handshake, HandshakeState::Sent(_)) || !self.control_requests.is_empty()
     }
 
     pub fn handshake(&self) -> HandshakeState {
@@ -99,12 +99,12 @@ impl EngineLink {
         let mut handshake = Handshake {
             initialize,
             events: gate.engine_events(),
-            is_gated: gate.is_gated(),
+            may_block_calls: gate.may_block_calls(),
             is_chaos_fixed: gate.chaos.is_on() && !gate.is_chaos_switchable,
         };
         if self.traits.remembers_auto_approval && handshake.allows_auto_approval() {
-            recorder.change_state(|state| state.engine_approves_alone = true);
-            // A later run must know that the engine has stopped asking. If it would not, the engine goes on asking.
+            recorder.change_state(|state| state.engine_auto_approves = true);
+            // A later run must know that the engine has stopped asking, so it may stop only once that is saved.
             handshake.is_chaos_fixed = recorder.save_state().is_ok();
         } else if self.is_unattended {
             // Nobody is there to answer a question or to review a plan.
@@ -140,11 +140,11 @@ impl EngineLink {
     }
 
     /// Counts the engine's silence from now, because the session has not been listening.
-    pub fn excuse_silence(&mut self) {
+    pub fn reset_stall_timer(&mut self) {
         self.last_heard = Instant::now();
     }
 
-    pub fn silent_until(&self, limit: Duration) -> Instant {
+    pub fn stall_deadline(&self, limit: Duration) -> Instant {
         self.last_heard + limit
     }
 

@@ -6,7 +6,7 @@ use crate::engine::Ticket;
 use crate::gate::GateEvent;
 use crate::policy::Decision;
 use crate::runlog::entry::{Actor, Entry};
-use crate::wire::hook::{HookRequest, HookResponse, is_gate};
+use crate::wire::hook::{HookRequest, HookResponse, is_gate_event};
 use crate::wire::message::{self, RpcError};
 
 pub(super) const MAX_OPEN_HOOK_REQUESTS: usize = 256;
@@ -77,10 +77,10 @@ pub(super) fn reply(
         reason: &decision.message(),
     }
     .to_value();
-    let if_unlogged = if is_gate(event) {
+    let if_unlogged = if is_gate_event(event) {
         IfUnlogged::BecomesBlock { request_id }
     } else {
         IfUnlogged::Unchanged
     };
-    outbox.reply_if_logged(ticket, Ok(response), if_unlogged);
+    outbox.reply_with_fallback(ticket, Ok(response), if_unlogged);
 }

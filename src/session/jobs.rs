@@ -7,9 +7,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{Id, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use super::recorder::Stored;
+use super::recorder::WriteStatus;
 use crate::engine::Ticket;
-use crate::gate::{Gate, GateEvent, GateMessage, OwnerLink};
+use crate::gate::{CallerLink, Gate, GateEvent, GateMessage};
 use crate::policy::Decision;
 use crate::wire::message::RpcResult;
 use crate::wire::raw_event::RawEvent;
@@ -31,7 +31,7 @@ pub(super) enum Job {
         reply: oneshot::Sender<Decision>,
     },
     /// Gets the answer to a request that the engine has for the client.
-    ClientCall {
+    ClientRequest {
         is_background: bool,
         reply: oneshot::Sender<RpcResult>,
     },
@@ -57,7 +57,7 @@ impl Job {
     pub fn belongs_to_turn(&self) -> bool {
         match self {
             Self::EngineHook { .. } | Self::Prompt { .. } | Self::Steer { .. } => true,
-            Self::ClientCall { is_background, .. } => !is_background,
+            Self::ClientRequest { is_background, .. } => !is_background,
             Self::HookRequest { .. }
             | Self::SessionStart
             | Self::Rewrite { .. }
@@ -66,7 +66,7 @@ impl Job {
     }
 
     pub fn answers_engine(&self) -> bool {
-        matches!(self, Self::EngineHook { .. } | Self::ClientCall { .. })
+        matches!(self, Self::EngineHook { .. } | Self::ClientRequest { .. })
     }
 }
 
@@ -93,7 +93,7 @@ struct OpenJob {
 }
 
 /// What [`Jobs::next`] has for the session.
-pub(super) enum JobNews {
+pub(super) enum JobUpdate {
     Message(GateMessage),
     Finished(Job, JobResult),
     /// A job has the engine's answer. [`Jobs::release_answers`] sends it once its records are written.
@@ -126,10 +126,10 @@ impl Jobs {
     }
 
     /// Makes the link for a new job that works for the client's session.
-    pub fn link(&self, call_id: Option<&str>, withdrawn: CancellationToken) -> OwnerLink {
-        OwnerLink {
+    pub fn link(&self, call_id: Option<&str>, withdrawn: CancellationToken) -> CallerLink {
+        CallerLink {
             messages: self.message_sender.clone(),
-            has_client: true,
+            can_ask_client: true,
             call_id: call_id.map(str::to_owned),
             withdrawn,
         }
@@ -158,20 +158,20 @@ impl Jobs {
     pub fn judge_until(&mut self, withdrawn: CancellationToken, job: Job, event: GateEvent) {
         let gate = self.gate.clone();
         let mut link = self.link(event.request.call_id(), withdrawn.clone());
-        // A client that sends a `hook` request is the one that runs the session, and expects only a reply.
-        link.has_client = !matches!(job, Job::HookRequest { .. });
+        // A client that sends a `hook` request runs its own agent, so it gets no events or questions.
+        link.can_ask_client = !matches!(job, Job::HookRequest { .. });
         self.spawn(job, withdrawn, async move {
             JobResult::Decision(gate.judge(event, &link).await)
         });
     }
 
     /// Waits until a job sends a message or finishes. It is safe to cancel this.
-    pub async fn next(&mut self) -> JobNews {
+    pub async fn next(&mut self) -> JobUpdate {
         loop {
             let joined = tokio::select! {
                 biased;
                 Some(joined) = self.tasks.join_next_with_id() => joined,
-                Some(message) = self.messages.recv() => return JobNews::Message(message),
+                Some(message) = self.messages.recv() => return JobUpdate::Message(message),
             };
             let (id, result) =
                 joined.unwrap_or_else(|panicked| (panicked.id(), JobResult::Nothing));
@@ -183,9 +183,9 @@ impl Jobs {
             }
             if finished.job.answers_engine() {
                 self.held_answers.push((finished, result));
-                return JobNews::AnswerHeld;
+                return JobUpdate::AnswerHeld;
             }
-            return JobNews::Finished(finished.job, result);
+            return JobUpdate::Finished(finished.job, result);
         }
     }
 
@@ -199,11 +199,11 @@ impl Jobs {
     }
 
     /// Sends the engine the answers that were waiting for the log. An answer that was not logged never allows.
-    pub fn release_answers(&mut self, stored: Stored) {
+    pub fn release_answers(&mut self, stored: WriteStatus) {
         let failure = match stored {
-            Stored::NotYet => return,
-            Stored::Yes => None,
-            Stored::Failed(error) => Some(error),
+            WriteStatus::Locked => return,
+            WriteStatus::Written => None,
+            WriteStatus::Failed(error) => Some(error),
         };
         for (finished, result) in self.held_answers.drain(..) {
             // A yes that has crossed with a cancel must not reach the engine. Dropping the reply refuses.
@@ -218,10 +218,10 @@ impl Jobs {
                 (Job::EngineHook { event, reply }, result, None) => {
                     _ = reply.send(result.into_decision(&event))
                 }
-                (Job::ClientCall { reply, .. }, _, Some(error)) => {
+                (Job::ClientRequest { reply, .. }, _, Some(error)) => {
                     _ = reply.send(Err(error.clone()))
                 }
-                (Job::ClientCall { reply, .. }, JobResult::Answer(answer), None) => {
+                (Job::ClientRequest { reply, .. }, JobResult::Answer(answer), None) => {
                     _ = reply.send(answer)
                 }
                 _ => {}

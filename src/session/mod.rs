@@ -11,7 +11,7 @@ mod engine_link;
 mod error;
 mod hook_requests;
 mod incoming;
-mod job_news;
+mod job_updates;
 mod jobs;
 mod outbox;
 mod plugin_bridge;
@@ -90,7 +90,7 @@ pub(crate) async fn serve(
             && lines_while_congested < MAX_LINES_WHILE_CONGESTED;
         let reads_engine = session.has_room_for_output() && !session.services.engine.has_ended();
         if !reads_engine {
-            session.services.engine.excuse_silence();
+            session.services.engine.reset_stall_timer();
         }
         let has_unsent = !session.services.outbox.unsent().is_empty();
         let deadline = session.next_deadline();
@@ -107,8 +107,8 @@ pub(crate) async fn serve(
             Ok(()) = chaos_changes.changed(), if gate.is_chaos_switchable => {
                 session.services.log_chaos_mode("library");
             }
-            news = session.services.jobs.next() => {
-                job_news::handle(news, &mut session.activity, &mut session.services);
+            update = session.services.jobs.next() => {
+                job_updates::handle(update, &mut session.activity, &mut session.services);
             }
             line = input.next(), if reads_input => match line {
                 Ok(Some(line)) => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::recorder::{Recorder, Stored};
+use super::recorder::{Recorder, WriteStatus};
 use crate::engine::Ticket;
 use crate::runlog::entry::{Actor, Entry};
 use crate::wire::hook::HookResponse;
@@ -128,10 +128,15 @@ impl Outbox {
 
     /// Does nothing if the request has had its reply, or is not the client's.
     pub fn reply(&mut self, ticket: Ticket, result: RpcResult) {
-        self.reply_if_logged(ticket, result, IfUnlogged::Unchanged);
+        self.reply_with_fallback(ticket, result, IfUnlogged::Unchanged);
     }
 
-    pub fn reply_if_logged(&mut self, ticket: Ticket, result: RpcResult, if_unlogged: IfUnlogged) {
+    pub fn reply_with_fallback(
+        &mut self,
+        ticket: Ticket,
+        result: RpcResult,
+        if_unlogged: IfUnlogged,
+    ) {
         let Some(id) = self.open_requests.remove(&ticket) else {
             return;
         };
@@ -185,14 +190,14 @@ impl Outbox {
     }
 
     /// Writes the records and releases the staged messages. If the write fails, only the replies go out.
-    pub fn commit(&mut self) -> Stored {
+    pub fn commit(&mut self) -> WriteStatus {
         let has_records = self.recorder.has_queued_records();
         let stored = self.recorder.write();
         match &stored {
-            Stored::NotYet => return stored,
+            WriteStatus::Locked => return stored,
             // Replayed lines have no records, and a log that cannot be written can still be read.
-            Stored::Failed(error) if has_records => self.keep_only_replies(error),
-            Stored::Failed(_) | Stored::Yes => {}
+            WriteStatus::Failed(error) if has_records => self.keep_only_replies(error),
+            WriteStatus::Failed(_) | WriteStatus::Written => {}
         }
         self.released.append(&self.staged);
         self.staged_replies.clear();

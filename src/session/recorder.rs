@@ -21,10 +21,10 @@ const HURRIED_LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 /// Whether everything that has been recorded so far is stored.
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
-pub(super) enum Stored {
-    Yes,
+pub(super) enum WriteStatus {
+    Written,
     /// The log is locked. The session's loop will wake up to try again.
-    NotYet,
+    Locked,
     Failed(RpcError),
 }
 
@@ -55,7 +55,7 @@ enum StateFile {
 #[derive(Default)]
 struct Timers {
     lazy_write: Option<Instant>,
-    /// This is set whenever someone is told [`Stored::NotYet`], and stays set until the session wakes up.
+    /// This is set whenever someone is told [`WriteStatus::Locked`], and stays set until the session wakes up.
     retry: Option<Instant>,
     locked_since: Option<Instant>,
     hurried_since: Option<Instant>,
@@ -142,13 +142,13 @@ impl Recorder {
     }
 
     /// Writes the queued records and the state. Records that cannot be written are dropped.
-    pub fn write(&mut self) -> Stored {
+    pub fn write(&mut self) -> WriteStatus {
         self.timers.lazy_write = None;
         if self.log.has_queued() || self.state_file == StateFile::Changed {
             let logged = match self.write_log() {
                 Ok(Flush::Locked) => {
                     self.timers.retry = Some(Instant::now() + LOCK_RETRY_DELAY);
-                    return Stored::NotYet;
+                    return WriteStatus::Locked;
                 }
                 Ok(Flush::Written) => Ok(()),
                 Err(error) => Err(RpcError::internal(error)),
@@ -158,8 +158,8 @@ impl Recorder {
             self.note_result(logged.and(saved));
         }
         match &self.failure {
-            Some(error) => Stored::Failed(error.clone()),
-            None => Stored::Yes,
+            Some(error) => WriteStatus::Failed(error.clone()),
+            None => WriteStatus::Written,
         }
     }
 

@@ -8,7 +8,7 @@ use super::activity::Activity;
 use super::hook_requests::{self, MAX_OPEN_HOOK_REQUESTS};
 use super::incoming::{Incoming, Request, classify};
 use super::outbox::Outbox;
-use super::recorder::Stored;
+use super::recorder::WriteStatus;
 use super::services::Services;
 use super::turn::Steer;
 use crate::engine::{EngineRequest, Ticket};
@@ -126,7 +126,7 @@ impl RequestQueue {
                 services.ensure_handshake();
             }
             // A prompt must not overtake the handshake or the change of mode before it.
-            if services.engine.owes_quick_reply() {
+            if services.engine.owes_control_reply() {
                 return true;
             }
         } else if self.input_is_file
@@ -139,7 +139,7 @@ impl RequestQueue {
         }
         // A change of mode is logged before the engine gets it, and a replay reads the log.
         matches!(request, Request::SetPlanMode(_) | Request::Replay)
-            && services.outbox.commit() == Stored::NotYet
+            && services.outbox.commit() == WriteStatus::Locked
     }
 
     pub fn fail_first(&mut self, error: &RpcError, outbox: &mut Outbox) {
@@ -170,10 +170,10 @@ fn start(
         }
         Request::Steer(input) => activity.steer(Steer { ticket, input }, services),
         Request::SetPlanMode(enabled) => match services.outbox.commit() {
-            Stored::Failed(error) => services.outbox.reply(ticket, Err(error)),
+            WriteStatus::Failed(error) => services.outbox.reply(ticket, Err(error)),
             _ => services
                 .engine
-                .send_short_request(ticket, EngineRequest::SetPlanMode(enabled)),
+                .send_control_request(ticket, EngineRequest::SetPlanMode(enabled)),
         },
         _ if !activity.is_idle() => services.outbox.reply(ticket, Err(RpcError::busy())),
         Request::Initialize(initialize) => services.send_handshake(ticket, *initialize),

@@ -94,7 +94,7 @@ impl Services {
     }
 
     /// Answers a steer or a change of mode, whether the client or a plugin has sent it.
-    pub fn reply_to_short_request(&mut self, ticket: Ticket, result: RpcResult) {
+    pub fn reply_to_control_request(&mut self, ticket: Ticket, result: RpcResult) {
         self.plugins.steer_answered(ticket, &result);
         self.outbox.reply(ticket, result);
     }
@@ -114,6 +114,6 @@ impl Services {
 
     /// Whether a replay must come from the engine, because the session is older than its log.
     pub fn engine_replays(&self) -> bool {
-        self.engine.traits.replays_own_history && self.outbox.recorder.state().older_than_log
+        self.engine.traits.replays_own_history && self.outbox.recorder.state().has_unlogged_turns
     }
 }

@@ -9,7 +9,7 @@ use super::activity::Activity;
 use super::engine_link::EngineLink;
 use super::error::DaemonError;
 use super::jobs::Job;
-use super::recorder::Stored;
+use super::recorder::WriteStatus;
 use super::services::Services;
 use crate::gate::GateEvent;
 use crate::runlog::entry::{Actor, Entry, RunEnded};
@@ -123,7 +123,7 @@ impl Shutdown {
             return false;
         }
         let is_flushed =
-            services.outbox.commit() != Stored::NotYet && services.outbox.unsent().is_empty();
+            services.outbox.commit() != WriteStatus::Locked && services.outbox.unsent().is_empty();
         is_flushed || self.is_late(services)
     }
 

@@ -13,10 +13,10 @@ use super::request_queue::RequestQueue;
 use super::services::Services;
 use super::shutdown::{Shutdown, has_passed};
 use super::turn::Turn;
-use crate::engine::{ClientCall, HookCall, Output, Ticket};
+use crate::engine::{Output, PendingClientRequest, PendingHook, Ticket};
 use crate::gate::GateEvent;
 use crate::runlog::entry::{Actor, Entry};
-use crate::wire::hook::is_gate;
+use crate::wire::hook::is_gate_event;
 use crate::wire::initialize::add_hook_counts;
 use crate::wire::line::Line;
 use crate::wire::message::{RpcError, RpcResult};
@@ -77,7 +77,7 @@ impl Session {
             }
 
             if services.outbox.has_staged() {
-                // The recorder keeps track of a wait or a failure.
+                // The recorder retries a locked log, and `handle_storage_failure` reports an error.
                 _ = services.outbox.commit();
             }
             if services.engine.take_lost_command() {
@@ -137,8 +137,8 @@ impl Session {
             Output::Reply(ticket, result) => {
                 self.activity.handle_engine_reply(ticket, result, services)
             }
-            Output::Hook(call) => self.handle_hook_call(*call),
-            Output::Client(call) => self.handle_client_call(*call),
+            Output::Hook(call) => self.handle_pending_hook(*call),
+            Output::Client(call) => self.handle_client_request(*call),
             Output::Replayed(line) => services
                 .outbox
                 .send_replayed(format!("{line}\n").as_bytes()),
@@ -167,7 +167,7 @@ impl Session {
             "ApprovalResponse" if !questions.take_engines_response(&event) => return,
             kind @ ("TurnBegin" | "TurnEnd") => {
                 if let Some(turn) = self.activity.turn_mut() {
-                    turn.has_engine_ended = kind == "TurnEnd";
+                    turn.has_seen_turn_end = kind == "TurnEnd";
                 }
             }
             _ => {}
@@ -201,7 +201,7 @@ impl Session {
             let request = services
                 .gate
                 .context
-                .session_started(state.engine.is_some() || state.older_than_log);
+                .session_started(state.engine.is_some() || state.has_unlogged_turns);
             services
                 .jobs
                 .judge(Job::SessionStart, GateEvent::without_engine(request));
@@ -209,25 +209,24 @@ impl Session {
     }
 
     /// A gate that was on its way when the turn was cancelled, or the daemon began to stop, never allows.
-    fn handle_hook_call(&mut self, call: HookCall) {
-        let is_stopping = self.shutdown.is_some() || self.is_turn_cancelled();
-        if self.is_hurried() || (is_stopping && is_gate(&call.request.event)) {
+    fn handle_pending_hook(&mut self, call: PendingHook) {
+        let is_stopping = self.shutdown.is_some() || self.is_turn_aborted();
+        if self.is_hurried() || (is_stopping && is_gate_event(&call.request.event)) {
             call.withdrawn.cancel();
         }
-        engine_jobs::judge_hook_call(call, &mut self.services);
+        engine_jobs::judge_pending_hook(call, &mut self.services);
     }
 
-    fn handle_client_call(&mut self, call: ClientCall) {
-        if self.shutdown.is_some()
-            || (self.is_turn_cancelled() && !call.request.is_from_background())
+    fn handle_client_request(&mut self, call: PendingClientRequest) {
+        if self.shutdown.is_some() || (self.is_turn_aborted() && !call.request.is_from_background())
         {
             call.withdrawn.cancel();
         }
-        engine_jobs::answer_client_call(call, &mut self.services);
+        engine_jobs::answer_client_request(call, &mut self.services);
     }
 
-    fn is_turn_cancelled(&self) -> bool {
-        self.activity.turn().is_some_and(Turn::is_cancelled)
+    fn is_turn_aborted(&self) -> bool {
+        self.activity.turn().is_some_and(Turn::is_aborted)
     }
 
     fn engine_failed(&mut self, cause: String) {
@@ -257,7 +256,7 @@ impl Session {
     pub fn deadline_passed(&mut self) {
         let outbox = &mut self.services.outbox;
         outbox.recorder.clear_retry();
-        // The recorder keeps track of a wait or a failure.
+        // The recorder retries a locked log, and `handle_storage_failure` reports an error.
         _ = outbox.commit();
         if has_passed(outbox.stalls_at(self.stall_timeout)) {
             outbox.close();
@@ -270,17 +269,17 @@ impl Session {
         }
     }
 
-    /// A silent engine may be running a long tool, so its silence counts only while it owes a quick reply.
+    /// A silent engine may be running a long tool, so its silence counts only while it owes a control reply.
     fn engine_stalls_at(&self) -> Option<Instant> {
         let engine = &self.services.engine;
         if self.shutdown.is_some() || !self.has_room_for_output() {
             return None;
         }
         if self.activity.turn().is_some_and(Turn::waits_for_cancel) {
-            return Some(engine.silent_until(self.stall_timeout.min(CANCEL_TIMEOUT)));
+            return Some(engine.stall_deadline(self.stall_timeout.min(CANCEL_TIMEOUT)));
         }
-        if matches!(self.activity, Activity::EngineReplay(_)) || engine.owes_quick_reply() {
-            return Some(engine.silent_until(self.stall_timeout));
+        if matches!(self.activity, Activity::EngineReplay(_)) || engine.owes_control_reply() {
+            return Some(engine.stall_deadline(self.stall_timeout));
         }
         None
     }

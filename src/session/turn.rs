@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::engine_link::HandshakeState;
 use super::jobs::{Job, Jobs};
 use super::outbox::{IfUnlogged, Outbox};
-use super::recorder::Stored;
+use super::recorder::WriteStatus;
 use super::services::Services;
 use crate::engine::{Command, EngineRequest, Ticket};
 use crate::gate::{Gate, GateEvent};
@@ -33,7 +33,7 @@ pub(super) struct Turn {
     /// This replaces the engine's result, once the turn has been cancelled or has failed.
     forced_result: Option<RpcResult>,
     /// Whether the engine has sent TurnEnd, so that a cancel comes too late.
-    pub has_engine_ended: bool,
+    pub has_seen_turn_end: bool,
     withdrawn_approvals: Vec<ApprovalResponse>,
 }
 
@@ -65,7 +65,7 @@ impl Turn {
             unjudged_steers: VecDeque::new(),
             allowed_steers: Vec::new(),
             forced_result: None,
-            has_engine_ended: false,
+            has_seen_turn_end: false,
             withdrawn_approvals: Vec::new(),
         }
     }
@@ -82,18 +82,19 @@ impl Turn {
         self.reply_by().is_some()
     }
 
-    pub fn is_cancelled(&self) -> bool {
+    /// Whether the turn has been cancelled or has failed.
+    pub fn is_aborted(&self) -> bool {
         self.forced_result.is_some()
     }
 
     /// Whether the engine has been told to stop, and has not yet.
     pub fn waits_for_cancel(&self) -> bool {
-        self.is_cancelled() && matches!(self.phase, Phase::Running)
+        self.is_aborted() && matches!(self.phase, Phase::Running)
     }
 
     /// Whether a steer would still reach the model in this turn.
     pub fn takes_steers(&self) -> bool {
-        !self.is_cancelled() && !self.is_ending()
+        !self.is_aborted() && !self.is_ending()
     }
 
     pub fn add_steer(&mut self, steer: Steer) -> Result<(), RpcError> {
@@ -129,7 +130,7 @@ impl Turn {
         } else if let Some(Veto(reason)) = services.gate.config_veto() {
             self.end(Err(RpcError::wrong_state(reason)));
         } else {
-            // As on Kimi, a blocked prompt's reason is the whole turn.
+            // As on Kimi, the client gets a turn that holds only the reason for the block.
             services.send_event(&RawEvent::turn_begin(&self.prompt));
             services.send_event(&RawEvent::text(&decision.message()));
             services.send_event(&RawEvent::turn_end());
@@ -150,7 +151,7 @@ impl Turn {
     }
 
     pub fn cancel(&mut self, services: &mut Services) {
-        if !self.has_engine_ended && !self.is_ending() {
+        if !self.has_seen_turn_end && !self.is_ending() {
             self.force_result(status("cancelled"), services);
         }
     }
@@ -160,14 +161,14 @@ impl Turn {
     }
 
     fn force_result(&mut self, result: RpcResult, services: &mut Services) {
-        let was_cancelled = self.is_cancelled();
+        let was_aborted = self.is_aborted();
         // An error says more than an earlier cancel does.
-        if !was_cancelled || result.is_err() {
+        if !was_aborted || result.is_err() {
             self.forced_result = Some(result.clone());
         }
         match self.phase {
-            // The engine must get the cancel before the jobs' blocks, or the model would carry on from them.
-            Phase::Running if !was_cancelled => services.engine.send(Command::Cancel),
+            // Withdrawing a job blocks its call, and the model would carry on from that. So the cancel goes first.
+            Phase::Running if !was_aborted => services.engine.send(Command::Cancel),
             Phase::Running | Phase::Ending { .. } => {}
             Phase::Starting | Phase::Judging | Phase::Allowed => self.end(result),
         }
@@ -196,7 +197,7 @@ impl Turn {
         {
             self.send_prompt(services);
         }
-        if self.is_cancelled() {
+        if self.is_aborted() {
             return;
         }
         if matches!(self.phase, Phase::Running)
@@ -206,7 +207,7 @@ impl Turn {
             for steer in self.allowed_steers.drain(..) {
                 services
                     .engine
-                    .send_short_request(steer.ticket, EngineRequest::Steer(steer.input));
+                    .send_control_request(steer.ticket, EngineRequest::Steer(steer.input));
             }
         }
         if matches!(self.phase, Phase::Allowed | Phase::Running) {
@@ -217,9 +218,9 @@ impl Turn {
     /// Whether everything so far is in the log. If that has failed, so does the turn.
     fn is_logged(&mut self, services: &mut Services) -> bool {
         match services.outbox.commit() {
-            Stored::Yes => true,
-            Stored::NotYet => false,
-            Stored::Failed(error) => {
+            WriteStatus::Written => true,
+            WriteStatus::Locked => false,
+            WriteStatus::Failed(error) => {
                 self.fail(error, services);
                 false
             }
@@ -289,7 +290,7 @@ impl Turn {
             .drain(..)
             .chain(self.allowed_steers.drain(..))
         {
-            services.reply_to_short_request(steer.ticket, Err(RpcError::idle()));
+            services.reply_to_control_request(steer.ticket, Err(RpcError::idle()));
         }
     }
 
@@ -299,7 +300,7 @@ impl Turn {
             (None, Phase::Ending { result, .. }) => result,
             (None, _) => status("cancelled"),
         };
-        outbox.reply_if_logged(self.ticket, result, IfUnlogged::BecomesError);
+        outbox.reply_with_fallback(self.ticket, result, IfUnlogged::BecomesError);
     }
 }
 

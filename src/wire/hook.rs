@@ -43,7 +43,7 @@ pub(crate) const EVENTS: [&str; 20] = [
 pub(crate) const KIMI_CLI_EVENTS: &[&str] = EVENTS.split_at(13).0;
 
 /// Whether the event is a gate, which means that a hook that fails on it blocks.
-pub(crate) fn is_gate(event: &str) -> bool {
+pub(crate) fn is_gate_event(event: &str) -> bool {
     matches!(event, PRE_TOOL_USE | USER_PROMPT_SUBMIT)
 }
 

@@ -68,7 +68,10 @@ fn a_projects_paths_start_at_its_root(engine: Engine) {
         .ends("finished");
     assert!(world.has("apps/web/vendor/own.js") && !world.has("vendor/lib.js"));
     // Kimi Code refuses the last path itself, as it is relative and leaves the work dir.
-    assert_eq!(outcomes(&world)[..2], ["approve by chaos", "reject by rule"]);
+    assert_eq!(
+        outcomes(&world)[..2],
+        ["approve by chaos", "reject by rule"]
+    );
 }
 
 fn a_session_approval_of_edits_covers_the_project_and_added_folders(engine: Engine) {

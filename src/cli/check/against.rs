@@ -14,7 +14,7 @@ use crate::front::dry_run::DryRun;
 use crate::policy::Decision;
 use crate::runlog::Reader;
 use crate::runlog::entry::{CheckResult, Entry};
-use crate::runlog::past_gates::{PastGate, PastGates};
+use crate::runlog::past_checks::{PastCheck, PastChecks};
 use crate::runlog::session_folder::SessionFolder;
 use crate::wire::hook::{HookContext, PRE_TOOL_USE};
 
@@ -37,7 +37,7 @@ struct Change {
 }
 
 impl Change {
-    fn new(past: PastGate, now: Decision) -> Self {
+    fn new(past: PastCheck, now: Decision) -> Self {
         let request = past.request;
         let subject = if request.event == PRE_TOOL_USE {
             ToolCall::from_hook(&request).summary()
@@ -92,7 +92,7 @@ pub(super) fn has_gates(session: &SessionFolder) -> bool {
 pub(super) fn compare(session: &SessionFolder, dry_run: &DryRun, as_json: bool) -> Exit {
     let runtime = new_runtime()?;
     let engine = EngineTraits::named(&session.last_engine().unwrap_or_default());
-    let mut gates = PastGates::new(HookContext {
+    let mut gates = PastChecks::new(HookContext {
         session_id: session.id.clone(),
         cwd: session.work_dir().unwrap_or_default(),
     });

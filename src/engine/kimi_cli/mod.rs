@@ -15,11 +15,13 @@ use tokio_util::sync::CancellationToken;
 use super::child::{Child, IfOrphaned};
 use super::error::EngineFailure;
 use super::flags::KimiFlags;
-use super::interface::{ClientCall, Command, Commands, EngineRequest, HookCall, Output, Ticket};
+use super::interface::{
+    Command, Commands, EngineRequest, Output, PendingClientRequest, PendingHook, Ticket,
+};
 use super::launch::{GUARDED_ENV, Launch};
 use super::output_sender::OutputSender;
 use crate::policy::Decision;
-use crate::wire::hook::{HookRequest, HookResponse, is_gate};
+use crate::wire::hook::{HookRequest, HookResponse, is_gate_event};
 use crate::wire::line::Line;
 use crate::wire::message::{self, Envelope, PartialMessage, RpcError, RpcResult};
 use crate::wire::raw_event::{EventLayout, RawEvent};
@@ -69,7 +71,8 @@ pub(super) async fn run(
 }
 
 fn command_line(program: &[String], launch: &Launch, first: &Command) -> tokio::process::Command {
-    // With `--afk` or `--yolo` Kimi stops asking. Its approvals are where a block that it has lost is caught.
+    // With `--afk` or `--yolo` Kimi stops asking. We need it to ask, because it can lose a
+    // PreToolUse block, and its approval request is then our second chance to refuse.
     let may_auto_approve = matches!(first, Command::Request(_, EngineRequest::Initialize(handshake)) if handshake.allows_auto_approval());
     let flags = KimiFlags {
         afk: launch.flags.afk && may_auto_approve,
@@ -271,12 +274,12 @@ impl KimiCli<'_> {
         let request_id = request.id.clone();
         let trigger = Trigger::of(&request);
         // A hook that only observes may finish after the turn.
-        let withdrawn = if is_gate(&request.event) {
+        let withdrawn = if is_gate_event(&request.event) {
             self.turn_ended.child_token()
         } else {
             CancellationToken::new()
         };
-        let (mut call, decision) = HookCall::new(request, withdrawn);
+        let (mut call, decision) = PendingHook::new(request, withdrawn);
         call.engine_hooks = self.subscriptions.kimis_own_hook_count(&trigger);
         let shared_trigger = (call.engine_hooks > 0).then_some(trigger);
         let answer = decision.map(|decision| Answer::Hook {
@@ -296,8 +299,8 @@ impl KimiCli<'_> {
         } else {
             self.turn_ended.child_token()
         };
-        let (mut call, result) = ClientCall::new(request, withdrawn);
-        call.is_echoed = true;
+        let (mut call, result) = PendingClientRequest::new(request, withdrawn);
+        call.engine_sends_response = true;
         self.answers.push(
             result
                 .map(|result| Answer::Client { rpc_id, result })

@@ -30,7 +30,7 @@ use crate::call::names::{self, ASK_USER_QUESTION, ENTER_PLAN_MODE, EXIT_PLAN_MOD
 use crate::call::{PathContext, ToolCall, approval_request};
 use crate::engine::error::EngineFailure;
 use crate::engine::interface::{
-    ClientCall, Command, Commands, EngineRequest, HookCall, Output, Ticket,
+    Command, Commands, EngineRequest, Output, PendingClientRequest, PendingHook, Ticket,
 };
 use crate::engine::launch::Launch;
 use crate::engine::output_sender::OutputSender;
@@ -418,7 +418,7 @@ impl<'a> Driver<'a> {
     }
 
     fn ask_client(&mut self, request: ServerRequest) -> impl Future<Output = RpcResult> + use<> {
-        let (call, answer) = ClientCall::new(request, self.until_turn_ends());
+        let (call, answer) = PendingClientRequest::new(request, self.until_turn_ends());
         self.out.push(Output::Client(call));
         answer
     }
@@ -428,8 +428,8 @@ impl<'a> Driver<'a> {
         let mut pending_decision = None;
         if let Some(call) = plan_file::unjudged_write(&request) {
             let hook_request = call.to_hook(PRE_TOOL_USE, &self.launch.hook_context());
-            let (hook_call, decision) = HookCall::new(hook_request, self.until_turn_ends());
-            self.out.push(Output::Hook(hook_call));
+            let (pending_hook, decision) = PendingHook::new(hook_request, self.until_turn_ends());
+            self.out.push(Output::Hook(pending_hook));
             pending_decision = Some(decision);
         }
         let write = async move {
@@ -501,8 +501,8 @@ impl<'a> Driver<'a> {
         }
         self.convert_to_wire(&mut request, is_our_session);
         // Kimi kills the hooks of a cancelled step, but a hook that only observes may as well finish.
-        let (hook_call, decision) = HookCall::new(request, CancellationToken::new());
-        self.out.push(Output::Hook(hook_call));
+        let (pending_hook, decision) = PendingHook::new(request, CancellationToken::new());
+        self.out.push(Output::Hook(pending_hook));
         self.pending.push(
             decision
                 .map(|decision| Completed::Event { decision, reply })
@@ -524,11 +524,11 @@ impl<'a> Driver<'a> {
         // The client must see the ToolCall event before anything that the gate says of the call.
         self.carry_out_turn_outputs()?;
 
-        let (mut hook_call, decision) = HookCall::new(request, killed);
-        hook_call.veto = self.veto(&call);
+        let (mut pending_hook, decision) = PendingHook::new(request, killed);
+        pending_hook.veto = self.veto(&call);
         // Kimi Code itself would not ask about a write inside a git tree, and it drops the feedback.
-        hook_call.needs_approval = names::needs_approval(&call.tool);
-        self.out.push(Output::Hook(hook_call));
+        pending_hook.needs_approval = names::needs_approval(&call.tool);
+        self.out.push(Output::Hook(pending_hook));
         self.pending.push(
             decision
                 .map(move |decision| Completed::Call {

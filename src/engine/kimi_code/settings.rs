@@ -41,7 +41,7 @@ impl Settings {
         };
         let params = &handshake.initialize.params;
         self.tools
-            .offer(&params.external_tools, tool_names::objection);
+            .offer(&params.external_tools, tool_names::reason_to_reject);
         self.capabilities = params.capabilities.clone();
         let mut tools = self.tools.accepted.clone();
         tools.sort_by(|left, right| left.name.cmp(&right.name));

@@ -25,7 +25,10 @@ fn qualified(name: &str) -> String {
 }
 
 /// Says why Kimi Code could not offer `tool` beside the `others`, if it could not.
-pub(super) fn objection(tool: &ExternalTool, others: &[ExternalTool]) -> Option<&'static str> {
+pub(super) fn reason_to_reject(
+    tool: &ExternalTool,
+    others: &[ExternalTool],
+) -> Option<&'static str> {
     let name = qualified(&tool.name);
     if name.len() > MAX_NAME_BYTES {
         return Some("the name is too long for Kimi Code");

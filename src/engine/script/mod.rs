@@ -18,7 +18,7 @@ use super::launch::Launch;
 use super::output_sender::OutputSender;
 use super::traits::EngineTraits;
 use super::wire_results::{
-    NO_OBJECTION, initialize_result, no_history_to_replay, plan_mode_result,
+    ACCEPT_EVERY_TOOL, initialize_result, no_history_to_replay, plan_mode_result,
 };
 use crate::os::threads::lock;
 use crate::wire::hook::KIMI_CLI_EVENTS;
@@ -91,7 +91,7 @@ fn answer(
     match request {
         EngineRequest::Initialize(handshake) => {
             let params = &handshake.initialize.params;
-            state.tools.offer(&params.external_tools, NO_OBJECTION);
+            state.tools.offer(&params.external_tools, ACCEPT_EVERY_TOOL);
             state.supports_questions = params.capabilities.supports_question;
             state.events = handshake.events;
             Ok(initialize_result(&state.tools, KIMI_CLI_EVENTS))

@@ -13,7 +13,7 @@ use super::format::Step;
 use super::tools;
 use crate::call::names::{ASK_USER_QUESTION, SHELL, WRITE_FILE};
 use crate::call::{PathContext, ToolCall, approval_request};
-use crate::engine::interface::{ClientCall, HookCall, Output};
+use crate::engine::interface::{Output, PendingClientRequest, PendingHook};
 use crate::engine::launch::Launch;
 use crate::engine::traits::EngineTraits;
 use crate::engine::wire_results::ExternalTools;
@@ -221,8 +221,8 @@ impl<'a> Turn<'a> {
             clip(&returned.output(), HOOK_OUTPUT_BYTES).into(),
         );
         // Nobody waits for the decision, and the hooks may outlive the turn.
-        let (hook_call, _decision) = HookCall::new(request, CancellationToken::new());
-        self.send(Output::Hook(hook_call)).await;
+        let (pending_hook, _decision) = PendingHook::new(request, CancellationToken::new());
+        self.send(Output::Hook(pending_hook)).await;
     }
 
     async fn ask_question(&self, call: &ToolCall) -> ToolReturn {
@@ -253,13 +253,14 @@ impl<'a> Turn<'a> {
     }
 
     async fn ask_gate(&self, request: HookRequest) -> Decision {
-        let (call, decision) = HookCall::new(request, self.requests.token().child_token());
+        let (call, decision) = PendingHook::new(request, self.requests.token().child_token());
         self.send(Output::Hook(call)).await;
         decision.await
     }
 
     async fn ask_client(&self, request: ServerRequest) -> RpcResult {
-        let (call, answer) = ClientCall::new(request, self.requests.token().child_token());
+        let (call, answer) =
+            PendingClientRequest::new(request, self.requests.token().child_token());
         self.send(Output::Client(call)).await;
         answer.await
     }

@@ -2,7 +2,7 @@
 
 use super::activity::Activity;
 use super::hook_requests;
-use super::jobs::{Job, JobNews, JobResult};
+use super::jobs::{Job, JobResult, JobUpdate};
 use super::services::Services;
 use super::turn::Steer;
 use crate::gate::GateMessage;
@@ -10,11 +10,11 @@ use crate::runlog::entry::Actor;
 use crate::wire::hook::USER_PROMPT_SUBMIT;
 use crate::wire::message::RpcError;
 
-pub(super) fn handle(news: JobNews, activity: &mut Activity, services: &mut Services) {
-    match news {
-        JobNews::Message(message) => handle_message(message, activity, services),
-        JobNews::AnswerHeld => catch_up(activity, services),
-        JobNews::Finished(job, result) => {
+pub(super) fn handle(update: JobUpdate, activity: &mut Activity, services: &mut Services) {
+    match update {
+        JobUpdate::Message(message) => handle_message(message, activity, services),
+        JobUpdate::AnswerHeld => catch_up(activity, services),
+        JobUpdate::Finished(job, result) => {
             catch_up(activity, services);
             handle_result(job, result, activity, services);
         }
@@ -85,7 +85,7 @@ fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services:
                 _ => Err(RpcError::idle()),
             };
             if let Err(error) = judged {
-                services.reply_to_short_request(ticket, Err(error));
+                services.reply_to_control_request(ticket, Err(error));
             }
         }
         Job::Rewrite { original } => {
@@ -93,6 +93,6 @@ fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services:
                 .plugins
                 .finish_rewrite(original, result, &mut services.outbox)
         }
-        Job::EngineHook { .. } | Job::ClientCall { .. } | Job::SessionStart | Job::Observer => {}
+        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::SessionStart | Job::Observer => {}
     }
 }

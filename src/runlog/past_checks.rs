@@ -6,15 +6,15 @@ use super::entry::{CheckResult, Entry, GateChecked};
 use super::reader::Record;
 use super::transcript::{Item, Transcript};
 use crate::call::ToolCall;
-use crate::wire::hook::{HookContext, HookRequest, PRE_TOOL_USE, is_gate};
+use crate::wire::hook::{HookContext, HookRequest, PRE_TOOL_USE, is_gate_event};
 
-pub(crate) struct PastGate {
+pub(crate) struct PastCheck {
     pub seq: u64,
     pub request: HookRequest,
     pub verdict: CheckResult,
 }
 
-pub(crate) struct PastGates {
+pub(crate) struct PastChecks {
     context: HookContext,
     transcript: Transcript,
     /// The gate requests that have no verdict yet, by their ids.
@@ -25,7 +25,7 @@ pub(crate) struct PastGates {
     checked_calls: HashSet<String>,
 }
 
-impl PastGates {
+impl PastChecks {
     pub fn new(context: HookContext) -> Self {
         Self {
             context,
@@ -37,10 +37,10 @@ impl PastGates {
     }
 
     /// Returns the gate request that this record completes, if it completes one.
-    pub fn read(&mut self, record: &Record) -> Option<PastGate> {
+    pub fn read(&mut self, record: &Record) -> Option<PastCheck> {
         let seq = record.seq;
         match Entry::decode(record)? {
-            Entry::HookTriggered(triggered) if is_gate(&triggered.event) => {
+            Entry::HookTriggered(triggered) if is_gate_event(&triggered.event) => {
                 let request = triggered.into_request();
                 self.open_requests.insert(request.id.clone(), request);
                 None
@@ -50,7 +50,7 @@ impl PastGates {
                 let request = self.request_of(checked);
                 self.checked_calls
                     .insert(request.call_id().unwrap_or_default().into());
-                Some(PastGate {
+                Some(PastCheck {
                     seq,
                     request,
                     verdict,
@@ -59,7 +59,7 @@ impl PastGates {
             // With nothing configured, kimi-cli brings no call to the gate. Its events still show the calls.
             Entry::WireEvent(params) => {
                 let call = self.finished_unchecked_call(params)?;
-                Some(PastGate {
+                Some(PastCheck {
                     seq,
                     request: call.to_hook(PRE_TOOL_USE, &self.context),
                     verdict: CheckResult::Allow,
