@@ -189,7 +189,8 @@ fn runs_only_in_project(call: &ToolCall, workspace: &Workspace) -> bool {
     effects_of(call, &workspace.paths)
         .iter()
         .all(|effect| match effect {
-            Effect::Exec { cwd: Some(cwd), .. } => cwd.is_within(project),
+            Effect::Exec { cwd, .. } => cwd.as_ref().is_some_and(|cwd| cwd.is_within(project)),
+            Effect::Opaque(_) => false,
             _ => true,
         })
 }
@@ -358,6 +359,7 @@ mod tests {
             ),
             None
         );
+        assert_eq!(action("Bash", json!({"command": "env -C /et[c] ls"})), None);
         let kimi_cli = Setting {
             style: PathStyle::KimiCli,
             ..USUAL
