@@ -40,8 +40,8 @@ pub(super) struct Recorder {
     timers: Timers,
     /// The error of the latest write. It stands until a write succeeds.
     failure: Option<RpcError>,
-    /// Whether the session has yet to act on `failure`.
-    is_failure_new: bool,
+    /// An error that the session has yet to act on. A later success does not clear it, as records were lost.
+    unhandled_failure: Option<RpcError>,
 }
 
 #[derive(PartialEq)]
@@ -72,7 +72,7 @@ impl Recorder {
             must_sync: false,
             timers: Timers::default(),
             failure: None,
-            is_failure_new: false,
+            unhandled_failure: None,
         }
     }
 
@@ -184,7 +184,7 @@ impl Recorder {
 
     fn note_result(&mut self, result: Result<(), RpcError>) {
         if let Err(error) = &result {
-            self.is_failure_new = true;
+            self.unhandled_failure = Some(error.clone());
             // A full disk would otherwise be reported for every record.
             if self.failure.is_none() {
                 tracing::warn!("{}", error.message);
@@ -195,11 +195,7 @@ impl Recorder {
 
     /// Returns the error of a write that has failed since the last call.
     pub fn take_new_failure(&mut self) -> Option<RpcError> {
-        if !self.is_failure_new {
-            return None;
-        }
-        self.is_failure_new = false;
-        self.failure.clone()
+        self.unhandled_failure.take()
     }
 
     /// Returns when [`Self::write`] must be called, even if nothing else happens.
