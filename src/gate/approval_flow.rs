@@ -66,7 +66,11 @@ impl ApprovalFlow<'_> {
         let engine_sends_response = approval.engine_sends_response;
         let request = self.channel_request(&approval);
         self.link.record(requested_entry(&request)).await;
-        let settled = self.settle(approval, &request).await;
+        let mut settled = self.settle(approval, &request).await;
+        // A cancel that cuts the matching of rules short shows as a veto.
+        if self.link.is_withdrawn() && settled.decision.by == Decider::Veto {
+            settled.decision.by = Decider::Cancel;
+        }
         self.link
             .record(decided_entry(&request, &settled.decision))
             .await;
