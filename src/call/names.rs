@@ -131,6 +131,11 @@ pub(crate) fn qualified_names_in<'a>(pattern: &'a str, tool: &str) -> Vec<&'a st
         .collect()
 }
 
+/// Whether `name` is one that [`qualified_names_in`] has made up for `tool`.
+pub(crate) fn is_guess_at_server(name: &str, tool: &str) -> bool {
+    without_server(name) == Some(tool)
+}
+
 fn without_server(name: &str) -> Option<&str> {
     let (_server, tool) = name.strip_prefix(MCP_PREFIX)?.split_once("__")?;
     Some(tool)

@@ -9,6 +9,7 @@ use super::command::run_hook;
 use super::outcome::Outcome;
 use super::report::{HookKind, HookReport, verdict_of};
 use crate::call::hook_payload::payload_for;
+use crate::call::names;
 use crate::config::project::Project;
 use crate::config::{Config, MatchError, OnError, Scope, Subscription, broken_config_reason};
 use crate::os::paths::canonical_or_same;
@@ -134,13 +135,22 @@ impl Hooks {
         let outcome = match matched {
             Ok(name) => {
                 let payload = to_json(&payload_for(request, &name));
-                run_hook(
+                let outcome = run_hook(
                     hook,
                     &self.root,
                     ascii_json(&payload).as_bytes(),
                     &self.secret_env,
                 )
-                .await
+                .await;
+                match outcome {
+                    // The hook was told of one server's tool, and the call may be to another server's.
+                    Outcome::Approved(reason)
+                        if names::is_guess_at_server(&name, &request.target) =>
+                    {
+                        Outcome::Allowed(reason)
+                    }
+                    outcome => outcome,
+                }
             }
             Err(error) => Outcome::Failed(error.to_string()),
         };

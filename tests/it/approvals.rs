@@ -392,3 +392,22 @@ fn list_and_watch_show_every_daemons_request_with_nothing_hidden() {
     }
     assert!(!world.has("hidden"));
 }
+
+#[test]
+fn a_hook_for_one_servers_tool_does_not_approve_a_tool_of_unknown_server() {
+    let world = World::new(Engine::Script, json!([[call("ping", json!({}))]]));
+    let approve = r#"echo '{"hookSpecificOutput":{"permissionDecision":"allow"}}'"#;
+    world.configure(
+        &[
+            hook("PermissionRequest", approve, "matcher = 'mcp__mine__ping'"),
+            rule("ask", "ping", ""),
+        ]
+        .concat(),
+    );
+    let mut daemon = world.daemon(&[]);
+    daemon.initialize(
+        json!({"external_tools": [{"name": "ping", "description": "", "parameters": {}}]}),
+    );
+    daemon.prompt_with("go", |request| Some(approval(request, "reject", "no")));
+    assert_eq!(outcomes(&world), ["reject by client"]);
+}
