@@ -86,7 +86,7 @@ pub(crate) fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str>
     closest.filter(|candidate| distance(candidate) <= max_distance)
 }
 
-/// Words the fix for a `word` that is not one of the `known` ones.
+/// Words the cure for a `word` that is not one of the `known` ones.
 pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
     match nearest(word, known) {
         Some(meant) => format!("did you mean `{meant}`?"),

@@ -21,11 +21,11 @@ impl Source {
         }
     }
 
-    pub fn fault(&self, problem: impl Into<String>, fix: impl Into<String>) -> Fault {
+    pub fn fault(&self, problem: impl Into<String>, cure: impl Into<String>) -> Fault {
         Fault {
             source: self.clone(),
             problem: problem.into(),
-            fix: fix.into(),
+            cure: cure.into(),
         }
     }
 }
@@ -45,12 +45,12 @@ pub(crate) struct Fault {
     #[serde(flatten)]
     pub source: Source,
     pub problem: String,
-    pub fix: String,
+    pub cure: String,
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}: {}; {}", self.source, self.problem, self.fix)
+        write!(out, "{}: {}; {}", self.source, self.problem, self.cure)
     }
 }
 

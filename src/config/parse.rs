@@ -243,10 +243,10 @@ fn find_misspelling(tool: &Pattern, source: &Source) -> Option<Fault> {
             && let Some(meant) = nearest(word, &known)
             && !is_covered(meant)
         {
-            let fix = format!(
+            let cure = format!(
                 "did you mean `{meant}`? Case matters. For an MCP or external tool, write `mcp__SERVER__{word}`"
             );
-            return Some(source.fault(format!("`{word}` fits no known tool"), fix));
+            return Some(source.fault(format!("`{word}` fits no known tool"), cure));
         }
     }
     None
@@ -340,7 +340,9 @@ mod tests {
             let text = format!("[[approvals.rules]]\naction = '{action}'\ntool = '{tool}'");
             let file = parse_config(Path::new("c"), &text, Scope::User, Path::new("/")).file;
             let faults = file.misspelt_tools();
-            let found = faults.first().and_then(|fault| fault.fix.split('`').nth(1));
+            let found = faults
+                .first()
+                .and_then(|fault| fault.cure.split('`').nth(1));
             assert_eq!(found, meant, "{action} {tool}");
         }
     }

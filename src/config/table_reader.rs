@@ -1,4 +1,4 @@
-//! Reading TOML tables so that every fault is found, each with its line and its fix.
+//! Reading TOML tables so that every fault is found, each with its line and its cure.
 //!
 //! A derived `Deserialize` would stop at the first fault.
 
@@ -14,14 +14,14 @@ use crate::text::suggest;
 /// Why a value or a key is not accepted. The reader adds the place.
 pub(super) struct Invalid {
     problem: String,
-    fix: String,
+    cure: String,
 }
 
 impl Invalid {
-    pub fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
+    pub fn new(problem: impl Into<String>, cure: impl Into<String>) -> Self {
         Self {
             problem: problem.into(),
-            fix: fix.into(),
+            cure: cure.into(),
         }
     }
 }
@@ -44,7 +44,7 @@ impl Document<'_> {
     }
 
     pub fn add_fault(&mut self, offset: usize, invalid: Invalid) {
-        let fault = self.source_at(offset).fault(invalid.problem, invalid.fix);
+        let fault = self.source_at(offset).fault(invalid.problem, invalid.cure);
         self.faults.push(fault);
     }
 }
@@ -147,10 +147,10 @@ impl<'text, 'doc> TableReader<'text, 'doc> {
         };
         let offset = value.span().start;
         let DeValue::Array(items) = value.into_inner() else {
-            let fix = "write its header with two brackets, as in `[[hooks]]`";
+            let cure = "write its header with two brackets, as in `[[hooks]]`";
             self.document.add_fault(
                 offset,
-                Invalid::new(format!("`{key}` must be a list of tables"), fix),
+                Invalid::new(format!("`{key}` must be a list of tables"), cure),
             );
             return Vec::new();
         };
@@ -164,8 +164,8 @@ impl<'text, 'doc> TableReader<'text, 'doc> {
     /// `None` for a key that is to be ignored.
     pub fn report_unknown_keys(self, cure_for: impl Fn(&str, &[&str]) -> Option<String>) {
         for key in self.table.keys() {
-            if let Some(fix) = cure_for(key.get_ref(), &self.known_keys) {
-                let unknown = Invalid::new(format!("unknown key `{}`", key.get_ref()), fix);
+            if let Some(cure) = cure_for(key.get_ref(), &self.known_keys) {
+                let unknown = Invalid::new(format!("unknown key `{}`", key.get_ref()), cure);
                 self.document.add_fault(key.span().start, unknown);
             }
         }
@@ -184,10 +184,10 @@ impl<'text, 'doc> TableReader<'text, 'doc> {
     ) -> Option<T> {
         let offset = value.span().start;
         let DeValue::Table(table) = value.into_inner() else {
-            let fix = "see the example that `wireward init` writes";
+            let cure = "see the example that `wireward init` writes";
             self.document.add_fault(
                 offset,
-                Invalid::new(format!("`{key}` must be a table"), fix),
+                Invalid::new(format!("`{key}` must be a table"), cure),
             );
             return None;
         };

@@ -31,9 +31,9 @@ impl Lint {
 
     fn check_matcher(&mut self, hook: &Subscription) {
         if let Some(error) = hook.compiled.syntax_error() {
-            let fix = "correct it, or escape the character with a backslash";
+            let cure = "correct it, or escape the character with a backslash";
             self.errors
-                .push(hook.matcher_source.fault(error.to_string(), fix));
+                .push(hook.matcher_source.fault(error.to_string(), cure));
         } else if is_about_a_tool(&hook.event) {
             let matches = |name: &str| hook.compiled.is_match(name) == Ok(true);
             self.check_fits_a_tool(&hook.matcher, &hook.matcher_source, matches);
@@ -41,10 +41,10 @@ impl Lint {
     }
 
     fn check_command(&mut self, hook: &Subscription, root: &Path) {
-        let mut add_error = |file: &Path, problem: &str, fix: &str| {
+        let mut add_error = |file: &Path, problem: &str, cure: &str| {
             self.errors.push(
                 hook.command_source
-                    .fault(format!("{} {problem}", file.display()), fix),
+                    .fault(format!("{} {problem}", file.display()), cure),
             );
         };
         let words = shell_words::split(&hook.command).unwrap_or_default();
@@ -68,11 +68,11 @@ impl Lint {
         }
         let is_run_by_path = script.is_some() || first_word.contains('/');
         if is_run_by_path && program.is_file() && !is_executable(&program) {
-            let fix = format!(
+            let cure = format!(
                 "run `chmod +x {}`",
                 shell_words::quote(&program.to_string_lossy())
             );
-            add_error(&program, "is not executable", &fix);
+            add_error(&program, "is not executable", &cure);
         }
         if let Some(script) = script
             && lacks_interpreter(&script)

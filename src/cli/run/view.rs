@@ -172,7 +172,7 @@ impl View {
     }
 }
 
-/// kimi-cli's own message for a missing model names no fix.
+/// kimi-cli's own message for a missing model names no cure.
 fn with_cure(message: &str) -> String {
     let mut shown = visible(message).into_owned();
     if message.contains("LLM is not set") {
