@@ -15,6 +15,7 @@ mod cli;
 pub mod client;
 mod config;
 mod engine;
+mod exec;
 mod front;
 #[cfg(test)]
 mod fuzz;

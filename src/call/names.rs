@@ -48,6 +48,10 @@ const READ_ONLY: &[&str] = &[
     "GetGoal",
     "CronList",
     "SendDMail",
+    "NotifyUser",
+    "select_tools",
+    "TowerInbox",
+    "TowerStatus",
 ];
 
 const OTHERS: &[&str] = &[
@@ -57,6 +61,15 @@ const OTHERS: &[&str] = &[
     "UpdateGoal",
     "CronCreate",
     "CronDelete",
+    "TowerFinding",
+    "TowerInit",
+    "TowerMerge",
+    "TowerMission",
+    "TowerPlan",
+    "TowerReview",
+    "TowerSend",
+    "TowerSpawn",
+    "TowerTeardown",
 ];
 
 /// Lists every built-in tool's name, on either Kimi.

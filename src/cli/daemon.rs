@@ -84,6 +84,7 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         trust_project: common.trusts_project(),
         script: common.script,
         executable: std::env::current_exe()?,
+        is_executable_running: true,
         kimi: session.kimi,
         ..Options::default()
     };

@@ -18,7 +18,8 @@ use crate::front::kimi_hook::{self, HookSession};
 use crate::os::paths::canonical_dir;
 use crate::policy::Decision;
 use crate::runlog::session_folder::SessionFolder;
-use crate::wire::hook::is_gate_event;
+use crate::runlog::work_dirs;
+use crate::wire::hook::{HookRequest, SESSION_START, is_gate_event};
 use crate::wire::line::{MAX_LINE_BYTES, decode};
 
 /// This is the only exit code that Kimi takes for a no.
@@ -59,11 +60,15 @@ pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let event = known_event.get_or_init(|| invocation.request.event.clone());
+    let advice_on_block = invocation.advice_on_block;
     let judged = std::panic::catch_unwind(AssertUnwindSafe(|| judge(invocation, common, deadline)));
     match judged.unwrap_or_else(|_| Err(anyhow!("it crashed"))) {
         Ok(decision) if decision.allows() => ExitCode::SUCCESS,
         Ok(decision) => {
             tell_kimi(&decision.message());
+            if let Some(advice) = advice_on_block {
+                tell_kimi(advice);
+            }
             BLOCK.into()
         }
         Err(error) if is_gate_event(event) => without_verdict(
@@ -119,6 +124,22 @@ fn read_invocation() -> anyhow::Result<HookInvocation> {
     HookInvocation::read(payload).context("it has no `hook_event_name`")
 }
 
+/// Remembers the folder that SessionStart names, and puts it into the session's later events.
+fn correct_folder(request: &mut HookRequest, home: &Home) -> io::Result<()> {
+    let Some(session_id) = request.session_id() else {
+        return Ok(());
+    };
+    if request.event == SESSION_START
+        && let Some(cwd) = request.cwd()
+    {
+        return work_dirs::remember(home, session_id, cwd);
+    }
+    if let Some(work_dir) = work_dirs::recall(home, session_id)? {
+        request.set_cwd(&work_dir);
+    }
+    Ok(())
+}
+
 fn judge(
     mut invocation: HookInvocation,
     common: &Common,
@@ -126,6 +147,9 @@ fn judge(
 ) -> anyhow::Result<Decision> {
     invocation.engine.decision_timeout = Some(deadline);
     let home = Home::from_env()?;
+    if invocation.may_name_wrong_folder {
+        correct_folder(&mut invocation.request, &home).context("the session's work dir")?;
+    }
     let work_dir = match invocation.request.cwd() {
         Some(cwd) => canonical_dir(Path::new(cwd)).context("the payload's cwd")?,
         None => common.work_dir()?,

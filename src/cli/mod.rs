@@ -17,6 +17,8 @@ mod run;
 mod runtime;
 mod screen;
 mod session_logs;
+#[cfg(target_os = "linux")]
+mod supervise;
 mod transcript_printer;
 mod trust;
 
@@ -85,12 +87,18 @@ enum Command {
 
 /// Runs the `wireward` executable.
 pub fn main() -> ExitCode {
-    // Kimi Code spawns this for every tool call, so it does not wait for the parser to be built.
+    // These two are spawned for every tool call, so they do not wait for the parser to be built.
     let args: Vec<_> = std::env::args_os().skip(1).collect();
     if let [command, socket] = args.as_slice()
         && command == "relay-hook"
     {
         return relay::hook(socket.as_ref());
+    }
+    #[cfg(target_os = "linux")]
+    if let [command, program, args @ ..] = args.as_slice()
+        && command == "supervise"
+    {
+        return supervise::run(program, args);
     }
     let cli = Cli::parse();
     log_to_stderr();

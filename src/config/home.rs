@@ -61,6 +61,16 @@ impl Home {
         self.state.join("cache")
     }
 
+    /// Returns the folder that holds the private homes of running Kimi Code sessions.
+    pub fn overlays(&self) -> PathBuf {
+        self.state.join("overlays")
+    }
+
+    /// Returns the folder that holds the work dir of each session that `wireward hook` has seen start.
+    pub fn work_dirs(&self) -> PathBuf {
+        self.state.join("work-dirs")
+    }
+
     /// Returns the folder that holds the scratch folders of running processes.
     pub fn run(&self) -> PathBuf {
         self.state.join("run")

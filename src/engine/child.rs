@@ -194,22 +194,27 @@ impl Child {
     }
 
     /// Ends the engine's input and waits for its exit. The session limits how long that may take.
-    pub async fn close(mut self) {
+    pub async fn close(&mut self) {
         self.input = None;
         // If the watchdog has gone, it no longer holds the engine's input open either.
         _ = self.to_watchdog.write_all(b"\n");
         while self.next_line().await.is_some() {}
         _ = self.process.wait().await;
     }
-}
 
-impl Drop for Child {
-    fn drop(&mut self) {
+    /// Kills the engine and its descendants, unless it has exited.
+    pub fn kill(&mut self) {
         if let Ok(None) = self.process.try_wait()
             && let Some(id) = self.process.id()
         {
             ProcessTree::snapshot().kill_with_descendants(id);
         }
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
     }
 }
 

@@ -12,7 +12,11 @@ use crate::call::PathStyle;
 use crate::call::hook_payload::convert_from_kimi_code;
 use crate::config::Home;
 use crate::config::home::{kimi_cli_home, kimi_code_home};
-use crate::wire::hook::{EVENTS, HookRequest, KIMI_CLI_EVENTS};
+use crate::wire::hook::{EVENTS, HookRequest, KIMI_CLI_EVENTS, USER_PROMPT_SUBMIT};
+
+/// Kimi Code's terminal interface waits for the end of a turn, and a blocked prompt starts none.
+const STUCK_TERMINAL_ADVICE: &str =
+    "If Kimi Code now holds your next prompt in its queue, press Ctrl-S to send it.";
 
 /// Where one of the Kimis keeps its config, and which events it can send to a hook.
 pub(crate) struct KimiInstallation {
@@ -64,6 +68,10 @@ pub(crate) struct HookInvocation {
     /// The event in Wire's form, whichever Kimi sent it.
     pub request: HookRequest,
     pub engine: EngineTraits,
+    /// Whether only SessionStart names the session's folder, and other events name that of Kimi's process.
+    pub may_name_wrong_folder: bool,
+    /// What the person must know if the event is blocked.
+    pub advice_on_block: Option<&'static str>,
 }
 
 impl HookInvocation {
@@ -73,9 +81,12 @@ impl HookInvocation {
         // Only Kimi Code sends this field.
         if request.input_data.contains_key("client_type") {
             convert_from_kimi_code(&mut request);
+            let is_prompt = request.event == USER_PROMPT_SUBMIT;
             return Some(Self {
                 request,
                 engine: EngineTraits::KIMI_CODE,
+                may_name_wrong_folder: true,
+                advice_on_block: is_prompt.then_some(STUCK_TERMINAL_ADVICE),
             });
         }
         // kimi-cli's payload has no mark of its own, so its paths are read in every way.
@@ -83,7 +94,12 @@ impl HookInvocation {
             path_style: PathStyle::Any,
             ..EngineTraits::KIMI_CLI
         };
-        Some(Self { request, engine })
+        Some(Self {
+            request,
+            engine,
+            may_name_wrong_folder: false,
+            advice_on_block: None,
+        })
     }
 
     /// Whether a daemon started this Kimi, and so judges the event itself.

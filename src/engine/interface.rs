@@ -22,7 +22,7 @@ pub(super) type Commands = mpsc::Receiver<Command>;
 pub(crate) enum Command {
     /// The engine answers with one [`Output::Reply`] that has the same ticket.
     Request(Ticket, EngineRequest),
-    /// Ends the running prompt or replay, if there is one.
+    /// Ends the running prompt or replay, if there is one, and any background work that the engine can stop.
     Cancel,
 }
 
@@ -65,6 +65,8 @@ pub(crate) enum Output {
     Replayed(String),
     /// Something odd that did not stop the engine.
     Warning(String),
+    /// Whether the engine now has work that no prompt waits for, and that a cancel would stop.
+    WorksAlone(bool),
     /// Why the engine has stopped. No output follows.
     Failed(String),
 }

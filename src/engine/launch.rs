@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::flags::KimiFlags;
 use crate::config::Home;
+use crate::exec::Executor;
 use crate::runlog::session_folder::SessionFolder;
 use crate::wire::hook::HookContext;
 
@@ -23,6 +24,7 @@ pub(crate) struct Launch {
     pub secret_env: Vec<String>,
     /// The wireward executable, which Kimi Code spawns to reach the daemon.
     pub executable: PathBuf,
+    pub executor: Executor,
 }
 
 impl Launch {

@@ -155,6 +155,7 @@ impl Engine {
             Choice::Kimi(Kimi::Absent { advice }) => absent::run(&advice, commands, &mut out).await,
             Choice::Script(script) => script::run(script, &launch, commands, &mut out).await,
         };
+        launch.executor.stop_commands().await;
         if let Err(failure) = ended {
             out.push(Output::Failed(failure.to_string()));
         }

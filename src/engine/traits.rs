@@ -24,6 +24,8 @@ pub(crate) struct EngineTraits {
     pub remembers_auto_approval: bool,
     /// Whether the engine can replay turns that it ran without wireward.
     pub replays_own_history: bool,
+    /// Whether a cancel also stops background commands and the turns that the engine starts by itself.
+    pub cancels_background_work: bool,
 }
 
 impl EngineTraits {
@@ -36,10 +38,12 @@ impl EngineTraits {
         hooks_reach_background_agents: true,
         remembers_auto_approval: false,
         replays_own_history: false,
+        cancels_background_work: false,
     };
 
     pub(super) const SCRIPT: Self = Self {
         name: "script",
+        cancels_background_work: true,
         ..Self::UNKNOWN
     };
 
@@ -51,6 +55,7 @@ impl EngineTraits {
         hooks_reach_background_agents: false,
         remembers_auto_approval: true,
         replays_own_history: true,
+        cancels_background_work: false,
     };
 
     pub(super) const KIMI_CODE: Self = Self {
@@ -61,6 +66,7 @@ impl EngineTraits {
         hooks_reach_background_agents: true,
         remembers_auto_approval: false,
         replays_own_history: false,
+        cancels_background_work: true,
     };
 
     /// Returns the traits of the engine that a log or a `session.json` names.

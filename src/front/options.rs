@@ -34,6 +34,8 @@ pub struct Options {
     pub(crate) kimi: KimiFlags,
     /// Whether the input is a file, so that its requests wait their turn and nobody answers ours.
     pub(crate) input_is_file: bool,
+    /// Whether `executable` is the running program, and so is known to be this release.
+    pub(crate) is_executable_running: bool,
 }
 
 impl Default for Options {
@@ -52,6 +54,7 @@ impl Default for Options {
             executable: "wireward".into(),
             kimi: KimiFlags::default(),
             input_is_file: false,
+            is_executable_running: false,
         }
     }
 }

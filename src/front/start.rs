@@ -10,6 +10,7 @@ use super::options::Options;
 use crate::approval::{Channel, configured_channel};
 use crate::config::{Config, Home};
 use crate::engine::{Engine, KimiFlags, Launch};
+use crate::exec::Executor;
 use crate::gate::{ChaosSwitch, Gate, GateOptions};
 use crate::os::paths::canonical_dir;
 use crate::runlog::RunLog;
@@ -57,6 +58,9 @@ pub(super) fn prepare(
         }
         None => new_id(),
     };
+    let supervisor = options
+        .is_executable_running
+        .then(|| options.executable.clone());
     let launch = Launch {
         session: SessionFolder::new(&home, &work_dir, &id).map_err(usage)?,
         home,
@@ -67,6 +71,7 @@ pub(super) fn prepare(
             ..options.kimi
         },
         secret_env: config.approvals.secret_env(),
+        executor: Executor::new(supervisor, config.approvals.secret_env()),
         executable: options.executable,
     };
     engine.check(&launch).map_err(usage)?;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::process_tree::ProcessGroup;
 
 /// How much of each output stream is kept. The rest is read and dropped.
-pub(crate) const KEPT_OUTPUT_BYTES: usize = 1 << 20;
+const KEPT_OUTPUT_BYTES: usize = 1 << 20;
 /// Every pipe holds at least this much, so a write of this size never waits for a reader.
 const SMALLEST_PIPE_BYTES: usize = 4096;
 /// How long output is still read after the exit, if a background child holds the pipe open.

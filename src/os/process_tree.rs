@@ -75,10 +75,25 @@ impl ProcessTree {
 
     /// Kills a process and its descendants, including those that left its group.
     pub fn kill_with_descendants(&self, root: u32) {
-        for pid in self.0.processes().keys() {
-            let id = pid.as_u32();
-            if self.ancestry(id).any(|ancestor| ancestor.id == root) {
-                send_signal(id, Signal::KILL);
+        for id in self.descendants(root).chain([root]) {
+            send_signal(id, Signal::KILL);
+        }
+    }
+
+    pub fn descendants(&self, root: u32) -> impl Iterator<Item = u32> {
+        let ids = self.0.processes().keys().map(|pid| pid.as_u32());
+        ids.filter(move |id| {
+            self.ancestry(*id)
+                .skip(1)
+                .any(|ancestor| ancestor.id == root)
+        })
+    }
+
+    /// Kills the processes of the session that `leader` has started with `setsid`.
+    pub fn kill_session(&self, leader: u32) {
+        for (pid, process) in self.0.processes() {
+            if process.session_id() == Some(sysinfo::Pid::from_u32(leader)) {
+                send_signal(pid.as_u32(), Signal::KILL);
             }
         }
     }

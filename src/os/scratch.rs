@@ -17,6 +17,9 @@ use super::files::{create_private_dir, entries, lock_within};
 const SOCKETS_LINK: &str = "sockets";
 const SOCKETS_PREFIX: &str = "wireward-";
 
+/// A socket's path may have 103 bytes on macOS, and we add up to 30.
+const MAX_TEMP_DIR_BYTES: usize = 70;
+
 pub(crate) struct Scratch {
     folder: TempDir,
     sockets: TempDir,
@@ -33,7 +36,7 @@ impl Scratch {
         remove_abandoned(parent);
 
         let folder = private_temp_dir(parent, prefix)?;
-        let sockets = private_temp_dir(&std::env::temp_dir(), SOCKETS_PREFIX)?;
+        let sockets = private_temp_dir(&short_temp_dir(), SOCKETS_PREFIX)?;
         let owner_lock = File::open(folder.path())?;
         owner_lock.lock()?;
         symlink(sockets.path(), folder.path().join(SOCKETS_LINK))?;
@@ -59,6 +62,16 @@ impl Scratch {
         let listener = UnixListener::bind(&path)?;
         fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
         Ok(listener)
+    }
+}
+
+/// Returns `TMPDIR` if a socket's path would fit under it, and otherwise `/tmp`.
+fn short_temp_dir() -> PathBuf {
+    let folder = std::env::temp_dir();
+    if folder.is_absolute() && folder.as_os_str().len() <= MAX_TEMP_DIR_BYTES {
+        folder
+    } else {
+        "/tmp".into()
     }
 }
 

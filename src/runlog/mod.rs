@@ -26,6 +26,7 @@ mod runs;
 pub(crate) mod session_folder;
 pub(crate) mod stats;
 pub(crate) mod transcript;
+pub(crate) mod work_dirs;
 mod writer;
 
 pub use error::LogError;

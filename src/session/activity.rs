@@ -158,7 +158,7 @@ impl Activity {
 
     pub fn cancel(&mut self, services: &mut Services) {
         match self {
-            Self::Idle => {}
+            Self::Idle => services.engine.stop_background_work(),
             Self::Turn(turn) => turn.cancel(services),
             Self::EngineReplay(_) => services.engine.send(Command::Cancel),
             Self::Replay(replay) => {

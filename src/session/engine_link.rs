@@ -21,6 +21,8 @@ pub(super) enum HandshakeState {
 
 pub(super) struct EngineLink {
     pub traits: EngineTraits,
+    /// Whether the engine has work that no prompt waits for, such as a background task.
+    pub works_alone: bool,
     running: RunningEngine,
     /// Whether `--afk` was given.
     is_unattended: bool,
@@ -39,6 +41,7 @@ impl EngineLink {
     pub fn start(engine: Engine, launch: Launch) -> Self {
         Self {
             traits: engine.traits(),
+            works_alone: false,
             is_unattended: launch.flags.afk,
             running: engine.start(launch),
             handshake: HandshakeState::NotSent,
@@ -57,6 +60,13 @@ impl EngineLink {
             && let Err(TrySendError::Full(_)) = commands.try_send(command)
         {
             self.has_full_queue = true;
+        }
+    }
+
+    /// Passes on a cancel that finds no turn to end, if the engine may have something else to stop.
+    pub fn stop_background_work(&mut self) {
+        if self.has_session && self.traits.cancels_background_work {
+            self.send(Command::Cancel);
         }
     }
 

@@ -162,7 +162,9 @@ impl Outbox {
             actor,
             event.call_id().as_deref(),
         );
-        self.stage(event.line());
+        if !event.is_log_only {
+            self.stage(event.line());
+        }
     }
 
     pub fn send_request(&mut self, request: &ServerRequest) {

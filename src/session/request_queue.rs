@@ -161,8 +161,10 @@ fn start(
     services: &mut Services,
 ) {
     match request {
-        Request::Cancel if activity.is_idle() => {
-            services.outbox.reply(ticket, Err(RpcError::idle()))
+        Request::Cancel if activity.is_idle() && !services.engine.works_alone => {
+            services.outbox.reply(ticket, Err(RpcError::idle()));
+            // The engine may be between two turns of its own.
+            activity.cancel(services);
         }
         Request::Cancel => {
             services.outbox.reply(ticket, Ok(json!({})));

@@ -148,6 +148,7 @@ impl Session {
                     .outbox
                     .record(Entry::diagnostic(message), Actor::Engine);
             }
+            Output::WorksAlone(is_working) => services.engine.works_alone = is_working,
             Output::Failed(cause) => self.engine_failed(cause),
         }
     }
@@ -165,7 +166,7 @@ impl Session {
             // Nearly all events are these, and nothing below applies to them.
             "ContentPart" => return plugins.send_event(&event, Actor::Engine, outbox),
             "ApprovalResponse" if !questions.take_engines_response(&event) => return,
-            kind @ ("TurnBegin" | "TurnEnd") => {
+            kind @ ("TurnBegin" | "TurnEnd") if !event.is_log_only => {
                 if let Some(turn) = self.activity.turn_mut() {
                     turn.has_seen_turn_end = kind == "TurnEnd";
                 }

@@ -151,6 +151,9 @@ impl Turn {
     }
 
     pub fn cancel(&mut self, services: &mut Services) {
+        if self.has_seen_turn_end || !matches!(self.phase, Phase::Running) {
+            services.engine.stop_background_work();
+        }
         if !self.has_seen_turn_end && !self.is_ending() {
             self.force_result(status("cancelled"), services);
         }

@@ -129,6 +129,10 @@ impl HookRequest {
         self.field("session_id").as_str()
     }
 
+    pub(crate) fn set_cwd(&mut self, cwd: &str) {
+        self.input_data.insert("cwd".into(), cwd.into());
+    }
+
     pub(crate) fn cwd(&self) -> Option<&str> {
         self.field("cwd").as_str()
     }

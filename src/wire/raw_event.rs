@@ -44,6 +44,16 @@ impl<'a> Tagged<'a> {
 pub(crate) struct RawEvent {
     line: String,
     layout: EventLayout,
+    /// Whether the event belongs to no turn of the client's, so that it is logged and not sent.
+    pub is_log_only: bool,
+}
+
+/// Which subagent a SubagentEvent is about.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Subagent {
+    pub parent_tool_call_id: String,
+    pub agent_id: String,
+    pub subagent_type: String,
 }
 
 /// Where an event's parts are in its line.
@@ -100,7 +110,11 @@ pub(crate) struct StatusUpdate {
 
 impl RawEvent {
     pub fn from_line(line: String, layout: EventLayout) -> Self {
-        Self { line, layout }
+        Self {
+            line,
+            layout,
+            is_log_only: false,
+        }
     }
 
     fn new(kind: &str, payload: impl Serialize) -> Self {
@@ -112,7 +126,21 @@ impl RawEvent {
             params: EVENT_PREFIX.len()..line.len() - 1,
             kind: kind_start..kind_start + kind.len(),
         };
-        Self { line, layout }
+        Self::from_line(line, layout)
+    }
+
+    pub fn log_only(self) -> Self {
+        Self {
+            is_log_only: true,
+            ..self
+        }
+    }
+
+    /// Wraps this event in a SubagentEvent.
+    pub fn of_subagent(&self, subagent: &Subagent) -> Self {
+        let mut payload = json!(subagent);
+        payload["event"] = json!({"type": self.kind(), "payload": self.payload()});
+        Self::new("SubagentEvent", payload)
     }
 
     pub fn turn_begin(user_input: &UserInput) -> Self {
@@ -258,7 +286,10 @@ impl RawEvent {
     pub fn with_tool_return(&self, returned: ToolReturn) -> Self {
         let mut params = json!({"type": self.kind(), "payload": self.payload()});
         returned.put_into(&mut innermost(&mut params)["payload"]);
-        Self::new(self.kind(), &params["payload"])
+        Self {
+            is_log_only: self.is_log_only,
+            ..Self::new(self.kind(), &params["payload"])
+        }
     }
 }
 

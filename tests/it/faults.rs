@@ -295,3 +295,13 @@ fn a_file_of_requests_is_served_in_order() {
     );
     assert!(output.status.success() && output.stderr.is_empty() && !world.has("ran"));
 }
+
+#[test]
+fn a_kimi_code_that_speaks_another_version_of_acp_is_refused() {
+    let world = World::script();
+    let reply = r#"{"jsonrpc":"2.0","id":1,"result":{"protocolVersion":2}}"#;
+    let mut command = world.with_mock_engine(&format!("read _; echo '{reply}'; cat"));
+    let mut daemon =
+        Daemon::start(command.args(["--engine", "kimi-code", "--engine-cmd", "../mock"]));
+    assert_has(daemon.prompt("hi").fails(-32603), "version 2 of ACP");
+}

@@ -109,8 +109,9 @@ fn flags_are_honoured_or_refused_by_name() {
     );
     world.write("../extra-folder/file", "");
     let server = json!({
-        "mcpServers": {"mine": {"command": "node", "args": [concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/mcp-server.mjs")]}},
-    }).to_string();
+        "mcpServers": {"mine": {"command": "node", "args": [MCP_SERVER]}},
+    })
+    .to_string();
     let start = |args: &[&str]| Daemon::start(world.wireward(args).env_remove("KIMI_MODEL_NAME"));
     let mut daemon = start(&[
         "--model",

@@ -210,3 +210,18 @@ fn under_the_daemon_an_installed_hook_runs_nothing_twice(engine: Engine) {
         (4, 4)
     );
 }
+
+#[test]
+fn kimi_codes_events_are_judged_in_the_folder_that_session_start_named() {
+    let world = World::script();
+    world.configure(&hook("PreToolUse", "cat > payload; exit 2", ""));
+    let fire = |event: &str, session: &str, cwd: &std::path::Path| {
+        let payload = json!({"hook_event_name": event, "session_id": session, "cwd": cwd, "client_type": "web", "tool_name": "Bash"});
+        Ran::of(&mut world.wireward(&["hook"]), &payload.to_string())
+    };
+    let elsewhere = world.path("../home");
+    fire("SessionStart", "s", &world.project).exits(0);
+    fire("PreToolUse", "s", &elsewhere).exits(2);
+    assert_has(world.read("payload"), &json!(world.project).to_string());
+    fire("PreToolUse", "other", &elsewhere).exits(0);
+}

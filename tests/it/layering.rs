@@ -7,12 +7,13 @@ use regex::Regex;
 use syn::visit::{self, Visit};
 
 /// A module uses only those in later layers.
-const LAYERS: [&[&str]; 12] = [
+const LAYERS: [&[&str]; 13] = [
     &["cli"],
     &["front", "client"],
     &["session"],
     &["gate"],
     &["engine", "hooks", "approval"],
+    &["exec"],
     &["policy"],
     &["runlog"],
     &["config"],

@@ -12,12 +12,15 @@ mod config;
 #[cfg(feature = "discord")]
 mod discord;
 mod effects;
+mod exec;
 mod faults;
 mod fixtures;
 mod guard_faults;
 mod hooks;
 mod kimi_cli;
 mod kimi_code;
+mod kimi_code_control;
+mod kimi_code_tools;
 mod kimi_hook;
 mod layering;
 mod library;

@@ -10,6 +10,7 @@ use crate::cli::screen::{print_json, say};
 use crate::cli::session_logs::in_scope;
 use crate::config::Home;
 use crate::runlog::session_folder::SessionFolder;
+use crate::runlog::work_dirs;
 use crate::text::one_line;
 
 /// Delete the sessions that have not been written to for some time
@@ -46,6 +47,7 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
         if is_old && let Ok(_lock) = session.lock(Duration::ZERO) {
             if !args.dry_run {
                 delete(&session)?;
+                work_dirs::forget(home, &session.id);
             }
             pruned.push(session.id);
         }

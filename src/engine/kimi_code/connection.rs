@@ -16,12 +16,13 @@ use super::overlay::Overlay;
 use super::relay::{HOOK_SOCKET, RelayServer, RelayedHook};
 use super::session_mapping::SessionMapping;
 use super::settings::{Settings, StartSettings};
-use super::tool_names;
+use super::step_limit::{MAX_STEPS_ENV, step_limit};
+use super::tool_names::{self, ToolNames};
 use super::tool_server::{ExternalCall, TOOL_SOCKET, ToolServer};
 use crate::engine::child::{Child, IfOrphaned};
 use crate::engine::error::EngineFailure;
 use crate::engine::flags::KimiFlags;
-use crate::engine::launch::{GUARDED_ENV, Launch};
+use crate::engine::launch::Launch;
 use crate::engine::traits::EngineTraits;
 use crate::os::paths::utf8;
 use crate::wire::hook::{PRE_TOOL_USE, SESSION_START, STOP_FAILURE};
@@ -40,6 +41,7 @@ pub(super) struct Connection {
     pub session_id: String,
     pub agent: Option<schema::Implementation>,
     pub journal: Journal,
+    pub max_steps: Option<u64>,
     pub started_with: StartSettings,
     // This is dropped last, so that Kimi has gone before its home does.
     pub sockets: Sockets,
@@ -53,7 +55,7 @@ pub(super) struct Sockets {
     /// How Kimi reaches the client's tools, if there are any.
     tool_server: Option<schema::McpServer>,
     _servers: JoinSet<()>,
-    overlay: Overlay,
+    pub overlay: Overlay,
 }
 
 impl Sockets {
@@ -118,6 +120,13 @@ impl Connection {
             .call("initialize", initialize_request())
             .await?
             .map_err(|error| EngineFailure(format!("Kimi Code refused the handshake: {error}")))?;
+        if handshake.protocol_version != ProtocolVersion::V1 {
+            return Err(EngineFailure(format!(
+                "Kimi Code speaks version {} of ACP, and wireward speaks version {}. Upgrade wireward.",
+                handshake.protocol_version,
+                ProtocolVersion::V1
+            )));
+        }
         let session = match open_session(&mut acp, launch, mcp_servers).await? {
             Ok(session) => session,
             Err(error) => return Ok(Err(explain_session_error(error))),
@@ -131,7 +140,8 @@ impl Connection {
 
         let mut connection = Self {
             acp,
-            journal: Journal::follow(&session.id),
+            journal: Journal::follow(&session.id, ToolNames::new(&settings.at_start.tools)),
+            max_steps: step_limit(&launch.flags),
             session_id: session.id,
             agent: handshake.agent_info,
             started_with: settings.at_start.clone(),
@@ -148,7 +158,7 @@ impl Connection {
     pub async fn set_plan_mode(&mut self, enabled: bool) -> CallResult<()> {
         let mode = if enabled {
             "plan"
-        } else if self.started_with.is_chaos_fixed {
+        } else if self.started_with.may_stop_asking {
             "yolo"
         } else {
             "default"
@@ -211,17 +221,17 @@ impl Connection {
         }
     }
 
-    /// Closes the session first, because that stops Kimi's commands, which are outside its process group.
-    pub async fn close(mut self) {
+    /// Sends `session/close`, and returns the request's id.
+    pub fn start_closing(&mut self) -> Result<u64, EngineFailure> {
         // Kimi waits for its hooks before it closes, so each one must fail at once.
         self.sockets.hooks.close();
         self.sockets.external_calls.close();
         while self.sockets.hooks.try_recv().is_ok() {}
         while self.sockets.external_calls.try_recv().is_ok() {}
-        let request = schema::CloseSessionRequest::new(self.session_id);
-        // Whatever Kimi answers, its process is closed next.
-        _ = self.acp.call::<Value>("session/close", request).await;
-        self.acp.child.close().await;
+        self.acp.start(
+            "session/close",
+            schema::CloseSessionRequest::new(self.session_id.clone()),
+        )
     }
 }
 
@@ -238,10 +248,11 @@ fn command_line(program: &[String], launch: &Launch, sockets: &Sockets) -> Comma
     let mut command = Child::command(&program, launch);
     command.arg("acp");
     command.current_dir(&launch.work_dir);
-    command.env("KIMI_CODE_HOME", &sockets.overlay.home);
-    command.env(GUARDED_ENV, &sockets.overlay.home);
+    command.envs(sockets.overlay.env());
+    // A cron job that the session got without wireward would start turns that no cancel stops.
+    command.env("KIMI_DISABLE_CRON", "1");
     if let Some(steps) = flags.max_steps_per_turn {
-        command.env("KIMI_LOOP_MAX_STEPS_PER_TURN", steps.to_string());
+        command.env(MAX_STEPS_ENV, steps.to_string());
     }
     if let Some(attempts) = flags.max_retries_per_step {
         command.env("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", attempts.to_string());
@@ -267,14 +278,16 @@ fn absolute_if_file(word: &str) -> String {
 }
 
 fn initialize_request() -> schema::InitializeRequest {
-    // A write to the plan file skips PreToolUse. With `write_text_file` it comes to us instead.
-    let files = schema::FileSystemCapabilities::new().write_text_file(true);
+    let files = schema::FileSystemCapabilities::new()
+        .read_text_file(true)
+        .write_text_file(true);
     let forms =
         schema::ElicitationCapabilities::new().form(schema::ElicitationFormCapabilities::new());
     schema::InitializeRequest::new(ProtocolVersion::V1)
         .client_capabilities(
             schema::ClientCapabilities::new()
                 .fs(files)
+                .terminal(true)
                 .elicitation(forms),
         )
         .client_info(schema::Implementation::new(

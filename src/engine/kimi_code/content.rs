@@ -1,21 +1,22 @@
 //! Wire's content parts and ACP's content blocks.
 
-use agent_client_protocol_schema::v1::{ContentBlock, ImageContent, TextContent, ToolCallContent};
+use agent_client_protocol_schema::v1::{
+    ContentBlock, ImageContent, TextContent, ToolCallContent, ToolCallStatus, ToolCallUpdate,
+};
 use serde_json::Value;
 
 use crate::wire::json::str_of;
 use crate::wire::message::RpcError;
 use crate::wire::user_input::UserInput;
 
-/// An image that is held in a data URL.
-pub(super) struct InlineImage<'a> {
+/// The parts of a base64 data URL.
+pub(super) struct DataUrl<'a> {
     pub mime_type: &'a str,
     pub base64: &'a str,
 }
 
-impl<'a> InlineImage<'a> {
-    pub fn in_part(part: &'a Value) -> Option<Self> {
-        let url = part["image_url"]["url"].as_str()?;
+impl<'a> DataUrl<'a> {
+    pub fn parse(url: &'a str) -> Option<Self> {
         let (mime_type, base64) = url.strip_prefix("data:")?.split_once(";base64,")?;
         Some(Self { mime_type, base64 })
     }
@@ -30,7 +31,7 @@ fn block_of(part: &Value) -> Result<ContentBlock, RpcError> {
     if kind == "text" {
         return Ok(text_block(str_of(part, "text")));
     }
-    match InlineImage::in_part(part) {
+    match DataUrl::parse(str_of(&part["image_url"], "url")) {
         Some(image) => Ok(ContentBlock::Image(ImageContent::new(
             image.base64,
             image.mime_type,
@@ -65,4 +66,23 @@ pub(super) fn texts_in(content: &[ToolCallContent]) -> Vec<&str> {
 
 pub(super) fn is_slash_command(block: &ContentBlock) -> bool {
     text_in_block(block).is_some_and(|text| text.trim_start().starts_with('/'))
+}
+
+/// Returns the id of the terminal that an update shows, if the update ends its call.
+pub(super) fn finished_terminal(update: &ToolCallUpdate) -> Option<String> {
+    if !matches!(
+        update.fields.status?,
+        ToolCallStatus::Completed | ToolCallStatus::Failed
+    ) {
+        return None;
+    }
+    update
+        .fields
+        .content
+        .iter()
+        .flatten()
+        .find_map(|item| match item {
+            ToolCallContent::Terminal(terminal) => Some(terminal.terminal_id.to_string()),
+            _ => None,
+        })
 }

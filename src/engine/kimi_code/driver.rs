@@ -1,43 +1,40 @@
 //! The loop that serves one Kimi process. It carries messages between Kimi, the session and the turn machine.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use agent_client_protocol_schema::v1::{self as schema, SessionUpdate};
-use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
 use super::acp::Incoming;
+use super::allowed_calls::AllowedCall;
 use super::connection::Connection;
-use super::content::texts_in;
-use super::dialog::{self, Dialog};
-use super::journal::TurnFailure;
-use super::passed_calls::PassedCalls;
-use super::plan_file;
+use super::content::{finished_terminal, text_block};
+use super::dialog::Dialog;
+use super::hook_events::{convert_to_wire, may_outlive_turn, runs_inside_kimi, veto};
+use super::journal::AgentEntry;
+use super::journal_entry::{JournalEntry, TurnFailure};
+use super::permissions::{self, PermissionStep};
 use super::relay::{RelayAnswer, RelayedHook};
+use super::session_link::{Completed, SessionLink};
 use super::session_mapping::SessionMapping;
 use super::settings::Settings;
 use super::steps::model_call_id;
+use super::tool_host::{Refusal, ToolHost};
 use super::tool_names::ToolNames;
 use super::tool_server::ExternalCall;
-use super::turn::{TurnMachine, TurnOutput};
-use crate::call::hook_payload::convert_from_kimi_code;
-use crate::call::names::{self, ASK_USER_QUESTION, ENTER_PLAN_MODE, EXIT_PLAN_MODE};
-use crate::call::{PathContext, ToolCall, approval_request};
+use super::turn::{FAST_POLL, TurnMachine, TurnOutput};
+use crate::call::names::{self, ASK_USER_QUESTION};
+use crate::call::{PathContext, ToolCall};
 use crate::engine::error::EngineFailure;
-use crate::engine::interface::{
-    Command, Commands, EngineRequest, Output, PendingClientRequest, PendingHook, Ticket,
-};
+use crate::engine::interface::{Command, Commands, EngineRequest, Output, PendingHook, Ticket};
 use crate::engine::launch::Launch;
 use crate::engine::output_sender::OutputSender;
 use crate::engine::traits::EngineTraits;
 use crate::engine::wire_results::{initialize_result, no_history_to_replay, plan_mode_result};
-use crate::policy::{Decision, Veto};
-use crate::wire::hook::{EVENTS, HookRequest, PRE_TOOL_USE, STOP_FAILURE, is_about_a_tool};
+use crate::wire::hook::{EVENTS, PRE_TOOL_USE, STOP_FAILURE};
 use crate::wire::json::{str_of, text_of};
 use crate::wire::message::{RpcError, RpcResult};
 use crate::wire::server_request::ServerRequest;
@@ -47,34 +44,19 @@ use crate::wire::user_input::UserInput;
 /// The list of slash commands follows the session's opening by a moment.
 const SLASH_COMMANDS_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Something that the driver has waited for, with what it needs in order to go on.
-enum Completed {
-    /// The gate has decided on an event that is not a call.
-    Event {
-        decision: Decision,
-        reply: oneshot::Sender<RelayAnswer>,
-    },
-    /// The gate has decided on a call.
-    Call {
-        call: ToolCall,
-        is_main_agents: bool,
-        decision: Decision,
-        reply: oneshot::Sender<RelayAnswer>,
-    },
-    ExternalCall {
-        call_id: String,
-        answer: RpcResult,
-        reply: oneshot::Sender<ToolReturn>,
-    },
-    Dialog {
-        rpc_id: Value,
-        dialog: Dialog,
-        answer: RpcResult,
-    },
-    FileWrite {
-        rpc_id: Value,
-        result: RpcResult,
-    },
+/// Between the client's turns, the journal is read this often if Kimi may be working by itself.
+const IDLE_POLL: Duration = Duration::from_millis(50);
+
+/// A Kimi that is closed in order to stop its work is killed after this long.
+const STOP_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Why a Kimi process is closed. The next request starts another, which resumes the session.
+enum Ending {
+    InputEnded,
+    /// This command needs a process with other settings.
+    NewSettings(Command),
+    /// Kimi must stop all work, and ACP's cancel reaches only the turn of a prompt.
+    StopWork,
 }
 
 /// The client's open `prompt`.
@@ -85,21 +67,27 @@ struct OpenPrompt {
     /// The calls that reached the gate after `session/cancel` was sent. They are dropped, which blocks
     /// them, only when Kimi has stopped. An earlier block would let the model carry on.
     held_calls: Vec<RelayedHook>,
-    /// This withdraws the turn's requests when the turn ends, as Kimi withdraws none itself.
-    requests: DropGuard,
+    /// The turn's result. It is sent when whatever must stop has stopped.
+    result: Option<RpcResult>,
 }
 
 pub(super) struct Driver<'a> {
     kimi: Connection,
     launch: &'a Launch,
     settings: &'a mut Settings,
-    out: &'a mut OutputSender,
+    session: SessionLink<'a>,
     names: ToolNames,
+    paths: PathContext,
     turn: TurnMachine,
+    tools: ToolHost,
     prompt: Option<OpenPrompt>,
-    pending: FuturesUnordered<BoxFuture<'static, Completed>>,
-    passed: PassedCalls,
     slash_commands: Option<Value>,
+    /// Whether this process has had a goal or a background task, and so may start turns by itself.
+    may_work_alone: bool,
+    /// Whether the client has cancelled, and the cancel has not been carried out yet.
+    is_cancelling: bool,
+    ending: Option<Ending>,
+    last_poll: Instant,
 }
 
 impl<'a> Driver<'a> {
@@ -110,77 +98,137 @@ impl<'a> Driver<'a> {
         out: &'a mut OutputSender,
     ) -> Self {
         let names = ToolNames::new(&settings.at_start.tools);
-        let turn = TurnMachine::new(
-            names.clone(),
-            launch.flags.max_steps_per_turn,
-            settings.plan_mode,
-        );
+        let unsent = std::mem::take(&mut settings.unsent);
         Self {
+            turn: TurnMachine::new(names.clone(), kimi.max_steps, settings.plan_mode, unsent),
+            tools: ToolHost::new(
+                launch.executor.clone(),
+                &kimi.session_id,
+                kimi.sockets.overlay.env(),
+            ),
+            paths: PathContext {
+                style: EngineTraits::KIMI_CODE.path_style,
+                work_dir: launch.work_dir.clone(),
+            },
+            session: SessionLink::new(out),
             kimi,
             launch,
             settings,
-            out,
             names,
-            turn,
             prompt: None,
-            pending: FuturesUnordered::new(),
-            passed: PassedCalls::default(),
             slash_commands: None,
+            may_work_alone: false,
+            is_cancelling: false,
+            ending: None,
+            last_poll: Instant::now(),
         }
     }
 
-    /// Serves the `first` request and all later commands. A command that needs a new Kimi process ends
-    /// this one, and is returned.
+    /// Serves the `first` request and later commands, until this Kimi process has been closed. Returns
+    /// the command that a new process must serve, if there is one.
     pub async fn serve(
         mut self,
         ticket: Ticket,
         first: EngineRequest,
         commands: &mut Commands,
     ) -> Result<Option<Command>, EngineFailure> {
+        let ending = self.serve_until_ending(ticket, first, commands).await;
+        match &ending {
+            Ok(Ending::StopWork) => _ = timeout(STOP_TIMEOUT, self.close_kimi()).await,
+            Ok(_) => self.close_kimi().await,
+            Err(_) => {}
+        }
+        self.kimi.acp.child.kill();
+        self.launch.executor.stop_commands().await;
+
+        // The tokens and calls of the last moments belong in the log too.
+        self.read_journal();
+        self.carry_out_turn_outputs()?;
+        self.session.send_all_events();
+        self.session.report_works_alone(false);
+        self.reply_to_prompt();
+        self.settings.plan_mode = self.turn.plan_mode();
+        self.settings.unsent = self.turn.take_unsent();
+        match ending? {
+            Ending::NewSettings(command) => Ok(Some(command)),
+            Ending::InputEnded | Ending::StopWork => Ok(None),
+        }
+    }
+
+    async fn serve_until_ending(
+        &mut self,
+        ticket: Ticket,
+        first: EngineRequest,
+        commands: &mut Commands,
+    ) -> Result<Ending, EngineFailure> {
         self.handle_request(ticket, first).await?;
-        let unserved = loop {
+        loop {
             self.carry_out_turn_outputs()?;
-            let has_backlog = self.out.has_backlog();
-            let poll_interval = self.turn.poll_interval();
+            self.carry_out_cancel().await;
+            if let Some(ending) = self.ending.take() {
+                return Ok(ending);
+            }
+            self.reply_to_prompt();
+            self.session.report_works_alone(self.works_alone());
+
+            let has_backlog = self.session.out.has_backlog();
+            // The client must see a call's event before anything that the gate says of the call.
+            let takes_calls = !has_backlog && self.session.events.is_empty();
+            let next_poll = self
+                .poll_interval()
+                .map(|interval| self.last_poll + interval);
             tokio::select! {
                 biased;
-                command = commands.recv() => match command {
-                    None => break None,
-                    Some(Command::Cancel) => self.turn.cancel(),
-                    Some(Command::Request(ticket, request)) => {
-                        self.settings.apply(&request);
-                        if self.settings.at_start != self.kimi.started_with {
-                            break Some(Command::Request(ticket, request));
-                        }
-                        self.handle_request(ticket, request).await?;
-                    }
-                },
-                Some(completed) = self.pending.next() => self.complete(completed)?,
-                () = self.out.drain(), if has_backlog => {}
+                command = commands.recv() => self.handle_command(command).await?,
+                Some(completed) = self.session.pending.next() => self.complete(completed)?,
+                () = self.session.out.drain(), if has_backlog => {}
                 // This comes before the hooks, because Kimi announces a call before it runs the call's hook.
                 message = self.kimi.acp.next(), if !has_backlog => self.handle_message(message?).await?,
-                Some(hook) = self.kimi.sockets.hooks.recv(), if !has_backlog => self.handle_hook(hook)?,
-                Some(call) = self.kimi.sockets.external_calls.recv(), if !has_backlog => {
-                    self.handle_external_call(call);
-                }
-                () = sleep(poll_interval.unwrap_or_default()), if !has_backlog && poll_interval.is_some() => {
+                Some(hook) = self.kimi.sockets.hooks.recv(), if takes_calls => self.handle_hook(hook)?,
+                Some(call) = self.kimi.sockets.external_calls.recv(), if takes_calls => self.handle_external_call(call),
+                () = sleep_until(next_poll.unwrap_or(self.last_poll)), if !has_backlog && next_poll.is_some() => {
                     self.advance_turn();
                 }
             }
+        }
+    }
+
+    /// Closes the session, and then the process. Kimi stops its commands meanwhile, so their requests are
+    /// still served. If we stopped them first, Kimi would start a turn to tell the model.
+    async fn close_kimi(&mut self) {
+        self.is_cancelling = true;
+        self.tools.forget_decisions();
+        let Ok(close_id) = self.kimi.start_closing() else {
+            return;
         };
-        self.settings.plan_mode = self.turn.plan_mode();
-        // Dropping the hooks that wait blocks them.
-        drop(self.pending);
-        drop(self.prompt);
-        self.kimi.close().await;
-        Ok(unserved)
+        if let Some(prompt) = &mut self.prompt {
+            prompt.held_calls.clear();
+        }
+        loop {
+            let served = tokio::select! {
+                biased;
+                Some(completed) = self.session.pending.next() => self.complete(completed),
+                message = self.kimi.acp.next() => match message {
+                    Ok(Incoming::Request { id, method, params }) => self.handle_kimis_request(id, &method, params),
+                    Ok(Incoming::Response { id, .. }) if id == close_id => break,
+                    Ok(Incoming::Closed) | Err(_) => break,
+                    Ok(_) => Ok(()),
+                },
+            };
+            if served.is_err() {
+                break;
+            }
+        }
+        self.launch.executor.stop_commands().await;
+        self.kimi.acp.child.close().await;
     }
 
     fn carry_out_turn_outputs(&mut self) -> Result<(), EngineFailure> {
         for output in self.turn.take_outputs() {
             let session_id = || self.kimi.session_id.clone();
             match output {
-                TurnOutput::Event(event) => self.out.event(event),
+                TurnOutput::Event(event) => self.session.events.push(event),
+                TurnOutput::Warning(warning) => self.session.out.push(Output::Warning(warning)),
                 TurnOutput::SendCancel => self.kimi.acp.notify(
                     "session/cancel",
                     schema::CancelNotification::new(session_id()),
@@ -194,32 +242,153 @@ impl<'a> Driver<'a> {
                     }
                 }
                 TurnOutput::Finished(result) => {
-                    if let Some(prompt) = self.prompt.take() {
-                        self.out.reply(prompt.ticket, result);
+                    if let Some(prompt) = &mut self.prompt {
+                        prompt.result = Some(result);
                     }
                 }
+                TurnOutput::OutOfSteps => self.stop_work(
+                    "Kimi Code's own turns have reached the step limit, so they were stopped.",
+                ),
             }
         }
+        self.session.send_ready_events();
         Ok(())
     }
 
+    /// Once a cancelled turn has ended, this stops whatever else still runs.
+    async fn carry_out_cancel(&mut self) {
+        if !self.is_cancelling
+            || self
+                .prompt
+                .as_ref()
+                .is_some_and(|prompt| prompt.result.is_none())
+        {
+            return;
+        }
+        if self.may_work_alone || self.turn.is_in_own_turn() {
+            self.ending.get_or_insert(Ending::StopWork);
+        } else {
+            self.launch.executor.stop_commands().await;
+            self.is_cancelling = false;
+        }
+    }
+
+    fn reply_to_prompt(&mut self) {
+        if let Some(OpenPrompt {
+            ticket,
+            result: Some(result),
+            ..
+        }) = self.prompt.take_if(|prompt| prompt.result.is_some())
+        {
+            self.session.end_turn(ticket, result);
+        }
+    }
+
+    /// Ends the turn with an error, and has this Kimi process closed.
+    fn stop_work(&mut self, reason: &str) {
+        if self.ending.is_none() && !self.is_cancelling {
+            self.session.out.push(Output::Warning(reason.to_owned()));
+            self.turn.abort(RpcError::internal(reason));
+            self.ending = Some(Ending::StopWork);
+        }
+    }
+
+    /// Acts on a sign that a call has got past the hook. Returns the answer for Kimi's request.
+    fn refuse_unjudged(&mut self, action: &str) -> RpcError {
+        if self.is_cancelling {
+            return RpcError::internal("The user has cancelled this turn.");
+        }
+        self.hook_failed(&format!("Kimi Code went on to {action} with no verdict"))
+    }
+
+    fn hook_failed(&mut self, sign: &str) -> RpcError {
+        let cause = match self.kimi.sockets.overlay.missing_hook_part() {
+            Some(part) => format!("{} is gone", part.display()),
+            None => "Kimi Code could not start it, or it was killed".into(),
+        };
+        let reason = format!(
+            "wireward's hook has stopped working: {cause}. {sign}. It was stopped, and the next prompt starts it afresh."
+        );
+        self.stop_work(&reason);
+        RpcError::internal(reason)
+    }
+
+    fn works_alone(&self) -> bool {
+        let has_work = self.turn.is_in_own_turn()
+            || self.kimi.journal.has_running_subagents()
+            || !self.tools.terminals.is_empty();
+        self.prompt.is_none() && self.may_work_alone && has_work
+    }
+
+    fn poll_interval(&self) -> Option<Duration> {
+        if !self.session.events.is_empty() {
+            return Some(FAST_POLL);
+        }
+        self.turn
+            .poll_interval()
+            .or(self.may_work_alone.then_some(IDLE_POLL))
+    }
+
     fn read_journal(&mut self) {
-        for entry in self.kimi.journal.read_new() {
-            self.turn.journal_entry(entry);
+        self.last_poll = Instant::now();
+        for AgentEntry { subagent, entry } in self.kimi.journal.read_new() {
+            match &entry {
+                JournalEntry::TaskStarted => self.may_work_alone = true,
+                JournalEntry::Result { call, returned } => {
+                    if runs_inside_kimi(call)
+                        && !returned.is_error()
+                        && !self.tools.allowed.has_allowed(call)
+                    {
+                        self.refuse_unjudged(&format!("call {}", call.tool));
+                    }
+                    if returned.is_error()
+                        && self.kimi.sockets.overlay.missing_hook_part().is_some()
+                    {
+                        self.hook_failed("Kimi Code can have no call judged");
+                    }
+                    self.tools.allowed.finish(call);
+                    if subagent.is_none() {
+                        self.session.events.add_result(&call.id, returned.clone());
+                    }
+                }
+                _ => {}
+            }
+            let Some(subagent) = subagent else {
+                self.turn.journal_entry(entry);
+                continue;
+            };
+            if let Some(event) = entry.to_event() {
+                let mut event = event.of_subagent(&subagent);
+                event.is_log_only = self.prompt.is_none();
+                // This overtakes the held events, among which may be the result of the subagent's own call.
+                self.session.out.event(event);
+            }
         }
     }
 
     fn advance_turn(&mut self) {
         self.read_journal();
-        self.turn.advance(Instant::now());
+        self.turn.advance(Instant::now().into_std());
     }
 
-    /// Returns a token that is cancelled when the running turn ends.
-    fn until_turn_ends(&self) -> CancellationToken {
-        match &self.prompt {
-            Some(prompt) => prompt.requests.token().child_token(),
-            None => CancellationToken::new(),
+    async fn handle_command(&mut self, command: Option<Command>) -> Result<(), EngineFailure> {
+        match command {
+            None => self.ending = Some(Ending::InputEnded),
+            Some(Command::Cancel) => {
+                self.is_cancelling = true;
+                self.tools.forget_decisions();
+                self.turn.cancel();
+            }
+            Some(Command::Request(ticket, request)) => {
+                self.settings.apply(&request);
+                if self.settings.at_start == self.kimi.started_with {
+                    self.handle_request(ticket, request).await?;
+                } else {
+                    self.ending = Some(Ending::NewSettings(Command::Request(ticket, request)));
+                }
+            }
         }
+        Ok(())
     }
 
     async fn handle_request(
@@ -234,17 +403,17 @@ impl<'a> Driver<'a> {
                 Err(error) => Err(error),
             },
             EngineRequest::Steer(input) => self.turn.steer(input),
-            EngineRequest::SetPlanMode(enabled) => match self.kimi.set_plan_mode(enabled).await? {
-                Ok(()) => {
+            EngineRequest::SetPlanMode(enabled) => {
+                let set = self.kimi.set_plan_mode(enabled).await?;
+                if set.is_ok() {
                     self.turn.set_plan_mode(enabled);
-                    plan_mode_result(enabled)
                 }
-                Err(error) => Err(error),
-            },
+                set.and(plan_mode_result(enabled))
+            }
             EngineRequest::Replay => no_history_to_replay(),
         };
         self.carry_out_turn_outputs()?;
-        self.out.reply(ticket, result);
+        self.session.out.reply(ticket, result);
         Ok(())
     }
 
@@ -267,12 +436,14 @@ impl<'a> Driver<'a> {
         SessionMapping::create(self.launch, &self.kimi.session_id).map_err(|error| {
             RpcError::internal(format!("cannot save Kimi Code's session id: {error}"))
         })?;
+        self.read_journal();
+        self.kimi.journal.forget_finished_subagents();
         self.turn.begin(input)?;
         self.prompt = Some(OpenPrompt {
             ticket,
             acp_id: None,
             held_calls: Vec::new(),
-            requests: CancellationToken::new().drop_guard(),
+            result: None,
         });
         self.advance_turn();
         Ok(())
@@ -287,7 +458,7 @@ impl<'a> Driver<'a> {
                     .is_some_and(|prompt| prompt.acp_id == Some(id))
                 {
                     self.read_journal();
-                    self.turn.prompt_answered(result, Instant::now());
+                    self.turn.prompt_answered(result, Instant::now().into_std());
                 }
             }
             Incoming::Request { id, method, params } => {
@@ -302,22 +473,42 @@ impl<'a> Driver<'a> {
                     self.handle_update(notification.update);
                 }
             }
-            Incoming::Warning(warning) => self.out.push(Output::Warning(warning)),
+            Incoming::Warning(warning) => self.session.out.push(Output::Warning(warning)),
             Incoming::Closed => return Err(self.kimi.acp.child.explain_exit().await),
         }
         Ok(())
     }
 
-    fn handle_update(&mut self, update: SessionUpdate) {
-        if let SessionUpdate::AvailableCommandsUpdate(update) = update {
-            let describe = |command: &schema::AvailableCommand| json!({"name": command.name, "description": command.description, "aliases": []});
-            self.slash_commands = Some(update.available_commands.iter().map(describe).collect());
-            return;
+    fn handle_update(&mut self, mut update: SessionUpdate) {
+        match &mut update {
+            SessionUpdate::AvailableCommandsUpdate(update) => {
+                let describe = |command: &schema::AvailableCommand| json!({"name": command.name, "description": command.description, "aliases": []});
+                self.slash_commands =
+                    Some(update.available_commands.iter().map(describe).collect());
+                return;
+            }
+            SessionUpdate::ToolCallUpdate(update) => self.prepare_result(update),
+            _ => {}
         }
         if self.turn.is_between_steps() {
             self.read_journal();
         }
         self.turn.update(update);
+    }
+
+    /// Has the result of a command or a subagent wait for the journal.
+    fn prepare_result(&mut self, update: &mut schema::ToolCallUpdate) {
+        let call_id = model_call_id(&update.tool_call_id.0);
+        if let Some(terminal) = finished_terminal(update) {
+            // A command that outlasts its call has become a background task.
+            self.may_work_alone |= self.tools.terminals.is_open(&terminal) && !self.is_cancelling;
+            update.fields.content = Some(vec![
+                text_block(&self.tools.terminals.excerpt(&terminal)).into(),
+            ]);
+            self.session.events.await_result_of(call_id);
+        } else if self.tools.allowed.find(call_id, "Agent").is_some() {
+            self.session.events.await_result_of(call_id);
+        }
     }
 
     fn handle_kimis_request(
@@ -326,77 +517,59 @@ impl<'a> Driver<'a> {
         method: &str,
         params: Value,
     ) -> Result<(), EngineFailure> {
-        let refusal = match method {
+        let result = match method {
             "session/request_permission" => match serde_json::from_value(params) {
-                Ok(request) => return self.ask_permission(rpc_id, request),
-                Err(_) => RpcError::invalid_params(method),
-            },
-            "fs/write_text_file" => match serde_json::from_value(params) {
-                Ok(request) => {
-                    self.write_file(rpc_id, request);
-                    return Ok(());
-                }
-                Err(_) => RpcError::invalid_params(method),
+                Ok(request) => match permissions::next_step(
+                    request,
+                    &self.tools.allowed,
+                    self.settings,
+                    &self.names,
+                    &self.paths,
+                ) {
+                    PermissionStep::Allow(response) => Ok(response),
+                    PermissionStep::Unjudged { tool } => {
+                        Err(self.refuse_unjudged(&format!("call {tool}")))
+                    }
+                    PermissionStep::Ask {
+                        plan,
+                        request,
+                        dialog,
+                    } => {
+                        self.session.send_all_events();
+                        if let Some(plan) = plan {
+                            self.session.out.event(plan);
+                        }
+                        self.start_dialog(rpc_id, request, dialog);
+                        return Ok(());
+                    }
+                },
+                Err(_) => Err(RpcError::invalid_params(method)),
             },
             "elicitation/create" => {
                 self.ask_questions(rpc_id, model_call_id(str_of(&params, "toolCallId")));
                 return Ok(());
             }
-            _ => RpcError::unknown_method(method),
-        };
-        self.kimi.acp.respond(&rpc_id, &Err(refusal))
-    }
-
-    fn ask_permission(
-        &mut self,
-        rpc_id: Value,
-        request: schema::RequestPermissionRequest,
-    ) -> Result<(), EngineFailure> {
-        let options = request.options;
-        let fields = request.tool_call.fields;
-        let texts = texts_in(fields.content.as_deref().unwrap_or_default());
-        let call_id = model_call_id(&request.tool_call.tool_call_id.0);
-        let described = json!({"description": texts.join("\n")});
-        let mut call = self.names.call(
-            call_id,
-            fields.title.as_deref().unwrap_or_default(),
-            described,
-        );
-
-        if call.tool == EXIT_PLAN_MODE {
-            self.out.event(dialog::plan_display(
-                texts.first().copied().unwrap_or_default(),
-            ));
-            if self.settings.capabilities.supports_question {
-                let review = dialog::plan_review_request(call_id, &options);
-                self.start_dialog(rpc_id, review, Dialog::PlanReview { options });
-                return Ok(());
+            _ => {
+                let context = self.launch.hook_context();
+                let judge =
+                    |call: ToolCall| self.session.ask_gate(call.to_hook(PRE_TOOL_USE, &context));
+                match self.tools.serve(method, params, judge) {
+                    Ok(response) => {
+                        self.session
+                            .wait_for(response, |result| Completed::Response { rpc_id, result });
+                        return Ok(());
+                    }
+                    Err(Refusal::Error(error)) => Err(error),
+                    Err(Refusal::Unjudged(action)) => Err(self.refuse_unjudged(&action)),
+                }
             }
-        } else if let Some(passed) = self.passed.find(call_id, &call.tool) {
-            // As on kimi-cli, the client's own tools need no approval beyond the gate's.
-            if self.settings.tools.has(&call.tool) {
-                return self
-                    .kimi
-                    .acp
-                    .respond(&rpc_id, &Ok(dialog::permission_response(&options, true)));
-            }
-            call = passed.clone();
-        }
-        let paths = PathContext {
-            style: EngineTraits::KIMI_CODE.path_style,
-            work_dir: self.launch.work_dir.clone(),
         };
-        self.start_dialog(
-            rpc_id,
-            approval_request(&call, &paths),
-            Dialog::Permission { options },
-        );
-        Ok(())
+        self.kimi.acp.respond(&rpc_id, &result)
     }
 
     /// Kimi's form lacks the text of each question, so the questions are taken from the call's arguments.
     fn ask_questions(&mut self, rpc_id: Value, call_id: &str) {
-        let questions = match self.passed.find(call_id, ASK_USER_QUESTION) {
+        let questions = match self.tools.allowed.find(call_id, ASK_USER_QUESTION) {
             Some(call) => call.input["questions"].clone(),
             None => Value::Null,
         };
@@ -405,176 +578,116 @@ impl<'a> Driver<'a> {
     }
 
     fn start_dialog(&mut self, rpc_id: Value, request: ServerRequest, dialog: Dialog) {
-        let answer = self.ask_client(request);
-        self.pending.push(
-            answer
-                .map(|answer| Completed::Dialog {
-                    rpc_id,
-                    dialog,
-                    answer,
-                })
-                .boxed(),
-        );
-    }
-
-    fn ask_client(&mut self, request: ServerRequest) -> impl Future<Output = RpcResult> + use<> {
-        let (call, answer) = PendingClientRequest::new(request, self.until_turn_ends());
-        self.out.push(Output::Client(call));
-        answer
-    }
-
-    /// Kimi hands us its writes. All have passed the gate, except those to the plan file.
-    fn write_file(&mut self, rpc_id: Value, request: schema::WriteTextFileRequest) {
-        let mut pending_decision = None;
-        if let Some(call) = plan_file::unjudged_write(&request) {
-            let hook_request = call.to_hook(PRE_TOOL_USE, &self.launch.hook_context());
-            let (pending_hook, decision) = PendingHook::new(hook_request, self.until_turn_ends());
-            self.out.push(Output::Hook(pending_hook));
-            pending_decision = Some(decision);
-        }
-        let write = async move {
-            if let Some(decision) = pending_decision {
-                let decision = decision.await;
-                if !decision.allows() {
-                    return Err(RpcError::internal(decision.message()));
-                }
-            }
-            match tokio::fs::write(&request.path, request.content).await {
-                Ok(()) => Ok(json!(schema::WriteTextFileResponse::new())),
-                Err(error) => Err(RpcError::internal(format!(
-                    "cannot write {}: {error}",
-                    request.path.display()
-                ))),
-            }
-        };
-        self.pending.push(
-            write
-                .map(|result| Completed::FileWrite { rpc_id, result })
-                .boxed(),
-        );
+        let answer = self.session.ask_client(request);
+        self.session.wait_for(answer, |answer| Completed::Dialog {
+            rpc_id,
+            dialog,
+            answer,
+        });
     }
 
     /// A call that has not passed the gate is dropped, which fails it.
     fn handle_external_call(&mut self, external: ExternalCall) {
         let Some(call) = self
-            .passed
+            .tools
+            .allowed
             .take_external(&external.name, &external.arguments)
         else {
+            self.refuse_unjudged(&format!("call {}", external.name));
             return;
         };
-        let answer = self.ask_client(ServerRequest::tool_call(&call.id, &call.tool, &call.input));
-        let completed = answer.map(|answer| Completed::ExternalCall {
-            call_id: call.id,
-            answer,
-            reply: external.reply,
-        });
-        self.pending.push(completed.boxed());
+        let answer =
+            self.session
+                .ask_client(ServerRequest::tool_call(&call.id, &call.tool, &call.input));
+        self.session
+            .wait_for(answer, |answer| Completed::ExternalCall {
+                call_id: call.id,
+                answer,
+                reply: external.reply,
+            });
     }
 
-    fn handle_hook(&mut self, hook: RelayedHook) -> Result<(), EngineFailure> {
+    fn handle_hook(&mut self, mut hook: RelayedHook) -> Result<(), EngineFailure> {
         // A Kimi that the agent starts inherits the overlay, so its events come here too.
         let is_our_session = hook.request.session_id() == Some(&self.kimi.session_id);
-        if hook.request.event == PRE_TOOL_USE {
-            if is_our_session
-                && self.turn.is_interrupting()
-                && let Some(prompt) = &mut self.prompt
-            {
-                prompt.held_calls.push(hook);
-                return Ok(());
-            }
-            return self.judge_call(hook, is_our_session);
-        }
-
-        let RelayedHook {
-            mut request, reply, ..
-        } = hook;
-        if is_our_session && request.event == STOP_FAILURE {
-            self.turn.stop_failure(TurnFailure {
-                name: request.target.clone(),
-                message: text_of(request.field("error_message")),
-            });
-        }
-        if !self.kimi.started_with.events.contains(&request.event) {
-            // The hook's process may have been killed already.
-            _ = reply.send(RelayAnswer::Allow);
+        let is_call = hook.request.event == PRE_TOOL_USE;
+        if is_call
+            && is_our_session
+            && self.turn.is_interrupting()
+            && let Some(prompt) = &mut self.prompt
+        {
+            prompt.held_calls.push(hook);
             return Ok(());
         }
-        self.convert_to_wire(&mut request, is_our_session);
-        // Kimi kills the hooks of a cancelled step, but a hook that only observes may as well finish.
-        let (pending_hook, decision) = PendingHook::new(request, CancellationToken::new());
-        self.out.push(Output::Hook(pending_hook));
-        self.pending.push(
-            decision
-                .map(|decision| Completed::Event { decision, reply })
-                .boxed(),
-        );
+        if is_our_session && hook.request.event == STOP_FAILURE {
+            self.turn.stop_failure(TurnFailure {
+                name: hook.request.target.clone(),
+                message: text_of(hook.request.field("error_message")),
+            });
+        }
+        let kimi_name = hook.request.target.clone();
+        let session_id = is_our_session.then_some(self.launch.session.id.as_str());
+        convert_to_wire(&mut hook.request, &self.names, session_id);
+        if is_call {
+            return self.judge_call(hook, &kimi_name, is_our_session);
+        }
+        let RelayedHook { request, reply, .. } = hook;
+        if self.kimi.started_with.events.contains(&request.event) {
+            // Kimi kills the hooks of a cancelled step, but a hook that only observes may as well finish.
+            let (pending_hook, decision) = PendingHook::new(request, CancellationToken::new());
+            self.session.out.push(Output::Hook(pending_hook));
+            self.session
+                .wait_for(decision, |decision| Completed::Event { decision, reply });
+        } else {
+            // The hook's process may have been killed already.
+            _ = reply.send(RelayAnswer::Allow);
+        }
         Ok(())
     }
 
-    fn judge_call(&mut self, hook: RelayedHook, is_our_session: bool) -> Result<(), EngineFailure> {
+    fn judge_call(
+        &mut self,
+        hook: RelayedHook,
+        kimi_name: &str,
+        is_our_session: bool,
+    ) -> Result<(), EngineFailure> {
         let RelayedHook {
-            mut request,
+            request,
             killed,
             reply,
         } = hook;
-        let kimi_name = request.target.clone();
-        self.convert_to_wire(&mut request, is_our_session);
         let call = ToolCall::from_hook(&request);
-        let is_main_agents = is_our_session && self.turn.call_reached_gate(&call, &kimi_name);
-        // The client must see the ToolCall event before anything that the gate says of the call.
+        let is_main_agents = is_our_session && self.turn.call_reached_gate(&call, kimi_name);
         self.carry_out_turn_outputs()?;
 
         let (mut pending_hook, decision) = PendingHook::new(request, killed);
-        pending_hook.veto = self.veto(&call);
-        // Kimi Code itself would not ask about a write inside a git tree, and it drops the feedback.
+        pending_hook.veto = veto(&call, &self.settings.capabilities);
+        // The approval is got while the hook is held. Kimi Code itself would not ask about a write inside
+        // a git tree, and it would not tell the model why a call was rejected.
         pending_hook.needs_approval = names::needs_approval(&call.tool);
-        self.out.push(Output::Hook(pending_hook));
-        self.pending.push(
-            decision
-                .map(move |decision| Completed::Call {
+        self.session.out.push(Output::Hook(pending_hook));
+        if is_our_session {
+            let call = Box::new(AllowedCall::new(call, &self.paths));
+            self.session
+                .wait_for(decision, move |decision| Completed::Call {
                     call,
                     is_main_agents,
                     decision,
                     reply,
-                })
-                .boxed(),
-        );
-        Ok(())
-    }
-
-    fn convert_to_wire(&self, request: &mut HookRequest, is_our_session: bool) {
-        convert_from_kimi_code(request);
-        if is_about_a_tool(&request.event) {
-            request.target = self.names.to_wire(&request.target).to_owned();
-            request
-                .input_data
-                .insert("tool_name".into(), request.target.as_str().into());
-        }
-        if is_our_session {
-            request
-                .input_data
-                .insert("session_id".into(), self.launch.session.id.as_str().into());
-        }
-    }
-
-    fn veto(&self, call: &ToolCall) -> Option<Veto> {
-        let client = &self.settings.capabilities;
-        let reason = if self.turn.has_abandoned_prompt() {
-            "The user has cancelled this turn. Stop now."
-        } else if call.tool == ASK_USER_QUESTION && !client.supports_question {
-            "Nobody can answer questions here. Decide for yourself, or ask in your reply."
-        } else if call.tool == ENTER_PLAN_MODE && !client.supports_plan_mode {
-            "This client does not support plan mode. Go on without it."
+                });
         } else {
-            return None;
-        };
-        Some(Veto(reason.into()))
+            self.session
+                .wait_for(decision, |decision| Completed::Event { decision, reply });
+        }
+        Ok(())
     }
 
     /// A reply that cannot be sent here is one for which Kimi has stopped waiting.
     fn complete(&mut self, completed: Completed) -> Result<(), EngineFailure> {
         match completed {
             Completed::Event { decision, reply } => _ = reply.send(RelayAnswer::from(&decision)),
+            // Dropping the reply blocks the call.
+            Completed::Call { .. } if self.is_cancelling => {}
             Completed::Call {
                 call,
                 is_main_agents,
@@ -582,10 +695,11 @@ impl<'a> Driver<'a> {
                 reply,
             } => {
                 if decision.allows() {
-                    self.passed.add(call);
+                    self.may_work_alone |= may_outlive_turn(&call.call);
+                    self.tools.allowed.add(*call);
                 } else if is_main_agents {
                     self.turn
-                        .set_known_result(&call.id, decision.to_tool_error());
+                        .set_known_result(&call.call.id, decision.to_tool_error());
                     if decision.ends_turn() {
                         self.turn.end_after_step();
                     }
@@ -618,7 +732,7 @@ impl<'a> Driver<'a> {
                 }
                 self.kimi.acp.respond(&rpc_id, &Ok(result.response))?;
             }
-            Completed::FileWrite { rpc_id, result } => self.kimi.acp.respond(&rpc_id, &result)?,
+            Completed::Response { rpc_id, result } => self.kimi.acp.respond(&rpc_id, &result)?,
         }
         Ok(())
     }

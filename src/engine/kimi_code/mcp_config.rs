@@ -25,6 +25,7 @@ struct ServerConfig {
     command: Option<String>,
     args: Vec<String>,
     env: BTreeMap<String, String>,
+    cwd: Option<String>,
     url: Option<String>,
     #[serde(alias = "type")]
     transport: String,
@@ -64,14 +65,28 @@ fn to_acp(name: String, config: ServerConfig) -> Result<McpServer, String> {
             "the server name `{SERVER}` is taken by the client's external tools"
         ));
     }
-    if let Some(command) = config.command {
+    if let Some(mut command) = config.command {
+        let mut args = config.args;
+        // ACP has no field for a server's folder, so a shell changes to it.
+        if let Some(folder) = config.cwd {
+            args.splice(
+                ..0,
+                [
+                    "-c".into(),
+                    r#"CDPATH= cd -- "$0" && exec "$@""#.into(),
+                    folder,
+                    command,
+                ],
+            );
+            command = "/bin/sh".into();
+        }
         let env = config
             .env
             .into_iter()
             .map(|(name, value)| EnvVariable::new(name, value));
         return Ok(McpServer::Stdio(
             McpServerStdio::new(name, command)
-                .args(config.args)
+                .args(args)
                 .env(env.collect()),
         ));
     }

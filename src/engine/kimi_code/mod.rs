@@ -1,22 +1,32 @@
 //! Today's Kimi Code. It speaks ACP, which this engine presents as Wire.
 //!
 //! `driver` does the I/O while a session is open. `turn` holds the logic of a turn, and does none.
+//! `tool_host` carries out the calls that the gate has allowed.
 
 mod acp;
+mod allowed_calls;
 mod connection;
 mod content;
 mod dialog;
 mod driver;
+mod held_events;
+mod home_links;
+mod hook_events;
 mod journal;
+mod journal_entry;
 mod launch_check;
 mod mcp_config;
 mod overlay;
-mod passed_calls;
-mod plan_file;
+mod own_files;
+mod permissions;
 pub(super) mod relay;
+mod session_link;
 mod session_mapping;
 mod settings;
+mod step_limit;
 mod steps;
+mod terminals;
+mod tool_host;
 mod tool_names;
 mod tool_server;
 mod turn;
@@ -51,7 +61,9 @@ pub(super) async fn run(
                 Ok(connection) => {
                     let driver = Driver::new(connection, launch, &mut settings, out);
                     next = driver.serve(ticket, request, &mut commands).await?;
-                    continue;
+                    if next.is_some() {
+                        continue;
+                    }
                 }
                 Err(_) if matches!(request, EngineRequest::Initialize(_)) => {
                     out.reply(ticket, Ok(initialize_result(&settings.tools, &EVENTS)))

@@ -1,37 +1,37 @@
-//! A private `KIMI_CODE_HOME` that links to the user's and adds our hooks as a plugin.
+//! A private `KIMI_CODE_HOME` that links to the user's, and adds our hooks and skills as plugins.
 //!
 //! Kimi Code has no flag that adds a hook, and one bad entry in its config.toml disables all of that file's hooks.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
 use serde_json::{Value, json};
 
+use super::home_links::LinkedHome;
 use super::relay::HOOK_SOCKET;
 use crate::config::home::kimi_code_home;
 use crate::config::install::failing_closed;
-use crate::engine::launch::Launch;
+use crate::engine::launch::{GUARDED_ENV, Launch};
 use crate::engine::traits::HOOK_TIMEOUT_SECONDS;
 use crate::os::clock::rfc3339_millis;
-use crate::os::files::{create_private_dir, entries, read_json, replace_private};
-use crate::os::paths::utf8;
+use crate::os::files::{create_private_dir, entries, read_json, replace_private, sha256};
+use crate::os::paths::{canonical_or_same, utf8};
 use crate::os::scratch::Scratch;
 use crate::wire::json::items_of;
 
-const PLUGIN_ID: &str = "wireward";
+const HOOKS_PLUGIN: &str = "wireward-hooks";
+const HOOKS_FOLDER: &str = "plugin";
+const SKILLS_PLUGIN: &str = "wireward";
 const PLUGIN_INDEX: &str = "plugins/installed.json";
-/// These are made in the real home first, so that what Kimi puts there outlives the overlay. That
-/// includes a refreshed login.
-const SHARED_FOLDERS: [&str; 6] = ["sessions", "credentials", "oauth", "blobs", "bin", "logs"];
-/// These are not linked. They hold paths into the home that Kimi sees, or Kimi replaces them whole.
-const PRIVATE_ENTRIES: [&str; 4] = ["plugins", "cache", "workspaces.json", "session_index.jsonl"];
 
 pub(super) struct Overlay {
     pub scratch: Scratch,
-    pub home: PathBuf,
+    home: LinkedHome,
+    /// The files without which the hook cannot run.
+    hook_parts: Vec<PathBuf>,
 }
 
 impl Overlay {
@@ -39,65 +39,114 @@ impl Overlay {
     pub fn create(launch: &Launch, events: &BTreeSet<String>) -> io::Result<Self> {
         let scratch = Scratch::create(&launch.home.run(), "overlay-")?;
         let real_home = kimi_code_home();
-        let home = scratch.path().join("home");
-        let plugin = scratch.path().join("plugin");
-        for name in SHARED_FOLDERS {
-            create_private_dir(&real_home.join(name))?;
+        let name = sha256(launch.session.path.as_os_str().as_encoded_bytes());
+        let home = LinkedHome::create(&launch.home.overlays(), &name[..16], &real_home)?;
+
+        let index: Value = read_json(&real_home.join(PLUGIN_INDEX))?.unwrap_or_default();
+        let mut plugins = items_of(&index["plugins"]).to_vec();
+        plugins.retain(|entry| entry["id"] != HOOKS_PLUGIN && entry["id"] != SKILLS_PLUGIN);
+        plugins.push(write_hooks_plugin(&scratch, launch, events)?);
+        if !launch.flags.skills_dir.is_empty() {
+            plugins.push(write_skills_plugin(&home.folder().join("skills"), launch)?);
         }
-        link_entries(&real_home, &home, &PRIVATE_ENTRIES)?;
-        write_plugin(&plugin, launch, events, &scratch.socket_path(HOOK_SOCKET))?;
-        register_plugin(&plugin, &real_home, &home)?;
-        Ok(Self { scratch, home })
+        replace_private(
+            &home.path().join(PLUGIN_INDEX),
+            json!({"version": 1, "plugins": plugins}).to_string(),
+        )?;
+        let mut hook_parts = vec![
+            scratch.path().join(HOOKS_FOLDER),
+            scratch.socket_path(HOOK_SOCKET),
+        ];
+        if launch.executable.is_absolute() {
+            hook_parts.push(launch.executable.clone());
+        }
+        Ok(Self {
+            scratch,
+            home,
+            hook_parts,
+        })
+    }
+
+    pub fn missing_hook_part(&self) -> Option<&Path> {
+        self.hook_parts
+            .iter()
+            .map(PathBuf::as_path)
+            .find(|part| !part.exists())
+    }
+
+    /// Lists the variables that make a Kimi use this home.
+    pub fn env(&self) -> Vec<(String, String)> {
+        let home = self.home.path().to_string_lossy().into_owned();
+        vec![
+            ("KIMI_CODE_HOME".into(), home.clone()),
+            (GUARDED_ENV.into(), home),
+        ]
     }
 }
 
-fn write_plugin(
-    folder: &Path,
+fn write_hooks_plugin(
+    scratch: &Scratch,
     launch: &Launch,
     events: &BTreeSet<String>,
-    socket: &Path,
-) -> io::Result<()> {
-    let relay = shell_words::join([utf8(&launch.executable)?, "relay-hook", utf8(socket)?]);
+) -> io::Result<Value> {
+    let socket = scratch.socket_path(HOOK_SOCKET);
+    let relay = shell_words::join([utf8(&launch.executable)?, "relay-hook", utf8(&socket)?]);
     let hook = |event: &String| json!({"event": event, "command": failing_closed(&relay, event), "timeout": HOOK_TIMEOUT_SECONDS});
-    let hooks: Value = events.iter().map(hook).collect();
-
-    // Kimi takes a plugin's skills only from a real folder inside it.
-    let mut skills = Vec::new();
-    for (number, source) in launch.flags.skills_dir.iter().enumerate() {
-        let name = format!("skills-{number}");
-        link_entries(&source.canonicalize()?, &folder.join(&name), &[])?;
-        skills.push(format!("./{name}"));
-    }
-    let manifest = json!({"name": PLUGIN_ID, "version": env!("CARGO_PKG_VERSION"), "hooks": hooks, "skills": skills});
-    replace_private(&folder.join("kimi.plugin.json"), manifest.to_string())
-}
-
-/// Writes the overlay's list of plugins, which has the user's and ours.
-fn register_plugin(plugin: &Path, real_home: &Path, home: &Path) -> io::Result<()> {
-    let index: Value = read_json(&real_home.join(PLUGIN_INDEX))?.unwrap_or_default();
-    let mut plugins = items_of(&index["plugins"]).to_vec();
-    plugins.retain(|entry| entry["id"] != PLUGIN_ID);
-    plugins.push(json!({
-        "id": PLUGIN_ID,
-        "root": utf8(plugin)?,
-        "source": "local-path",
-        "enabled": true,
-        "installedAt": rfc3339_millis(SystemTime::now()),
-    }));
-    replace_private(
-        &home.join(PLUGIN_INDEX),
-        json!({"version": 1, "plugins": plugins}).to_string(),
+    write_plugin(
+        &scratch.path().join(HOOKS_FOLDER),
+        HOOKS_PLUGIN,
+        "hooks",
+        events.iter().map(hook).collect(),
     )
 }
 
-/// Creates the folder `into`, with a link to each entry of `from`.
-fn link_entries(from: &Path, into: &Path, except: &[&str]) -> io::Result<()> {
-    create_private_dir(into)?;
-    for path in entries(from) {
-        let name = path.file_name().unwrap_or_default();
-        if !except.iter().any(|excepted| name == *excepted) {
-            symlink(&path, into.join(name))?;
+/// The skills are copied, because Kimi refuses to read through a link that leaves a plugin's folder.
+fn write_skills_plugin(folder: &Path, launch: &Launch) -> io::Result<Value> {
+    let mut skills = Vec::new();
+    for (number, source) in launch.flags.skills_dir.iter().enumerate() {
+        let name = format!("./{number}");
+        create_private_dir(&folder.join(&name))?;
+        for skill in entries(source) {
+            let copy = folder
+                .join(&name)
+                .join(skill.file_name().unwrap_or_default());
+            // A folder of skills may be a repository, and each skill in it may be a link.
+            if skill.exists() && !skill.ends_with(".git") {
+                copy_tree(&skill.canonicalize()?, &copy)?;
+            }
+        }
+        skills.push(name);
+    }
+    write_plugin(folder, SKILLS_PLUGIN, "skills", skills.into())
+}
+
+fn copy_tree(source: &Path, destination: &Path) -> io::Result<()> {
+    if source.is_file() {
+        fs::copy(source, destination)?;
+    } else if source.is_symlink() {
+        // A link to a folder is not followed, because it may form a loop.
+        symlink(canonical_or_same(source), destination)?;
+    } else if source.is_dir() {
+        create_private_dir(destination)?;
+        for entry in entries(source) {
+            copy_tree(
+                &entry,
+                &destination.join(entry.file_name().unwrap_or_default()),
+            )?;
         }
     }
     Ok(())
+}
+
+/// Writes a manifest with one section, and returns the plugin's entry for the index.
+fn write_plugin(folder: &Path, id: &str, section: &str, content: Value) -> io::Result<Value> {
+    let manifest = json!({"name": id, "version": env!("CARGO_PKG_VERSION"), section: content});
+    replace_private(&folder.join("kimi.plugin.json"), manifest.to_string())?;
+    Ok(json!({
+        "id": id,
+        "root": utf8(folder)?,
+        "source": "local-path",
+        "enabled": true,
+        "installedAt": rfc3339_millis(SystemTime::now()),
+    }))
 }

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::tool_names;
+use super::turn::UnsentMessages;
 use crate::engine::interface::EngineRequest;
 use crate::engine::wire_results::ExternalTools;
+use crate::wire::hook::PRE_TOOL_USE;
 use crate::wire::initialize::{Capabilities, ExternalTool};
 
 #[derive(Default)]
@@ -12,6 +14,7 @@ pub(super) struct Settings {
     pub tools: ExternalTools,
     pub capabilities: Capabilities,
     pub plan_mode: bool,
+    pub unsent: UnsentMessages,
     pub at_start: StartSettings,
 }
 
@@ -22,8 +25,8 @@ pub(super) struct StartSettings {
     pub events: BTreeSet<String>,
     /// The client's tools, sorted by name.
     pub tools: Vec<ExternalTool>,
-    /// Whether everything that passes the gate is approved, so that Kimi need not ask again.
-    pub is_chaos_fixed: bool,
+    /// Whether chaos mode is on and nothing can stop a call, so that Kimi need not ask.
+    pub may_stop_asking: bool,
 }
 
 impl Settings {
@@ -48,7 +51,8 @@ impl Settings {
         self.at_start = StartSettings {
             events: handshake.events.clone(),
             tools,
-            is_chaos_fixed: handshake.is_chaos_fixed,
+            may_stop_asking: handshake.allows_auto_approval()
+                && !handshake.events.contains(PRE_TOOL_USE),
         };
     }
 }

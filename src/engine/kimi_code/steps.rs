@@ -7,7 +7,6 @@ use super::content::texts_in;
 use super::tool_names::ToolNames;
 use crate::call::ToolCall;
 use crate::call::names::SHELL;
-use crate::wire::json::{str_of, text_of};
 use crate::wire::raw_event::RawEvent;
 use crate::wire::tool_result::ToolReturn;
 
@@ -33,11 +32,7 @@ struct OpenCall {
 
 impl OpenCall {
     fn report(&mut self, call: ToolCall) -> RawEvent {
-        let arguments = match &call.input {
-            Value::String(not_json) => not_json.clone(),
-            input => input.to_string(),
-        };
-        let event = RawEvent::tool_call(&call.id, &call.tool, &arguments);
+        let event = call_event(&call);
         self.reported = Some(call);
         event
     }
@@ -99,8 +94,7 @@ impl Steps {
     pub fn restart(&mut self) {
         self.open_calls.clear();
         self.unannounced.clear();
-        self.is_in_step = false;
-        self.ensure_step();
+        self.begin_step();
     }
 
     pub fn call_announced(&mut self, announced: schema::ToolCall) {
@@ -188,44 +182,26 @@ impl Steps {
     }
 
     /// Reports one piece of a turn that only the journal shows.
-    pub fn loop_event(&mut self, event: &Value) {
-        let id = str_of(event, "toolCallId");
-        let part = &event["part"];
-        match str_of(event, "type") {
-            "step.begin" => {
-                self.is_in_step = false;
-                self.ensure_step();
-            }
-            "content.part" if part["type"] == "text" => {
-                self.events.push(RawEvent::text(str_of(part, "text")))
-            }
-            "content.part" if part["type"] == "think" => {
-                self.events.push(RawEvent::think(str_of(part, "think")))
-            }
-            "tool.call" => {
-                let call = self
-                    .names
-                    .call(id, str_of(event, "name"), event["args"].clone());
-                self.events
-                    .push(RawEvent::tool_call(id, &call.tool, &call.input.to_string()));
-            }
-            "tool.result" => {
-                let result = &event["result"];
-                let returned = ToolReturn::new(
-                    result["isError"] == true,
-                    &text_of(&result["output"]),
-                    "",
-                    Vec::new(),
-                );
-                self.events.push(RawEvent::tool_result(id, &returned));
-            }
-            _ => {}
-        }
+    pub fn add_event(&mut self, event: RawEvent) {
+        self.events.push(event);
+    }
+
+    pub fn begin_step(&mut self) {
+        self.is_in_step = false;
+        self.ensure_step();
     }
 }
 
+pub(super) fn call_event(call: &ToolCall) -> RawEvent {
+    let arguments = match &call.input {
+        Value::String(not_json) => not_json.clone(),
+        input => input.to_string(),
+    };
+    RawEvent::tool_call(&call.id, &call.tool, &arguments)
+}
+
 /// Kimi Code reports a result as one text. Wire has an output, a message and display blocks.
-fn result_from_text(call: &ToolCall, text: &str, has_failed: bool) -> ToolReturn {
+pub(super) fn result_from_text(call: &ToolCall, text: &str, has_failed: bool) -> ToolReturn {
     if has_failed {
         return ToolReturn::new(true, text, text, Vec::new());
     }

@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 
-use super::content::InlineImage;
+use super::content::DataUrl;
 use crate::os::scratch::accept_all;
 use crate::wire::initialize::ExternalTool;
 use crate::wire::json::str_of;
@@ -18,6 +18,9 @@ use crate::wire::message::{self, Envelope, RpcError, RpcResult};
 use crate::wire::tool_result::ToolReturn;
 
 pub(super) const TOOL_SOCKET: &str = "tools";
+
+/// The versions of MCP in which this server's few messages are valid, newest first.
+const MCP_VERSIONS: [&str; 4] = ["2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"];
 
 /// A `tools/call` of Kimi's.
 pub(super) struct ExternalCall {
@@ -65,7 +68,7 @@ impl ToolServer {
     async fn answer(&self, method: String, params: Value) -> RpcResult {
         match method.as_str() {
             "initialize" => Ok(json!({
-                "protocolVersion": params["protocolVersion"],
+                "protocolVersion": negotiate(str_of(&params, "protocolVersion")),
                 "capabilities": {"tools": {}},
                 "serverInfo": {"name": "wireward", "version": env!("CARGO_PKG_VERSION")},
             })),
@@ -94,19 +97,76 @@ impl ToolServer {
     }
 }
 
+/// A client that asks for a version that we do not know is offered our newest, and may then hang up.
+fn negotiate(requested: &str) -> &str {
+    if MCP_VERSIONS.contains(&requested) {
+        requested
+    } else {
+        MCP_VERSIONS[0]
+    }
+}
+
+/// MCP takes fewer schemas than Wire does, and Kimi drops every tool of a server if it refuses one.
 fn describe(tool: &ExternalTool) -> Value {
-    // MCP demands that the schema names its type, and Wire does not.
     let mut schema = tool.parameters.clone();
     schema.insert("type".into(), "object".into());
+    schema.retain(|keyword, value| match keyword.as_str() {
+        "properties" => value.is_object(),
+        "required" => value
+            .as_array()
+            .is_some_and(|names| names.iter().all(Value::is_string)),
+        _ => true,
+    });
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        for property in properties
+            .values_mut()
+            .filter(|property| !property.is_object())
+        {
+            *property = if *property == false {
+                json!({"not": {}})
+            } else {
+                json!({})
+            };
+        }
+    }
     json!({"name": tool.name, "description": tool.description, "inputSchema": schema})
 }
 
 fn to_mcp_content(part: &Value) -> Option<Value> {
-    if let Some(image) = InlineImage::in_part(part) {
-        return Some(json!({"type": "image", "mimeType": image.mime_type, "data": image.base64}));
+    let kind = str_of(part, "type");
+    let Some(url) = part[kind]["url"].as_str() else {
+        let text = part["text"].as_str().filter(|text| !text.is_empty())?;
+        return Some(json!({"type": "text", "text": text}));
+    };
+    Some(match (kind, DataUrl::parse(url)) {
+        ("image_url", Some(image)) => {
+            json!({"type": "image", "mimeType": image.mime_type, "data": image.base64})
+        }
+        (_, Some(media)) => {
+            json!({"type": "resource", "resource": {"uri": "wire:result", "mimeType": media.mime_type, "blob": media.base64}})
+        }
+        (_, None) => {
+            json!({"type": "resource_link", "uri": url, "name": "result", "mimeType": usual_media_type(kind)})
+        }
+    })
+}
+
+/// Wire gives a link no media type, and Kimi drops a link that has none. It passes on only the URL.
+fn usual_media_type(part_kind: &str) -> &'static str {
+    match part_kind {
+        "audio_url" => "audio/mpeg",
+        "video_url" => "video/mp4",
+        _ => "image/png",
     }
-    match str_of(part, "text") {
-        "" => None,
-        text => Some(json!({"type": "text", "text": text})),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_known_version_is_agreed_to() {
+        assert_eq!(negotiate("2025-03-26"), "2025-03-26");
+        assert_eq!(negotiate("2099-01-01"), "2025-11-25");
     }
 }

@@ -13,7 +13,7 @@ use agent_client_protocol_schema::v1::{
 };
 
 use super::content::{blocks_of, is_slash_command, text_block, text_in_block};
-use super::journal::{JournalEntry, TurnFailure, TurnOrigin};
+use super::journal_entry::{JournalEntry, TurnFailure, TurnOrigin};
 use super::steps::Steps;
 use super::tool_names::ToolNames;
 use crate::call::ToolCall;
@@ -25,8 +25,11 @@ use crate::wire::user_input::UserInput;
 
 /// The journal gets a turn's end within milliseconds of ACP's reply. After this long it is not going to.
 pub(super) const JOURNAL_TIMEOUT: Duration = Duration::from_secs(2);
-const FAST_POLL: Duration = Duration::from_millis(2);
+pub(super) const FAST_POLL: Duration = Duration::from_millis(2);
 const SLOW_POLL: Duration = Duration::from_millis(25);
+
+/// Kimi takes a prompt that starts with a slash for a command of its own, so such a steer gets this ahead of it.
+const STEER_PREFACE: &str = "The user adds:";
 
 #[derive(Debug)]
 pub(super) enum TurnOutput {
@@ -35,6 +38,18 @@ pub(super) enum TurnOutput {
     SendCancel,
     /// The result of the client's `prompt`.
     Finished(RpcResult),
+    Warning(String),
+    /// Kimi's own turns have used up the step limit. Only closing the session stops them.
+    OutOfSteps,
+}
+
+/// What the model has yet to be told: steers, and feedback that ACP cannot carry. If a turn ends in an
+/// error or at the step limit first, these go with the next prompt.
+#[derive(Default)]
+pub(super) struct UnsentMessages {
+    blocks: Vec<ContentBlock>,
+    /// The client's steers among them. Each gets a SteerInput event when it is sent.
+    steers: Vec<UserInput>,
 }
 
 /// The state of one Kimi process's turns.
@@ -45,8 +60,9 @@ pub(super) struct TurnMachine {
     context_size: Option<u64>,
     /// The origin of the turn that the journal shows as running.
     running: Option<TurnOrigin>,
-    /// Whether a prompt that the client has cancelled is still in Kimi's queue, or runs with no updates.
-    has_abandoned_prompt: bool,
+    /// The steps of the client's latest turn, once it has ended, and of Kimi's own turns since.
+    steps_since_prompt: u64,
+    unsent: UnsentMessages,
     turn: Option<Turn>,
     outputs: Vec<TurnOutput>,
 }
@@ -56,10 +72,8 @@ struct Turn {
     phase: Phase,
     prompt: AcpPrompt,
     steps: Steps,
-    /// What the next ACP prompt will say: the user's input, steers, and feedback that ACP cannot carry.
-    unsent: Vec<ContentBlock>,
-    /// The client's steers among `unsent`. Each gets a SteerInput event when it is sent.
-    unsent_steers: Vec<UserInput>,
+    /// The user's prompt, until it has been sent.
+    input: Option<Vec<ContentBlock>>,
     /// Whether a call was rejected with no feedback.
     ends_after_step: bool,
     is_cancelled: bool,
@@ -80,6 +94,9 @@ enum Phase {
 #[derive(Default)]
 struct AcpPrompt {
     is_slash_command: bool,
+    /// Whether the turn had an ACP prompt before this one. Kimi counts the steps of each from zero.
+    is_follow_up: bool,
+    has_hit_step_limit: bool,
     has_sent_updates: bool,
     /// Whether `session/cancel` has been sent.
     is_interrupted: bool,
@@ -97,7 +114,7 @@ impl AcpPrompt {
 
     /// Whether Kimi has queued the prompt and not finished it. Such a prompt cannot be cancelled.
     fn is_queued_and_unfinished(&self) -> bool {
-        self.is_queued && !self.has_ended_in_journal
+        self.is_queued && !self.has_sent_updates && !self.has_ended_in_journal
     }
 
     /// Whether the journal has said all that it will say of this prompt.
@@ -115,31 +132,37 @@ impl AcpPrompt {
                 // An end that was seen before this belonged to a cancelled prompt, and was written late.
                 self.has_ended_in_journal = false;
             }
-            TurnOrigin::Kimi if !self.has_begun_in_journal && !self.has_sent_updates => {
-                self.is_queued = true
-            }
-            TurnOrigin::Kimi => {}
+            _ if !self.has_begun_in_journal && !self.has_sent_updates => self.is_queued = true,
+            _ => {}
         }
     }
 }
 
 impl Turn {
+    fn is_at_step_limit(&self, max_steps: Option<u64>) -> bool {
+        max_steps.is_some_and(|max| self.steps.count >= max)
+    }
+
     /// Says how the turn ends now that its ACP prompt has, or `None` if there is more to tell the model.
-    fn result(&self, max_steps: Option<u64>) -> Option<RpcResult> {
+    fn result(&self, max_steps: Option<u64>, has_unsent: bool) -> Option<RpcResult> {
         if self.is_cancelled {
             return Some(status("cancelled"));
         }
-        if let Some(failure) = &self.prompt.failure {
-            if failure.name == "LoopError" {
-                return Some(max_steps_reached(max_steps.unwrap_or(self.steps.count)));
-            }
+        let failure = self.prompt.failure.as_ref();
+        let is_out_of_steps = self.prompt.has_hit_step_limit
+            || failure.is_some_and(|failure| failure.name == "LoopError")
+            || (has_unsent && self.is_at_step_limit(max_steps));
+        if is_out_of_steps {
+            return Some(max_steps_reached(max_steps.unwrap_or(self.steps.count)));
+        }
+        if has_unsent {
+            return None;
+        }
+        if let Some(failure) = failure {
             return Some(Err(RpcError::new(
                 RpcError::PROVIDER,
                 format!("{}: {}", failure.name, failure.message),
             )));
-        }
-        if !self.unsent.is_empty() {
-            return None;
         }
         if self.prompt.has_ended_in_journal || self.prompt.has_sent_updates {
             return Some(status("finished"));
@@ -152,14 +175,20 @@ impl Turn {
 }
 
 impl TurnMachine {
-    pub fn new(names: ToolNames, max_steps: Option<u64>, plan_mode: bool) -> Self {
+    pub fn new(
+        names: ToolNames,
+        max_steps: Option<u64>,
+        plan_mode: bool,
+        unsent: UnsentMessages,
+    ) -> Self {
         Self {
             names,
             max_steps,
             plan_mode,
             context_size: None,
             running: None,
-            has_abandoned_prompt: false,
+            steps_since_prompt: 0,
+            unsent,
             turn: None,
             outputs: Vec::new(),
         }
@@ -175,9 +204,14 @@ impl TurnMachine {
         self.plan_mode
     }
 
-    /// Whether calls must be blocked, because they come from a prompt that the client has cancelled.
-    pub fn has_abandoned_prompt(&self) -> bool {
-        self.has_abandoned_prompt
+    /// Whether the journal shows a turn as running that no prompt waits for.
+    pub fn is_in_own_turn(&self) -> bool {
+        self.running
+            .is_some_and(|origin| origin != TurnOrigin::Prompt || self.turn.is_none())
+    }
+
+    pub fn take_unsent(&mut self) -> UnsentMessages {
+        std::mem::take(&mut self.unsent)
     }
 
     /// Whether `session/cancel` has been sent for the current ACP prompt.
@@ -194,13 +228,12 @@ impl TurnMachine {
             .is_some_and(|turn| turn.steps.is_between_steps())
     }
 
-    /// Says how soon the journal should be read and [`Self::advance`] called, if the turn waits for that.
+    /// Says how soon the journal should be read and [`Self::advance`] called, if a turn is open.
     pub fn poll_interval(&self) -> Option<Duration> {
         let turn = self.turn.as_ref()?;
         match turn.phase {
-            Phase::Prompted => None,
             Phase::WaitingForJournal { .. } if !turn.prompt.is_queued => Some(FAST_POLL),
-            Phase::WaitingForJournal { .. } | Phase::WaitingForIdle => Some(SLOW_POLL),
+            _ => Some(SLOW_POLL),
         }
     }
 
@@ -209,8 +242,7 @@ impl TurnMachine {
             phase: Phase::WaitingForIdle,
             prompt: AcpPrompt::default(),
             steps: Steps::new(self.names.clone()),
-            unsent: blocks_of(input)?,
-            unsent_steers: Vec::new(),
+            input: Some(blocks_of(input)?),
             ends_after_step: false,
             is_cancelled: false,
         });
@@ -219,16 +251,18 @@ impl TurnMachine {
     }
 
     pub fn steer(&mut self, input: UserInput) -> RpcResult {
-        let turn = self.turn.as_mut().ok_or_else(RpcError::idle)?;
-        turn.unsent.extend(blocks_of(&input)?);
-        turn.unsent_steers.push(input);
+        if self.turn.is_none() {
+            return Err(RpcError::idle());
+        }
+        self.unsent.blocks.extend(blocks_of(&input)?);
+        self.unsent.steers.push(input);
         status("steered")
     }
 
     /// Sends the model a message after the current step. ACP's own answers have no room for free text.
     pub fn tell_model(&mut self, text: &str) {
-        if let Some(turn) = &mut self.turn {
-            turn.unsent.push(text_block(text));
+        if self.turn.as_ref().is_some_and(|turn| !turn.is_cancelled) {
+            self.unsent.blocks.push(text_block(text));
         }
     }
 
@@ -239,13 +273,20 @@ impl TurnMachine {
     }
 
     pub fn cancel(&mut self) {
+        self.unsent = UnsentMessages::default();
         let Some(turn) = &mut self.turn else { return };
         turn.is_cancelled = true;
         if turn.phase == Phase::Prompted {
             self.interrupt();
         } else {
-            self.has_abandoned_prompt = turn.prompt.is_queued_and_unfinished();
             self.finish(status("cancelled"));
+        }
+    }
+
+    /// Ends the turn at once, because Kimi is about to be closed.
+    pub fn abort(&mut self, error: RpcError) {
+        if self.turn.is_some() {
+            self.finish(Err(error));
         }
     }
 
@@ -317,8 +358,14 @@ impl TurnMachine {
         let Some(finished) = turn.steps.call_updated(update) else {
             return;
         };
-        let must_stop =
-            turn.steps.is_between_steps() && (turn.ends_after_step || !turn.unsent.is_empty());
+        let has_step_ended = turn.steps.is_between_steps();
+        if has_step_ended && turn.prompt.is_follow_up && !turn.ends_after_step {
+            turn.prompt.has_hit_step_limit = turn.is_at_step_limit(self.max_steps);
+        }
+        let must_stop = has_step_ended
+            && (turn.ends_after_step
+                || turn.prompt.has_hit_step_limit
+                || !self.unsent.blocks.is_empty());
         // The model's own changes of mode come with no update.
         if finished.has_succeeded
             && [ENTER_PLAN_MODE, EXIT_PLAN_MODE].contains(&finished.tool.as_str())
@@ -330,23 +377,30 @@ impl TurnMachine {
         }
     }
 
+    /// Takes an entry of the main agent's journal.
     pub fn journal_entry(&mut self, entry: JournalEntry) {
+        if let JournalEntry::TurnBegan { origin, .. } = entry {
+            self.running = Some(origin);
+        }
+        let is_own_turn = self
+            .running
+            .is_some_and(|origin| origin != TurnOrigin::Prompt);
+        if is_own_turn || (self.turn.is_none() && matches!(entry, JournalEntry::Usage(_))) {
+            self.log_own_entry(&entry);
+        }
+
         // What the journal says before our prompt has been sent is not about our turn.
         let turn = self
             .turn
             .as_mut()
             .filter(|turn| turn.phase != Phase::WaitingForIdle);
         match entry {
-            JournalEntry::TurnBegan(origin) => {
-                self.running = Some(origin);
+            JournalEntry::TurnBegan { origin, .. } => {
                 if let Some(turn) = turn {
                     turn.prompt.journal_began_turn(origin);
                 }
             }
             JournalEntry::TurnEnded(failure) => {
-                if self.running == Some(TurnOrigin::Prompt) {
-                    self.has_abandoned_prompt = false;
-                }
                 self.running = None;
                 if let Some(turn) = turn
                     && turn.prompt.is_running_in_journal()
@@ -355,19 +409,39 @@ impl TurnMachine {
                     turn.prompt.failure = failure;
                 }
             }
-            JournalEntry::LoopEvent(event) => {
+            JournalEntry::Usage(tokens) => {
+                if self.turn.is_some() && !is_own_turn {
+                    self.report_usage(tokens.input().saturating_add(tokens.output), Some(tokens));
+                }
+            }
+            piece => {
                 if let Some(Turn { prompt, steps, .. }) = turn
                     && prompt.is_queued
                     && prompt.is_running_in_journal()
                     && !prompt.has_sent_updates
                 {
-                    steps.loop_event(&event);
+                    if let JournalEntry::StepBegan(_) = piece {
+                        steps.begin_step();
+                    } else if let Some(event) = piece.to_event() {
+                        steps.add_event(event);
+                    }
                 }
             }
-            JournalEntry::Usage(tokens) => {
-                if turn.is_some() {
-                    self.report_usage(tokens.input().saturating_add(tokens.output), Some(tokens));
-                }
+        }
+    }
+
+    /// Logs a piece of a turn that Kimi has started by itself. Its steps count with those of the client's last turn.
+    fn log_own_entry(&mut self, entry: &JournalEntry) {
+        if let Some(event) = entry.to_event() {
+            self.emit(event.log_only());
+        }
+        if matches!(entry, JournalEntry::StepBegan(_)) && self.turn.is_none() {
+            self.steps_since_prompt += 1;
+            if self
+                .max_steps
+                .is_some_and(|max| self.steps_since_prompt > max)
+            {
+                self.output(TurnOutput::OutOfSteps);
             }
         }
     }
@@ -389,7 +463,10 @@ impl TurnMachine {
     pub fn advance(&mut self, now: Instant) {
         let Some(turn) = &mut self.turn else { return };
         match turn.phase {
-            Phase::WaitingForIdle if self.running.is_none() => self.send_prompt(),
+            // A goal leaves no gap between its turns, so the prompt takes its place in Kimi's queue.
+            Phase::WaitingForIdle if matches!(self.running, None | Some(TurnOrigin::Goal)) => {
+                self.send_prompt()
+            }
             Phase::WaitingForIdle | Phase::Prompted => {}
             Phase::WaitingForJournal { until } => {
                 let is_kimi_at_work =
@@ -407,15 +484,24 @@ impl TurnMachine {
 
     fn send_prompt(&mut self) {
         let Some(turn) = &mut self.turn else { return };
-        let content = std::mem::take(&mut turn.unsent);
-        for steer in turn.unsent_steers.drain(..) {
-            self.outputs
-                .push(TurnOutput::Event(RawEvent::steer_input(&steer)));
-        }
+        let is_follow_up = turn.input.is_none();
+        let mut content = turn.input.take().unwrap_or_default();
         turn.prompt = AcpPrompt {
             is_slash_command: content.first().is_some_and(is_slash_command),
+            is_follow_up,
+            is_queued: self.running.is_some(),
             ..AcpPrompt::default()
         };
+        // Kimi drops whatever follows a slash command, so the messages then wait for a prompt of their own.
+        if !turn.prompt.is_slash_command {
+            let unsent = std::mem::take(&mut self.unsent);
+            if content.is_empty() && unsent.blocks.first().is_some_and(is_slash_command) {
+                content.push(text_block(STEER_PREFACE));
+            }
+            content.extend(unsent.blocks);
+            let events = unsent.steers.iter().map(RawEvent::steer_input);
+            self.outputs.extend(events.map(TurnOutput::Event));
+        }
         turn.ends_after_step = false;
         turn.phase = Phase::Prompted;
         turn.steps.restart();
@@ -424,14 +510,18 @@ impl TurnMachine {
 
     fn end_prompt(&mut self) {
         let Some(turn) = &mut self.turn else { return };
-        self.has_abandoned_prompt = turn.is_cancelled && turn.prompt.is_queued_and_unfinished();
         // If the journal has lost the end of our turn, the next prompt must not wait for it.
-        if self.running == Some(TurnOrigin::Prompt) && !self.has_abandoned_prompt {
+        if self.running == Some(TurnOrigin::Prompt) && !turn.prompt.is_queued_and_unfinished() {
             self.running = None;
         }
-        match turn.result(self.max_steps) {
-            Some(result) => self.finish(result),
-            None => turn.phase = Phase::WaitingForIdle,
+        if let Some(result) = turn.result(self.max_steps, !self.unsent.blocks.is_empty()) {
+            return self.finish(result);
+        }
+        turn.phase = Phase::WaitingForIdle;
+        if let Some(TurnFailure { name, message }) = turn.prompt.failure.take() {
+            self.output(TurnOutput::Warning(format!(
+                "the model failed, and is prompted again with the steer: {name}: {message}"
+            )));
         }
     }
 
@@ -447,7 +537,7 @@ impl TurnMachine {
     fn finish(&mut self, result: RpcResult) {
         self.emit(RawEvent::turn_end());
         self.output(TurnOutput::Finished(result));
-        self.turn = None;
+        self.steps_since_prompt = self.turn.take().map_or(0, |turn| turn.steps.count);
     }
 
     fn report_usage(&mut self, context_tokens: u64, token_usage: Option<StepTokens>) {

@@ -6,9 +6,9 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::content::text_in_block;
-use super::journal::{JournalEntry, TurnFailure, TurnOrigin};
+use super::journal_entry::{JournalEntry, JournalParser, TurnFailure, TurnOrigin};
 use super::tool_names::ToolNames;
-use super::turn::{JOURNAL_TIMEOUT, TurnMachine, TurnOutput};
+use super::turn::{JOURNAL_TIMEOUT, TurnMachine, TurnOutput, UnsentMessages};
 use crate::call::ToolCall;
 use crate::wire::message::RpcError;
 use crate::wire::tool_result::ToolReturn;
@@ -26,8 +26,23 @@ struct Harness {
 
 impl Harness {
     fn idle() -> Self {
+        Self::with_limit(None)
+    }
+
+    fn steer(&mut self, text: &str) {
+        self.machine
+            .steer(UserInput::from_text(text.into()))
+            .unwrap();
+    }
+
+    fn with_limit(max_steps: Option<u64>) -> Self {
         Self {
-            machine: TurnMachine::new(ToolNames::default(), None, false),
+            machine: TurnMachine::new(
+                ToolNames::default(),
+                max_steps,
+                false,
+                UnsentMessages::default(),
+            ),
             now: Instant::now(),
         }
     }
@@ -74,6 +89,8 @@ impl Harness {
         self.machine.advance(self.now);
         let describe = |output| match output {
             TurnOutput::Event(event) => event.kind().to_owned(),
+            TurnOutput::Warning(_) => "warning".into(),
+            TurnOutput::OutOfSteps => "out-of-steps".into(),
             TurnOutput::SendPrompt(blocks) => format!(
                 "prompt({})",
                 blocks.iter().filter_map(text_in_block).collect::<String>()
@@ -85,6 +102,7 @@ impl Harness {
         self.machine
             .take_outputs()
             .into_iter()
+            .filter(|output| !matches!(output, TurnOutput::Event(event) if event.is_log_only))
             .map(describe)
             .collect::<Vec<_>>()
             .join(" ")
@@ -105,9 +123,17 @@ impl Harness {
 }
 
 fn recorded_journal() -> impl Iterator<Item = JournalEntry> {
+    let mut parser = JournalParser::new(ToolNames::default());
     JOURNAL
         .lines()
-        .filter_map(|line| JournalEntry::read(&serde_json::from_str(line).unwrap()))
+        .filter_map(move |line| parser.read(&serde_json::from_str(line).unwrap()))
+}
+
+fn began(origin: TurnOrigin) -> JournalEntry {
+    JournalEntry::TurnBegan {
+        origin,
+        input: "input".into(),
+    }
 }
 
 fn whole_turn(failure: Option<&str>) -> [JournalEntry; 2] {
@@ -115,10 +141,7 @@ fn whole_turn(failure: Option<&str>) -> [JournalEntry; 2] {
         name: name.into(),
         message: "cause".into(),
     });
-    [
-        JournalEntry::TurnBegan(TurnOrigin::Prompt),
-        JournalEntry::TurnEnded(failure),
-    ]
+    [began(TurnOrigin::Prompt), JournalEntry::TurnEnded(failure)]
 }
 
 #[test]
@@ -182,10 +205,7 @@ fn a_call_that_reaches_the_gate_is_reported_once_and_keeps_its_known_result() {
 fn a_steer_interrupts_after_the_step_and_goes_out_as_a_new_prompt() {
     let mut harness = Harness::prompted("go");
     harness.updates(..FIRST_STEP - 1);
-    harness
-        .machine
-        .steer(UserInput::from_text("also lint".into()))
-        .unwrap();
+    harness.steer("also lint");
     assert_eq!(harness.advance(), "ContentPart ToolCall");
     harness.updates(FIRST_STEP - 1..FIRST_STEP);
     assert_eq!(harness.advance(), "ToolResult cancel");
@@ -271,7 +291,7 @@ fn a_slash_command_that_kimi_answers_itself_does_not_wait_for_the_journal() {
 #[test]
 fn a_prompt_waits_until_kimis_own_turn_has_ended() {
     let mut harness = Harness::idle();
-    harness.journal([JournalEntry::TurnBegan(TurnOrigin::Kimi)]);
+    harness.journal([began(TurnOrigin::Kimi)]);
     harness.begin("go");
     assert_eq!(harness.advance(), "TurnBegin");
     harness.journal([JournalEntry::TurnEnded(None)]);
@@ -281,7 +301,7 @@ fn a_prompt_waits_until_kimis_own_turn_has_ended() {
 #[test]
 fn a_prompt_that_kimi_has_queued_is_followed_in_the_journal_however_long_it_takes() {
     let mut harness = Harness::prompted("go");
-    harness.journal([JournalEntry::TurnBegan(TurnOrigin::Kimi)]);
+    harness.journal([began(TurnOrigin::Kimi)]);
     harness.answer("end_turn");
     harness.now += 10 * JOURNAL_TIMEOUT;
     assert_eq!(harness.advance(), "");
@@ -294,14 +314,85 @@ fn a_prompt_that_kimi_has_queued_is_followed_in_the_journal_however_long_it_take
 }
 
 #[test]
-fn a_queued_prompt_that_is_cancelled_stays_abandoned_until_kimi_has_run_it() {
+fn a_queued_prompt_that_is_cancelled_shows_as_work_that_is_left() {
     let mut harness = Harness::prompted("go");
-    harness.journal([JournalEntry::TurnBegan(TurnOrigin::Kimi)]);
+    harness.journal([began(TurnOrigin::Kimi)]);
     harness.answer("end_turn");
     harness.machine.cancel();
     assert_eq!(harness.advance(), "TurnEnd cancelled");
-    harness.journal([JournalEntry::TurnEnded(None)]);
-    assert!(harness.machine.has_abandoned_prompt());
-    harness.journal(whole_turn(None));
-    assert!(!harness.machine.has_abandoned_prompt());
+    assert!(harness.machine.is_in_own_turn());
+}
+
+#[test]
+fn a_steer_that_starts_with_a_slash_is_not_sent_as_a_command_or_behind_one() {
+    let mut harness = Harness::idle();
+    harness.begin("/status");
+    harness.steer("/srv is the folder");
+    assert_eq!(harness.advance(), "TurnBegin StepBegin prompt(/status)");
+    harness.updates(FIRST_STEP..);
+    harness.answer("end_turn");
+    harness.advance();
+    assert_eq!(
+        harness.advance(),
+        "SteerInput StepBegin prompt(The user adds:/srv is the folder)"
+    );
+}
+
+#[test]
+fn a_steer_outlives_a_failure_of_the_model_and_a_lost_login() {
+    let mut harness = Harness::prompted("go");
+    harness.steer("one");
+    harness.answer("end_turn");
+    harness.journal(whole_turn(Some("APIStatusError")));
+    assert_eq!(harness.advance(), "warning");
+    assert_eq!(harness.advance(), "SteerInput StepBegin prompt(one)");
+    harness.steer(" two");
+    harness
+        .machine
+        .prompt_answered(Err(RpcError::wrong_state("Log in")), harness.now);
+    assert_eq!(harness.advance(), "TurnEnd -32004");
+    harness.begin("again");
+    assert_eq!(
+        harness.advance(),
+        "TurnBegin SteerInput StepBegin prompt(again two)"
+    );
+}
+
+#[test]
+fn the_step_limit_spans_steers_and_kimis_own_turns() {
+    let mut harness = Harness::with_limit(Some(2));
+    harness.begin("go");
+    harness.advance();
+    harness.steer("more");
+    for ending in [
+        "ContentPart ToolCall ToolResult cancel",
+        "ContentPart ToolCall ToolResult cancel TurnEnd max_steps_reached",
+    ] {
+        harness.updates(..FIRST_STEP);
+        harness.answer("cancelled");
+        harness.journal(whole_turn(None));
+        assert_eq!(harness.advance(), ending);
+        harness.advance();
+    }
+    harness.journal([began(TurnOrigin::Goal), JournalEntry::StepBegan(1)]);
+    assert_eq!(harness.advance(), "out-of-steps");
+}
+
+#[test]
+fn kimis_own_turn_is_logged_and_not_sent() {
+    let mut harness = Harness::idle();
+    harness.journal([began(TurnOrigin::Goal)]);
+    harness.journal(recorded_journal().skip(1));
+    let logged = harness
+        .machine
+        .take_outputs()
+        .into_iter()
+        .map(|output| match output {
+            TurnOutput::Event(event) if event.is_log_only => event.kind().to_owned(),
+            other => panic!("{other:?}"),
+        });
+    assert_eq!(
+        logged.collect::<Vec<_>>().join(" "),
+        "TurnBegin StepBegin StatusUpdate ContentPart ToolCall ToolResult StepBegin StatusUpdate ContentPart TurnEnd"
+    );
 }

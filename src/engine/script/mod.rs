@@ -52,8 +52,13 @@ pub(super) async fn run(
             biased;
             command = commands.recv() => match command {
                 None => return Ok(()),
-                Some(Command::Cancel) if is_in_turn => status("cancelled"),
-                Some(Command::Cancel) => continue,
+                Some(Command::Cancel) => {
+                    launch.executor.stop_commands().await;
+                    if !is_in_turn {
+                        continue;
+                    }
+                    status("cancelled")
+                }
                 Some(Command::Request(ticket, EngineRequest::Prompt(input))) => {
                     let steps = script.next_turn(&input);
                     turn.set(Turn::new(launch, &state, out.queue()).play(input, steps).fuse());
@@ -69,7 +74,7 @@ pub(super) async fn run(
             () = out.drain(), if has_backlog => continue,
             result = &mut turn, if is_in_turn && !has_backlog => result,
         };
-        // Dropping the turn kills its commands and withdraws its requests.
+        // Dropping the turn withdraws its requests.
         turn.set(Fuse::terminated());
         let mut state = lock(&state);
         state.steers.clear();

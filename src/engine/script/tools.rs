@@ -1,19 +1,19 @@
 //! The script engine's Shell, WriteFile and ReadFile.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tokio::fs::File;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
 use crate::call::names::{ASK_USER_QUESTION, READ_FILE, SHELL, WRITE_FILE};
 use crate::call::{Operation, PathContext, ToolCall};
-use crate::os::process::{self, KEPT_OUTPUT_BYTES};
+use crate::exec::{CommandSpec, Executor, WhenFull};
 use crate::wire::tool_result::ToolReturn;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
 const MAX_TIMEOUT_SECONDS: u64 = 86400;
+const MAX_SHOWN_BYTES: usize = 1 << 20;
 
 /// Refuses an unknown tool or missing arguments. Kimi does that before any hook runs.
 pub(super) fn check(call: &ToolCall) -> Result<(), String> {
@@ -30,7 +30,7 @@ pub(super) fn check(call: &ToolCall) -> Result<(), String> {
     }
 }
 
-pub(super) async fn run(call: &ToolCall, paths: &PathContext, secret_env: &[String]) -> ToolReturn {
+pub(super) async fn run(call: &ToolCall, paths: &PathContext, executor: &Executor) -> ToolReturn {
     let result = match call.operation() {
         Operation::Command { line, cwd } => {
             let seconds = call.input["timeout"]
@@ -38,9 +38,9 @@ pub(super) async fn run(call: &ToolCall, paths: &PathContext, secret_env: &[Stri
                 .unwrap_or(DEFAULT_TIMEOUT_SECONDS);
             run_command(
                 line,
-                &paths.command_folder(cwd),
+                paths.command_folder(cwd),
                 seconds.min(MAX_TIMEOUT_SECONDS),
-                secret_env,
+                executor,
             )
             .await
         }
@@ -49,10 +49,11 @@ pub(super) async fn run(call: &ToolCall, paths: &PathContext, secret_env: &[Stri
             content,
             appends,
         } => {
-            let written = write_file(&paths.as_a_shell_reads(path), content, appends).await;
+            let written =
+                write_file(&paths.as_a_shell_reads(path), content, appends, executor).await;
             written.map(|message| ToolReturn::new(false, "", &message, call.display()))
         }
-        Operation::Read { path } => read_file(&paths.as_a_shell_reads(path)).await,
+        Operation::Read { path } => read_file(&paths.as_a_shell_reads(path), executor).await,
         _ => Err(io::ErrorKind::Unsupported.into()),
     };
     result.unwrap_or_else(|error| {
@@ -65,60 +66,66 @@ pub(super) async fn run(call: &ToolCall, paths: &PathContext, secret_env: &[Stri
 
 async fn run_command(
     line: &str,
-    folder: &Path,
+    folder: PathBuf,
     timeout_seconds: u64,
-    secret_env: &[String],
+    executor: &Executor,
 ) -> io::Result<ToolReturn> {
-    let mut command = process::shell(line);
-    command.current_dir(folder);
-    process::remove_env(&mut command, secret_env);
-    let finished = process::run(command, b"", Duration::from_secs(timeout_seconds), &[]).await?;
-    let has_succeeded = finished.status.is_some_and(|status| status.success());
-    let message = match finished.status {
+    let command = executor.start(CommandSpec {
+        argv: ["/bin/sh", "-c", line].map(String::from).into(),
+        folder,
+        env: Vec::new(),
+        when_full: WhenFull::Discard,
+    })?;
+    let status = timeout(Duration::from_secs(timeout_seconds), command.wait())
+        .await
+        .ok()
+        .flatten();
+    if status.is_none() {
+        command.stop();
+        command.wait().await;
+    }
+    let has_succeeded = status.is_some_and(|status| status.success());
+    let message = match status {
         Some(_) if has_succeeded => "Command executed successfully.".into(),
         Some(status) => format!("Command failed with {status}."),
         None => format!("Command killed by timeout ({timeout_seconds}s)"),
     };
-    let output = finished.stdout.text() + &finished.stderr.text();
     Ok(ToolReturn::new(
         !has_succeeded,
-        &output,
+        &command.take_output(),
         &message,
         Vec::new(),
     ))
 }
 
 /// Returns the message for the model.
-async fn write_file(path: &Path, content: &str, appends: bool) -> io::Result<String> {
-    if let Some(folder) = path.parent() {
-        tokio::fs::create_dir_all(folder).await?;
+async fn write_file(
+    path: &Path,
+    text: &str,
+    appends: bool,
+    executor: &Executor,
+) -> io::Result<String> {
+    let path = Executor::resolve(path)?;
+    let mut content = Vec::new();
+    if appends && path.exists() {
+        content = executor.read(path.clone()).await?;
     }
-    let mut file = File::options()
-        .write(true)
-        .create(true)
-        .append(appends)
-        .truncate(!appends)
-        .open(path)
-        .await?;
-    file.write_all(content.as_bytes()).await?;
-    file.flush().await?;
+    content.extend_from_slice(text.as_bytes());
+    let size = content.len();
+    executor.write(path, content).await?;
     let done = if appends {
         "appended to"
     } else {
         "overwritten"
     };
-    let size = file.metadata().await?.len();
     Ok(format!(
         "File successfully {done}. Current size: {size} bytes."
     ))
 }
 
-async fn read_file(path: &Path) -> io::Result<ToolReturn> {
-    let mut content = Vec::new();
-    let file = File::open(path).await?;
-    file.take(KEPT_OUTPUT_BYTES as u64)
-        .read_to_end(&mut content)
-        .await?;
+async fn read_file(path: &Path, executor: &Executor) -> io::Result<ToolReturn> {
+    let mut content = executor.read(Executor::resolve(path)?).await?;
+    content.truncate(MAX_SHOWN_BYTES);
     let message = format!("{} bytes read.", content.len());
     Ok(ToolReturn::new(
         false,

@@ -204,7 +204,7 @@ impl<'a> Turn<'a> {
         } else if call.tool == ASK_USER_QUESTION {
             self.ask_question(call).await
         } else {
-            tools::run(call, &self.paths, &self.launch.secret_env).await
+            tools::run(call, &self.paths, &self.launch.executor).await
         };
         self.emit_result(call, &returned).await;
         self.fire_post_tool_use(call, &returned).await;

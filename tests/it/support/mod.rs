@@ -18,6 +18,8 @@ pub use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const WIREWARD: &str = env!("CARGO_BIN_EXE_wireward");
+pub const MCP_SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/mcp-server.mjs");
+
 /// Only a hang reaches it; no test passes by being quick.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -296,6 +298,13 @@ impl World {
 
     /// The live processes that were started in this world.
     pub fn processes(&self) -> Vec<String> {
+        self.processes_by_id()
+            .into_iter()
+            .map(|(_, command)| command)
+            .collect()
+    }
+
+    pub fn processes_by_id(&self) -> Vec<(u32, String)> {
         use sysinfo::{ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
         let mut system = System::new();
         let details = ProcessRefreshKind::nothing()
@@ -309,11 +318,11 @@ impl World {
             .filter(|process| process.cwd().is_some_and(|cwd| cwd.starts_with(&self.root)));
         ours.filter(|process| process.status() != ProcessStatus::Zombie)
             .map(|process| {
-                process
-                    .cmd()
-                    .join(" ".as_ref())
-                    .to_string_lossy()
-                    .into_owned()
+                let command = process.cmd().join(" ".as_ref());
+                (
+                    process.pid().as_u32(),
+                    command.to_string_lossy().into_owned(),
+                )
             })
             .collect()
     }

@@ -1,0 +1,122 @@
+//! The driver's end of the session: the events that it sends, and the answers that it waits for.
+
+use std::time::Instant;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use serde_json::Value;
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::allowed_calls::AllowedCall;
+use super::dialog::Dialog;
+use super::held_events::HeldEvents;
+use super::relay::RelayAnswer;
+use crate::engine::interface::{Output, PendingClientRequest, PendingHook, Ticket};
+use crate::engine::output_sender::OutputSender;
+use crate::policy::Decision;
+use crate::wire::hook::HookRequest;
+use crate::wire::message::RpcResult;
+use crate::wire::server_request::ServerRequest;
+use crate::wire::tool_result::ToolReturn;
+
+/// Something that the driver has waited for, with what it needs in order to go on.
+pub(super) enum Completed {
+    /// The gate has decided on an event that is not a call of this session.
+    Event {
+        decision: Decision,
+        reply: oneshot::Sender<RelayAnswer>,
+    },
+    /// The gate has decided on a call.
+    Call {
+        call: Box<AllowedCall>,
+        is_main_agents: bool,
+        decision: Decision,
+        reply: oneshot::Sender<RelayAnswer>,
+    },
+    ExternalCall {
+        call_id: String,
+        answer: RpcResult,
+        reply: oneshot::Sender<ToolReturn>,
+    },
+    Dialog {
+        rpc_id: Value,
+        dialog: Dialog,
+        answer: RpcResult,
+    },
+    /// The answer to a `terminal` or `fs` request is ready.
+    Response { rpc_id: Value, result: RpcResult },
+}
+
+pub(super) struct SessionLink<'a> {
+    pub out: &'a mut OutputSender,
+    pub events: HeldEvents,
+    pub pending: FuturesUnordered<BoxFuture<'static, Completed>>,
+    /// This withdraws a turn's requests when the turn ends, as Kimi withdraws none itself.
+    requests: DropGuard,
+    works_alone: bool,
+}
+
+impl<'a> SessionLink<'a> {
+    pub fn new(out: &'a mut OutputSender) -> Self {
+        Self {
+            out,
+            events: HeldEvents::default(),
+            pending: FuturesUnordered::new(),
+            requests: CancellationToken::new().drop_guard(),
+            works_alone: false,
+        }
+    }
+
+    pub fn send_ready_events(&mut self) {
+        while let Some(event) = self.events.pop_ready(Instant::now()) {
+            self.out.event(event);
+        }
+    }
+
+    pub fn send_all_events(&mut self) {
+        while let Some(event) = self.events.pop() {
+            self.out.event(event);
+        }
+    }
+
+    pub fn end_turn(&mut self, ticket: Ticket, result: RpcResult) {
+        self.send_all_events();
+        self.events = HeldEvents::default();
+        self.requests = CancellationToken::new().drop_guard();
+        self.out.reply(ticket, result);
+    }
+
+    pub fn report_works_alone(&mut self, works_alone: bool) {
+        if works_alone != self.works_alone {
+            self.works_alone = works_alone;
+            self.out.push(Output::WorksAlone(works_alone));
+        }
+    }
+
+    pub fn wait_for<T>(
+        &mut self,
+        work: impl Future<Output = T> + Send + 'static,
+        then: impl FnOnce(T) -> Completed + Send + 'static,
+    ) {
+        self.pending.push(work.map(then).boxed());
+    }
+
+    pub fn ask_client(
+        &mut self,
+        request: ServerRequest,
+    ) -> impl Future<Output = RpcResult> + use<> {
+        let (pending, answer) =
+            PendingClientRequest::new(request, self.requests.token().child_token());
+        self.out.push(Output::Client(pending));
+        answer
+    }
+
+    /// Has the gate judge a call for which Kimi runs no hook.
+    pub fn ask_gate(&mut self, request: HookRequest) -> BoxFuture<'static, Decision> {
+        let (pending, decision) = PendingHook::new(request, self.requests.token().child_token());
+        self.out.push(Output::Hook(pending));
+        decision.boxed()
+    }
+}

@@ -1,0 +1,247 @@
+//! Serving ACP's `terminal` and `fs` requests, by which Kimi has wireward carry out its calls.
+//!
+//! Kimi lets a call through whenever it cannot run our hook. So a request is served only if it belongs
+//! to a call that the gate has allowed, or is Kimi's own housekeeping, which is judged on the spot.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use agent_client_protocol_schema::v1::{
+    CreateTerminalRequest, ReadTextFileRequest, WriteTextFileRequest,
+};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared, ready};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::allowed_calls::AllowedCalls;
+use super::own_files::{is_instruction_file, is_plan_file};
+use super::terminals::Terminals;
+use crate::call::ToolCall;
+use crate::call::names::{READ_FILE, WRITE_FILE};
+use crate::exec::{CommandSpec, Executor, WhenFull};
+use crate::os::files::is_absent;
+use crate::policy::Decision;
+use crate::text::clip;
+use crate::wire::json::str_of;
+use crate::wire::message::{RpcError, RpcResult, new_id};
+
+/// ACP's code for a missing file. Kimi needs it in order to append to a new one.
+const NOT_FOUND: i64 = -32002;
+
+pub(super) type Response = BoxFuture<'static, RpcResult>;
+type PendingDecision = BoxFuture<'static, Decision>;
+
+pub(super) enum Refusal {
+    /// The request shows that a call has got past the hook. This holds what it asked to do.
+    Unjudged(String),
+    Error(RpcError),
+}
+
+impl From<RpcError> for Refusal {
+    fn from(error: RpcError) -> Self {
+        Self::Error(error)
+    }
+}
+
+pub(super) struct ToolHost {
+    pub allowed: AllowedCalls,
+    pub terminals: Terminals,
+    executor: Executor,
+    /// Kimi's id for the session.
+    session_id: String,
+    /// The variables by which a Kimi that the agent starts gets our hooks too.
+    command_env: Vec<(String, String)>,
+    /// Kimi reads its instruction files again after every call, and each is judged only the first time.
+    instruction_decisions: HashMap<PathBuf, Shared<PendingDecision>>,
+}
+
+impl ToolHost {
+    pub fn new(executor: Executor, session_id: &str, command_env: Vec<(String, String)>) -> Self {
+        Self {
+            allowed: AllowedCalls::default(),
+            terminals: Terminals::default(),
+            executor,
+            session_id: session_id.to_owned(),
+            command_env,
+            instruction_decisions: HashMap::new(),
+        }
+    }
+
+    /// Starts to serve a request. `judge` takes a call that no hook has announced to the gate.
+    pub fn serve(
+        &mut self,
+        method: &str,
+        params: Value,
+        judge: impl FnOnce(ToolCall) -> PendingDecision,
+    ) -> Result<Response, Refusal> {
+        let terminal = str_of(&params, "terminalId");
+        let result = match method {
+            "fs/read_text_file" => return self.read(parse(method, params)?, judge),
+            "fs/write_text_file" => return self.write(parse(method, params)?, judge),
+            "terminal/create" => self.start_command(parse(method, params)?)?,
+            "terminal/wait_for_exit" => {
+                return Ok(self.terminals.wait_for_exit(terminal)?.map(Ok).boxed());
+            }
+            "terminal/output" => self.terminals.output(terminal)?,
+            "terminal/kill" => self.terminals.kill(terminal)?,
+            "terminal/release" => self.terminals.release(terminal),
+            _ => return Err(RpcError::unknown_method(method).into()),
+        };
+        Ok(ready(Ok(result)).boxed())
+    }
+
+    /// Withdraws every allow so far, because the user has cancelled.
+    pub fn forget_decisions(&mut self) {
+        self.allowed.clear();
+        self.instruction_decisions.clear();
+    }
+
+    fn start_command(&mut self, request: CreateTerminalRequest) -> Result<Value, Refusal> {
+        let is_allowed = match &request.args[..] {
+            [flag, script] => flag == "-c" && self.allowed.take_command(script),
+            _ => false,
+        };
+        if !is_allowed {
+            let script = request.args.last().unwrap_or(&request.command);
+            return Err(Refusal::Unjudged(format!("run `{}`", clip(script, 500))));
+        }
+        let mut env = self.command_env.clone();
+        env.extend(
+            request
+                .env
+                .into_iter()
+                .map(|variable| (variable.name, variable.value)),
+        );
+        let spec = CommandSpec {
+            argv: std::iter::once(request.command)
+                .chain(request.args)
+                .collect(),
+            // The script begins with a `cd` to the call's own folder.
+            folder: request.cwd.unwrap_or_else(|| "/".into()),
+            env,
+            when_full: WhenFull::Wait,
+        };
+        let command = self
+            .executor
+            .start(spec)
+            .map_err(|error| RpcError::internal(format!("The command cannot start: {error}")))?;
+        Ok(self.terminals.add(command))
+    }
+
+    fn read(
+        &mut self,
+        request: ReadTextFileRequest,
+        judge: impl FnOnce(ToolCall) -> PendingDecision,
+    ) -> Result<Response, Refusal> {
+        let path = request.path;
+        let real_path =
+            Executor::resolve(&path).map_err(|error| file_error("read", &path, &error))?;
+        let mut decision = None;
+        if is_plan_file(&real_path, &self.session_id) {
+            // Plan mode breaks if the plan is reported as missing.
+            if !real_path.exists() {
+                return Ok(ready(Ok(json!({"content": ""}))).boxed());
+            }
+        } else if let Some(judged_path) = self.allowed.take_read(&path) {
+            require_unmoved(&path, &judged_path, &real_path)?;
+        } else if is_instruction_file(&path) {
+            if !real_path.is_file() {
+                return Err(file_error("read", &path, &io::ErrorKind::NotFound.into()).into());
+            }
+            let call = ToolCall::new(&new_id(), READ_FILE, json!({"path": path}));
+            let known = self
+                .instruction_decisions
+                .entry(real_path.clone())
+                .or_insert_with(|| judge(call).shared());
+            decision = Some(known.clone().boxed());
+        } else {
+            return Err(Refusal::Unjudged(format!("read {}", path.display())));
+        }
+        let executor = self.executor.clone();
+        let response = async move {
+            require_allow(decision).await?;
+            let bytes = executor
+                .read(real_path)
+                .await
+                .map_err(|error| file_error("read", &path, &error))?;
+            // Kimi writes back what it reads, so a lossy answer would damage the file.
+            let content = String::from_utf8(bytes).map_err(|_| {
+                RpcError::internal(format!(
+                    "cannot read {}: it is not valid UTF-8 text",
+                    path.display()
+                ))
+            })?;
+            Ok(Value::from_iter([("content", content)]))
+        };
+        Ok(response.boxed())
+    }
+
+    fn write(
+        &mut self,
+        request: WriteTextFileRequest,
+        judge: impl FnOnce(ToolCall) -> PendingDecision,
+    ) -> Result<Response, Refusal> {
+        let WriteTextFileRequest { path, content, .. } = request;
+        let real_path =
+            Executor::resolve(&path).map_err(|error| file_error("write", &path, &error))?;
+        let mut decision = None;
+        if let Some(judged_path) = self.allowed.take_write(&path, &content) {
+            require_unmoved(&path, &judged_path, &real_path)?;
+        } else if !is_plan_file(&real_path, &self.session_id) {
+            return Err(Refusal::Unjudged(format!("write {}", path.display())));
+        } else if !content.is_empty() || real_path.exists() {
+            // Only the empty file that Kimi creates when plan mode begins needs no verdict.
+            decision = Some(judge(ToolCall::new(
+                &new_id(),
+                WRITE_FILE,
+                json!({"path": path, "content": content}),
+            )));
+        }
+        let executor = self.executor.clone();
+        let response = async move {
+            require_allow(decision).await?;
+            executor
+                .write(real_path, content.into())
+                .await
+                .map_err(|error| file_error("write", &path, &error))?;
+            Ok(json!({}))
+        };
+        Ok(response.boxed())
+    }
+}
+
+fn parse<T: DeserializeOwned>(method: &str, params: Value) -> Result<T, RpcError> {
+    serde_json::from_value(params).map_err(|_| RpcError::invalid_params(method))
+}
+
+/// Kimi has all calls of a step judged before it runs any, so one of them can plant a link for the next.
+fn require_unmoved(path: &Path, judged_path: &Path, real_path: &Path) -> Result<(), RpcError> {
+    if judged_path == real_path {
+        return Ok(());
+    }
+    Err(RpcError::internal(format!(
+        "{} leads to another file than it did when this call was judged. Make the call again.",
+        path.display()
+    )))
+}
+
+async fn require_allow(pending: Option<PendingDecision>) -> Result<(), RpcError> {
+    if let Some(pending) = pending {
+        let decision = pending.await;
+        if !decision.allows() {
+            return Err(RpcError::internal(decision.message()));
+        }
+    }
+    Ok(())
+}
+
+fn file_error(action: &str, path: &Path, error: &io::Error) -> RpcError {
+    let code = if is_absent(error) {
+        NOT_FOUND
+    } else {
+        RpcError::INTERNAL
+    };
+    RpcError::new(code, format!("cannot {action} {}: {error}", path.display()))
+}

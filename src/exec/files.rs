@@ -1,0 +1,232 @@
+//! Reading and writing the agent's files, by paths that have no links in them.
+
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileExt, MetadataExt, fchown};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
+use rustix::io::Errno;
+
+const MAX_READ_BYTES: u64 = 64 << 20;
+
+/// Without `NONBLOCK`, opening a FIFO would wait for its other end.
+const OPEN_FLAGS: OFlags = OFlags::NOFOLLOW
+    .union(OFlags::CLOEXEC)
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::NOCTTY);
+
+/// On Linux, a folder that may be entered but not listed can be opened too.
+#[cfg(target_os = "linux")]
+const FOLDER_FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::PATH);
+#[cfg(not(target_os = "linux"))]
+const FOLDER_FLAGS: OFlags = OFlags::DIRECTORY;
+
+/// The umask narrows these modes.
+const NEW_FILE_MODE: Mode = Mode::from_raw_mode(0o666);
+const NEW_FOLDER_MODE: Mode = Mode::from_raw_mode(0o777);
+
+pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let file = Place::open(path, MissingFolders::Fail)?.open_file(OFlags::RDONLY)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > MAX_READ_BYTES {
+        let problem = format!(
+            "it is larger than {} MiB; use a command such as `head` or `sed` on it",
+            MAX_READ_BYTES >> 20
+        );
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, problem));
+    }
+    let mut content = Vec::with_capacity(metadata.len() as usize);
+    file.take(MAX_READ_BYTES).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+/// Writes a new file and renames it into place, so that a failure leaves the old content whole.
+pub(super) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
+    let place = Place::open(path, MissingFolders::Create)?;
+    // A rename would also replace a read-only file. Opening it first refuses that.
+    let mut old = match place.open_file(OFlags::WRONLY) {
+        Ok(file) => file,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return place.replace(content, None);
+        }
+        Err(error) => return Err(error),
+    };
+    let metadata = old.metadata()?;
+    if !metadata.is_file() {
+        return old.write_all(content);
+    }
+    // A rename would part the file from its other names.
+    if metadata.nlink() > 1 {
+        return overwrite(&old, metadata.len(), content);
+    }
+    match place.replace(content, Some(&metadata)) {
+        Err(error) if forbids_only_renaming(&error) => overwrite(&old, metadata.len(), content),
+        replaced => replaced,
+    }
+}
+
+/// Whether the folder is not ours, the file has another owner, or the file is a mount point.
+fn forbids_only_renaming(error: &io::Error) -> bool {
+    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    matches!(
+        error.kind(),
+        PermissionDenied | ReadOnlyFilesystem | ResourceBusy
+    )
+}
+
+/// Writes in place. The file is grown first, so that a full disk is met before any old byte has changed.
+fn overwrite(file: &File, old_length: u64, content: &[u8]) -> io::Result<()> {
+    let (start, growth) = content.split_at(content.len().min(old_length as usize));
+    if let Err(error) = file.write_all_at(growth, old_length) {
+        file.set_len(old_length)?;
+        return Err(error);
+    }
+    file.write_all_at(start, 0)?;
+    file.set_len(content.len() as u64)
+}
+
+#[derive(PartialEq)]
+enum MissingFolders {
+    Create,
+    Fail,
+}
+
+/// A name in an open folder.
+struct Place<'a> {
+    folder: OwnedFd,
+    name: &'a OsStr,
+}
+
+impl<'a> Place<'a> {
+    /// Opens the folders of `path` one by one, and fails at any link.
+    fn open(path: &'a Path, missing: MissingFolders) -> io::Result<Self> {
+        // `/proc/self` would be wireward here, whose environment has secrets that the agent's lacks.
+        if path.starts_with(format!("/proc/{}", std::process::id())) {
+            return Err(Errno::ACCESS.into());
+        }
+        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+            return Err(Errno::ISDIR.into());
+        };
+        let flags = OPEN_FLAGS | FOLDER_FLAGS;
+        let mut folder = openat(CWD, "/", flags, Mode::empty())?;
+        for step in parent.iter().skip(1) {
+            let mut opened = openat(&folder, step, flags, Mode::empty());
+            if missing == MissingFolders::Create && matches!(opened, Err(Errno::NOENT)) {
+                match mkdirat(&folder, step, NEW_FOLDER_MODE) {
+                    Ok(()) | Err(Errno::EXIST) => {
+                        opened = openat(&folder, step, flags, Mode::empty())
+                    }
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            folder = opened?;
+        }
+        Ok(Self { folder, name })
+    }
+
+    fn open_file(&self, access: OFlags) -> io::Result<File> {
+        Ok(openat(&self.folder, self.name, OPEN_FLAGS | access, Mode::empty())?.into())
+    }
+
+    fn replace(&self, content: &[u8], old: Option<&Metadata>) -> io::Result<()> {
+        let fill = |mut file: &File| {
+            if let Some(old) = old {
+                fchown(file, Some(old.uid()), Some(old.gid()))?;
+                file.set_permissions(old.permissions())?;
+            }
+            file.write_all(content)
+        };
+        let temporary = format!(".wireward-{}", uuid::Uuid::new_v4().simple());
+        let mut replaced = self.create(&temporary, fill);
+        if replaced.is_ok() {
+            replaced = renameat(&self.folder, &temporary, &self.folder, self.name)
+                .map_err(io::Error::from);
+        }
+        if replaced.is_err() {
+            // The file may not have been created at all.
+            _ = unlinkat(&self.folder, &temporary, AtFlags::empty());
+        }
+        replaced
+    }
+
+    fn create(&self, name: &str, fill: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
+        // Where the file system can, the file gets its name only when it is whole. A crash then leaves nothing.
+        #[cfg(target_os = "linux")]
+        if let Ok(unnamed) = openat(
+            &self.folder,
+            ".",
+            OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC,
+            NEW_FILE_MODE,
+        ) {
+            let file = File::from(unnamed);
+            fill(&file)?;
+            let descriptor = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
+            if rustix::fs::linkat(CWD, descriptor, &self.folder, name, AtFlags::SYMLINK_FOLLOW)
+                .is_ok()
+            {
+                return Ok(());
+            }
+        }
+        let flags = OPEN_FLAGS | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+        fill(&openat(&self.folder, name, flags, NEW_FILE_MODE)?.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use super::*;
+
+    #[test]
+    fn a_write_keeps_the_mode_and_the_other_names_and_leaves_no_stray_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let script = root.join("new/script");
+        write(&script, b"first").unwrap();
+        fs::set_permissions(&script, fs::Permissions::from_mode(0o751)).unwrap();
+        write(&script, b"a\r\nb").unwrap();
+        assert_eq!(read(&script).unwrap(), b"a\r\nb");
+        assert_eq!(script.metadata().unwrap().mode() & 0o777, 0o751);
+        assert_eq!(root.join("new").read_dir().unwrap().count(), 1);
+
+        fs::hard_link(&script, root.join("twin")).unwrap();
+        for content in ["much longer", "short"] {
+            write(&script, content.as_bytes()).unwrap();
+            assert_eq!(fs::read_to_string(root.join("twin")).unwrap(), content);
+        }
+    }
+
+    #[test]
+    fn no_link_is_followed() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        write(&root.join("real/file"), b"old").unwrap();
+        symlink("real", root.join("to-folder")).unwrap();
+        symlink("real/file", root.join("to-file")).unwrap();
+        for path in ["to-folder/file", "to-file"].map(|name| root.join(name)) {
+            assert!(read(&path).is_err());
+            assert!(write(&path, b"new").is_err());
+        }
+        assert_eq!(read(&root.join("real/file")).unwrap(), b"old");
+    }
+
+    #[test]
+    fn a_huge_file_and_a_device_are_refused_at_once() {
+        let huge = tempfile::NamedTempFile::new().unwrap();
+        huge.as_file().set_len(MAX_READ_BYTES + 1).unwrap();
+        let error = read(&huge.path().canonicalize().unwrap()).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::FileTooLarge);
+        assert_eq!(
+            read(Path::new("/dev/zero")).unwrap_err().to_string(),
+            "it is not a regular file"
+        );
+    }
+}

@@ -1,0 +1,75 @@
+//! A command's output, between its pipe and whoever takes it.
+
+use std::sync::Mutex;
+
+use tokio::sync::Notify;
+
+use crate::os::threads::lock;
+
+/// About this much output is kept until it is taken.
+const CAPACITY_BYTES: usize = 2 << 20;
+
+/// What happens to a command whose output is not taken as fast as it is printed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum WhenFull {
+    /// The command waits, as it would on any full pipe.
+    Wait,
+    Discard,
+}
+
+pub(super) struct OutputBuffer {
+    bytes: Mutex<Vec<u8>>,
+    when_full: WhenFull,
+    taken: Notify,
+}
+
+impl OutputBuffer {
+    pub fn new(when_full: WhenFull) -> Self {
+        Self {
+            bytes: Mutex::default(),
+            when_full,
+            taken: Notify::new(),
+        }
+    }
+
+    pub async fn wait_for_room(&self) {
+        while self.when_full == WhenFull::Wait && lock(&self.bytes).len() >= CAPACITY_BYTES {
+            self.taken.notified().await;
+        }
+    }
+
+    pub fn append(&self, chunk: &[u8]) {
+        let mut bytes = lock(&self.bytes);
+        bytes.extend_from_slice(chunk);
+        if self.when_full == WhenFull::Discard {
+            bytes.truncate(CAPACITY_BYTES);
+        }
+    }
+
+    /// Takes the output so far. Unless `is_complete`, the start of a character stays until its rest has come.
+    pub fn take_text(&self, is_complete: bool) -> String {
+        let mut bytes = lock(&self.bytes);
+        let mut end = bytes.len();
+        if !is_complete && let Some(last) = bytes.utf8_chunks().last() {
+            end -= last.invalid().len();
+        }
+        let rest = bytes.split_off(end);
+        let taken = std::mem::replace(&mut *bytes, rest);
+        self.taken.notify_one();
+        String::from_utf8_lossy(&taken).into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_character_that_two_reads_split_stays_whole() {
+        let buffer = OutputBuffer::new(WhenFull::Wait);
+        buffer.append(b"\xFFa\xE6\x97");
+        assert_eq!(buffer.take_text(false), "\u{fffd}a");
+        buffer.append(b"\xA5\xE6");
+        assert_eq!(buffer.take_text(true), "日\u{fffd}");
+    }
+}
