@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::config::{Scope, install, named_files};
+use crate::config::{Scope, install};
 use crate::runlog::redact::Redactor;
 use crate::runlog::transcript::Transcript;
 use crate::wire::hook::EVENTS;
@@ -53,7 +53,7 @@ fn a_config_that_is_not_toml_always_has_a_fault() {
             "{text:?}"
         );
         for hook in parsed.file.hooks() {
-            named_files(&hook.command, root);
+            hook.files();
         }
     }
 }

@@ -17,10 +17,12 @@ paths=$(tr -d '\n\r' |
 is_secret() {
     case $(printf '/%s' "$1" | tr '[:upper:]' '[:lower:]' | sed -E 's,(/+\.?)+$,,') in
     */id_*.pub) return 1 ;;
+    */.ssh/* | */.gnupg/*) return 0 ;;
     */.env*/*) is_secret "${1##*/}" ;;
+    */.env*[._-]example | */.env*[._-]sample | */.env*[._-]template | */.env*[._-]dist | */.env*[._-]defaults) return 1 ;;
     */.env* | *.pem | *.key | *.p12 | *.pfx | *.ppk | *.jks) return 0 ;;
     */id_rsa* | */id_dsa* | */id_ecdsa* | */id_ed25519*) return 0 ;;
-    */.ssh/* | */.gnupg/* | */.aws/credentials | */.netrc) return 0 ;;
+    */.aws/credentials | */.netrc) return 0 ;;
     *) return 1 ;;
     esac
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use serde_json::{Map, Value, json};
 
-use super::names::{EDIT_FILE, wire_name};
+use super::names::{EDIT_FILE, READ_FILE, WRITE_FILE, wire_name};
+use super::path::PathContext;
 use crate::wire::hook::{HookRequest, is_about_a_tool};
-use crate::wire::json::text_of;
+use crate::wire::json::{str_of, text_of};
 
 /// Adds Wire's argument names beside Kimi Code's own.
 pub(crate) fn add_wire_arguments(tool: &str, input: &mut Value) {
@@ -66,4 +67,77 @@ fn lacks_wire_arguments(tool: &str, input: &Value) -> bool {
         "Glob" => input["directory"].is_null(),
         _ => false,
     }
+}
+
+/// Adds the absolute `file_path` that Claude Code gives a hook. One that the model has written is replaced.
+pub(crate) fn add_file_path(
+    payload: &mut Cow<Map<String, Value>>,
+    request: &HookRequest,
+    paths: &PathContext,
+) {
+    let is_file_tool = matches!(
+        wire_name(&request.target),
+        WRITE_FILE | EDIT_FILE | READ_FILE | "ReadMediaFile"
+    );
+    if is_file_tool
+        && is_about_a_tool(&request.event)
+        && let Some(path) = request.field("tool_input")["path"].as_str()
+        && let Some(absolute) = paths.file(path).before_links.first()
+        && let Some(input) = payload.to_mut().get_mut("tool_input")
+    {
+        input["file_path"] = absolute.to_string_lossy().into();
+    }
+}
+
+/// Adds the fields that a hook for Kimi Code or Claude Code reads, and that kimi-cli's payload lacks.
+pub(crate) fn add_claude_code_fields(payload: &mut Map<String, Value>, session_id: Option<&str>) {
+    if let Some(id) = session_id {
+        payload.insert("session_id".into(), id.into());
+    }
+    if let Some(body) = payload.get("body").cloned() {
+        payload.entry("message").or_insert(body);
+    }
+    if payload.get("tool_name").is_some_and(|name| name == "Edit")
+        && let Some(input) = payload.get_mut("tool_input")
+        && !input["edit"].is_null()
+    {
+        // kimi-cli takes one edit or a list of them. A guard must see the text of all.
+        let edits = input["edit"]
+            .as_array()
+            .cloned()
+            .unwrap_or_else(|| vec![input["edit"].clone()]);
+        let joined = |field| {
+            edits
+                .iter()
+                .map(|edit| str_of(edit, field))
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        input["old_string"] = joined("old").into();
+        input["new_string"] = joined("new").into();
+    }
+}
+
+/// Whether a hook's `updatedInput` differs from the `tool_input` that the hook was given.
+pub(crate) fn changes_input(payload: &Map<String, Value>, updated: &Value) -> bool {
+    // Leaving these out changes nothing. All but the last repeat other arguments.
+    const MAY_BE_LEFT_OUT: [&str; 7] = [
+        "path",
+        "file_path",
+        "directory",
+        "edit",
+        "old_string",
+        "new_string",
+        "description",
+    ];
+    let (Some(Value::Object(given)), Value::Object(updated)) = (payload.get("tool_input"), updated)
+    else {
+        return true;
+    };
+    updated
+        .iter()
+        .any(|(name, value)| given.get(name) != Some(value))
+        || given
+            .keys()
+            .any(|name| !updated.contains_key(name) && !MAY_BE_LEFT_OUT.contains(&name.as_str()))
 }

@@ -1,6 +1,8 @@
 //! The names of tools. The two Kimis spell some built-in tools differently, and only Kimi Code puts the
 //! server into the name of an MCP tool.
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) const SHELL: &str = "Shell";
 pub(crate) const WRITE_FILE: &str = "WriteFile";
 pub(crate) const EDIT_FILE: &str = "StrReplaceFile";
@@ -10,6 +12,23 @@ pub(crate) const ENTER_PLAN_MODE: &str = "EnterPlanMode";
 pub(crate) const EXIT_PLAN_MODE: &str = "ExitPlanMode";
 
 const MCP_PREFIX: &str = "mcp__";
+
+/// Whose names for tools a hook expects. Kimi Code's are also Claude Code's.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Dialect {
+    Wire,
+    KimiCode,
+}
+
+impl Dialect {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Wire => "wire",
+            Self::KimiCode => "kimi-code",
+        }
+    }
+}
 
 struct Renamed {
     wire: &'static str,
@@ -72,6 +91,14 @@ const OTHERS: &[&str] = &[
     "TowerTeardown",
 ];
 
+pub(crate) fn renamed_wire_names() -> impl Iterator<Item = &'static str> {
+    RENAMED.iter().map(|names| names.wire)
+}
+
+pub(crate) fn renamed_kimi_code_names() -> impl Iterator<Item = &'static str> {
+    RENAMED.iter().map(|names| names.kimi_code)
+}
+
 /// Lists every built-in tool's name, on either Kimi.
 pub(crate) fn built_in() -> impl Iterator<Item = &'static str> {
     let renamed = RENAMED
@@ -105,6 +132,10 @@ pub(crate) fn mentions_mcp(pattern: &str) -> bool {
 pub(crate) fn wire_name(name: &str) -> &str {
     let renamed = RENAMED.iter().find(|names| names.kimi_code == name);
     renamed.map_or(name, |names| names.wire)
+}
+
+pub(crate) fn kimi_code_name(name: &str) -> &str {
+    aliases(name).last().unwrap_or(name)
 }
 
 /// Lists a tool's Wire name, and then Kimi Code's if that differs.

@@ -21,6 +21,9 @@ pub(super) struct Args {
     /// Speak Wire on stdio, which is all that the daemon does
     #[arg(long)]
     wire: bool,
+    /// Send no HookTriggered or HookResolved events, on which Kimi's Go SDK stalls
+    #[arg(long, env = "WIREWARD_NO_HOOK_EVENTS", hide_env_values = true, value_parser = clap::builder::FalseyValueParser::new())]
+    no_hook_events: bool,
     /// Ignored, as by `kimi --wire`
     #[arg(
         long,
@@ -84,6 +87,7 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         trust_project: common.trusts_project(),
         script: common.script,
         executable: std::env::current_exe()?,
+        hook_events: !args.no_hook_events,
         is_executable_running: true,
         kimi: session.kimi,
         ..Options::default()

@@ -19,7 +19,7 @@ use crate::os::paths::canonical_dir;
 use crate::policy::Decision;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::work_dirs;
-use crate::wire::hook::{HookRequest, SESSION_START, is_gate_event};
+use crate::wire::hook::{HookRequest, SESSION_START, USER_PROMPT_SUBMIT, is_gate_event};
 use crate::wire::line::{MAX_LINE_BYTES, decode};
 
 /// This is the only exit code that Kimi takes for a no.
@@ -63,7 +63,10 @@ pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
     let advice_on_block = invocation.advice_on_block;
     let judged = std::panic::catch_unwind(AssertUnwindSafe(|| judge(invocation, common, deadline)));
     match judged.unwrap_or_else(|_| Err(anyhow!("it crashed"))) {
-        Ok(decision) if decision.allows() => ExitCode::SUCCESS,
+        Ok(decision) if decision.allows() => {
+            tell_model(&decision.context);
+            ExitCode::SUCCESS
+        }
         Ok(decision) => {
             tell_kimi(&decision.message());
             if let Some(advice) = advice_on_block {
@@ -93,6 +96,18 @@ fn without_verdict(event: Option<&str>, cause: &str) -> u8 {
 pub(super) fn tell_kimi(reason: &str) {
     // If stderr is closed, the exit code still says no.
     _ = writeln!(io::stderr(), "{reason}");
+}
+
+/// The text goes inside JSON, so that Kimi cannot take any of it for a decision.
+fn tell_model(context: &[String]) {
+    if !context.is_empty() {
+        // If stdout is closed, Kimi has gone.
+        _ = writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::json!({"message": context.join("\n\n")})
+        );
+    }
 }
 
 fn exit_after(limit: Duration, event: Arc<OnceLock<String>>) {
@@ -166,7 +181,8 @@ fn judge(
         work_dir: &work_dir,
         folder: &folder,
     };
-    block_on(async {
+    let event = invocation.request.event.clone();
+    let mut decision = block_on(async {
         let signal = stop_signal()?;
         let withdrawn = CancellationToken::new();
         let mut judging = std::pin::pin!(kimi_hook::judge(invocation, session, withdrawn.clone()));
@@ -179,5 +195,12 @@ fn judge(
         withdrawn.cancel();
         let _too_late = judging.await?;
         Err(anyhow!(cause))
-    })
+    })?;
+    // Kimi ignores what a SessionStart hook prints, so that goes with the next prompt.
+    if event == SESSION_START && !decision.context.is_empty() {
+        folder.save_start_context(&std::mem::take(&mut decision.context))?;
+    } else if event == USER_PROMPT_SUBMIT && decision.allows() {
+        decision.context.splice(..0, folder.take_start_context()?);
+    }
+    Ok(decision)
 }

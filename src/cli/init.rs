@@ -95,7 +95,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             .keys()
             .all(|name| is_unchanged_template(&root, name))
     {
-        trust::grant(&home, &root, &project.manifest).context("cannot write the trust store")?;
+        trust::grant(&home, &project).context("cannot write the trust store")?;
     }
     result.trusted = Config::load(&home, &root, false).unusable.is_none();
 

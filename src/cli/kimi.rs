@@ -6,8 +6,9 @@ use std::process::Command;
 use anyhow::Context;
 
 use super::args::{Common, SessionArgs};
-use super::exit::{Exit, Usage};
-use crate::engine::locate;
+use super::exit::{Exit, Usage, success_if};
+use crate::config::Home;
+use crate::engine::{locate, login_with_json};
 use crate::text::nearest;
 
 const KIMI_SUBCOMMANDS: [&str; 20] = [
@@ -51,8 +52,19 @@ pub(super) fn hand_over(
     let mut kimi = Command::new(&program[0]);
     kimi.args(&program[1..])
         .args(session.to_args())
-        .args(words)
         .current_dir(common.work_dir()?);
+    let wants_json_login = name == "login" && words.iter().any(|word| word == "--json");
+    if wants_json_login
+        && common
+            .choose_engine(&Home::from_env()?)?
+            .traits()
+            .logs_in_with_text_only
+    {
+        kimi.args(words.iter().filter(|word| *word != "--json"));
+        let status = login_with_json(kimi).with_context(|| format!("cannot run {}", program[0]))?;
+        return Ok(success_if(status.success()));
+    }
+    kimi.args(words);
     Err(kimi.exec()).with_context(|| format!("cannot start {}", program[0]))
 }
 

@@ -11,10 +11,12 @@ use serde::Serialize;
 use super::args::Common;
 use super::exit::Exit;
 use super::screen::{brief, print_json, say};
+use crate::config::pinned::Manifest;
 use crate::config::project::Project;
+use crate::config::trust::Change;
 use crate::config::{Home, broken_config_reason, trust};
 use crate::hooks::lint::Lint;
-use crate::text::one_line;
+use crate::text::{one_line, visible};
 
 /// Let this project's config, hooks and plugins run, for as long as they stay as they are
 #[derive(clap::Args)]
@@ -32,7 +34,8 @@ pub(super) struct Args {
 struct TrustResult<'a> {
     project: Cow<'a, str>,
     trusted: bool,
-    files: &'a trust::Manifest,
+    files: &'a Manifest,
+    changes: Vec<&'a str>,
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
@@ -44,10 +47,17 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         bail!(reason);
     }
     let is_trusted = !args.revoke && !project.manifest.is_empty();
-    let stored = if is_trusted {
-        trust::grant(&home, &project.root, &project.manifest)
+    let changes = if is_trusted {
+        trust::changes(&home, &project)
     } else {
-        trust::revoke(&home, &project.root)
+        Vec::new()
+    };
+    let stored = if is_trusted {
+        trust::grant(&home, &project)
+    } else if args.revoke {
+        trust::revoke(&home, &project.policy_root)
+    } else {
+        trust::forget(&home, &project.policy_root)
     };
     stored
         .with_context(|| format!("cannot write the trust store in {}", home.trust().display()))?;
@@ -55,16 +65,21 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         warn_of_faults(&project);
     }
 
-    let root = one_line(&project.root.to_string_lossy());
+    let root = one_line(&project.policy_root.to_string_lossy());
     if args.json {
         print_json(&TrustResult {
             project: project.root.to_string_lossy(),
             trusted: is_trusted,
             files: &project.manifest,
+            changes: changes
+                .iter()
+                .map(|change| change.description.as_str())
+                .collect(),
         })?;
     } else if is_trusted {
         say!("Trusted {root}")?;
         print_what_is_trusted(&project)?;
+        print_changes(&changes)?;
     } else if args.revoke {
         say!("{root} is no longer trusted.")?;
     } else {
@@ -75,7 +90,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
 
 fn warn_of_faults(project: &Project) {
     let mut lint = Lint::default();
-    lint.check_file(&project.config, &project.root);
+    lint.check_file(&project.config);
     for fault in lint.errors.iter().chain(&lint.warnings) {
         tracing::warn!("{}", one_line(&fault.to_string()));
     }
@@ -92,6 +107,16 @@ fn print_what_is_trusted(project: &Project) -> io::Result<()> {
             " (as missing)"
         };
         say!("  pinned {}{remark}", one_line(&name.to_string_lossy()))?;
+    }
+    Ok(())
+}
+
+fn print_changes(changes: &[Change]) -> io::Result<()> {
+    for change in changes {
+        say!("\n{}", one_line(&change.description))?;
+        for line in change.diff.iter().flat_map(|diff| diff.lines()) {
+            say!("  {}", visible(line))?;
+        }
     }
     Ok(())
 }

@@ -57,6 +57,10 @@ impl Home {
         self.state.join("trust")
     }
 
+    pub fn trust_history(&self) -> PathBuf {
+        self.state.join("trust-history")
+    }
+
     pub fn cache(&self) -> PathBuf {
         self.state.join("cache")
     }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use super::fault::{Fault, broken_config_reason};
 use super::home::Home;
 use super::parse::read_config;
+use super::pinned::{Manifest, PinnedFiles, Untrusted};
 use super::project::Project;
 use super::schema::{ApprovalSettings, ConfigFile, PluginSpec, Rule};
 use super::subscription::{Scope, Subscription};
-use super::trust::{self, Manifest, PinnedFiles, Untrusted};
+use super::trust;
 
 /// Both files as they were read, before trust decides which parts apply.
 pub(crate) struct ConfigFiles {
@@ -21,8 +22,11 @@ pub(crate) struct ConfigFiles {
 impl ConfigFiles {
     /// With `trust_project`, the project counts as trusted whatever the trust store says.
     pub fn read(home: &Home, work_dir: &Path, trust_project: bool) -> Self {
-        let user = read_config(&home.config_file(), Scope::User, home.config_dir());
+        let mut user = read_config(&home.config_file(), Scope::User, home.config_dir());
         let project = Project::discover(work_dir, Some(home));
+        for hook in user.file.hooks.iter_mut().flatten() {
+            hook.locate(&project.root);
+        }
         let faults = [
             user.faults,
             user.file.misspelt_tools(),
@@ -33,7 +37,7 @@ impl ConfigFiles {
         let untrusted = if trust_project {
             None
         } else {
-            trust::verify(home, &project.root, &project.manifest).err()
+            trust::verify(home, &project).err()
         };
         Self {
             user: user.file,
@@ -54,6 +58,7 @@ pub(crate) struct Config {
     pub rules: Vec<Rule>,
     pub approvals: ApprovalSettings,
     pub redact: Vec<regex::Regex>,
+    pub warnings: Vec<Fault>,
     /// The reason for which every gate blocks for the whole run, if the config is broken or untrusted.
     pub unusable: Option<String>,
     pub pinned_files: PinnedFiles,
@@ -87,8 +92,9 @@ impl Config {
             rules: [user.rules, project.config.rules].concat(),
             approvals: ApprovalSettings::merge(user.approvals, project.config.approvals),
             redact: [user.redact, project.config.redact].concat(),
+            warnings: [user.warnings, project.config.warnings].concat(),
             unusable,
-            pinned_files: PinnedFiles::new(&project.root, project.manifest),
+            pinned_files: PinnedFiles::new(&project.policy_root, project.manifest),
             root: project.root,
         }
     }

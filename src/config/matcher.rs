@@ -96,6 +96,20 @@ impl Matcher {
         }
     }
 
+    /// Whether a match covers all of a short text.
+    pub fn matches_whole(&self, text: &str) -> bool {
+        match &self.compiled {
+            Compiled::Everything => true,
+            Compiled::Words => self.pattern.split('|').any(|word| word == text),
+            Compiled::Regex(regex) => regex
+                .find(text)
+                .ok()
+                .flatten()
+                .is_some_and(|found| found.as_str() == text),
+            Compiled::Invalid(_) => false,
+        }
+    }
+
     /// Returns why the pattern is not a regex, if it is not.
     pub fn syntax_error(&self) -> Option<&MatchError> {
         match &self.compiled {

@@ -7,17 +7,20 @@ mod load;
 mod matcher;
 mod named_files;
 mod parse;
+pub(crate) mod pinned;
 pub(crate) mod project;
+pub(crate) mod repository;
 pub(crate) mod schema;
 mod subscription;
 mod table_reader;
 pub(crate) mod trust;
+mod trust_store;
+mod unread;
 
 pub(crate) use fault::{Fault, Source, broken_config_reason};
 pub(crate) use home::Home;
 pub(crate) use load::{Config, ConfigFiles};
 pub(crate) use matcher::{MATCH_TIME_LIMIT, MatchError, Matcher};
-pub(crate) use named_files::named_files;
 #[cfg(test)]
 pub(crate) use parse::parse_config;
 pub use subscription::Subscription;

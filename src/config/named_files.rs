@@ -11,17 +11,40 @@ const SCRIPT_EXTENSIONS: [&str; 10] = [
 /// These programs change the files that they are given, so those files cannot be pinned.
 const WRITERS: [&str; 4] = ["tee", "touch", "rm", "mkdir"];
 
+/// These programs only show or reformat the files that they are given.
+#[rustfmt::skip]
+const PRINTERS: &[&str] = &[
+    "cat", "head", "tail", "tac", "nl", "wc", "cut", "sort", "uniq", "ls", "stat", "diff", "echo", "printf", "test", "[",
+    "prettier", "black", "isort", "ruff", "rustfmt", "gofmt", "shfmt", "clang-format", "mdformat", "markdownlint",
+];
+
+/// These programs do the same, except with a file that an option such as `-f` names.
+const FILTERS: [&str; 6] = ["grep", "rg", "sed", "awk", "jq", "git"];
+
+/// Any other program may run its operand, unless that has one of these extensions.
+const NOTES_EXTENSIONS: [&str; 4] = ["md", "txt", "rst", "org"];
+
+/// These programs run their input or their operand, whatever it is called. A version may follow the name.
+#[rustfmt::skip]
+const INTERPRETERS: &[&str] = &[
+    "sh", "bash", "dash", "zsh", "source", "", "python", "node", "deno", "bun", "ruby", "perl", "php", "lua", "make",
+];
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct NamedFile {
+    pub path: PathBuf,
+    /// Whether the command merely prints or formats the file.
+    pub is_only_notes: bool,
+}
+
 /// Lists the files that `command` reads or runs.
 ///
 /// A script is listed even while it is missing, so that creating it later counts as a change.
-pub(crate) fn named_files(command: &str, root: &Path) -> Vec<PathBuf> {
-    let whole = root.join(command);
-    if whole.is_file() {
-        return vec![whole];
-    }
+pub(super) fn named_files(command: &str, root: &Path) -> Vec<NamedFile> {
     let mut files = NamedFiles {
         root,
         found: Vec::new(),
+        may_run_its_input: false,
     };
     match shell::parse(command, vec![root.to_owned()]) {
         Ok(steps) => {
@@ -34,8 +57,13 @@ pub(crate) fn named_files(command: &str, root: &Path) -> Vec<PathBuf> {
             for word in command
                 .split(|letter: char| letter.is_whitespace() || ";&|()<>`'\"".contains(letter))
             {
-                files.add_argument(word, None);
+                files.add_argument(word, None, false);
             }
+        }
+    }
+    if files.may_run_its_input {
+        for file in &mut files.found {
+            file.is_only_notes = false;
         }
     }
     files.found
@@ -43,7 +71,9 @@ pub(crate) fn named_files(command: &str, root: &Path) -> Vec<PathBuf> {
 
 struct NamedFiles<'a> {
     root: &'a Path,
-    found: Vec<PathBuf>,
+    found: Vec<NamedFile>,
+    /// Whether text that one command prints may be run by another, as in `cat notes | sh`.
+    may_run_its_input: bool,
 }
 
 impl NamedFiles<'_> {
@@ -54,12 +84,16 @@ impl NamedFiles<'_> {
                 access: Access::Read,
                 target,
                 folder,
-            } => self.add_argument(&target.text, folder.as_deref()),
+            } => self.add_argument(
+                &target.text,
+                folder.as_deref(),
+                looks_like_notes(&target.text),
+            ),
             Step::Redirect {
                 access: Access::Write,
                 ..
-            }
-            | Step::Unknown(_) => {}
+            } => {}
+            Step::Unknown(_) => self.may_run_its_input = true,
         }
     }
 
@@ -70,7 +104,7 @@ impl NamedFiles<'_> {
             .iter()
             .chain(command.wrappers.iter().flatten())
         {
-            self.add_argument(&word.text, folder);
+            self.add_argument(&word.text, folder, false);
         }
         let Some((program, arguments)) = command.argv.split_first() else {
             return;
@@ -79,19 +113,41 @@ impl NamedFiles<'_> {
             return;
         }
         self.add_program(program, folder);
-        for argument in arguments {
-            self.add_argument(&argument.text, folder);
+        let name = program.text.rsplit('/').next().unwrap_or_default();
+        let is_interpreter = INTERPRETERS.contains(
+            &name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '.'),
+        );
+        let script = arguments
+            .iter()
+            .position(|argument| !argument.text.starts_with('-'));
+        if is_interpreter
+            && script.is_none_or(|script| !self.path_of(&arguments[script].text, folder).is_file())
+        {
+            self.may_run_its_input = true;
+        }
+        for (position, argument) in arguments.iter().enumerate() {
+            let before = &command.argv[position].text;
+            let is_options_file = argument.text.contains('=')
+                || (before.starts_with('-') && (before.ends_with('f') || before.ends_with("file")));
+            let is_only_notes = if PRINTERS.contains(&program.text.as_str()) {
+                !argument.text.contains('=')
+            } else if is_options_file || (is_interpreter && script == Some(position)) {
+                false
+            } else {
+                FILTERS.contains(&program.text.as_str()) || looks_like_notes(&argument.text)
+            };
+            self.add_argument(&argument.text, folder, is_only_notes);
         }
     }
 
     fn add_program(&mut self, program: &Word, folder: Option<&Path>) {
         if program.text.contains('/') {
-            self.add_even_if_missing(&program.text, self.path_of(&program.text, folder));
+            self.add_even_if_missing(&program.text, self.path_of(&program.text, folder), false);
         }
-        self.add_argument(&program.text, folder);
+        self.add_argument(&program.text, folder, false);
     }
 
-    fn add_argument(&mut self, word: &str, folder: Option<&Path>) {
+    fn add_argument(&mut self, word: &str, folder: Option<&Path>, is_only_notes: bool) {
         // In `--rules=rules.txt` and `RULES=rules.txt` the file is the part after the sign.
         let value = word.rsplit('=').next().unwrap_or(word);
         let path = self.path_of(value, folder);
@@ -99,26 +155,30 @@ impl NamedFiles<'_> {
             .extension()
             .is_some_and(|found| SCRIPT_EXTENSIONS.iter().any(|known| found == *known));
         if path.is_file() {
-            self.add(path);
+            self.add(path, is_only_notes);
         } else if is_script {
-            self.add_even_if_missing(word, path);
+            self.add_even_if_missing(word, path, is_only_notes);
         }
     }
 
     /// A word with a space, a `*` or a variable is a sentence or a pattern, and not a missing file.
-    fn add_even_if_missing(&mut self, word: &str, path: PathBuf) {
+    fn add_even_if_missing(&mut self, word: &str, path: PathBuf, is_only_notes: bool) {
         let has_variable = word
             .rsplit('/')
             .next()
             .is_some_and(|name| name.contains('$'));
         if !word.contains([' ', '*']) && !has_variable && !path.is_dir() {
-            self.add(path);
+            self.add(path, is_only_notes);
         }
     }
 
-    fn add(&mut self, path: PathBuf) {
-        if !self.found.contains(&path) {
-            self.found.push(path);
+    fn add(&mut self, path: PathBuf, is_only_notes: bool) {
+        match self.found.iter_mut().find(|file| file.path == path) {
+            Some(file) => file.is_only_notes &= is_only_notes,
+            None => self.found.push(NamedFile {
+                path,
+                is_only_notes,
+            }),
         }
     }
 
@@ -134,6 +194,11 @@ impl NamedFiles<'_> {
     }
 }
 
+fn looks_like_notes(word: &str) -> bool {
+    word.rsplit_once('.')
+        .is_some_and(|(_, extension)| NOTES_EXTENSIONS.contains(&extension))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -145,7 +210,6 @@ mod tests {
             std::fs::write(root.path().join(name), "").unwrap();
         }
         for (command, expected) in [
-            ("my guard.sh", vec!["my guard.sh"]),
             ("sh 'my guard.sh'>>audit.log 2>&1", vec!["my guard.sh"]),
             ("grep -qf rules.txt|tee -a audit.log", vec!["rules.txt"]),
             ("python3 gone.py;./gone", vec!["gone.py", "gone"]),
@@ -170,7 +234,42 @@ mod tests {
             ("./guard\nfi", vec!["guard"]),
         ] {
             let expected: Vec<_> = expected.iter().map(|name| root.path().join(name)).collect();
-            assert_eq!(named_files(command, root.path()), expected, "{command}");
+            let found: Vec<_> = named_files(command, root.path())
+                .into_iter()
+                .map(|file| file.path)
+                .collect();
+            assert_eq!(found, expected, "{command}");
+        }
+    }
+
+    #[test]
+    fn a_file_is_only_notes_if_nothing_can_run_it() {
+        let root = tempfile::tempdir().unwrap();
+        for name in ["PLAN.md", "tool.py", "list"] {
+            std::fs::write(root.path().join(name), "").unwrap();
+        }
+        for (command, notes) in [
+            ("test -f PLAN.md && head -n 20 PLAN.md list", "PLAN.md list"),
+            ("black tool.py", "tool.py"),
+            ("grep TODO list", "list"),
+            ("python3 tool.py PLAN.md list", "PLAN.md"),
+            ("wc -l < PLAN.md", "PLAN.md"),
+            ("grep -qf PLAN.md", ""),
+            ("sh PLAN.md", ""),
+            (". PLAN.md", ""),
+            ("cat PLAN.md | sh", ""),
+            ("cat tool.py | python3.12 -", ""),
+            (r#"eval "$(cat PLAN.md)""#, ""),
+            ("black tool.py; uv run tool.py", ""),
+            ("./cat list", ""),
+        ] {
+            let files = named_files(command, root.path());
+            let found: Vec<_> = files
+                .iter()
+                .filter(|file| file.is_only_notes)
+                .map(|file| file.path.file_name().unwrap().to_str().unwrap())
+                .collect();
+            assert_eq!(found.join(" "), notes, "{command}");
         }
     }
 }

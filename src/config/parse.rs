@@ -13,6 +13,7 @@ use super::schema::{
 };
 use super::subscription::{OnError, Scope, Subscription, clamp_timeout};
 use super::table_reader::{Document, Invalid, TableReader};
+use super::unread::{ODD_SPACE_CURE, is_odd_space, no_break_spaces, unread_entries};
 use crate::call::names;
 use crate::os::files::is_absent;
 use crate::text::{nearest, suggest};
@@ -70,7 +71,13 @@ pub(crate) fn parse_config(path: &Path, text: &str, scope: Scope, base: &Path) -
         ),
         Err(error) => {
             let offset = error.span().map_or(0, |span| span.start);
-            document.add_fault(offset, Invalid::new(error.message(), "correct the TOML"));
+            let line = document.line_at(offset);
+            let cure = if line.contains(is_odd_space) {
+                ODD_SPACE_CURE
+            } else {
+                "correct the TOML"
+            };
+            document.add_fault(offset, Invalid::new(error.message(), cure));
             ConfigFile::default()
         }
     };
@@ -85,7 +92,7 @@ pub(crate) fn parse_config(path: &Path, text: &str, scope: Scope, base: &Path) -
 fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile {
     let mut file = ConfigFile {
         has_settings: top.has("approvals") || top.has("log"),
-        stray_keys: stray_keys(&top),
+
         ..ConfigFile::default()
     };
     let has_hooks_key = top.has("hooks");
@@ -103,6 +110,8 @@ fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile
         table.checked_value("redact", compile_redactions)
     });
     file.redact = redact.unwrap_or_default();
+    file.warnings = unread_entries(&top);
+    file.warnings.extend(no_break_spaces(top.document()));
     top.report_unknown_keys(cure_for_top_level_key);
     file
 }
@@ -115,24 +124,6 @@ fn cure_for_top_level_key(key: &str, known: &[&str]) -> Option<String> {
     nearest(key, known).map(|meant| format!("did you mean `{meant}`?"))
 }
 
-fn stray_keys(top: &TableReader) -> Vec<Fault> {
-    let mut faults = Vec::new();
-    for (key, header) in [
-        ("command", "[[hooks]]"),
-        ("action", "[[approvals.rules]]"),
-        ("channel", "[approvals]"),
-    ] {
-        if top.has(key) {
-            let problem = format!("`{key}` is in no table, so it is ignored");
-            faults.push(
-                top.source_of(key)
-                    .fault(problem, format!("put `{header}` above it")),
-            );
-        }
-    }
-    faults
-}
-
 fn read_hook(table: &mut TableReader, scope: Scope) -> Option<Subscription> {
     table.require(&["event", "command"]);
     let matcher_source = table.source_of("matcher");
@@ -143,8 +134,10 @@ fn read_hook(table: &mut TableReader, scope: Scope) -> Option<Subscription> {
     let matcher: String = table.value("matcher").unwrap_or_default();
     let timeout = table.value("timeout").unwrap_or(DEFAULT_HOOK_SECONDS);
     let on_error = table.value("on_error").unwrap_or(OnError::Block);
+    let stated_dialect = table.value("dialect");
     let hook = Subscription::new(&event?, &command?, &matcher, timeout, scope, table.source());
     Some(Subscription {
+        stated_dialect,
         on_error,
         matcher_source,
         command_source,

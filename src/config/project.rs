@@ -1,16 +1,20 @@
 //! Finding a project, and reading what it configures.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::fault::{Fault, Source};
 use super::home::{Home, kimi_cli_home};
-use super::named_files::named_files;
+
 use super::parse::read_config;
+use super::pinned::{Fingerprint, Manifest};
+use super::repository::Checkout;
 use super::schema::ConfigFile;
 use super::subscription::{Scope, Subscription};
-use super::trust::{self, Fingerprint, Manifest};
+use super::trust_store::record_path;
 use crate::os::files::is_executable;
 use crate::os::paths::{canonical_or_same, user_home};
+use crate::wire::hook::{PERMISSION_REQUEST, PRE_TOOL_USE};
 
 pub(crate) const CONFIG_FILE: &str = ".kimi/config.toml";
 
@@ -53,12 +57,16 @@ pub(crate) const DEFAULT_HOOKS: [DefaultHook; 4] = [
 pub(crate) struct Project {
     /// The project's folder, or the work dir if there is no project. Hooks run here.
     pub root: PathBuf,
+    /// The folder whose `.kimi` applies. That is `root`, except in a worktree that has no policy of its own.
+    pub policy_root: PathBuf,
     pub config: ConfigFile,
     pub faults: Vec<Fault>,
     /// Whether the config sets no `hooks` key, so that the default hooks apply.
     pub uses_default_hooks: bool,
     /// The files that trust covers. This is empty if nothing is configured.
     pub manifest: Manifest,
+    /// The files that hooks name and that trust does not cover, by their paths from `policy_root`.
+    pub notes: BTreeSet<PathBuf>,
 }
 
 impl Project {
@@ -66,9 +74,42 @@ impl Project {
     ///
     /// With a `home`, a project that was trusted is found even after its `.kimi` folder was deleted.
     pub fn discover(work_dir: &Path, home: Option<&Home>) -> Self {
+        let own = Self::discover_in_checkout(work_dir, home);
+        if own.is_configured(home) {
+            return own;
+        }
+        Self::of_main_checkout(work_dir, home).unwrap_or(own)
+    }
+
+    fn is_configured(&self, home: Option<&Home>) -> bool {
+        !self.manifest.is_empty()
+            || !self.faults.is_empty()
+            || home.is_some_and(|home| record_path(home, &self.root).exists())
+    }
+
+    /// Finds the policy for a linked worktree that has none, as happens when git ignores `.kimi`.
+    fn of_main_checkout(work_dir: &Path, home: Option<&Home>) -> Option<Self> {
+        let checkout = Checkout::around(work_dir)?;
+        let project = Self::discover_in_checkout(&checkout.in_main_checkout(work_dir)?, home);
+        let root = checkout
+            .top
+            .join(
+                project
+                    .root
+                    .strip_prefix(checkout.common_dir.parent()?)
+                    .ok()?,
+            )
+            .components()
+            .collect();
+        project
+            .is_configured(home)
+            .then_some(Self { root, ..project })
+    }
+
+    fn discover_in_checkout(work_dir: &Path, home: Option<&Home>) -> Self {
         let mut nearest_empty = None;
         for folder in work_dir.ancestors() {
-            if home.is_some_and(|home| trust::record_path(home, folder).exists()) {
+            if home.is_some_and(|home| record_path(home, folder).exists()) {
                 return Self::read(folder);
             }
             if nearest_empty.is_none()
@@ -88,6 +129,7 @@ impl Project {
         }
         nearest_empty.unwrap_or_else(|| Self {
             root: work_dir.to_owned(),
+            policy_root: work_dir.to_owned(),
             ..Self::default()
         })
     }
@@ -99,37 +141,64 @@ impl Project {
         if uses_default_hooks {
             config.hooks = Some(default_hooks(root));
         }
-        Self {
+        let mut project = Self {
             root: root.to_owned(),
-            manifest: manifest_of(&config, parsed.text.as_deref(), root),
+            policy_root: root.to_owned(),
             config,
             faults: parsed.faults,
             uses_default_hooks,
-        }
+            ..Self::default()
+        };
+        project.list_pinned_files(parsed.text.as_deref());
+        project
     }
-}
 
-fn manifest_of(config: &ConfigFile, config_text: Option<&str>, root: &Path) -> Manifest {
-    let mut manifest = Manifest::new();
-    if config.hooks().is_empty() && config.plugins.is_empty() && !config.has_settings {
-        return manifest;
-    }
-    let hook_files = config
-        .hooks()
-        .iter()
-        .flat_map(|hook| named_files(&hook.command, root));
-    let plugin_files = config.plugins.iter().map(|plugin| plugin.path.clone());
-    for file in hook_files.chain(plugin_files) {
-        if let Ok(name) = file.strip_prefix(root) {
-            manifest.insert(name.components().collect(), Fingerprint::of_file(&file));
+    fn list_pinned_files(&mut self, config_text: Option<&str>) {
+        let Self {
+            root,
+            config,
+            manifest,
+            notes,
+            ..
+        } = self;
+        if config.hooks().is_empty() && config.plugins.is_empty() && !config.has_settings {
+            return;
         }
+        let name_of = |file: &Path| {
+            Some(
+                file.strip_prefix(&root)
+                    .ok()?
+                    .components()
+                    .collect::<PathBuf>(),
+            )
+        };
+        for hook in config.hooks.iter_mut().flatten() {
+            hook.locate(root);
+            // Even a list of words can decide what such a hook lets through.
+            let judges_calls = matches!(hook.event.as_str(), PRE_TOOL_USE | PERMISSION_REQUEST);
+            for file in hook.files() {
+                let Some(name) = name_of(&file.path) else {
+                    continue;
+                };
+                if file.is_only_notes && !judges_calls && !name.starts_with(".kimi") {
+                    notes.insert(name);
+                } else {
+                    hook.must_run_in_base = hook.script.is_none();
+                    manifest.insert(name, Fingerprint::of_file(&file.path));
+                }
+            }
+        }
+        for plugin in &config.plugins {
+            manifest.extend(
+                name_of(&plugin.path).map(|name| (name, Fingerprint::of_file(&plugin.path))),
+            );
+        }
+        notes.retain(|name| !manifest.contains_key(name));
+        // The text that was parsed is pinned, because a second read of the file might find another.
+        let fingerprint =
+            config_text.map(|text| Fingerprint::of_config(text, &root.join(CONFIG_FILE)));
+        manifest.insert(CONFIG_FILE.into(), fingerprint);
     }
-    // The text that was parsed is pinned, because a second read of the file might find another.
-    let config_path = root.join(CONFIG_FILE);
-    let fingerprint =
-        config_text.map(|text| Fingerprint::of_content(text.as_bytes(), &config_path));
-    manifest.insert(CONFIG_FILE.into(), fingerprint);
-    manifest
 }
 
 /// Whether `folder/.kimi` is Kimi's own folder, or the one that holds the user's wireward config.

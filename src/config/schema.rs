@@ -23,8 +23,8 @@ pub(crate) struct ConfigFile {
     pub redact: Vec<regex::Regex>,
     /// Whether the file has an `[approvals]` or a `[log]` table.
     pub has_settings: bool,
-    /// Top-level keys that are ignored, but look as if a table's header was forgotten.
-    pub stray_keys: Vec<Fault>,
+    /// What is valid but has no effect, or not the one that it seems to have.
+    pub warnings: Vec<Fault>,
 }
 
 impl ConfigFile {

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::fault::Source;
 use super::matcher::Matcher;
+use super::named_files::{NamedFile, named_files};
+use crate::call::names::Dialect;
 
 /// Which of the two config files something comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -38,6 +40,14 @@ pub struct Subscription {
     pub command: String,
     /// From 1 to 300 seconds.
     pub timeout: Duration,
+    /// The value of the `dialect` key.
+    pub(crate) stated_dialect: Option<Dialect>,
+    /// The folder from which the command's relative paths start. [`Self::locate`] sets this.
+    pub(crate) base: PathBuf,
+    /// The file that the command names as a whole, if there is one.
+    pub(crate) script: Option<PathBuf>,
+    /// Whether the command finds its pinned files only if it runs in `base`.
+    pub(crate) must_run_in_base: bool,
     pub(crate) compiled: Matcher,
     pub(crate) on_error: OnError,
     pub(crate) scope: Scope,
@@ -61,6 +71,10 @@ impl Subscription {
             matcher: matcher.into(),
             command: command.into(),
             timeout: clamp_timeout(timeout_seconds),
+            stated_dialect: None,
+            base: PathBuf::new(),
+            script: None,
+            must_run_in_base: false,
             compiled: Matcher::new(matcher),
             on_error: OnError::Block,
             scope,
@@ -70,14 +84,24 @@ impl Subscription {
         }
     }
 
-    /// Returns the file that the command names as a whole, if there is one.
-    pub(crate) fn script(&self, root: &Path) -> Option<PathBuf> {
+    /// Looks for the hook's script. That is done once, or the agent could take over a guard in mid-run by
+    /// creating a file whose name is the guard's command.
+    pub(super) fn locate(&mut self, base: &Path) {
         // A fresh clone must not replace a program that the user's hook finds on PATH.
-        if self.scope == Scope::User && !self.command.contains('/') {
-            return None;
+        let may_be_a_file = self.scope == Scope::Project || self.command.contains('/');
+        self.script = Some(base.join(&self.command)).filter(|path| may_be_a_file && path.is_file());
+        self.base = base.to_owned();
+    }
+
+    /// Lists the files that the command reads or runs.
+    pub(crate) fn files(&self) -> Vec<NamedFile> {
+        match &self.script {
+            Some(script) => vec![NamedFile {
+                path: script.clone(),
+                is_only_notes: false,
+            }],
+            None => named_files(&self.command, &self.base),
         }
-        let path = root.join(&self.command);
-        path.is_file().then_some(path)
     }
 }
 

@@ -34,13 +34,18 @@ pub(super) struct Document<'text> {
 }
 
 impl Document<'_> {
-    fn source_at(&self, offset: usize) -> Source {
+    pub fn source_at(&self, offset: usize) -> Source {
         let before = &self.text.as_bytes()[..offset.min(self.text.len())];
         let line = memchr::memchr_iter(b'\n', before).count() + 1;
         Source {
             file: self.path.to_owned(),
             line: Some(line),
         }
+    }
+
+    pub fn line_at(&self, offset: usize) -> &str {
+        let number = self.source_at(offset).line.unwrap_or(1);
+        self.text.lines().nth(number - 1).unwrap_or_default()
     }
 
     pub fn add_fault(&mut self, offset: usize, invalid: Invalid) {
@@ -79,6 +84,23 @@ impl<'text, 'doc> TableReader<'text, 'doc> {
             .get(key)
             .map_or(self.offset, |value| value.span().start);
         self.document.source_at(offset)
+    }
+
+    pub fn document(&self) -> &Document<'text> {
+        self.document
+    }
+
+    /// Lists the keys not read so far whose values are tables, or lists of tables.
+    pub fn unread_tables(&self) -> Vec<&str> {
+        let holds_tables = |value: &DeValue| match value {
+            DeValue::Array(items) => items.iter().any(|item| item.get_ref().is_table()),
+            value => value.is_table(),
+        };
+        self.table
+            .iter()
+            .filter(|(_, value)| holds_tables(value.get_ref()))
+            .map(|(key, _)| &**key.get_ref())
+            .collect()
     }
 
     pub fn has(&self, key: &str) -> bool {

@@ -65,6 +65,8 @@ pub(crate) enum Output {
     Replayed(String),
     /// Something odd that did not stop the engine.
     Warning(String),
+    /// The engine's own id for the session, where that is not the client's.
+    SessionId(String),
     /// Whether the engine now has work that no prompt waits for, and that a cancel would stop.
     WorksAlone(bool),
     /// Why the engine has stopped. No output follows.

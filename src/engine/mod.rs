@@ -31,6 +31,7 @@ pub(crate) use installed::{HookInvocation, KimiInstallation};
 pub(crate) use interface::{
     Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Ticket,
 };
+pub(crate) use kimi_code::login::login_with_json;
 pub(crate) use kimi_code::relay::{RelayAnswer, ask_daemon};
 pub(crate) use launch::Launch;
 use output_sender::OutputSender;

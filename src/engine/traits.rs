@@ -26,6 +26,8 @@ pub(crate) struct EngineTraits {
     pub replays_own_history: bool,
     /// Whether a cancel also stops background commands and the turns that the engine starts by itself.
     pub cancels_background_work: bool,
+    /// Whether the engine's `login` lacks `--json`, so that its text must be translated.
+    pub logs_in_with_text_only: bool,
 }
 
 impl EngineTraits {
@@ -39,6 +41,7 @@ impl EngineTraits {
         remembers_auto_approval: false,
         replays_own_history: false,
         cancels_background_work: false,
+        logs_in_with_text_only: false,
     };
 
     pub(super) const SCRIPT: Self = Self {
@@ -56,6 +59,7 @@ impl EngineTraits {
         remembers_auto_approval: true,
         replays_own_history: true,
         cancels_background_work: false,
+        logs_in_with_text_only: false,
     };
 
     pub(super) const KIMI_CODE: Self = Self {
@@ -67,6 +71,7 @@ impl EngineTraits {
         remembers_auto_approval: false,
         replays_own_history: false,
         cancels_background_work: true,
+        logs_in_with_text_only: true,
     };
 
     /// Returns the traits of the engine that a log or a `session.json` names.

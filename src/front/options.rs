@@ -26,6 +26,8 @@ pub struct Options {
     pub chaos: Option<bool>,
     /// Trust the project's config as it is at start, for this run only.
     pub trust_project: bool,
+    /// Whether the client gets HookTriggered and HookResolved events; by default it does.
+    pub hook_events: bool,
     /// In place of `WIREWARD_HOME`.
     pub home: Option<PathBuf>,
     /// The `wireward` executable, which Kimi Code spawns to reach the daemon; by default found on `PATH`.
@@ -50,6 +52,7 @@ impl Default for Options {
             script: None,
             chaos: None,
             trust_project: false,
+            hook_events: true,
             home: None,
             executable: "wireward".into(),
             kimi: KimiFlags::default(),

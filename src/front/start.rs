@@ -12,11 +12,13 @@ use crate::config::{Config, Home};
 use crate::engine::{Engine, KimiFlags, Launch};
 use crate::exec::Executor;
 use crate::gate::{ChaosSwitch, Gate, GateOptions};
+use crate::hooks::lint::Lint;
 use crate::os::paths::canonical_dir;
 use crate::runlog::RunLog;
 use crate::runlog::redact::Redactor;
 use crate::runlog::session_folder::{SessionFolder, SessionState};
 use crate::session::{DaemonError, SessionSetup};
+use crate::text::one_line;
 use crate::wire::message::new_id;
 
 /// A client that restarts the daemon may not wait until the old process is quite gone.
@@ -51,6 +53,7 @@ pub(super) fn prepare(
     )
     .map_err(usage)?;
     let config = Config::load(&home, &work_dir, options.trust_project);
+    warn_of_typos(&config);
     let id = match options.session {
         Some(id) => id,
         None if options.resume_latest => {
@@ -75,6 +78,7 @@ pub(super) fn prepare(
         executable: options.executable,
     };
     engine.check(&launch).map_err(usage)?;
+    refuse_session_of_other_folder(&launch, &engine)?;
 
     let session_lock = match launch.session.lock(SESSION_LOCK_TIMEOUT) {
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -115,6 +119,7 @@ pub(super) fn prepare(
         launch,
         state,
         input_is_file: options.input_is_file,
+        sends_hook_events: options.hook_events,
     };
     Ok(Prepared {
         setup,
@@ -124,6 +129,39 @@ pub(super) fn prepare(
 
 fn usage(error: impl ToString) -> DaemonError {
     DaemonError::Usage(error.to_string())
+}
+
+/// A guard with a typo in its matcher would otherwise do nothing, and nobody would know.
+fn warn_of_typos(config: &Config) {
+    let mut lint = Lint::default();
+    // A config that cannot be used has a warning of its own, which must come first.
+    if config.unusable.is_none() {
+        lint.check_names(&config.hooks, &config.rules);
+        for fault in lint
+            .errors
+            .iter()
+            .chain(&lint.warnings)
+            .chain(&config.warnings)
+        {
+            tracing::warn!("{}", one_line(&fault.to_string()));
+        }
+    }
+}
+
+/// Whoever names a known session means to go on with it, and an empty one would pass for it.
+fn refuse_session_of_other_folder(launch: &Launch, engine: &Engine) -> Result<(), DaemonError> {
+    let id = &launch.session.id;
+    if launch.session.log_path().exists() {
+        return Ok(());
+    }
+    match SessionFolder::find_anywhere(&launch.home, id).and_then(|session| session.work_dir()) {
+        Some(folder) if engine.last_activity(&launch.given_work_dir, id).is_none() => {
+            Err(usage(format!(
+                "the session {id} belongs to {folder}; resume it there with --work-dir, or choose another id for a new session here"
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn read_state(launch: &Launch, engine: &Engine) -> Result<SessionState, DaemonError> {

@@ -169,7 +169,7 @@ impl ApprovalFlow<'_> {
     }
 
     async fn run_permission_hooks(&self, call: &ToolCall) -> PermissionAnswer {
-        let event = GateEvent::without_engine(call.to_hook(PERMISSION_REQUEST, self.context));
+        let event = GateEvent::new(call.to_hook(PERMISSION_REQUEST, self.context), self.engine);
         let answer = permission_answer(&self.hooks.run(&event, self.link).await.reports);
         // A yes counts for nothing if the project's files have changed meanwhile.
         if matches!(answer, PermissionAnswer::Approved(_)) && self.hooks.config_veto().is_some() {

@@ -59,6 +59,7 @@ impl SelectedClientHook {
             kind: HookKind::Client,
             source: "subscribed in initialize".into(),
             outcome,
+            context: String::new(),
             on_error: OnError::Block,
             duration: start.elapsed(),
         }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Instant;
 
@@ -10,11 +11,11 @@ use futures_util::future::{join_all, join3};
 use super::client_hook::{ClientHook, SelectedClientHook};
 use super::event::GateEvent;
 use super::link::{CallerLink, GateMessage, WITHDRAWN};
-use crate::call::ToolCall;
-use crate::config::trust::PinnedFiles;
+use crate::call::{PathContext, ToolCall};
+use crate::config::pinned::PinnedFiles;
 use crate::config::{Config, Home};
 use crate::hooks::plugins::{Export, MISSING_FEATURE, Plugins};
-use crate::hooks::{HookKind, HookReport, Hooks, Selected, verdict_of};
+use crate::hooks::{HookEnvironment, HookKind, HookReport, Hooks, Selected, verdict_of};
 use crate::os::threads::lock;
 use crate::policy::{Verdict, Veto};
 use crate::runlog::entry::{Entry, HookResolved, HookTriggered};
@@ -33,6 +34,10 @@ pub(super) struct HookRunner {
     /// Why the config cannot be used for the whole run, if it cannot.
     unusable_config: Option<String>,
     pinned_files: PinnedFiles,
+    session_id: String,
+    work_dir: PathBuf,
+    /// The engine's own id for the session, if that is not the client's.
+    pub engine_session_id: Mutex<Option<String>>,
 }
 
 /// What came of running an event's hooks.
@@ -53,7 +58,7 @@ struct Selection<'a> {
 }
 
 impl HookRunner {
-    pub fn new(config: Config, home: &Home) -> Self {
+    pub fn new(config: Config, home: &Home, session_id: &str, work_dir: &Path) -> Self {
         let commands = Hooks::from_config(&config);
         let mut unusable_config = config.unusable;
         let mut plugin_specs = config.plugins;
@@ -67,6 +72,9 @@ impl HookRunner {
             client_hooks: Mutex::default(),
             unusable_config,
             pinned_files: config.pinned_files,
+            session_id: session_id.to_owned(),
+            work_dir: work_dir.to_owned(),
+            engine_session_id: Mutex::default(),
         }
     }
 
@@ -145,9 +153,7 @@ impl HookRunner {
             };
         }
 
-        let reports = self
-            .run_selected(request, selection, hook_count, link)
-            .await;
+        let reports = self.run_selected(event, selection, hook_count, link).await;
         warn_of_ignored_failures(&request.event, &reports);
         // Trust is checked again, because a call beside this one may have rewritten a script just before it ran.
         if is_gate_event && runs_commands {
@@ -206,13 +212,26 @@ impl HookRunner {
     /// Returns the reports in the order of commands, plugins and the client's hooks.
     async fn run_selected(
         &self,
-        request: &HookRequest,
+        event: &GateEvent,
         selection: Selection<'_>,
         hook_count: usize,
         link: &CallerLink,
     ) -> Vec<HookReport> {
-        let commands =
-            link.unless_withdrawn(self.commands.run_selected(request, selection.commands));
+        let request = &event.request;
+        let engine_session_id = lock(&self.engine_session_id).clone();
+        let is_of_this_session = request.session_id() == Some(&self.session_id);
+        let environment = HookEnvironment {
+            paths: PathContext {
+                style: event.engine.path_style,
+                work_dir: self.work_dir.clone(),
+            },
+            engine_session_id: engine_session_id.as_deref().filter(|_| is_of_this_session),
+        };
+        let commands = link.unless_withdrawn(self.commands.run_selected(
+            request,
+            selection.commands,
+            &environment,
+        ));
         let plugins = link.unless_withdrawn(async {
             if selection.plugin_count == 0 {
                 return Vec::new();

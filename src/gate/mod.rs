@@ -36,7 +36,7 @@ use crate::call::{
 use crate::config::{Config, Home};
 use crate::engine::EngineTraits;
 use crate::hooks::plugins::Plugins;
-use crate::hooks::{HookKind, HookReport, verdict_of};
+use crate::hooks::{HookKind, HookReport, context_of, verdict_of};
 use crate::os::threads::lock;
 use crate::policy::{Action, ChannelAnswer, Decider, Decision, Facts, Verdict, Veto, decide};
 use crate::runlog::entry::{Entry, GateChecked};
@@ -119,7 +119,7 @@ impl Gate {
                 options.channel,
                 options.session_approvals,
             ),
-            hooks: HookRunner::new(config, home),
+            hooks: HookRunner::new(config, home, session_id, work_dir),
             ledger: Mutex::default(),
         }
     }
@@ -139,6 +139,10 @@ impl Gate {
 
     pub fn subscribe(&self, subscriptions: &[HookSubscription]) {
         self.hooks.subscribe(subscriptions);
+    }
+
+    pub fn set_engine_session_id(&self, id: String) {
+        *lock(&self.hooks.engine_session_id) = Some(id);
     }
 
     pub fn hook_counts(&self) -> BTreeMap<String, u64> {
@@ -194,10 +198,13 @@ impl Gate {
             .engine
             .decision_timeout
             .map(|limit| Instant::now() + limit.saturating_sub(DEADLINE_MARGIN));
-        let mut facts = self.examine(&mut event, link).await.facts;
+        let Examination { mut facts, reports } = self.examine(&mut event, link).await;
         if event.request.event != PRE_TOOL_USE {
             facts.channel = Some(ChannelAnswer::NotACall);
-            return decide(&facts);
+            return Decision {
+                context: context_of(&reports),
+                ..decide(&facts)
+            };
         }
 
         let preliminary = decide(&facts);

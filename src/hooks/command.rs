@@ -6,38 +6,86 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
-use super::outcome::{Exit, HookOutput, Outcome, interpret};
-use crate::config::{OnError, Subscription, named_files};
+use super::outcome::{Exit, HookOutput, Outcome, Question, interpret};
+use crate::config::{OnError, Subscription};
 use crate::os::files::first_bytes;
 use crate::os::process::{self, Finished};
-use crate::wire::hook_output::DECISION_WORDS;
+use crate::text::{ascii_json, clip};
+use crate::wire::hook::{SESSION_START, USER_PROMPT_SUBMIT};
+use crate::wire::hook_output::{DECISION_WORDS, context_in};
+use crate::wire::json::to_json;
+
+/// These variables name the project's folder. The second is the one that Claude Code sets.
+pub(super) const PROJECT_VARIABLES: [&str; 2] = ["WIREWARD_PROJECT_DIR", "CLAUDE_PROJECT_DIR"];
+
+const MAX_CONTEXT_BYTES: usize = 32 << 10;
+
+pub(super) struct HookAnswer {
+    pub outcome: Outcome,
+    /// What the hook has printed for the model.
+    pub context: String,
+}
+
+impl From<Outcome> for HookAnswer {
+    fn from(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            context: String::new(),
+        }
+    }
+}
 
 pub(super) async fn run_hook(
     hook: &Subscription,
     root: &Path,
-    input: &[u8],
+    question: &Question<'_>,
     secret_env: &[String],
-) -> Outcome {
-    let mut command = match hook.script(root) {
+) -> HookAnswer {
+    let mut command = match &hook.script {
         Some(script) => Command::new(script),
         None => process::shell(&hook.command),
     };
-    command.current_dir(root);
+    let folder = if hook.must_run_in_base {
+        &hook.base
+    } else {
+        root
+    };
+    command
+        .current_dir(folder)
+        .envs(PROJECT_VARIABLES.map(|name| (name, folder)));
     process::remove_env(&mut command, secret_env);
-    let outcome = match process::run(command, input, hook.timeout, &DECISION_WORDS).await {
+
+    let payload = to_json(question.payload);
+    let outcome = match process::run(
+        command,
+        ascii_json(&payload).as_bytes(),
+        hook.timeout,
+        &DECISION_WORDS,
+    )
+    .await
+    {
         Ok(finished) => {
             let output = output_of(&finished, hook);
-            let outcome = interpret(&output, hook.on_error);
+            let outcome = interpret(&output, question, hook.on_error);
             if output.exit == Exit::Code(0) {
-                return outcome;
+                let takes_context = matches!(question.event, USER_PROMPT_SUBMIT | SESSION_START);
+                let context = if takes_context {
+                    context_in(output.stdout.trim())
+                } else {
+                    String::new()
+                };
+                return HookAnswer {
+                    outcome,
+                    context: clip(&context, MAX_CONTEXT_BYTES).into_owned(),
+                };
             }
             outcome
         }
         Err(error) => Outcome::Failed(format!("cannot start: {}", explain_spawn_error(&error))),
     };
-    match crlf_script(hook, root) {
-        Some(script) => blame_line_endings(outcome, &script, hook.on_error),
-        None => outcome,
+    match crlf_script(hook) {
+        Some(script) => blame_line_endings(outcome, &script, hook.on_error).into(),
+        None => outcome.into(),
     }
 }
 
@@ -87,9 +135,12 @@ fn blame_line_endings(outcome: Outcome, script: &Path, on_error: OnError) -> Out
 }
 
 /// Finds a file of the hook's that CRLF line endings break: one that is executed, or a shell script.
-pub(super) fn crlf_script(hook: &Subscription, root: &Path) -> Option<PathBuf> {
+pub(super) fn crlf_script(hook: &Subscription) -> Option<PathBuf> {
     let first_word = hook.command.split_whitespace().next().unwrap_or_default();
-    let program = hook.script(root).unwrap_or_else(|| root.join(first_word));
+    let program = hook
+        .script
+        .clone()
+        .unwrap_or_else(|| hook.base.join(first_word));
     let is_broken = |path: &PathBuf| {
         let start = first_bytes(path);
         let first_line = start
@@ -101,8 +152,9 @@ pub(super) fn crlf_script(hook: &Subscription, root: &Path) -> Option<PathBuf> {
             || first_line.ends_with(b"sh\r");
         first_line.ends_with(b"\r") && (is_executed || is_shell_script)
     };
-    named_files(&hook.command, root)
+    hook.files()
         .into_iter()
+        .map(|file| file.path)
         .filter(|path| path.is_file())
         .find(is_broken)
 }

@@ -1,22 +1,25 @@
 //! Choosing the subprocess hooks that match an event, and running them together.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Instant;
 
 use futures_util::future::join_all;
+use serde_json::{Map, Value};
 
 use super::command::run_hook;
-use super::outcome::Outcome;
+use super::dialect::dialect_of;
+use super::outcome::{Outcome, Question};
 use super::report::{HookKind, HookReport, verdict_of};
-use crate::call::hook_payload::payload_for;
-use crate::call::names;
+use crate::call::hook_payload::{add_claude_code_fields, add_file_path, payload_for};
+use crate::call::names::Dialect;
+use crate::call::{PathContext, PathStyle, names};
 use crate::config::project::Project;
 use crate::config::{Config, MatchError, OnError, Scope, Subscription, broken_config_reason};
 use crate::os::paths::canonical_or_same;
 use crate::policy::Verdict;
-use crate::text::ascii_json;
 use crate::wire::hook::{HookRequest, is_gate_event};
-use crate::wire::json::to_json;
 
 /// A set of subprocess hooks, and the folder that they run in.
 #[derive(Debug)]
@@ -25,11 +28,21 @@ pub struct Hooks {
     subscriptions: Vec<Subscription>,
     diagnostic: Option<String>,
     secret_env: Vec<String>,
+    /// Each subscription's dialect, once it has been needed.
+    dialects: Vec<OnceLock<Dialect>>,
+}
+
+/// What a hook's payload depends on beside the event.
+pub(crate) struct HookEnvironment<'a> {
+    pub paths: PathContext,
+    /// The engine's own id for the event's session, if that is not the client's.
+    pub engine_session_id: Option<&'a str>,
 }
 
 /// A hook that an event selects.
 pub(crate) struct Selected<'a> {
     hook: &'a Subscription,
+    dialect: Dialect,
     /// The name under which the target matched. A hook whose matcher failed is selected in order to fail.
     matched: Result<String, MatchError>,
 }
@@ -52,6 +65,7 @@ impl Hooks {
         };
         Self {
             root: project.root,
+            dialects: vec![OnceLock::new(); subscriptions.len()],
             subscriptions,
             diagnostic,
             secret_env: project.config.approvals.secret_env(),
@@ -62,6 +76,7 @@ impl Hooks {
         Self {
             root: config.root.clone(),
             subscriptions: config.hooks.clone(),
+            dialects: vec![OnceLock::new(); config.hooks.len()],
             diagnostic: None,
             secret_env: config.approvals.secret_env(),
         }
@@ -86,20 +101,31 @@ impl Hooks {
         }
         let request = request.clone().with_derived_target();
         let selected = self.select(&request).await;
-        let reports = self.run_selected(&request, selected).await;
+        let work_dir = self.root.join(request.cwd().unwrap_or_default());
+        let environment = HookEnvironment {
+            paths: PathContext {
+                style: PathStyle::Any,
+                work_dir,
+            },
+            engine_session_id: None,
+        };
+        let reports = self.run_selected(&request, selected, &environment).await;
         verdict_of(&request.event, &reports)
     }
 
-    /// Lists the hooks that match, in config order. Identical commands are listed once.
+    /// Lists the hooks that match, in config order. The same program is listed once.
     pub(crate) async fn select(&self, request: &HookRequest) -> Vec<Selected<'_>> {
         let mut selected: Vec<Selected> = Vec::new();
-        for hook in &self.subscriptions {
+        for (hook, dialect) in self.subscriptions.iter().zip(&self.dialects) {
             let Some(matched) = match_hook(hook, request).await.transpose() else {
                 continue;
             };
-            let duplicate = selected
-                .iter_mut()
-                .find(|other| other.hook.command == hook.command && other.matched.is_ok());
+            let dialect = *dialect.get_or_init(|| dialect_of(hook));
+            let duplicate = selected.iter_mut().find(|other| {
+                is_same_program(other.hook, hook)
+                    && other.dialect == dialect
+                    && other.matched.is_ok()
+            });
             match duplicate {
                 Some(duplicate) if matched.is_ok() => {
                     // The lenient one of two identical commands must not excuse a failure of the strict one.
@@ -107,7 +133,11 @@ impl Hooks {
                         duplicate.hook = hook;
                     }
                 }
-                _ => selected.push(Selected { hook, matched }),
+                _ => selected.push(Selected {
+                    hook,
+                    dialect,
+                    matched,
+                }),
             }
         }
         selected
@@ -117,11 +147,12 @@ impl Hooks {
         &self,
         request: &HookRequest,
         selected: Vec<Selected<'_>>,
+        environment: &HookEnvironment<'_>,
     ) -> Vec<HookReport> {
         join_all(
             selected
                 .into_iter()
-                .map(|selected| self.run_one(request, selected)),
+                .map(|selected| self.run_one(request, selected, environment)),
         )
         .await
     }
@@ -129,36 +160,39 @@ impl Hooks {
     async fn run_one(
         &self,
         request: &HookRequest,
-        Selected { hook, matched }: Selected<'_>,
+        selected: Selected<'_>,
+        environment: &HookEnvironment<'_>,
     ) -> HookReport {
         let start = Instant::now();
-        let outcome = match matched {
+        let hook = selected.hook;
+        let mut answer = match &selected.matched {
             Ok(name) => {
-                let payload = to_json(&payload_for(request, &name));
-                let outcome = run_hook(
+                let payload = payload_in_dialect(request, name, &selected, environment);
+                run_hook(
                     hook,
                     &self.root,
-                    ascii_json(&payload).as_bytes(),
+                    &Question {
+                        event: &request.event,
+                        payload: &payload,
+                    },
                     &self.secret_env,
                 )
-                .await;
-                match outcome {
-                    // The hook was told of one server's tool, and the call may be to another server's.
-                    Outcome::Approved(reason)
-                        if names::is_guess_at_server(&name, &request.target) =>
-                    {
-                        Outcome::Allowed(reason)
-                    }
-                    outcome => outcome,
-                }
+                .await
             }
-            Err(error) => Outcome::Failed(error.to_string()),
+            Err(error) => Outcome::Failed(error.to_string()).into(),
         };
+        // The hook was told of one server's tool, and the call may be to another server's.
+        if let (Outcome::Approved(reason), Ok(name)) = (&answer.outcome, &selected.matched)
+            && names::is_guess_at_server(name, &request.target)
+        {
+            answer.outcome = Outcome::Allowed(reason.clone());
+        }
         HookReport {
             name: hook.command.clone(),
             kind: HookKind::Command,
             source: hook.source.to_string(),
-            outcome,
+            outcome: answer.outcome,
+            context: answer.context,
             on_error: hook.on_error,
             duration: start.elapsed(),
         }
@@ -180,4 +214,29 @@ async fn match_hook(
         return Ok(Some(request.target.clone()));
     }
     Ok(None)
+}
+
+/// The same text can be a program on `PATH` in the user's config, and a file in the project's.
+fn is_same_program(one: &Subscription, other: &Subscription) -> bool {
+    one.command == other.command && one.script == other.script && one.base == other.base
+}
+
+/// `matched` is the name under which the hook's matcher has matched.
+fn payload_in_dialect<'a>(
+    request: &'a HookRequest,
+    matched: &str,
+    selected: &Selected,
+    environment: &HookEnvironment,
+) -> Cow<'a, Map<String, Value>> {
+    let name = match (selected.dialect, selected.hook.stated_dialect) {
+        (Dialect::KimiCode, _) => names::kimi_code_name(matched),
+        (Dialect::Wire, Some(_)) => names::wire_name(matched),
+        (Dialect::Wire, None) => matched,
+    };
+    let mut payload = payload_for(request, name);
+    add_file_path(&mut payload, request, &environment.paths);
+    if selected.dialect == Dialect::KimiCode {
+        add_claude_code_fields(payload.to_mut(), environment.engine_session_id);
+    }
+    payload
 }

@@ -1,14 +1,28 @@
 //! Faults in hooks and rules that can be seen without running them.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::command::crlf_script;
+use super::claude_code::{RENAMED_TOOLS, unmet_needs};
+use super::command::{PROJECT_VARIABLES, crlf_script};
+use super::dialect::source_of;
 use crate::call::names;
 use crate::config::schema::{ConfigFile, Rule};
-use crate::config::{Fault, Source, Subscription, named_files};
+use crate::config::{Fault, Source, Subscription};
 use crate::os::files::{first_bytes, is_executable};
 use crate::text::nearest;
 use crate::wire::hook::is_about_a_tool;
+
+/// Published hooks read these, and no Kimi sets them.
+const CLAUDE_CODE_VARIABLES: [&str; 7] = [
+    "CLAUDE_FILE_PATH",
+    "CLAUDE_FILE_PATHS",
+    "CLAUDE_TOOL_INPUT",
+    "CLAUDE_TOOL_NAME",
+    "CLAUDE_TOOL_OUTPUT",
+    "CLAUDE_PLUGIN_ROOT",
+    "CLAUDE_ENV_FILE",
+];
 
 #[derive(Debug, Default)]
 pub(crate) struct Lint {
@@ -18,14 +32,47 @@ pub(crate) struct Lint {
 }
 
 impl Lint {
-    pub fn check_file(&mut self, file: &ConfigFile, root: &Path) {
-        self.warnings.extend_from_slice(&file.stray_keys);
+    pub fn check_file(&mut self, file: &ConfigFile) {
+        self.warnings.extend_from_slice(&file.warnings);
+        self.check_names(file.hooks(), &file.rules);
         for hook in file.hooks() {
-            self.check_matcher(hook);
-            self.check_command(hook, root);
+            self.check_command(hook);
+            self.check_variables(hook);
+            self.warnings.extend(unmet_needs(hook));
         }
-        for rule in &file.rules {
+    }
+
+    /// Looks for matchers and rules that fit no tool. This reads no file.
+    pub fn check_names(&mut self, hooks: &[Subscription], rules: &[Rule]) {
+        for hook in hooks {
+            self.check_matcher(hook);
+        }
+        for rule in rules {
             self.check_rule(rule);
+        }
+    }
+
+    fn check_variables(&mut self, hook: &Subscription) {
+        let mut unset = BTreeSet::new();
+        if hook.script.is_none() {
+            unset.extend(variables_in(&hook.command).into_iter().map(str::to_owned));
+        }
+        // A script sets most of its variables itself, but never these.
+        let source = source_of(hook);
+        let words = source.split(|letter: char| !is_name_character(letter));
+        unset.extend(
+            words
+                .filter(|word| CLAUDE_CODE_VARIABLES.contains(word))
+                .map(str::to_owned),
+        );
+        for name in unset {
+            if std::env::var_os(&name).is_none() && !PROJECT_VARIABLES.contains(&name.as_str()) {
+                let cure = "set it, or use `$WIREWARD_PROJECT_DIR` for the project and the JSON on stdin for the call";
+                self.warnings.push(hook.command_source.fault(
+                    format!("the hook uses the variable `{name}`, which is not set"),
+                    cure,
+                ));
+            }
         }
     }
 
@@ -40,7 +87,7 @@ impl Lint {
         }
     }
 
-    fn check_command(&mut self, hook: &Subscription, root: &Path) {
+    fn check_command(&mut self, hook: &Subscription) {
         let mut add_error = |file: &Path, problem: &str, cure: &str| {
             self.errors.push(
                 hook.command_source
@@ -49,10 +96,14 @@ impl Lint {
         };
         let words = shell_words::split(&hook.command).unwrap_or_default();
         let first_word = words.first().map_or("", String::as_str);
-        let script = hook.script(root);
-        let program = script.clone().unwrap_or_else(|| root.join(first_word));
+        let script = hook.script.clone();
+        let program = script.clone().unwrap_or_else(|| hook.base.join(first_word));
 
-        let files = named_files(&hook.command, root);
+        let files = hook
+            .files()
+            .into_iter()
+            .map(|file| file.path)
+            .collect::<Vec<_>>();
         for file in &files {
             // After `cd sub;` a script is listed in both folders, and needs to be in only one.
             let is_found = files
@@ -83,7 +134,7 @@ impl Lint {
                 "add one, such as `#!/bin/sh`",
             );
         }
-        if let Some(script) = crlf_script(hook, root) {
+        if let Some(script) = crlf_script(hook) {
             add_error(
                 &script,
                 "has Windows (CRLF) line endings",
@@ -107,21 +158,117 @@ impl Lint {
         source: &Source,
         matches: impl Fn(&str) -> bool,
     ) {
-        if names::mentions_mcp(pattern) || names::built_in().any(matches) {
-            return;
-        }
-        let problem = format!("`{pattern}` fits no known tool");
-        let known: Vec<_> = names::built_in().collect();
-        match nearest(pattern, &known) {
-            Some(meant) => self
-                .errors
-                .push(source.fault(problem, format!("did you mean `{meant}`? Case matters"))),
-            None => self.warnings.push(source.fault(
-                problem,
-                "correct it, unless it is for an external or MCP tool",
-            )),
+        // A group may span several alternatives, which then cannot be looked at one by one.
+        let is_plain = pattern
+            .chars()
+            .all(|letter| is_name_character(letter) || letter.is_whitespace() || letter == '|');
+        if is_plain && pattern.contains('|') {
+            for word in pattern.split('|').filter(|word| {
+                !word.is_empty() && !names::is_built_in(word) && !names::mentions_mcp(word)
+            }) {
+                self.check_alternative(word, source, &matches);
+            }
+        } else if !names::mentions_mcp(pattern)
+            && (!names::built_in().any(&matches) || kimis_name_for(pattern).is_some())
+        {
+            self.check_alternative(pattern, source, &matches);
         }
     }
+
+    fn check_alternative(&mut self, word: &str, source: &Source, matches: &impl Fn(&str) -> bool) {
+        let problem = format!("`{word}` fits no known tool");
+        let known: Vec<_> = names::built_in().collect();
+        let is_covered = |name: &str| names::aliases(name).any(matches);
+        let (first, rest) = word.split_at(
+            word.find(|letter| !is_name_character(letter))
+                .unwrap_or(word.len()),
+        );
+        if let Some(ours) = kimis_name_for(word) {
+            if !is_covered(ours) {
+                self.warnings.push(source.fault(
+                    problem,
+                    format!("that is Claude Code's name; Kimi's is `{ours}`"),
+                ));
+            }
+        } else if names::is_built_in(first) && rest.starts_with('(') {
+            let cure = format!(
+                "this sees only the tool's name: write `{first}`, and test the arguments in the hook or in a rule"
+            );
+            self.errors.push(source.fault(problem, cure));
+        } else if names::is_built_in(first)
+            && rest
+                .trim_start()
+                .starts_with(|letter: char| letter == ',' || letter.is_alphabetic())
+        {
+            self.errors.push(source.fault(
+                problem,
+                "join the names with `|` and no spaces, as in `Write|Bash`",
+            ));
+        } else if let Some(meant) = nearest(word, &known) {
+            if !is_covered(meant) {
+                self.errors
+                    .push(source.fault(problem, format!("did you mean `{meant}`? Case matters")));
+            }
+        } else if !known
+            .iter()
+            .any(|name| name.contains(word) && matches(name))
+        {
+            self.warnings.push(source.fault(
+                problem,
+                "correct it, unless it is for an external or MCP tool",
+            ));
+        }
+    }
+}
+
+fn kimis_name_for(claude_code_tool: &str) -> Option<&'static str> {
+    let (_, ours) = RENAMED_TOOLS
+        .iter()
+        .find(|(theirs, _)| *theirs == claude_code_tool)?;
+    Some(ours)
+}
+
+fn is_name_character(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_'
+}
+
+/// Lists the variables that a command takes from its environment, and has no default for.
+fn variables_in(command: &str) -> Vec<&str> {
+    // The shell sets these itself.
+    const OF_THE_SHELL: [&str; 5] = ["PWD", "OLDPWD", "PPID", "IFS", "RANDOM"];
+    let mut used = Vec::new();
+    let mut quote = None;
+    let mut letters = command.char_indices();
+    while let Some((position, letter)) = letters.next() {
+        match (quote, letter) {
+            (None, '\'' | '"') => quote = Some(letter),
+            (Some(open), _) if open == letter => quote = None,
+            (Some('\''), _) => {}
+            (_, '\\') => _ = letters.next(),
+            (_, '$') => {
+                let rest = command[position + 1..].trim_start_matches('{');
+                let (name, after) = rest.split_at(
+                    rest.find(|letter| !is_name_character(letter))
+                        .unwrap_or(rest.len()),
+                );
+                let has_default = command[position + 1..].starts_with('{')
+                    && after.starts_with([':', '-', '=', '+']);
+                if name.starts_with(|first: char| first.is_ascii_alphabetic())
+                    && !has_default
+                    && !OF_THE_SHELL.contains(&name)
+                {
+                    used.push(name);
+                }
+            }
+            _ => {}
+        }
+    }
+    // A name that also stands without a `$` is being set, as in `x=1`, `read x` or `for x in`.
+    let words: Vec<_> = command
+        .split(|letter: char| !is_name_character(letter) && !"${".contains(letter))
+        .collect();
+    used.retain(|name| !words.contains(name));
+    used
 }
 
 /// A text file can only be executed if it starts with `#!`. A binary has a NUL among its first bytes.

@@ -24,7 +24,9 @@
 //! # }
 //! ```
 
+mod claude_code;
 mod command;
+pub(crate) mod dialect;
 mod executor;
 pub(crate) mod lint;
 mod outcome;
@@ -34,9 +36,9 @@ mod report;
 mod tests;
 
 pub use executor::Hooks;
-pub(crate) use executor::Selected;
+pub(crate) use executor::{HookEnvironment, Selected};
 pub(crate) use outcome::Outcome;
-pub(crate) use report::{HookKind, HookReport, permission_answer, verdict_of};
+pub(crate) use report::{HookKind, HookReport, context_of, permission_answer, verdict_of};
 
 pub use crate::config::Subscription;
 pub use crate::policy::Verdict;

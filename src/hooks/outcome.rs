@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use crate::call::hook_payload::changes_input;
 use crate::config::OnError;
 use crate::text::clip;
+use crate::wire::hook::{PERMISSION_REQUEST, STOP, is_gate_event};
 use crate::wire::hook_output::{DECISION_WORDS, HookStatement, StatedDecision};
 
 const MAX_REASON_BYTES: usize = 16 << 10;
@@ -41,13 +43,19 @@ pub(super) struct HookOutput {
     pub is_decision_lost: bool,
 }
 
+/// What a hook was asked.
+pub(super) struct Question<'a> {
+    pub event: &'a str,
+    pub payload: &'a Map<String, Value>,
+}
+
 /// Reads a hook's result as the table in docs/hooks.md has it.
-pub(super) fn interpret(output: &HookOutput, on_error: OnError) -> Outcome {
+pub(super) fn interpret(output: &HookOutput, question: &Question, on_error: OnError) -> Outcome {
     let stdout = output.stdout.trim();
     let stderr = output.stderr.trim();
     let complaint = as_reason(if stderr.is_empty() { stdout } else { stderr });
     let cause = match output.exit {
-        Exit::Code(0) => return interpret_success(output),
+        Exit::Code(0) => return interpret_success(output, question),
         Exit::Code(1) if !stdout.is_empty() && on_error == OnError::Block => {
             return Outcome::Refused(as_reason(stdout));
         }
@@ -66,9 +74,9 @@ pub(super) fn interpret(output: &HookOutput, on_error: OnError) -> Outcome {
     }
 }
 
-fn interpret_success(output: &HookOutput) -> Outcome {
+fn interpret_success(output: &HookOutput, question: &Question) -> Outcome {
     let stdout = output.stdout.trim();
-    let strictest = stated_outcomes(stdout, output.is_stdout_truncated)
+    let strictest = stated_outcomes(stdout, output.is_stdout_truncated, question)
         .into_iter()
         .min_by_key(leniency);
     match strictest {
@@ -94,8 +102,28 @@ fn as_reason(text: &str) -> String {
     clip(text, MAX_REASON_BYTES).into_owned()
 }
 
+/// Returns the refusal that follows from a request to stop, or from a change of the call's input.
+fn implied_refusal(statement: &HookStatement, question: &Question) -> Option<Outcome> {
+    if !is_gate_event(question.event) && question.event != PERMISSION_REQUEST {
+        return None;
+    }
+    if let Some(reason) = statement.stop_reason {
+        return Some(Outcome::Refused(as_reason(reason)));
+    }
+    // Neither Kimi lets a hook change a call, and the hook has not agreed to the call as it is.
+    let updated = statement
+        .updated_input
+        .filter(|updated| changes_input(question.payload, updated))?;
+    let is_denied = statement.decisions.contains(&StatedDecision::Deny);
+    let reason = format!(
+        "A hook wants this call made with other input. Make it again with: {updated} {}",
+        statement.reason
+    );
+    (!is_denied).then(|| Outcome::Refused(as_reason(reason.trim_end())))
+}
+
 /// Lists the decisions of all JSON objects in `stdout`, wherever they stand among other text.
-fn stated_outcomes(stdout: &str, is_truncated: bool) -> Vec<Outcome> {
+fn stated_outcomes(stdout: &str, is_truncated: bool, question: &Question) -> Vec<Outcome> {
     let unreadable = || Outcome::Failed(format!("unreadable decision JSON: {}", clip(stdout, 300)));
     let mut outcomes = Vec::new();
     let mut other_text = String::new();
@@ -109,7 +137,14 @@ fn stated_outcomes(stdout: &str, is_truncated: bool) -> Vec<Outcome> {
             Some(Ok(object)) => {
                 let statement = HookStatement::read(&object);
                 let reason = || as_reason(statement.reason);
-                outcomes.extend(statement.decisions.iter().map(|decision| match decision {
+                outcomes.extend(implied_refusal(&statement, question));
+                // On Stop, `"continue": false` asks for the end, which a refusal would put off.
+                let decisions = if question.event == STOP && statement.stop_reason.is_some() {
+                    &[]
+                } else {
+                    &statement.decisions[..]
+                };
+                outcomes.extend(decisions.iter().map(|decision| match decision {
                     StatedDecision::Allow => Outcome::Approved(reason()),
                     StatedDecision::Ask => Outcome::Ask(reason()),
                     StatedDecision::Deny => Outcome::Refused(reason()),

@@ -37,6 +37,8 @@ pub(crate) struct HookReport {
     /// Where the hook is configured.
     pub source: String,
     pub outcome: Outcome,
+    /// What the hook has printed for the model.
+    pub context: String,
     pub on_error: OnError,
     pub duration: Duration,
 }
@@ -112,6 +114,19 @@ pub(crate) fn verdict_of(event: &str, reports: &[HookReport]) -> Verdict {
         .map(HookReport::reason)
         .find(|reason| !reason.is_empty());
     Verdict::Allow(first_reason.unwrap_or_default())
+}
+
+/// Lists what the hooks that have no objection have printed for the model.
+pub(crate) fn context_of(reports: &[HookReport]) -> Vec<String> {
+    let has_context = |report: &&HookReport| {
+        matches!(report.outcome, Outcome::Allowed(_) | Outcome::Approved(_))
+            && !report.context.is_empty()
+    };
+    reports
+        .iter()
+        .filter(has_context)
+        .map(|report| report.context.clone())
+        .collect()
 }
 
 /// Combines the reports of a PermissionRequest. One hook's yes does not stand for another that failed

@@ -1,12 +1,28 @@
 use std::time::Duration;
 
-use super::outcome::{Exit, HookOutput, Outcome, interpret};
+use super::outcome::{Exit, HookOutput, Outcome, Question};
 use super::report::{HookKind, HookReport, verdict_of};
 use crate::config::OnError;
 use crate::policy::Verdict;
 
 const DENY: &str =
     r#"{"hookSpecificOutput":{"permissionDecision":"deny","permissionDecisionReason":"no"}}"#;
+
+fn interpret_on(event: &str, output: &HookOutput, on_error: OnError) -> Outcome {
+    let payload = serde_json::json!({"tool_input": {"command": "ls", "description": "List"}});
+    super::outcome::interpret(
+        output,
+        &Question {
+            event,
+            payload: payload.as_object().unwrap(),
+        },
+        on_error,
+    )
+}
+
+fn interpret(output: &HookOutput, on_error: OnError) -> Outcome {
+    interpret_on("PreToolUse", output, on_error)
+}
 
 fn output(exit: Exit, stdout: &str, stderr: &str) -> HookOutput {
     HookOutput {
@@ -24,6 +40,7 @@ fn report(outcome: Outcome) -> HookReport {
         kind: HookKind::Command,
         source: "c".into(),
         outcome,
+        context: String::new(),
         on_error: OnError::Block,
         duration: Duration::ZERO,
     }
@@ -162,5 +179,45 @@ fn no_failure_or_deny_becomes_an_allow() {
             matches!(verdict_of("PreToolUse", &reports), Verdict::Block(_)),
             "{bad:?}"
         );
+    }
+}
+
+#[test]
+fn a_request_to_stop_or_a_changed_input_refuses_a_gate() {
+    let update = |command| {
+        format!(
+            r#"{{"hookSpecificOutput":{{"permissionDecision":"allow","updatedInput":{{"command":"{command}"}}}}}}"#
+        )
+    };
+    let stop = r#"{"continue":false,"stopReason":"spent","decision":"block"}"#;
+    for (event, stdout, refusal) in [
+        (
+            "PreToolUse",
+            r#"{"continue":false,"stopReason":"spent"}"#,
+            Some("spent"),
+        ),
+        ("UserPromptSubmit", r#"{"continue":false}"#, Some("")),
+        ("PreToolUse", r#"{"continue":true}"#, None),
+        ("Stop", stop, None),
+        (
+            "PreToolUse",
+            &update("ls -a"),
+            Some(r#"{"command":"ls -a"}"#),
+        ),
+        ("PreToolUse", &update("ls"), None),
+        (
+            "PermissionRequest",
+            r#"{"hookSpecificOutput":{"decision":{"behavior":"allow","updatedInput":{"command":"x"}}}}"#,
+            Some("again"),
+        ),
+    ] {
+        match (
+            interpret_on(event, &output(Exit::Code(0), stdout, ""), OnError::Block),
+            refusal,
+        ) {
+            (Outcome::Refused(reason), Some(part)) => assert!(reason.contains(part), "{reason}"),
+            (Outcome::Allowed(_) | Outcome::Approved(_), None) => {}
+            (outcome, _) => panic!("{event} {stdout}: {outcome:?}"),
+        }
     }
 }

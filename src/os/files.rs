@@ -1,7 +1,7 @@
 //! Reading files, and writing files that only their owner can read.
 
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -97,6 +97,18 @@ pub(crate) fn lock_within(file: &File, timeout: Duration) -> io::Result<()> {
             }
         }
     }
+}
+
+/// Works like [`sha256`] on a file's content, of which it holds only a little at a time.
+pub(crate) fn sha256_of_file(path: &Path) -> io::Result<String> {
+    let mut file = BufReader::with_capacity(64 << 10, File::open(path)?);
+    let mut hash = Sha256::new();
+    while let chunk @ [_, ..] = file.fill_buf()? {
+        hash.update(chunk);
+        let length = chunk.len();
+        file.consume(length);
+    }
+    Ok(hex::encode(hash.finalize()))
 }
 
 /// Returns the SHA-256 of `bytes` in hexadecimal.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
-use tokio::time::timeout;
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::{sleep, timeout};
 
 use super::process_tree::ProcessGroup;
 
@@ -19,6 +19,9 @@ const SMALLEST_PIPE_BYTES: usize = 4096;
 const DRAIN_AFTER_EXIT: Duration = Duration::from_millis(50);
 /// How long such a child may go on writing before its pipe is closed.
 const BACKGROUND_PIPE_LIFETIME: Duration = Duration::from_secs(300);
+
+/// How long a command that is past its deadline gets between SIGTERM and SIGKILL.
+const CLEAN_UP_TIME: Duration = Duration::from_millis(500);
 
 /// The start of an output stream.
 #[derive(Debug, Default)]
@@ -122,6 +125,9 @@ pub(crate) async fn run(
     if status.is_some_and(|status| status.code().is_some()) {
         group.detach();
     } else {
+        if status.is_none() {
+            let_clean_up(&group, &mut child).await;
+        }
         group.kill();
         child.wait().await?;
     }
@@ -142,6 +148,19 @@ pub(crate) async fn run(
         stdout: outputs.stdout,
         stderr: outputs.stderr,
     })
+}
+
+/// Sends SIGTERM, and waits a moment for the whole group to end.
+async fn let_clean_up(group: &ProcessGroup, leader: &mut Child) {
+    group.terminate();
+    let all_ended = async {
+        _ = leader.wait().await;
+        while group.is_alive() {
+            sleep(Duration::from_millis(5)).await;
+        }
+    };
+    // Whatever is still there afterwards is killed.
+    _ = timeout(CLEAN_UP_TIME, all_ended).await;
 }
 
 pub(crate) fn missing_pipe() -> io::Error {

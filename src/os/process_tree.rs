@@ -1,6 +1,6 @@
 //! Process groups, and which process started which.
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// Kills a process group when it is dropped.
@@ -20,6 +20,18 @@ impl ProcessGroup {
             // The group may have ended already.
             _ = kill_process_group(leader, Signal::KILL);
         }
+    }
+
+    pub fn terminate(&self) {
+        if let Some(leader) = self.leader {
+            // The group may have ended already.
+            _ = kill_process_group(leader, Signal::TERM);
+        }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.leader
+            .is_some_and(|leader| test_kill_process_group(leader).is_ok())
     }
 
     /// Lets the group's processes outlive this value.

@@ -12,6 +12,8 @@ pub(crate) struct Decision {
     pub action: Action,
     pub by: Decider,
     pub reason: String,
+    /// What the hooks of a prompt, or of the session's start, have for the model.
+    pub context: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -71,6 +73,7 @@ impl Decision {
             action: Action::Allow,
             by,
             reason: reason.into(),
+            context: Vec::new(),
         }
     }
 
@@ -79,6 +82,7 @@ impl Decision {
             action: Action::Ask,
             by,
             reason: reason.into(),
+            context: Vec::new(),
         }
     }
 
@@ -87,6 +91,7 @@ impl Decision {
             action: Action::Block,
             by,
             reason: reason.into(),
+            context: Vec::new(),
         }
     }
 

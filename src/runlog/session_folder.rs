@@ -14,6 +14,7 @@ use crate::config::Home;
 use crate::os::files::{entries, lock_within, open_private, read_json, replace_private, sha256};
 
 const STATE_FILE: &str = "session.json";
+const START_CONTEXT_FILE: &str = "start-context.json";
 const STATE_VERSION: u32 = 1;
 const MAX_ID_BYTES: usize = 200;
 
@@ -122,6 +123,30 @@ impl SessionFolder {
     /// Returns the engine that last took a prompt, if the state can be read and names one.
     pub fn last_engine(&self) -> Option<String> {
         self.read_state().ok()?.engine
+    }
+
+    /// Keeps what SessionStart hooks have for the model, for the process that will judge the first prompt.
+    pub fn save_start_context(&self, context: &[String]) -> io::Result<()> {
+        replace_private(
+            &self.path.join(START_CONTEXT_FILE),
+            serde_json::to_vec(context)?,
+        )
+    }
+
+    pub fn take_start_context(&self) -> io::Result<Vec<String>> {
+        let path = self.path.join(START_CONTEXT_FILE);
+        let Some(context) = read_json(&path)? else {
+            return Ok(Vec::new());
+        };
+        std::fs::remove_file(path)?;
+        Ok(context)
+    }
+
+    /// Finds a session that has this id and has had a turn, in any work dir.
+    pub fn find_anywhere(home: &Home, id: &str) -> Option<Self> {
+        entries(&home.sessions())
+            .filter_map(|parent| Self::with_log_at(parent.join(id)))
+            .find(|session| session.last_engine().is_some())
     }
 
     pub fn save_state(&self, state: &SessionState) -> io::Result<()> {

@@ -130,7 +130,11 @@ impl Activity {
                 .send(Command::Request(ticket, EngineRequest::Replay));
             *self = Self::EngineReplay(ticket);
         } else {
-            *self = Self::Replay(Replay::start(ticket, services.outbox.recorder.folder()));
+            *self = Self::Replay(Replay::start(
+                ticket,
+                services.outbox.recorder.folder(),
+                services.outbox.sends_hook_events,
+            ));
         }
     }
 

@@ -7,7 +7,7 @@ use super::services::Services;
 use super::turn::Steer;
 use crate::gate::GateMessage;
 use crate::runlog::entry::Actor;
-use crate::wire::hook::USER_PROMPT_SUBMIT;
+use crate::wire::hook::{SESSION_START, USER_PROMPT_SUBMIT};
 use crate::wire::message::RpcError;
 
 pub(super) fn handle(update: JobUpdate, activity: &mut Activity, services: &mut Services) {
@@ -93,6 +93,7 @@ fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services:
                 .plugins
                 .finish_rewrite(original, result, &mut services.outbox)
         }
-        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::SessionStart | Job::Observer => {}
+        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::Observer => {}
+        Job::SessionStart => services.start_context = result.into_decision(SESSION_START).context,
     }
 }

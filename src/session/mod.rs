@@ -56,6 +56,7 @@ pub(crate) struct SessionSetup {
     pub log: RunLog,
     pub state: SessionState,
     pub input_is_file: bool,
+    pub sends_hook_events: bool,
 }
 
 /// Serves one client until its input ends or `stop` completes. `stop` gives the reason for the log.
@@ -66,11 +67,10 @@ pub(crate) async fn serve(
     stop: impl Future<Output = &'static str> + Unpin,
 ) -> Result<(), DaemonError> {
     let gate = Arc::new(setup.gate);
-    let outbox = Outbox::new(Recorder::new(
-        setup.log,
-        setup.launch.session.clone(),
-        setup.state,
-    ));
+    let outbox = Outbox::new(
+        Recorder::new(setup.log, setup.launch.session.clone(), setup.state),
+        setup.sends_hook_events,
+    );
     let engine = EngineLink::start(setup.engine, setup.launch);
     let questions = ClientQuestions::new(!setup.input_is_file);
     let mut services = Services::new(gate.clone(), outbox, engine, questions);

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::recorder::{Recorder, WriteStatus};
 use crate::engine::Ticket;
 use crate::runlog::entry::{Actor, Entry};
+use crate::wire::event_view::is_hook_event;
 use crate::wire::hook::HookResponse;
 use crate::wire::json::to_json;
 use crate::wire::line::append_escaped;
@@ -39,6 +40,7 @@ struct StagedReply {
 
 pub(super) struct Outbox {
     pub recorder: Recorder,
+    pub sends_hook_events: bool,
     /// The JSON-RPC id of each request that the client has open. Removing an entry is the only way to reply.
     open_requests: BTreeMap<Ticket, Value>,
     last_ticket: Ticket,
@@ -83,7 +85,7 @@ impl SendBuffer {
 }
 
 impl Outbox {
-    pub fn new(recorder: Recorder) -> Self {
+    pub fn new(recorder: Recorder, sends_hook_events: bool) -> Self {
         let released = SendBuffer {
             bytes: Vec::new(),
             sent: 0,
@@ -92,6 +94,7 @@ impl Outbox {
         };
         Self {
             recorder,
+            sends_hook_events,
             open_requests: BTreeMap::new(),
             last_ticket: 0,
             staged: Vec::new(),
@@ -162,7 +165,7 @@ impl Outbox {
             actor,
             event.call_id().as_deref(),
         );
-        if !event.is_log_only {
+        if !event.is_log_only && (self.sends_hook_events || !is_hook_event(event.params())) {
             self.stage(event.line());
         }
     }

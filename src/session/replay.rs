@@ -10,6 +10,7 @@ use crate::engine::Ticket;
 use crate::runlog::entry::Entry;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::{LogError, Reader, Record};
+use crate::wire::event_view::is_hook_event;
 use crate::wire::message::RpcError;
 use crate::wire::raw_event::{EVENT_PREFIX, Tagged};
 use crate::wire::server_request::ServerRequest;
@@ -26,8 +27,9 @@ pub(super) struct Chunk {
 
 impl Chunk {
     /// Of the requests, only questions are sent again. A client would act on any other a second time.
-    fn add(&mut self, record: &Record) {
+    fn add(&mut self, record: &Record, sends_hook_events: bool) {
         match Entry::decode_message(record) {
+            Some(Entry::WireEvent(params)) if !sends_hook_events && is_hook_event(params) => {}
             Some(Entry::WireEvent(params)) if !Tagged::is(params, "ApprovalResponse") => {
                 self.events += 1;
                 for part in [EVENT_PREFIX, params, "}\n"] {
@@ -65,12 +67,14 @@ struct ReplayResult {
 
 impl Replay {
     /// Starts to replay the log as far as it goes now.
-    pub fn start(ticket: Ticket, folder: &SessionFolder) -> Self {
+    pub fn start(ticket: Ticket, folder: &SessionFolder, sends_hook_events: bool) -> Self {
         let (sender, chunks) = mpsc::channel(2);
         let path = folder.log_path();
         let length = folder.log_bytes();
         tokio::task::spawn_blocking(move || {
-            if let Err(ReadingEnd::Failed(error)) = send_chunks(&path, length, &sender) {
+            if let Err(ReadingEnd::Failed(error)) =
+                send_chunks(&path, length, sends_hook_events, &sender)
+            {
                 // If the replay has been cancelled, nobody needs the error.
                 _ = sender.blocking_send(Err(error));
             }
@@ -122,7 +126,12 @@ impl From<LogError> for ReadingEnd {
     }
 }
 
-fn send_chunks(path: &Path, length: u64, sender: &ChunkSender) -> Result<(), ReadingEnd> {
+fn send_chunks(
+    path: &Path,
+    length: u64,
+    sends_hook_events: bool,
+    sender: &ChunkSender,
+) -> Result<(), ReadingEnd> {
     let send = |chunk| {
         sender
             .blocking_send(Ok(chunk))
@@ -134,7 +143,7 @@ fn send_chunks(path: &Path, length: u64, sender: &ChunkSender) -> Result<(), Rea
         if position > length {
             return Err(ReadingEnd::CaughtUp);
         }
-        chunk.add(record);
+        chunk.add(record, sends_hook_events);
         if chunk.lines.len() >= CHUNK_BYTES {
             send(std::mem::take(&mut chunk))?;
         }

@@ -25,6 +25,8 @@ pub(super) struct Services {
     pub jobs: Jobs,
     pub questions: ClientQuestions,
     pub plugins: PluginBridge,
+    /// What the SessionStart hooks have for the model. It goes with the first prompt.
+    pub start_context: Vec<String>,
 }
 
 impl Services {
@@ -40,6 +42,7 @@ impl Services {
             jobs: Jobs::new(gate.clone()),
             questions,
             plugins: PluginBridge::new(gate.clone()),
+            start_context: Vec::new(),
             gate,
         }
     }

@@ -148,6 +148,7 @@ impl Session {
                     .outbox
                     .record(Entry::diagnostic(message), Actor::Engine);
             }
+            Output::SessionId(id) => services.gate.set_engine_session_id(id),
             Output::WorksAlone(is_working) => services.engine.works_alone = is_working,
             Output::Failed(cause) => self.engine_failed(cause),
         }

@@ -110,13 +110,14 @@ impl Turn {
         Ok(())
     }
 
-    pub fn steer_judged(&mut self, steer: Steer, decision: &Decision) -> Result<(), RpcError> {
+    pub fn steer_judged(&mut self, mut steer: Steer, decision: &Decision) -> Result<(), RpcError> {
         if !self.takes_steers() {
             return Err(RpcError::idle());
         }
         if !decision.allows() {
             return Err(RpcError::wrong_state(decision.message()));
         }
+        steer.input.add_context(decision.context.clone());
         self.allowed_steers.push(steer);
         Ok(())
     }
@@ -126,6 +127,12 @@ impl Turn {
             return;
         }
         if decision.allows() {
+            // Kimi would take added text for the arguments of a slash command.
+            if !self.prompt.is_slash_command() {
+                self.prompt
+                    .add_context(std::mem::take(&mut services.start_context));
+                self.prompt.add_context(decision.context.clone());
+            }
             self.phase = Phase::Allowed;
         } else if let Some(Veto(reason)) = services.gate.config_veto() {
             self.end(Err(RpcError::wrong_state(reason)));

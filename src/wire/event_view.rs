@@ -107,3 +107,15 @@ impl EventView {
 pub(crate) fn is_content_part(params: &str) -> bool {
     params.starts_with(r#"{"type":"ContentPart""#)
 }
+
+/// Whether the JSON text of `{type, payload}` is a HookTriggered or a HookResolved of any agent.
+pub(crate) fn is_hook_event(params: &str) -> bool {
+    if !params.contains("\"Hook") {
+        return false;
+    }
+    let mut params: Value = serde_json::from_str(params).unwrap_or_default();
+    matches!(
+        str_of(innermost(&mut params), "type"),
+        "HookTriggered" | "HookResolved"
+    )
+}

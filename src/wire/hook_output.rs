@@ -3,8 +3,12 @@
 use serde_json::Value;
 
 /// Output that holds one of these words was meant as a decision.
-pub(crate) const DECISION_WORDS: [&str; 3] =
-    ["hookSpecificOutput", "permissionDecision", "\"decision\""];
+pub(crate) const DECISION_WORDS: [&str; 4] = [
+    "hookSpecificOutput",
+    "permissionDecision",
+    "\"decision\"",
+    "\"continue\":",
+];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum StatedDecision {
@@ -20,6 +24,10 @@ pub(crate) struct HookStatement<'a> {
     /// There is one entry for each decision field that is set.
     pub decisions: Vec<StatedDecision>,
     pub reason: &'a str,
+    /// This is set if the hook says `"continue": false`.
+    pub stop_reason: Option<&'a str>,
+    /// The arguments with which the hook wants the tool called.
+    pub updated_input: Option<&'a Value>,
 }
 
 impl<'a> HookStatement<'a> {
@@ -49,7 +57,18 @@ impl<'a> HookStatement<'a> {
             .into_iter()
             .find_map(Value::as_str)
             .unwrap_or_default();
-        Self { decisions, reason }
+        let inputs = [
+            &specific["updatedInput"],
+            &specific["decision"]["updatedInput"],
+            &object["updatedInput"],
+        ];
+        Self {
+            decisions,
+            reason,
+            stop_reason: (object["continue"] == false)
+                .then(|| object["stopReason"].as_str().unwrap_or(reason)),
+            updated_input: inputs.into_iter().find(|input| !input.is_null()),
+        }
     }
 }
 
@@ -60,4 +79,18 @@ fn read_decision(field: &Value) -> StatedDecision {
         Some("deny" | "block") => StatedDecision::Deny,
         _ => StatedDecision::Unreadable,
     }
+}
+
+/// Returns what a hook's stdout has for the model: all of it if it is text, or else the JSON's fields for that.
+pub(crate) fn context_in(stdout: &str) -> String {
+    let Ok(object @ Value::Object(_)) = serde_json::from_str(stdout) else {
+        return stdout.to_owned();
+    };
+    let fields = [&object["hookSpecificOutput"], &object]
+        .into_iter()
+        .flat_map(|holder| [&holder["additionalContext"], &holder["message"]]);
+    fields
+        .filter_map(Value::as_str)
+        .collect::<Vec<_>>()
+        .join("\n")
 }

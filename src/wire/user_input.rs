@@ -7,8 +7,12 @@ use super::json::{parts_of, str_of, text_of};
 
 /// Text, or a list of content parts.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Value")]
-pub(crate) struct UserInput(Value);
+#[serde(try_from = "Value", into = "Value")]
+pub(crate) struct UserInput {
+    content: Value,
+    /// What hooks have added. The model gets this, and the client is not shown it.
+    context: Vec<String>,
+}
 
 /// The parameters of `prompt` and `steer`, and the payload of the events that echo them.
 #[derive(Serialize, Deserialize)]
@@ -18,21 +22,59 @@ pub(crate) struct InputParams<T = UserInput> {
 
 impl UserInput {
     pub fn from_text(text: String) -> Self {
-        Self(text.into())
+        Self::of(text.into())
     }
 
     pub fn text(&self) -> String {
-        text_of(&self.0)
+        text_of(&self.content)
     }
 
     pub fn parts(&self) -> Vec<Value> {
-        parts_of(&self.0)
+        parts_of(&self.content)
+    }
+
+    fn of(content: Value) -> Self {
+        Self {
+            content,
+            context: Vec::new(),
+        }
+    }
+
+    /// Whether this is a command for Kimi itself, such as `/compact`, and not a path that the user speaks of.
+    pub fn is_slash_command(&self) -> bool {
+        let text = self.text();
+        text.split_whitespace()
+            .next()
+            .and_then(|word| word.strip_prefix('/'))
+            .is_some_and(|name| !name.contains('/'))
+    }
+
+    pub fn add_context(&mut self, context: Vec<String>) {
+        self.context.extend(context);
+    }
+
+    /// Returns the input with a further text part for what hooks have added, if they have.
+    pub fn for_model(&self) -> Self {
+        if self.context.is_empty() {
+            return self.clone();
+        }
+        let note = format!(
+            "<system-reminder>\nThe project's hooks add:\n{}\n</system-reminder>",
+            self.context.join("\n\n")
+        );
+        Self::of([self.parts(), parts_of(&note.into())].concat().into())
     }
 
     /// Returns this input with a text part ahead of it for each of `texts`.
     pub fn preceded_by(&self, texts: Vec<String>) -> Self {
         let ahead = texts.into_iter().flat_map(|text| parts_of(&text.into()));
-        Self(ahead.chain(self.parts()).collect())
+        Self::of(ahead.chain(self.parts()).collect())
+    }
+}
+
+impl From<UserInput> for Value {
+    fn from(input: UserInput) -> Self {
+        input.content
     }
 }
 
@@ -42,8 +84,8 @@ impl TryFrom<Value> for UserInput {
     /// kimi-cli exits on a type of part that it does not know, so such input is refused here.
     fn try_from(input: Value) -> Result<Self, Self::Error> {
         match &input {
-            Value::String(_) => Ok(Self(input)),
-            Value::Array(parts) if parts.iter().all(is_content_part) => Ok(Self(input)),
+            Value::String(_) => Ok(Self::of(input)),
+            Value::Array(parts) if parts.iter().all(is_content_part) => Ok(Self::of(input)),
             _ => Err("expected text or a list of content parts"),
         }
     }

@@ -157,3 +157,24 @@ fn rate_limits_are_waited_out_and_a_missing_intent_is_explained() {
         (vec!["reject by cancel".into()], false)
     );
 }
+
+#[test]
+fn a_refused_attachment_rejects_that_call_alone_whatever_on_unreachable_says() {
+    for status in [403, 413] {
+        let (world, discord) = (World::script(), Discord::start());
+        world.write(
+            "../wireward/config.toml",
+            "[approvals]\non_unreachable = 'approve'",
+        );
+        discord.channel().refuse = Some(status);
+        let mut daemon = connect(&world, &discord);
+        let turn = daemon.prompt(&format!("!touch long # {}", "x".repeat(3000)));
+        assert_has(&turn.results()[0]["message"], "refused it as an attachment");
+        assert!(!world.has("long"));
+        discord.channel().refuse = None;
+        let prompt = daemon.begin_prompt("!touch short");
+        discord.react(APPROVER, &discord.post_about("touch short"), true, false);
+        daemon.finish(&prompt).ends("finished");
+        assert!(world.has("short"));
+    }
+}

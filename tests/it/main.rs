@@ -6,6 +6,7 @@ mod support;
 
 mod approvals;
 mod behaviour;
+mod claude_code_hooks;
 mod client;
 mod commands;
 mod config;
@@ -31,4 +32,5 @@ mod released_formats;
 mod run_log;
 mod sdk;
 mod storage;
+mod trust;
 mod without_verdict;

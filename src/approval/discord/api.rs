@@ -29,6 +29,10 @@ pub(super) enum ApiError {
     Denied(u16),
     #[error("Discord answered {status}: {message}")]
     Refused { status: u16, message: String },
+    #[error(
+        "The call is too long to show in a message, and Discord refused it as an attachment ({0}). Split it into shorter calls."
+    )]
+    AttachmentRefused(String),
     #[error("Discord cannot be reached: {0}")]
     Unreachable(String),
 }
@@ -170,6 +174,7 @@ impl Api {
         nonce: &str,
         attachment: Option<&str>,
     ) -> Result<Message, ApiError> {
+        let was_denied = self.denied_with.is_some();
         let mut message = OutgoingMessage {
             content,
             nonce: Some(nonce.chars().take(MAX_NONCE_CHARACTERS).collect()),
@@ -186,7 +191,22 @@ impl Api {
             }
             None => RequestBody::json(to_json(&message)),
         };
-        self.send(Method::POST, "", Some(body))
+        match self.send(Method::POST, "", Some(body)) {
+            // The bot may lack only the permission to attach files, and can then still post shorter calls.
+            Err(ApiError::Denied(403)) if attachment.is_some() && !was_denied => {
+                self.denied_with = None;
+                Err(ApiError::AttachmentRefused(
+                    "403: the bot needs the Attach Files permission".into(),
+                ))
+            }
+            Err(ApiError::Refused {
+                status: status @ (400 | 413),
+                message,
+            }) if attachment.is_some() => {
+                Err(ApiError::AttachmentRefused(format!("{status}: {message}")))
+            }
+            posted => posted,
+        }
     }
 
     pub fn edit(&mut self, message_id: &str, content: &str) -> Result<(), ApiError> {

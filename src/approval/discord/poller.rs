@@ -119,10 +119,11 @@ impl Poller {
             Ok(message) => message,
             // The model chooses the size and the number of calls, so these must not count as unreachable.
             Err(
-                error @ ApiError::Refused {
+                error @ (ApiError::AttachmentRefused(_)
+                | ApiError::Refused {
                     status: 400 | 413 | 429,
                     ..
-                },
+                }),
             ) => return reply.reject("discord", error.to_string()),
             Err(error) => return reply.unreachable(error.to_string()),
         };

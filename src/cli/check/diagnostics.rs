@@ -6,12 +6,14 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::approval::discord_channel;
+use crate::call::names::Dialect;
 use crate::cli::args::Common;
 use crate::config::install::missing_executable;
 use crate::config::project::{CONFIG_FILE, DEFAULT_HOOKS, Project};
 use crate::config::schema::{ApprovalSettings, ChannelKind, PluginSpec, Rule, RuleAction};
 use crate::config::{ConfigFiles, Fault, Home, OnError, Scope, Source, Subscription};
 use crate::engine::KimiInstallation;
+use crate::hooks::dialect::dialect_of;
 use crate::hooks::lint::Lint;
 use crate::hooks::plugins::{PluginInfo, Plugins};
 use crate::os::files::{is_executable, read_text};
@@ -74,6 +76,7 @@ pub(super) struct HookRow {
     pub command: String,
     pub timeout: f64,
     on_error: OnError,
+    pub dialect: Dialect,
     pub source: String,
     pub trust: TrustState,
 }
@@ -87,6 +90,7 @@ impl HookRow {
             command: hook.command.clone(),
             timeout: hook.timeout.as_secs_f64(),
             on_error: hook.on_error,
+            dialect: dialect_of(hook),
             source: hook.source.to_string(),
             trust: TrustState::of(hook.scope, files),
         }
@@ -138,7 +142,7 @@ pub(super) async fn collect(
 
     let mut lint = Lint::default();
     for file in both_files {
-        lint.check_file(file, &files.project.root);
+        lint.check_file(file);
     }
     // A misspelt tool is both a fault that blocks and a finding of the lint.
     lint.errors.retain(|error| !files.faults.contains(error));

@@ -21,7 +21,9 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
         diagnostics.channel.name()
     )?;
 
-    let heading = ["HOOK", "MATCHER", "COMMAND", "TIMEOUT", "SOURCE", "TRUST"];
+    let heading = [
+        "HOOK", "MATCHER", "COMMAND", "DIALECT", "TIMEOUT", "SOURCE", "TRUST",
+    ];
     print_section(
         heading,
         diagnostics.hooks.iter().map(hook_cells).collect(),
@@ -76,11 +78,12 @@ fn print_section<const N: usize>(
     print_table(heading, rows.into_iter().map(|row| row.map(shorten)))
 }
 
-fn hook_cells(hook: &HookRow) -> [String; 6] {
+fn hook_cells(hook: &HookRow) -> [String; 7] {
     [
         hook.event.clone(),
         hook.matcher.clone(),
         hook.command.clone(),
+        hook.dialect.name().into(),
         format!("{} s", hook.timeout),
         hook.source.clone(),
         hook.trust.name().into(),

@@ -22,10 +22,12 @@ use super::launch::{GUARDED_ENV, Launch};
 use super::output_sender::OutputSender;
 use crate::policy::Decision;
 use crate::wire::hook::{HookRequest, HookResponse, is_gate_event};
+use crate::wire::json::text_of;
 use crate::wire::line::Line;
 use crate::wire::message::{self, Envelope, PartialMessage, RpcError, RpcResult};
 use crate::wire::raw_event::{EventLayout, RawEvent};
 use crate::wire::server_request::{RequestKind, ServerRequest};
+use crate::wire::user_input::UserInput;
 
 pub(super) async fn run(
     program: &[String],
@@ -45,6 +47,7 @@ pub(super) async fn run(
         turn_ended: CancellationToken::new(),
         answers_behind_cancel: None,
         replayed: None,
+        inputs_with_context: Vec::new(),
     };
     kimi.send_command(first)?;
     loop {
@@ -126,6 +129,8 @@ struct KimiCli<'a> {
     answers_behind_cancel: Option<Vec<String>>,
     /// This is set during a replay.
     replayed: Option<ReplayCounts>,
+    /// The inputs to which hooks have added something, until Kimi echoes them.
+    inputs_with_context: Vec<UserInput>,
 }
 
 impl KimiCli<'_> {
@@ -149,8 +154,8 @@ impl KimiCli<'_> {
                 "initialize",
                 self.subscriptions.initialize_params(*handshake),
             ),
-            EngineRequest::Prompt(input) => ("prompt", json!({"user_input": input})),
-            EngineRequest::Steer(input) => ("steer", json!({"user_input": input})),
+            EngineRequest::Prompt(input) => ("prompt", self.input_params(input)),
+            EngineRequest::Steer(input) => ("steer", self.input_params(input)),
             EngineRequest::SetPlanMode(enabled) => ("set_plan_mode", json!({"enabled": enabled})),
             EngineRequest::Replay => {
                 self.replayed = Some(ReplayCounts::default());
@@ -160,6 +165,32 @@ impl KimiCli<'_> {
         self.open_requests.insert(ticket, method);
         self.child
             .send(&message::request(ticket.to_string(), method, params))
+    }
+
+    fn input_params(&mut self, input: UserInput) -> Value {
+        let for_model = input.for_model();
+        if for_model != input {
+            self.inputs_with_context.push(input);
+        }
+        json!({"user_input": for_model})
+    }
+
+    /// Has the echo of a prompt or a steer show only what the user said.
+    fn without_context(&mut self, event: RawEvent) -> RawEvent {
+        let make_echo = match event.kind() {
+            "TurnBegin" => RawEvent::turn_begin,
+            "SteerInput" => RawEvent::steer_input,
+            _ => return event,
+        };
+        let echoed = text_of(&event.payload()["user_input"]);
+        match self
+            .inputs_with_context
+            .iter()
+            .position(|input| input.for_model().text() == echoed)
+        {
+            Some(position) => make_echo(&self.inputs_with_context.remove(position)),
+            None => event,
+        }
     }
 
     fn send_answer(&mut self, answer: Answer) -> Result<(), EngineFailure> {
@@ -246,6 +277,7 @@ impl KimiCli<'_> {
                 self.out.push(Output::Replayed(event.line().to_owned()));
             }
         } else if !self.subscriptions.hides(&event) {
+            let event = self.without_context(event);
             self.out.event(event);
         }
     }
@@ -333,6 +365,7 @@ impl KimiCli<'_> {
     }
 
     fn end_turn(&mut self) -> Result<(), EngineFailure> {
+        self.inputs_with_context.clear();
         self.turn_ended.cancel();
         self.turn_ended = CancellationToken::new();
         for response in self.answers_behind_cancel.take().unwrap_or_default() {

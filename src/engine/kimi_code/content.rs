@@ -23,7 +23,7 @@ impl<'a> DataUrl<'a> {
 }
 
 pub(super) fn blocks_of(input: &UserInput) -> Result<Vec<ContentBlock>, RpcError> {
-    input.parts().iter().map(block_of).collect()
+    input.for_model().parts().iter().map(block_of).collect()
 }
 
 fn block_of(part: &Value) -> Result<ContentBlock, RpcError> {

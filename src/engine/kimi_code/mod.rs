@@ -15,6 +15,7 @@ mod hook_events;
 mod journal;
 mod journal_entry;
 mod launch_check;
+pub(super) mod login;
 mod mcp_config;
 mod overlay;
 mod own_files;
@@ -39,7 +40,7 @@ pub(super) use launch_check::check_launch;
 use settings::Settings;
 
 use super::error::EngineFailure;
-use super::interface::{Command, Commands, EngineRequest};
+use super::interface::{Command, Commands, EngineRequest, Output};
 use super::launch::Launch;
 use super::output_sender::OutputSender;
 use super::wire_results::initialize_result;
@@ -59,6 +60,7 @@ pub(super) async fn run(
             settings.apply(&request);
             match Connection::open(program, launch, &settings).await? {
                 Ok(connection) => {
+                    out.push(Output::SessionId(connection.session_id.clone()));
                     let driver = Driver::new(connection, launch, &mut settings, out);
                     next = driver.serve(ticket, request, &mut commands).await?;
                     if next.is_some() {

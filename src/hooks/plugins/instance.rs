@@ -51,15 +51,28 @@ impl Instance {
             name: default_name(&spec.path),
             ..PluginInfo::default()
         }));
-        let compiled =
-            compile(spec, cache, host_functions(mailbox, &info)).map_err(load_failure)?;
+        let module = read_module(&spec.path).map_err(load_failure)?;
+        let export_names = export_names(&module).map_err(load_failure)?;
+        let mut functions = host_functions(mailbox, &info);
+        functions.extend(super::http::host_functions(spec.allowed_hosts.clone()));
+        let compiled = compile(spec, module, cache, functions).map_err(load_failure)?;
         let mut instance = Self {
             compiled,
             running: None,
             info,
             spec: spec.clone(),
         };
-        instance.running = Some(instance.instantiate()?);
+        let plugin = instance.instantiate()?;
+        // Extism reports an export of the wrong type as missing, and a missing guard allows everything.
+        for name in EXPORTS.map(Export::name) {
+            if export_names.iter().any(|exported| exported == name) && !plugin.function_exists(name)
+            {
+                return Err(load_failure(format!(
+                    "its export `{name}` has the wrong type: it must be a function with no parameters that returns nothing or an i32"
+                )));
+            }
+        }
+        instance.running = Some(plugin);
         Ok(instance)
     }
 
@@ -123,8 +136,28 @@ fn load_failure(cause: impl std::fmt::Display) -> PluginFailure {
     PluginFailure(format!("it does not load: {cause:#}"))
 }
 
+/// Returns the module in binary form.
+fn read_module(path: &Path) -> Result<Vec<u8>, extism::Error> {
+    let file = std::fs::read(path)?;
+    // A `.wat` file is text, which an editor may have saved with a byte order mark.
+    Ok(wat::parse_bytes(file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file))?.into_owned())
+}
+
+fn export_names(module: &[u8]) -> wasmparser::Result<Vec<String>> {
+    for section in wasmparser::Parser::new(0).parse_all(module) {
+        if let wasmparser::Payload::ExportSection(exports) = section? {
+            return exports
+                .into_iter()
+                .map(|export| Ok(export?.name.to_owned()))
+                .collect();
+        }
+    }
+    Ok(Vec::new())
+}
+
 fn compile(
     spec: &PluginSpec,
+    module: Vec<u8>,
     cache: &Path,
     functions: Vec<Function>,
 ) -> Result<CompiledPlugin, extism::Error> {
@@ -133,7 +166,7 @@ fn compile(
     runtime
         .memory_reservation(u64::from(spec.memory_mb) << 20)
         .memory_may_move(false);
-    let builder = PluginBuilder::new(manifest(spec)?)
+    let builder = PluginBuilder::new(manifest(spec, module)?)
         .with_wasi(true)
         .with_functions(functions)
         .with_wasmtime_config(runtime);
@@ -144,14 +177,10 @@ fn compile(
     }
 }
 
-fn manifest(spec: &PluginSpec) -> Result<Manifest, extism::Error> {
-    let file = std::fs::read(&spec.path)?;
-    // A `.wat` file is text, which an editor may have saved with a byte order mark.
-    let module = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
+fn manifest(spec: &PluginSpec, module: Vec<u8>) -> Result<Manifest, extism::Error> {
     let mut manifest = Manifest::new([Wasm::data(module)])
         .with_timeout(spec.timeout)
-        .with_memory_max(spec.memory_mb * WASM_PAGES_PER_MB)
-        .with_allowed_hosts(spec.allowed_hosts.iter().cloned());
+        .with_memory_max(spec.memory_mb * WASM_PAGES_PER_MB);
     for (granted, guest_path) in &spec.allowed_paths {
         let (mode, folder) = match granted.strip_prefix("ro:") {
             Some(folder) => ("ro:", folder),

@@ -2,6 +2,8 @@
 
 mod exports;
 #[cfg(feature = "plugins")]
+mod http;
+#[cfg(feature = "plugins")]
 mod instance;
 #[cfg(not(feature = "plugins"))]
 #[path = "without_feature.rs"]

@@ -104,6 +104,7 @@ impl Plugins {
                 kind: HookKind::Plugin,
                 source: format!("{}, {}", plugin.spec.path.display(), plugin.spec.source),
                 outcome,
+                context: String::new(),
                 on_error: plugin.spec.on_error,
                 duration: start.elapsed(),
             };

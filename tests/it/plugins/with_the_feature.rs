@@ -361,3 +361,55 @@ async fn the_library_fires_each_export_and_drains_each_queue() {
     assert!(messages.len() == 6 && messages.iter().all(|message| message.role == "user"));
     assert!(plugins.drain_notifications().is_empty() && plugins.drain_messages().is_empty());
 }
+
+#[test]
+fn an_export_of_the_wrong_type_blocks() {
+    for export in [
+        r#"(func (export "on_tool_call") (param i32))"#,
+        r#"(global (export "on_tool_call") i32 (i32.const 0))"#,
+    ] {
+        let world = World::script();
+        world.write("p.wat", &format!("(module {export})"));
+        world.configure("[[plugins]]\npath = 'p.wat'");
+        let (action, reason) = world.daemon(&[]).hook("PreToolUse", "Shell", json!({}));
+        assert_eq!(action, "block");
+        assert_has(reason, "`on_tool_call` has the wrong type");
+    }
+}
+
+#[test]
+fn allowed_hosts_hold_after_a_redirect() {
+    let server = tiny_http::Server::http("127.0.0.1:0").unwrap();
+    let port = server.server_addr().to_ip().unwrap().port();
+    let (sender, paths) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for request in server.incoming_requests() {
+            sender.send(request.url().to_owned()).unwrap();
+            let status = if request.url() == "/end" { 200 } else { 302 };
+            let location: tiny_http::Header = format!("Location: http://localhost:{port}/end")
+                .parse()
+                .unwrap();
+            request
+                .respond(tiny_http::Response::empty(status).with_header(location))
+                .unwrap();
+        }
+    });
+    let fetch = format!(
+        r#"(drop (call $http <{{"url":"http://127.0.0.1:{port}/"}}> (i64.const 0))) (call $say <{{}}>)"#
+    );
+    for (hosts, action, requests) in [
+        ("'127.0.0.1'", "block", 1),
+        ("'127.0.0.1', 'local*'", "allow", 2),
+    ] {
+        let world = world_with(
+            &[("on_tool_call", &fetch)],
+            &format!("allowed_hosts = [{hosts}]"),
+            json!([]),
+        );
+        assert_eq!(
+            world.daemon(&[]).hook("PreToolUse", "Shell", json!({})).0,
+            action
+        );
+        assert_eq!(paths.try_iter().count(), requests);
+    }
+}

@@ -1,0 +1,79 @@
+//! How a git checkout relates to the other worktrees of its repository. No git process is started.
+
+use std::path::{Path, PathBuf};
+
+use crate::os::files::read_text;
+
+/// A folder's place in a repository. All paths are canonical.
+#[derive(Debug, Clone)]
+pub(crate) struct Checkout {
+    /// The top folder of the work tree.
+    pub top: PathBuf,
+    /// The git folder that all worktrees share.
+    pub common_dir: PathBuf,
+    /// The git folder of this worktree alone. In the main checkout it is `common_dir`.
+    pub git_dir: PathBuf,
+}
+
+impl Checkout {
+    /// Finds the checkout that a canonical `folder` lies in.
+    pub fn around(folder: &Path) -> Option<Self> {
+        let top = folder
+            .ancestors()
+            .find(|folder| folder.join(".git").exists())?
+            .to_owned();
+        let dot_git = top.join(".git");
+        if dot_git.is_dir() {
+            let git_dir = dot_git.canonicalize().ok()?;
+            return Some(Self {
+                top,
+                common_dir: git_dir.clone(),
+                git_dir,
+            });
+        }
+        let git_dir = follow_pointer(&dot_git, "gitdir:")?;
+        let Some(common_dir) = follow_pointer(&git_dir.join("commondir"), "") else {
+            // This is a submodule, or a checkout with a separate git folder.
+            return Some(Self {
+                top,
+                common_dir: git_dir.clone(),
+                git_dir,
+            });
+        };
+        // Any download can hold a `.git` file, so the repository must name this worktree in turn.
+        let is_registered = git_dir.parent() == Some(&common_dir.join("worktrees"))
+            && follow_pointer(&git_dir.join("gitdir"), "") == Some(dot_git);
+        is_registered.then_some(Self {
+            top,
+            common_dir,
+            git_dir,
+        })
+    }
+
+    /// If this is a linked worktree, returns the folder of the main checkout that matches `folder`.
+    pub fn in_main_checkout(&self, folder: &Path) -> Option<PathBuf> {
+        if self.git_dir == self.common_dir || !self.common_dir.ends_with(".git") {
+            return None;
+        }
+        Some(
+            self.common_dir
+                .parent()?
+                .join(folder.strip_prefix(&self.top).ok()?)
+                .components()
+                .collect(),
+        )
+    }
+}
+
+/// Reads a file that holds one path, which may be relative to the file's folder.
+fn follow_pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    // Reading a pipe might never end.
+    if !file.is_file() {
+        return None;
+    }
+    let text = read_text(file).ok()?;
+    file.parent()?
+        .join(text.strip_prefix(prefix)?.trim())
+        .canonicalize()
+        .ok()
+}
