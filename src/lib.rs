@@ -41,3 +41,5 @@ pub use session::DaemonError;
 pub mod plugins {
     pub use crate::hooks::plugins::{Message, Notification, PluginError, Plugins, ToolOutput};
 }
+#[cfg(fuzzing)]
+pub use policy::fuzz_target::judge_line;

@@ -3,276 +3,221 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::names;
-use super::path::{PathContext, ResolvedPath};
-use super::shell::{self, Access, Step, Word};
-use super::tool_call::{Operation, ToolCall};
-
-/// A redirect to one of these touches no file.
-const STANDARD_STREAMS: [&str; 4] = ["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"];
+use super::path::ResolvedPath;
+use super::shell::Word;
+use super::tree::Tree;
+use crate::os::paths::{normalize, user_home};
+use crate::text::clip;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Effect {
     /// One simple command of a shell line.
-    Exec {
-        /// The `NAME=value` words that apply to the command.
-        assignments: Vec<Word>,
-        /// The wrappers that were seen through, outermost first, each with its own arguments.
-        wrappers: Vec<Vec<Word>>,
-        argv: Vec<Word>,
-        /// This is `None` if the line does not tell where the command runs.
-        cwd: Option<ResolvedPath>,
-    },
-    Read(ResolvedPath),
-    Write(ResolvedPath),
+    Exec(Box<Exec>),
+    File(FileAccess, Files),
     /// A connection to a host, whose name is in lower case.
     Fetch(String),
     /// The call does something that cannot be told from its arguments. The string says why.
     Opaque(String),
+    /// The line is past a limit or is not valid, so it may do anything. The string says why.
+    Unreadable(String),
+    /// An effect that the text suggests and does not prove. It can stop a call, and needs no rule to allow it.
+    Possible(Box<Effect>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum FileAccess {
+    Read,
+    Write,
+    /// A rule on writes covers this too.
+    Remove,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Files {
+    One(ResolvedPath),
+    Tree(Box<Tree>),
+    /// The line computes the path.
+    Unknown {
+        is_tree: bool,
+    },
+}
+
+/// What we can vouch for in a command, from most to least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    /// It changes nothing.
+    Reads,
+    /// It changes only the files that its effects name, or the repository that it runs in.
+    Edits,
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Exec {
+    /// The `NAME=value` words that apply to the command.
+    pub assignments: Vec<Word>,
+    /// The wrappers that were seen through, outermost first, each with its own arguments.
+    pub wrappers: Vec<Vec<Word>>,
+    /// The program and its arguments as they were written. This is empty for a bare assignment.
+    pub argv: Vec<Word>,
+    /// The same with globs and braces expanded.
+    pub expanded: Vec<Word>,
+    /// This is `None` if the line does not tell where the command runs.
+    pub cwd: Option<ResolvedPath>,
+    pub role: Role,
+    /// How the command destroys work, if it does so whatever its paths are.
+    pub danger: Option<&'static str>,
+    /// Whether other arguments could make the program destroy work, and some of them are computed.
+    pub may_hide_danger: bool,
+    /// What the program does with its arguments.
+    pub effects: Vec<Effect>,
+}
+
+impl Effect {
+    /// Lists the effects of reading or writing the path in `word`, for a program that runs in `folder`.
+    ///
+    /// `tree` is the walk that the program makes if the path is a folder. Its root is filled in here.
+    pub(super) fn of_path(
+        access: FileAccess,
+        word: &Word,
+        folder: Option<&Path>,
+        tree: Option<&Tree>,
+    ) -> Vec<Self> {
+        let text = word.text.as_str();
+        let is_descriptor = text
+            .strip_prefix("/dev/fd/")
+            .is_some_and(|number| number.parse::<u32>().is_ok());
+        if word.as_literal().is_some()
+            && access != FileAccess::Remove
+            && (is_descriptor || STANDARD_STREAMS.contains(&text))
+        {
+            return Vec::new();
+        }
+        let touch = |path: PathBuf| {
+            let root = ResolvedPath::of_kernel_path(path);
+            Self::File(
+                access,
+                match tree {
+                    Some(tree) => Files::Tree(
+                        Tree {
+                            root,
+                            ..tree.clone()
+                        }
+                        .into(),
+                    ),
+                    None => Files::One(root),
+                },
+            )
+        };
+        let path = folder.unwrap_or(UNKNOWN_FOLDER.as_ref()).join(text);
+        let is_placed = folder.is_some() || text.starts_with('/');
+        if word.as_literal().is_some() && is_placed && !depends_on_process(&path) {
+            return vec![touch(path)];
+        }
+        // The fixed parts may still name a file that a rule protects, as in `$HOME/.ssh/id_rsa` or `$dir/.env`.
+        let guess = match text.split_once('/').unwrap_or((text, "")) {
+            ("$HOME", rest) => user_home().join(rest),
+            ("$PWD", rest) => folder.unwrap_or(UNKNOWN_FOLDER.as_ref()).join(rest),
+            _ => folder
+                .zip(text.split_once("/cwd/"))
+                .map_or(path, |(folder, (_, rest))| folder.join(rest)),
+        };
+        vec![
+            Self::File(
+                access,
+                Files::Unknown {
+                    is_tree: tree.is_some(),
+                },
+            ),
+            Self::Possible(touch(guess).into()),
+        ]
+    }
+
+    /// The parser is strict, so a URL that two programs might read differently has no known host.
+    pub(super) fn of_url(url: &str) -> Self {
+        let without_query = url.split(['?', '#']).next().unwrap_or_default();
+        let uri: Option<http::Uri> = without_query.parse().ok();
+        let web_uri = uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        match web_uri.as_ref().and_then(http::Uri::host) {
+            Some(host) => Self::of_host(host),
+            None => Self::Opaque("the URL's host cannot be read".into()),
+        }
+    }
+
+    pub(super) fn of_host(host: &str) -> Self {
+        Self::Fetch(host.trim_end_matches('.').to_lowercase())
+    }
+}
+
+/// Reading or writing one of these touches no file.
+const STANDARD_STREAMS: [&str; 4] = ["/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"];
+
+/// A guess at a path starts here if the line does not tell the folder.
+const UNKNOWN_FOLDER: &str = "/…";
+
+/// Whether a path leads through a link whose target differs from process to process, such as `/proc/self/cwd`.
+fn depends_on_process(path: &Path) -> bool {
+    let path = normalize(path);
+    let has_own_link = path
+        .iter()
+        .any(|name| name == "cwd" || name == "root" || name == "fd");
+    (path.starts_with("/proc") || path.starts_with("/dev")) && has_own_link
+}
+
+fn joined(words: &[Word]) -> String {
+    words
+        .iter()
+        .map(Word::to_string)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+impl fmt::Display for Exec {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "runs `{}`", clip(&joined(&self.argv), 300))?;
+        if !self.assignments.is_empty() {
+            write!(out, " with `{}`", clip(&joined(&self.assignments), 300))?;
+        }
+        if !self.wrappers.is_empty() {
+            write!(
+                out,
+                " through `{}`",
+                clip(&joined(&self.wrappers.concat()), 300)
+            )?;
+        }
+        match &self.cwd {
+            Some(cwd) => write!(out, " in {cwd}"),
+            None => write!(out, " in an unknown folder"),
+        }
+    }
+}
+
+impl FileAccess {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "reads",
+            Self::Write => "writes",
+            Self::Remove => "removes",
+        }
+    }
 }
 
 impl fmt::Display for Effect {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Exec {
-                assignments,
-                wrappers,
-                argv,
-                cwd,
-            } => {
-                let joined = |words: &[Word]| {
-                    words
-                        .iter()
-                        .map(Word::to_string)
-                        .collect::<Vec<_>>()
-                        .join(" ")
-                };
-                write!(out, "runs `{}`", joined(argv))?;
-                if !assignments.is_empty() {
-                    write!(out, " with `{}`", joined(assignments))?;
-                }
-                if !wrappers.is_empty() {
-                    write!(out, " through `{}`", joined(&wrappers.concat()))?;
-                }
-                match cwd {
-                    Some(cwd) => write!(out, " in {cwd}"),
-                    None => write!(out, " in an unknown folder"),
-                }
+            Self::Exec(exec) => exec.fmt(out),
+            Self::File(access, Files::One(path)) => write!(out, "{} {path}", access.verb()),
+            Self::File(access, Files::Tree(tree)) => {
+                write!(out, "{} {} and what is in it", access.verb(), tree.root)
             }
-            Self::Read(path) => write!(out, "reads {path}"),
-            Self::Write(path) => write!(out, "writes {path}"),
+            Self::File(access, Files::Unknown { .. }) => {
+                write!(out, "{} a path that the line computes", access.verb())
+            }
             Self::Fetch(host) => write!(out, "connects to {host}"),
-            Self::Opaque(cause) => write!(out, "does something unknown, as {cause}"),
+            Self::Opaque(cause) | Self::Unreadable(cause) => {
+                write!(out, "does something unknown, as {cause}")
+            }
+            Self::Possible(effect) => write!(out, "probably {effect}"),
         }
-    }
-}
-
-/// Works out a call's effects. It reads links on the disk and may parse a long line, so it can be slow.
-pub(crate) fn effects_of(call: &ToolCall, paths: &PathContext) -> Vec<Effect> {
-    match call.operation() {
-        Operation::Command { line, cwd } => effects_of_line(line, cwd, paths),
-        Operation::Write { path, .. } => vec![Effect::Write(paths.file(path))],
-        Operation::Edit { path } => {
-            let file = paths.file(path);
-            vec![Effect::Read(file.clone()), Effect::Write(file)]
-        }
-        Operation::Read { path } => vec![Effect::Read(paths.file(path))],
-        Operation::Glob { path } => vec![Effect::Read(paths.file(path.unwrap_or(".")))],
-        Operation::Grep { path } => vec![Effect::Read(paths.grep_target(path.unwrap_or(".")))],
-        Operation::Fetch { url } => vec![effect_of_url(url)],
-        Operation::Other if !names::is_built_in(&call.tool) => {
-            vec![Effect::Opaque("the tool is not built in".into())]
-        }
-        Operation::Other if names::needs_a_subject(&call.tool) => vec![Effect::Opaque(
-            "the call lacks its command, path or URL".into(),
-        )],
-        // The other built-in tools act only on the conversation and on Kimi's own tasks.
-        Operation::Other => Vec::new(),
-    }
-}
-
-fn effects_of_line(line: &str, cwd: Option<&str>, paths: &PathContext) -> Vec<Effect> {
-    let mut start_folders = vec![paths.command_folder(cwd)];
-    // Kimi Code runs `cd FOLDER && LINE`. If the `cd` fails, the part after a `;` runs in the work dir.
-    if !start_folders[0].is_dir() && start_folders[0] != paths.work_dir {
-        start_folders.push(paths.work_dir.clone());
-    }
-    match shell::parse(line, start_folders) {
-        Ok(steps) => steps.into_iter().filter_map(effect_of_step).collect(),
-        Err(error) => vec![Effect::Opaque(error.to_string())],
-    }
-}
-
-fn effect_of_step(step: Step) -> Option<Effect> {
-    match step {
-        Step::Command(command) => Some(Effect::Exec {
-            assignments: command.assignments,
-            wrappers: command.wrappers,
-            argv: command.argv,
-            cwd: command.folder.map(ResolvedPath::of_kernel_path),
-        }),
-        Step::Redirect {
-            access,
-            target,
-            folder,
-        } => effect_of_redirect(access, &target, folder),
-        Step::Unknown(cause) => Some(Effect::Opaque(cause.into())),
-    }
-}
-
-fn effect_of_redirect(access: Access, target: &Word, folder: Option<PathBuf>) -> Option<Effect> {
-    let Some(target) = target.as_literal() else {
-        return Some(Effect::Opaque(
-            "the line computes the target of a redirect".into(),
-        ));
-    };
-    let is_descriptor = target
-        .strip_prefix("/dev/fd/")
-        .is_some_and(|number| number.parse::<u32>().is_ok());
-    if is_descriptor || STANDARD_STREAMS.contains(&target) {
-        return None;
-    }
-    // Bash opens a connection for these paths.
-    if let Some(address) = target
-        .strip_prefix("/dev/tcp/")
-        .or(target.strip_prefix("/dev/udp/"))
-    {
-        let host = address.split('/').next().unwrap_or_default();
-        return Some(Effect::Fetch(host.to_lowercase()));
-    }
-    let path = match folder {
-        Some(folder) => folder.join(target),
-        None if Path::new(target).is_absolute() => target.into(),
-        None => {
-            return Some(Effect::Opaque(
-                "a redirect starts from an unknown folder".into(),
-            ));
-        }
-    };
-    let path = ResolvedPath::of_kernel_path(path);
-    Some(match access {
-        Access::Read => Effect::Read(path),
-        Access::Write => Effect::Write(path),
-    })
-}
-
-/// The parser is strict, so a URL that two programs might read differently has no known host.
-fn effect_of_url(url: &str) -> Effect {
-    let without_query = url.split(['?', '#']).next().unwrap_or_default();
-    let uri: Option<http::Uri> = without_query.parse().ok();
-    let web_uri = uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
-    match web_uri.as_ref().and_then(http::Uri::host) {
-        Some(host) => Effect::Fetch(host.to_lowercase()),
-        None => Effect::Opaque("the URL's host cannot be read".into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::super::path::PathStyle::{self, KimiCli, KimiCode};
-    use super::*;
-
-    /// Describes the effects of a call in a project that has `src/`, and a link to a file that is missing.
-    fn described(style: PathStyle, tool: &str, input: Value) -> String {
-        let folder = tempfile::tempdir().unwrap();
-        let work_dir = folder.path().canonicalize().unwrap();
-        std::fs::create_dir(work_dir.join("src")).unwrap();
-        std::os::unix::fs::symlink("deploy/new", work_dir.join("link")).unwrap();
-        let paths = PathContext {
-            style,
-            work_dir: work_dir.clone(),
-        };
-        let effects = effects_of(&ToolCall::new("c", tool, input), &paths);
-        let described: Vec<_> = effects.iter().map(Effect::to_string).collect();
-        described
-            .join("; ")
-            .replace(work_dir.to_str().unwrap(), "/p")
-    }
-
-    #[test]
-    fn each_tool_has_its_effects() {
-        for (tool, input, expected) in [
-            ("Write", json!({"path": "link"}), "writes /p/deploy/new"),
-            (
-                "Edit",
-                json!({"path": r"src\a"}),
-                "reads /p/src/a; writes /p/src/a",
-            ),
-            ("Read", json!({"path": "src/../a"}), "reads /p/a"),
-            (
-                "Glob",
-                json!({"pattern": "*", "path": "src"}),
-                "reads /p/src",
-            ),
-            ("Grep", json!({"pattern": "x"}), "reads /p"),
-            (
-                "FetchURL",
-                json!({"url": "https://me@Example.org:8080/a?q=a b"}),
-                "connects to example.org",
-            ),
-            (
-                "FetchURL",
-                json!({"url": r"https://example.org\@example.com"}),
-                "does something unknown, as the URL's host cannot be read",
-            ),
-            ("TodoList", json!({}), ""),
-            (
-                "Write",
-                json!({"path": 1}),
-                "does something unknown, as the call lacks its command, path or URL",
-            ),
-            (
-                "mcp__mine__ping",
-                json!({"path": "a"}),
-                "does something unknown, as the tool is not built in",
-            ),
-        ] {
-            assert_eq!(described(KimiCode, tool, input), expected, "{tool}");
-        }
-    }
-
-    #[test]
-    fn a_line_has_the_effects_of_its_commands_and_redirects() {
-        for (line, expected) in [
-            (
-                "A=1 timeout 5 ls 'a b' 2>/dev/null",
-                "runs `ls 'a b'` with `'A=1'` through `timeout 5` in /p",
-            ),
-            (
-                "cd src && cat <../a >../link",
-                "runs `cd src` in /p; reads /p/a; writes /p/deploy/new; runs `cat` in /p/src",
-            ),
-            ("> /dev/tcp/Example.org/80", "connects to example.org"),
-            (
-                "> $file",
-                "does something unknown, as the line computes the target of a redirect",
-            ),
-            (
-                "cd $d && >a",
-                "runs `cd $d` in /p; does something unknown, as a redirect starts from an unknown folder",
-            ),
-        ] {
-            assert_eq!(
-                described(KimiCli, "Shell", json!({"command": line})),
-                expected
-            );
-        }
-        assert!(
-            described(KimiCli, "Shell", json!({"command": "ls 'a"}))
-                .contains("not valid shell syntax")
-        );
-    }
-
-    #[test]
-    fn a_command_starts_in_its_cwd_only_where_the_engine_honours_that() {
-        let ls_in = |style, cwd| described(style, "Bash", json!({"command": "ls", "cwd": cwd}));
-        assert_eq!(ls_in(KimiCode, "src"), "runs `ls` in /p/src");
-        assert_eq!(
-            ls_in(KimiCode, "gone"),
-            "runs `ls` in /p/gone; runs `ls` in /p"
-        );
-        assert_eq!(ls_in(KimiCli, "src"), "runs `ls` in /p");
     }
 }

@@ -2,15 +2,23 @@
 //!
 //! Only this module and the engines know what a tool's arguments are called.
 
+mod analysis;
 mod approval;
+mod command_pattern;
 mod effect;
 pub(crate) mod hook_payload;
 pub(crate) mod names;
 mod path;
+mod programs;
 pub(crate) mod shell;
 mod tool_call;
+mod tree;
 
+pub(crate) use analysis::effects_of;
 pub(crate) use approval::{approval_request, call_shown_in, is_shown_as};
-pub(crate) use effect::{Effect, effects_of};
+pub(crate) use command_pattern::{CommandPattern, Fit};
+pub(crate) use effect::{Effect, Exec, FileAccess, Files, Role};
 pub(crate) use path::{PathContext, PathStyle, ResolvedPath};
+pub(crate) use programs::{destructive_commands, names_with_role};
 pub(crate) use tool_call::{Operation, Subject, ToolCall, overlong_path, starts_background_agent};
+pub(crate) use tree::Tree;

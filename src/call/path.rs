@@ -25,7 +25,7 @@ pub(crate) struct PathContext {
 }
 
 /// The files that a path may lead to. There is only one, unless the ways to read the path disagree.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct ResolvedPath {
     /// Each reading as an absolute path without `..`, in which links are still names.
     pub before_links: Vec<PathBuf>,

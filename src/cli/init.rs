@@ -1,5 +1,6 @@
 //! `wireward init`: the example config and the default hooks, from inside the binary.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -19,32 +20,92 @@ use crate::text::one_line;
 struct Template {
     /// The path from the project's root.
     name: &'static str,
-    content: &'static str,
+    content: Cow<'static, str>,
     mode: u32,
 }
 
-const TEMPLATES: [Template; 4] = [
-    Template {
-        name: CONFIG_FILE,
-        content: include_str!("../../config/config.toml"),
-        mode: 0o644,
-    },
-    Template {
-        name: ".kimi/hooks/safety-check.sh",
-        content: include_str!("../../config/hooks/safety-check.sh"),
-        mode: 0o755,
-    },
-    Template {
-        name: ".kimi/hooks/completion-check.sh",
-        content: include_str!("../../config/hooks/completion-check.sh"),
-        mode: 0o755,
-    },
-    Template {
-        name: ".kimi/hooks/notify.sh",
-        content: include_str!("../../config/hooks/notify.sh"),
-        mode: 0o755,
-    },
+/// A file that shows which toolchain a project has, and that toolchain's everyday commands.
+const TOOLCHAINS: [(&[&str], &[&str]); 5] = [
+    (
+        &["Cargo.toml"],
+        &[
+            "cargo build",
+            "cargo check",
+            "cargo clippy",
+            "cargo fmt",
+            "cargo test",
+        ],
+    ),
+    (
+        &["package.json"],
+        &["npm test", "npm run build", "npm run lint"],
+    ),
+    (
+        &[
+            "pyproject.toml",
+            "pytest.ini",
+            "setup.py",
+            "setup.cfg",
+            "tox.ini",
+            "conftest.py",
+            "requirements.txt",
+        ],
+        &["pytest", "python -m pytest", "python3 -m pytest"],
+    ),
+    (&["go.mod"], &["go build", "go test", "go vet"]),
+    (
+        &["Makefile", "makefile", "GNUmakefile"],
+        &["make check", "make test"],
+    ),
 ];
+
+/// The rules for the toolchains go before this line of the example config.
+const FIRST_EXAMPLE_RULE: &str = "# [[approvals.rules]]\n";
+
+fn templates(root: &Path) -> [Template; 4] {
+    let hook = |name, content: &'static str| Template {
+        name,
+        content: content.into(),
+        mode: 0o755,
+    };
+    let config = include_str!("../../config/config.toml").replacen(
+        FIRST_EXAMPLE_RULE,
+        &(toolchain_rules(root) + FIRST_EXAMPLE_RULE),
+        1,
+    );
+    [
+        Template {
+            name: CONFIG_FILE,
+            content: config.into(),
+            mode: 0o644,
+        },
+        hook(
+            ".kimi/hooks/safety-check.sh",
+            include_str!("../../config/hooks/safety-check.sh"),
+        ),
+        hook(
+            ".kimi/hooks/completion-check.sh",
+            include_str!("../../config/hooks/completion-check.sh"),
+        ),
+        hook(
+            ".kimi/hooks/notify.sh",
+            include_str!("../../config/hooks/notify.sh"),
+        ),
+    ]
+}
+
+/// The rules are comments, because such a command runs whatever the agent has written into the project.
+fn toolchain_rules(root: &Path) -> String {
+    let mut rules = String::new();
+    for (files, commands) in TOOLCHAINS {
+        if files.iter().any(|file| root.join(file).is_file()) {
+            rules += &format!(
+                "{FIRST_EXAMPLE_RULE}# command = {commands:?}\n# action = \"allow\"                    # these run the project's code, unasked\n\n"
+            );
+        }
+    }
+    rules
+}
 
 /// Write an example config and the default hooks into .kimi/, and trust them
 #[derive(clap::Args)]
@@ -78,7 +139,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     warn_if_inside_a_project(&root, &home);
 
     let mut result = InitResult::default();
-    for template in &TEMPLATES {
+    let templates = templates(&root);
+    for template in &templates {
         let path = root.join(template.name);
         if path.symlink_metadata().is_ok() {
             result.kept.push(template.name);
@@ -93,7 +155,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         && project
             .manifest
             .keys()
-            .all(|name| is_unchanged_template(&root, name))
+            .all(|name| is_unchanged_template(&templates, &root, name))
     {
         trust::grant(&home, &project).context("cannot write the trust store")?;
     }
@@ -129,8 +191,8 @@ fn create(path: &Path, template: &Template) -> io::Result<()> {
     file.write_all(template.content.as_bytes())
 }
 
-fn is_unchanged_template(root: &Path, name: &Path) -> bool {
-    let Some(template) = TEMPLATES
+fn is_unchanged_template(templates: &[Template], root: &Path, name: &Path) -> bool {
+    let Some(template) = templates
         .iter()
         .find(|template| Path::new(template.name) == name)
     else {

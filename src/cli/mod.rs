@@ -12,6 +12,7 @@ mod init;
 mod install;
 mod kimi;
 mod log;
+mod presets;
 mod relay;
 mod run;
 mod runtime;
@@ -59,6 +60,7 @@ enum Command {
     Init(init::Args),
     Trust(trust::Args),
     Check(check::Args),
+    Presets(presets::Args),
     #[command(subcommand)]
     Log(log::Command),
     #[command(subcommand)]
@@ -141,6 +143,7 @@ fn dispatch(cli: Cli) -> Exit {
         Command::Init(args) => init::run(&args, &common),
         Command::Trust(args) => trust::run(&args, &common),
         Command::Check(args) => check::run(&args, &common),
+        Command::Presets(args) => presets::run(&args),
         Command::Log(command) => log::run(command, &common),
         Command::Approvals(command) => approvals::run(command),
         Command::Fixture(args) => fixture::run(&args, &common),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
-use crate::os::paths::user_home;
+use crate::os::paths::{follow_links, user_home};
 
 /// wireward's own folders.
 #[derive(Debug, Clone)]
@@ -92,4 +92,58 @@ pub(crate) fn kimi_cli_home() -> PathBuf {
 
 pub(crate) fn kimi_code_home() -> PathBuf {
     folder_from_env("KIMI_CODE_HOME").unwrap_or_else(|| user_home().join(".kimi-code"))
+}
+
+/// The names in a Kimi's home folder that hold the model's key, a login, or an MCP server's token.
+pub(crate) const KIMI_CREDENTIALS: [&str; 6] = [
+    "config.toml",
+    "config.json",
+    "credentials",
+    "mcp.json",
+    "mcp-oauth",
+    "server.token",
+];
+
+/// The real paths of the folders in which the Kimis keep their files.
+#[derive(Debug, Clone)]
+pub(crate) struct KimiFolders {
+    kimi_cli: PathBuf,
+    kimi_code: PathBuf,
+    overlays: PathBuf,
+}
+
+impl KimiFolders {
+    pub fn find(home: &Home) -> Self {
+        let real = |folder: PathBuf| follow_links(&folder).unwrap_or(folder);
+        Self {
+            kimi_cli: real(kimi_cli_home()),
+            kimi_code: real(kimi_code_home()),
+            overlays: real(home.overlays()),
+        }
+    }
+
+    pub fn holds_credentials(&self, path: &Path) -> bool {
+        let name_in = |folder: &Path, depth| path.strip_prefix(folder).ok()?.iter().nth(depth);
+        let names = [
+            name_in(&self.kimi_cli, 0),
+            name_in(&self.kimi_code, 0),
+            name_in(&self.overlays, 1),
+        ];
+        names
+            .into_iter()
+            .flatten()
+            .any(|name| KIMI_CREDENTIALS.iter().any(|known| name == *known))
+    }
+
+    /// Whether this is a file in which a Kimi has the model write its plan.
+    pub fn is_plan(&self, path: &Path) -> bool {
+        let Some(folder) = path.parent() else {
+            return false;
+        };
+        let is_kimis = folder.parent() == Some(&self.kimi_cli)
+            || folder.starts_with(self.kimi_code.join("sessions"));
+        is_kimis
+            && folder.ends_with("plans")
+            && path.extension().is_some_and(|extension| extension == "md")
+    }
 }

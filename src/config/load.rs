@@ -1,13 +1,16 @@
 //! Combining the two config files into what applies to one run.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::fault::{Fault, broken_config_reason};
 use super::home::Home;
 use super::parse::read_config;
 use super::pinned::{Manifest, PinnedFiles, Untrusted};
+use super::preset::Preset;
 use super::project::Project;
-use super::schema::{ApprovalSettings, ConfigFile, PluginSpec, Rule};
+use super::rule::Rule;
+use super::schema::{ApprovalSettings, ConfigFile, PluginSpec};
 use super::subscription::{Scope, Subscription};
 use super::trust;
 
@@ -56,6 +59,7 @@ pub(crate) struct Config {
     pub hooks: Vec<Subscription>,
     pub plugins: Vec<PluginSpec>,
     pub rules: Vec<Rule>,
+    pub presets: BTreeSet<Preset>,
     pub approvals: ApprovalSettings,
     pub redact: Vec<regex::Regex>,
     pub warnings: Vec<Fault>,
@@ -90,6 +94,7 @@ impl Config {
             hooks: [user.hooks(), project.config.hooks()].concat(),
             plugins: [user.plugins, project.config.plugins].concat(),
             rules: [user.rules, project.config.rules].concat(),
+            presets: &user.presets | &project.config.presets,
             approvals: ApprovalSettings::merge(user.approvals, project.config.approvals),
             redact: [user.redact, project.config.redact].concat(),
             warnings: [user.warnings, project.config.warnings].concat(),

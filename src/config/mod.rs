@@ -2,14 +2,19 @@
 
 mod fault;
 pub(crate) mod home;
+mod host_pattern;
 pub(crate) mod install;
 mod load;
 mod matcher;
 mod named_files;
 mod parse;
+mod parse_rule;
+mod path_patterns;
 pub(crate) mod pinned;
+mod preset;
 pub(crate) mod project;
 pub(crate) mod repository;
+pub(crate) mod rule;
 pub(crate) mod schema;
 mod subscription;
 mod table_reader;
@@ -21,7 +26,9 @@ pub(crate) use fault::{Fault, Source, broken_config_reason};
 pub(crate) use home::Home;
 pub(crate) use load::{Config, ConfigFiles};
 pub(crate) use matcher::{MATCH_TIME_LIMIT, MatchError, Matcher};
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) use parse::parse_config;
+pub(crate) use path_patterns::{PathPatterns, PatternBases};
+pub(crate) use preset::Preset;
 pub use subscription::Subscription;
 pub(crate) use subscription::{OnError, Scope};

@@ -4,17 +4,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fancy_regex::Regex;
 use toml::de::DeTable;
 
 use super::fault::{Fault, Source};
-use super::schema::{
-    ApprovalSettings, ConfigFile, DiscordSettings, Pattern, PluginSpec, Rule, RuleAction,
-};
+use super::parse_rule::{invalid_regex, read_presets, read_rule};
+use super::schema::{ApprovalSettings, ConfigFile, DiscordSettings, PluginSpec};
 use super::subscription::{OnError, Scope, Subscription, clamp_timeout};
 use super::table_reader::{Document, Invalid, TableReader};
 use super::unread::{ODD_SPACE_CURE, is_odd_space, no_break_spaces, unread_entries};
-use crate::call::names;
 use crate::os::files::is_absent;
 use crate::text::{nearest, suggest};
 use crate::wire::hook::EVENTS;
@@ -103,6 +100,7 @@ fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile
     file.plugins = top.tables("plugins", |table| read_plugin(table, scope, base));
     let approvals = top.table("approvals", |table| {
         file.rules = table.tables("rules", |table| read_rule(table, scope));
+        file.presets = read_presets(table, "presets");
         Some(read_approval_settings(table))
     });
     file.approvals = approvals.unwrap_or_default();
@@ -188,90 +186,10 @@ fn read_plugin(table: &mut TableReader, scope: Scope, base: &Path) -> Option<Plu
     })
 }
 
-fn read_rule(table: &mut TableReader, scope: Scope) -> Option<Rule> {
-    table.require(&["tool", "action"]);
-    let action = table.value("action");
-    let is_allow = action == Some(RuleAction::Allow);
-    let tool_source = table.source_of("tool");
-    let tool = table.checked_value("tool", compile_whole);
-    let input = table.checked_value(
-        "input",
-        if is_allow {
-            compile_whole
-        } else {
-            compile_anywhere
-        },
-    );
-    let tool = tool?;
-    let misspelling = if is_allow {
-        None
-    } else {
-        find_misspelling(&tool, &tool_source)
-    };
-    Some(Rule {
-        tool,
-        input,
-        action: action?,
-        misspelling,
-        scope,
-        source: table.source(),
-    })
-}
-
-/// A `deny` or `ask` rule for a misspelt tool would protect nothing, and nobody would notice.
-fn find_misspelling(tool: &Pattern, source: &Source) -> Option<Fault> {
-    let known: Vec<_> = names::built_in().collect();
-    let is_covered = |name: &str| {
-        names::aliases(name).any(|spelling| tool.regex.is_match(spelling).unwrap_or(false))
-    };
-    for alternative in tool.text.split('|') {
-        let word = alternative
-            .trim_end_matches(".*")
-            .trim_matches(['^', '$', '(', ')']);
-        let is_plain_word = word.chars().all(|letter| {
-            letter.is_alphanumeric() || letter.is_whitespace() || "_-".contains(letter)
-        });
-        if is_plain_word
-            && !known.contains(&word)
-            && let Some(meant) = nearest(word, &known)
-            && !is_covered(meant)
-        {
-            let cure = format!(
-                "did you mean `{meant}`? Case matters. For an MCP or external tool, write `mcp__SERVER__{word}`"
-            );
-            return Some(source.fault(format!("`{word}` fits no known tool"), cure));
-        }
-    }
-    None
-}
-
-fn compile_anywhere(text: String) -> Result<Pattern, Invalid> {
-    let regex = Regex::new(&text).map_err(|error| invalid_regex(&text, error))?;
-    Ok(Pattern { text, regex })
-}
-
-fn compile_whole(text: String) -> Result<Pattern, Invalid> {
-    // It is compiled alone first, because `a)|(b` would be valid once wrapped, and escape the anchors.
-    let Pattern { text, .. } = compile_anywhere(text)?;
-    let regex =
-        Regex::new(&format!(r"\A(?:{text})\z")).map_err(|error| invalid_regex(&text, error))?;
-    Ok(Pattern { text, regex })
-}
-
 fn compile_redactions(patterns: Vec<String>) -> Result<Vec<regex::Regex>, Invalid> {
     let compile =
         |text: &String| regex::Regex::new(text).map_err(|error| invalid_regex(text, error));
     patterns.iter().map(compile).collect()
-}
-
-fn invalid_regex(text: &str, error: impl ToString) -> Invalid {
-    let error = error.to_string();
-    // The lines before the last one repeat the pattern.
-    let cause = error.lines().last().unwrap_or_default();
-    Invalid::new(
-        format!("`{text}` is not a valid regex: {cause}"),
-        "correct it, or escape the character with a backslash",
-    )
 }
 
 fn read_approval_settings(table: &mut TableReader) -> ApprovalSettings {
@@ -305,38 +223,4 @@ fn read_discord_settings(table: &mut TableReader) -> Option<DiscordSettings> {
         api_base: table.value("api_base"),
         poll_ms: table.value("poll_ms"),
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_misspelt_tool_is_a_fault_where_the_rule_would_protect_nothing() {
-        for (action, tool, meant) in [
-            ("deny", "bash", Some("Bash")),
-            ("ask", "Shel", Some("Shell")),
-            ("deny", "Write|edit", Some("Edit")),
-            ("deny", "^(shell)$", Some("Shell")),
-            ("deny", "bash.*", Some("Bash")),
-            ("deny", "Shell ", Some("Shell")),
-            ("deny", "write_file", Some("WriteFile")),
-            ("allow", "bash", None),
-            ("deny", "Shell|bash", None),
-            ("deny", "(?i)bash", None),
-            ("deny", "(Read|Write)File", None),
-            ("deny", "Task.*", None),
-            ("deny", ".*", None),
-            ("deny", "ping", None),
-            ("deny", "mcp__files__write_file", None),
-        ] {
-            let text = format!("[[approvals.rules]]\naction = '{action}'\ntool = '{tool}'");
-            let file = parse_config(Path::new("c"), &text, Scope::User, Path::new("/")).file;
-            let faults = file.misspelt_tools();
-            let found = faults
-                .first()
-                .and_then(|fault| fault.cure.split('`').nth(1));
-            assert_eq!(found, meant, "{action} {tool}");
-        }
-    }
 }

@@ -1,13 +1,14 @@
 //! What one config file can say.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fancy_regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::fault::{Fault, Source};
+use super::preset::Preset;
+use super::rule::Rule;
 use super::subscription::{OnError, Scope, Subscription};
 
 const DEFAULT_TOKEN_ENV: &str = "DISCORD_BOT_TOKEN";
@@ -19,6 +20,7 @@ pub(crate) struct ConfigFile {
     pub hooks: Option<Vec<Subscription>>,
     pub plugins: Vec<PluginSpec>,
     pub rules: Vec<Rule>,
+    pub presets: BTreeSet<Preset>,
     pub approvals: ApprovalSettings,
     pub redact: Vec<regex::Regex>,
     /// Whether the file has an `[approvals]` or a `[log]` table.
@@ -37,7 +39,7 @@ impl ConfigFile {
     pub fn misspelt_tools(&self) -> Vec<Fault> {
         self.rules
             .iter()
-            .filter_map(|rule| rule.misspelling.clone())
+            .filter_map(|rule| rule.tool_subject()?.misspelling.clone())
             .collect()
     }
 }
@@ -59,44 +61,6 @@ pub(crate) struct PluginSpec {
     pub base: PathBuf,
     pub scope: Scope,
     pub source: Source,
-}
-
-/// One `[[approvals.rules]]` entry.
-#[derive(Debug, Clone)]
-pub(crate) struct Rule {
-    pub tool: Pattern,
-    pub input: Option<Pattern>,
-    pub action: RuleAction,
-    /// This is set for a `deny` or `ask` rule whose `tool` is a near miss of a known name.
-    pub misspelling: Option<Fault>,
-    pub scope: Scope,
-    pub source: Source,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum RuleAction {
-    Allow,
-    Ask,
-    Deny,
-}
-
-impl RuleAction {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Ask => "ask",
-            Self::Deny => "deny",
-        }
-    }
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Pattern {
-    /// The regex as it was written.
-    pub text: String,
-    /// The regex as it is applied, which is anchored if it must match a whole text.
-    pub regex: Regex,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -107,6 +107,11 @@ impl<'text, 'doc> TableReader<'text, 'doc> {
         self.table.contains_key(key)
     }
 
+    /// Reports a fault of the table as a whole.
+    pub fn add_fault(&mut self, invalid: Invalid) {
+        self.document.add_fault(self.offset, invalid);
+    }
+
     pub fn require(&mut self, keys: &[&str]) {
         for key in keys {
             if !self.has(key) {

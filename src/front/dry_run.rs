@@ -5,12 +5,12 @@ use std::path::Path;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::call::{Effect, ToolCall, effects_of};
+use crate::call::ToolCall;
 use crate::config::{Config, Home};
 use crate::engine::EngineTraits;
 use crate::gate::{CallerLink, Gate, GateEvent, GateOptions};
 use crate::hooks::HookReport;
-use crate::policy::{Decision, Veto, decide};
+use crate::policy::{Decision, Ruling, Veto, decide};
 use crate::wire::hook::{HookContext, HookRequest};
 
 pub(crate) struct DryRun {
@@ -43,8 +43,9 @@ impl DryRun {
         self.gate.config_veto()
     }
 
-    pub fn effects(&self, call: &ToolCall, engine: EngineTraits) -> Vec<Effect> {
-        effects_of(call, &self.gate.paths(engine))
+    /// Lists each effect of a call with its own ruling.
+    pub fn explain(&self, call: &ToolCall, engine: EngineTraits) -> Vec<(String, Ruling)> {
+        self.gate.explain(call, engine)
     }
 
     /// Decides on a request as far as the config alone can, for a call that `engine` would run.

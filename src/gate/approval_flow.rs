@@ -133,6 +133,9 @@ impl ApprovalFlow<'_> {
             {
                 for_client.set_replaced_text(text);
             }
+            if !request.reason.is_empty() {
+                for_client.show_reason(&request.reason);
+            }
             let question = Question {
                 for_channel: request,
                 for_client,

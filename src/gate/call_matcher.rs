@@ -9,29 +9,22 @@ use std::sync::Arc;
 use super::link::{CallerLink, WITHDRAWN};
 use crate::call::{PathContext, ToolCall};
 use crate::config::MATCH_TIME_LIMIT;
-use crate::config::schema::{Rule, RuleAction};
 use crate::engine::EngineTraits;
 use crate::os::threads::run_within;
-use crate::policy::rules::{self, RuleMatch};
 use crate::policy::session_approval::SessionApproval;
-use crate::policy::{Veto, Workspace};
+use crate::policy::{Policy, Ruling, Veto, Workspace};
 
 pub(super) struct CallMatcher {
-    rules: Arc<[Rule]>,
+    policy: Arc<Policy>,
     root: PathBuf,
     work_dir: PathBuf,
     added_folders: Vec<PathBuf>,
 }
 
 impl CallMatcher {
-    pub fn new(
-        rules: Vec<Rule>,
-        root: &Path,
-        work_dir: &Path,
-        added_folders: Vec<PathBuf>,
-    ) -> Self {
+    pub fn new(policy: Policy, root: &Path, work_dir: &Path, added_folders: Vec<PathBuf>) -> Self {
         Self {
-            rules: rules.into(),
+            policy: policy.into(),
             root: root.to_owned(),
             work_dir: work_dir.to_owned(),
             added_folders,
@@ -39,14 +32,12 @@ impl CallMatcher {
     }
 
     pub fn has_rules(&self) -> bool {
-        !self.rules.is_empty()
+        !self.policy.is_empty()
     }
 
     /// Whether any rule denies or asks.
     pub fn has_restricting_rules(&self) -> bool {
-        self.rules
-            .iter()
-            .any(|rule| rule.action != RuleAction::Allow)
+        self.policy.restricts()
     }
 
     pub fn paths(&self, engine: EngineTraits) -> PathContext {
@@ -64,18 +55,21 @@ impl CallMatcher {
         }
     }
 
-    /// Finds the strictest rule that matches. If the rules cannot be checked, the call is vetoed.
-    pub async fn strictest_rule(
+    /// Lists each effect of a call with its own ruling. This blocks the thread.
+    pub fn explain(&self, call: &ToolCall, engine: EngineTraits) -> Vec<(String, Ruling)> {
+        self.policy.explain(call, &self.workspace(engine))
+    }
+
+    /// If the rules cannot be checked, the call is vetoed.
+    pub async fn judge(
         &self,
         call: ToolCall,
         engine: EngineTraits,
         link: &CallerLink,
-    ) -> Result<Option<RuleMatch>, Veto> {
-        let rules = self.rules.clone();
+    ) -> Result<Ruling, Veto> {
+        let policy = self.policy.clone();
         let workspace = self.workspace(engine);
-        let matching = run_within(MATCH_TIME_LIMIT, move || {
-            rules::strictest(&rules, &call, &workspace)
-        });
+        let matching = run_within(MATCH_TIME_LIMIT, move || policy.judge(&call, &workspace));
         match link.unless_withdrawn(matching).await {
             Some(Ok(rule)) => Ok(rule),
             Some(Err(cause)) => Err(Veto(format!(

@@ -38,7 +38,9 @@ use crate::engine::EngineTraits;
 use crate::hooks::plugins::Plugins;
 use crate::hooks::{HookKind, HookReport, context_of, verdict_of};
 use crate::os::threads::lock;
-use crate::policy::{Action, ChannelAnswer, Decider, Decision, Facts, Verdict, Veto, decide};
+use crate::policy::{
+    Action, ChannelAnswer, Decider, Decision, Facts, Policy, Ruling, Verdict, Veto, decide,
+};
 use crate::runlog::entry::{Entry, GateChecked};
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
 use crate::wire::hook::{
@@ -104,7 +106,12 @@ impl Gate {
         session_id: &str,
         options: GateOptions,
     ) -> Self {
-        let rules = std::mem::take(&mut config.rules);
+        let policy = Policy::new(
+            std::mem::take(&mut config.rules),
+            config.presets.clone(),
+            &config.root,
+            home,
+        );
         Self {
             context: HookContext {
                 session_id: session_id.into(),
@@ -113,7 +120,7 @@ impl Gate {
             chaos: options.chaos,
             is_chaos_switchable: options.is_chaos_switchable,
             approves_at_hook: options.engine_might_auto_approve || options.channel.is_some(),
-            matcher: CallMatcher::new(rules, &config.root, work_dir, options.added_folders),
+            matcher: CallMatcher::new(policy, &config.root, work_dir, options.added_folders),
             approver: Approver::new(
                 &config.approvals,
                 options.channel,
@@ -130,6 +137,10 @@ impl Gate {
 
     pub fn paths(&self, engine: EngineTraits) -> PathContext {
         self.matcher.paths(engine)
+    }
+
+    pub fn explain(&self, call: &ToolCall, engine: EngineTraits) -> Vec<(String, Ruling)> {
+        self.matcher.explain(call, engine)
     }
 
     /// Says why every gate blocks just now, if the config is broken, untrusted or changed.
@@ -358,8 +369,8 @@ impl Gate {
         link: &CallerLink,
     ) {
         if self.matcher.has_rules() {
-            match self.matcher.strictest_rule(call(), engine, link).await {
-                Ok(rule) => facts.rule = rule,
+            match self.matcher.judge(call(), engine, link).await {
+                Ok(ruling) => facts.rules = ruling,
                 Err(veto) => facts.veto = Some(veto),
             }
         }

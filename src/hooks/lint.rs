@@ -7,7 +7,8 @@ use super::claude_code::{RENAMED_TOOLS, unmet_needs};
 use super::command::{PROJECT_VARIABLES, crlf_script};
 use super::dialect::source_of;
 use crate::call::names;
-use crate::config::schema::{ConfigFile, Rule};
+use crate::config::rule::Rule;
+use crate::config::schema::ConfigFile;
 use crate::config::{Fault, Source, Subscription};
 use crate::os::files::{first_bytes, is_executable};
 use crate::text::nearest;
@@ -144,11 +145,14 @@ impl Lint {
     }
 
     fn check_rule(&mut self, rule: &Rule) {
-        if let Some(misspelling) = &rule.misspelling {
+        let Some(subject) = rule.tool_subject() else {
+            return;
+        };
+        if let Some(misspelling) = &subject.misspelling {
             self.errors.push(misspelling.clone());
         } else {
-            let matches = |name: &str| rule.tool.regex.is_match(name).unwrap_or(false);
-            self.check_fits_a_tool(&rule.tool.text, &rule.source, matches);
+            let matches = |name: &str| subject.tool.regex.is_match(name).unwrap_or(false);
+            self.check_fits_a_tool(&subject.tool.text, &rule.source, matches);
         }
     }
 

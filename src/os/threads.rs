@@ -1,7 +1,8 @@
 //! Locks, and work that runs on its own thread under a time limit.
 
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
-use std::thread::{Builder, JoinHandle};
+use std::cell::Cell;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
+use std::thread::Builder;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -10,8 +11,26 @@ use tokio::sync::oneshot;
 /// such threads alive, new work is refused.
 const MAX_OVERDUE_THREADS: usize = 16;
 
-/// The threads that this module started and that may still run, each with its deadline.
-static RUNNING: Mutex<Vec<(Instant, JoinHandle<()>)>> = Mutex::new(Vec::new());
+/// Only the part of this that is used takes memory.
+pub(crate) const WORKER_STACK_BYTES: usize = 40 << 20;
+const MAX_IDLE_WORKERS: usize = 2;
+
+/// The deadline of each piece of work that still runs. The work holds the only strong reference.
+static RUNNING: Mutex<Vec<Weak<Instant>>> = Mutex::new(Vec::new());
+
+/// Starting a thread takes longer than most work does, so a few wait here for more.
+static IDLE_WORKERS: Mutex<Vec<mpsc::Sender<Work>>> = Mutex::new(Vec::new());
+
+thread_local! { static IS_WORKER: Cell<bool> = const { Cell::new(false) }; }
+
+/// Work returns the step that hands over its result. That comes last, so that the worker is idle by then.
+type Work = Box<dyn FnOnce() -> HandOver + Send>;
+type HandOver = Box<dyn FnOnce()>;
+
+/// Whether this thread runs work for [`run_within`], and so has its time limit and [`WORKER_STACK_BYTES`].
+pub(crate) fn is_on_worker() -> bool {
+    IS_WORKER.get()
+}
 
 /// Locks a mutex whose data stays usable when a holder panics.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -31,7 +50,7 @@ pub(crate) enum Unfinished {
     NoThread(String),
 }
 
-/// Runs `work` on a new thread, so that the async runtime stays free to serve the client.
+/// Runs `work` on another thread, so that the async runtime stays free to serve the client.
 ///
 /// Tokio's blocking pool would not do, because a runtime waits for that pool when it shuts down.
 pub(crate) async fn run_within<T: Send + 'static>(
@@ -39,9 +58,9 @@ pub(crate) async fn run_within<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Unfinished> {
     let (sender, receiver) = oneshot::channel();
-    spawn(Builder::new(), limit, move || {
-        // The receiver has gone if the time limit has passed.
-        _ = sender.send(work());
+    run_on_worker(limit, move || {
+        let result = work(); // The receiver has gone if the time limit has passed.
+        Box::new(move || _ = sender.send(result))
     })?;
     match tokio::time::timeout(limit, receiver).await {
         Ok(Ok(result)) => Ok(result),
@@ -57,9 +76,11 @@ pub(crate) fn run_on_large_stack<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Unfinished> {
     let (sender, receiver) = mpsc::channel();
-    spawn(Builder::new().stack_size(stack_bytes), limit, move || {
+    let deadline = admit(limit)?;
+    spawn(stack_bytes, move || {
         // The receiver has gone if the time limit has passed.
         _ = sender.send(work());
+        drop(deadline);
     })?;
     receiver.recv_timeout(limit).map_err(|error| match error {
         mpsc::RecvTimeoutError::Disconnected => Unfinished::Panicked,
@@ -67,23 +88,59 @@ pub(crate) fn run_on_large_stack<T: Send + 'static>(
     })
 }
 
-fn spawn(
-    builder: Builder,
+fn run_on_worker(
     limit: Duration,
-    work: impl FnOnce() + Send + 'static,
+    work: impl FnOnce() -> HandOver + Send + 'static,
 ) -> Result<(), Unfinished> {
+    let deadline = admit(limit)?;
+    let work: Work = Box::new(move || {
+        let _held_while_running = deadline;
+        work()
+    });
+    let idle = lock(&IDLE_WORKERS).pop();
+    match idle {
+        Some(worker) => worker.send(work).map_err(|_| Unfinished::Panicked),
+        None => spawn(WORKER_STACK_BYTES, || serve_as_worker(work)),
+    }
+}
+
+fn serve_as_worker(first: Work) {
+    IS_WORKER.set(true);
+    let mut next = Some(first);
+    while let Some(work) = next {
+        let hand_over = work();
+        let (sender, inbox) = mpsc::channel();
+        let mut idle = lock(&IDLE_WORKERS);
+        idle.push(sender);
+        idle.truncate(MAX_IDLE_WORKERS);
+        drop(idle);
+        hand_over();
+        next = inbox.recv().ok();
+    }
+}
+
+/// Counts new work as running for as long as the returned value lives.
+fn admit(limit: Duration) -> Result<Arc<Instant>, Unfinished> {
     let now = Instant::now();
     let mut running = lock(&RUNNING);
-    running.retain(|(_, thread)| !thread.is_finished());
-    let overdue = running.iter().filter(|(deadline, _)| *deadline < now);
+    running.retain(|deadline| deadline.strong_count() > 0);
+    let overdue = running
+        .iter()
+        .filter_map(Weak::upgrade)
+        .filter(|deadline| **deadline < now);
     if overdue.count() >= MAX_OVERDUE_THREADS {
         return Err(Unfinished::Overloaded);
     }
-    let thread = builder
-        .spawn(work)
-        .map_err(|error| Unfinished::NoThread(error.to_string()))?;
-    running.push((now + limit, thread));
-    Ok(())
+    let deadline = Arc::new(now + limit);
+    running.push(Arc::downgrade(&deadline));
+    Ok(deadline)
+}
+
+fn spawn(stack_bytes: usize, work: impl FnOnce() + Send + 'static) -> Result<(), Unfinished> {
+    match Builder::new().stack_size(stack_bytes).spawn(work) {
+        Ok(_detached) => Ok(()),
+        Err(error) => Err(Unfinished::NoThread(error.to_string())),
+    }
 }
 
 #[cfg(test)]

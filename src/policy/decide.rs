@@ -3,7 +3,7 @@
 use super::decision::{Action, Decider, Decision};
 use super::facts::{ChannelAnswer, Facts, PermissionAnswer, Veto};
 use super::hook_verdict::Verdict;
-use crate::config::schema::RuleAction;
+use super::ruling::{RuleVerdict, Ruling};
 
 /// Decides whether an event may go ahead. This does no I/O, and reads no clock and no lock.
 ///
@@ -23,7 +23,10 @@ pub(crate) fn decide(facts: &Facts) -> Decision {
 
 /// Decides by everything that is known without asking anyone. The first step that applies wins.
 fn decide_unasked(facts: &Facts) -> Decision {
-    let rule_that = |action| facts.rule.as_ref().filter(|rule| rule.action == action);
+    let Ruling {
+        verdict: by_rules,
+        reason: rules_reason,
+    } = &facts.rules;
 
     if let Some(Veto(reason)) = &facts.veto {
         return Decision::block(Decider::Veto, reason);
@@ -31,21 +34,24 @@ fn decide_unasked(facts: &Facts) -> Decision {
     if let Verdict::Block(reason) = &facts.hooks {
         return Decision::block(Decider::Hook, reason);
     }
-    if let Some(rule) = rule_that(RuleAction::Deny) {
-        return Decision::block(Decider::Rule, &rule.reason);
+    if *by_rules == RuleVerdict::Deny {
+        return Decision::block(Decider::Rule, rules_reason);
     }
     if let Verdict::Ask(reason) = &facts.hooks {
         return Decision::ask(Decider::Hook, reason);
     }
-    let would_ask = facts.needs_approval || rule_that(RuleAction::Ask).is_some();
+    if *by_rules == RuleVerdict::AskPerson {
+        return Decision::ask(Decider::Rule, rules_reason);
+    }
+    let would_ask = facts.needs_approval || *by_rules == RuleVerdict::Ask;
     if facts.is_chaos_on && would_ask {
         return Decision::allow(Decider::Chaos, "Chaos mode is on.");
     }
-    if let Some(rule) = rule_that(RuleAction::Ask) {
-        return Decision::ask(Decider::Rule, &rule.reason);
+    if *by_rules == RuleVerdict::Ask {
+        return Decision::ask(Decider::Rule, rules_reason);
     }
-    if let Some(rule) = rule_that(RuleAction::Allow) {
-        return Decision::allow(Decider::Rule, &rule.reason);
+    if *by_rules == RuleVerdict::Allow {
+        return Decision::allow(Decider::Rule, rules_reason);
     }
     if !facts.needs_approval {
         return Decision::allow(Decider::Default, facts.hooks.reason());
@@ -53,7 +59,7 @@ fn decide_unasked(facts: &Facts) -> Decision {
     if facts.is_approved_for_session {
         return Decision::allow(Decider::SessionApproval, "Approved for the session.");
     }
-    Decision::ask(Decider::Default, "")
+    Decision::ask(Decider::Default, rules_reason)
 }
 
 /// Settles `question` by what the channel answered.
@@ -65,9 +71,11 @@ fn decide_by_channel(facts: &Facts, question: Decision, answer: &ChannelAnswer) 
         );
         reason.trim_start().to_owned()
     };
-    // A hook that asks wants a person, and no setting answers in that person's place.
-    let hook_wants_person =
-        question.by == Decider::Hook || facts.permission_hooks == Some(PermissionAnswer::AskPerson);
+    // A hook that asks wants a person, as does the `destructive` preset, and no setting
+    // answers in that person's place.
+    let wants_person = facts.rules.verdict == RuleVerdict::AskPerson
+        || question.by == Decider::Hook
+        || facts.permission_hooks == Some(PermissionAnswer::AskPerson);
     match answer {
         ChannelAnswer::Approved { by } => Decision::allow(Decider::Person(by.clone()), ""),
         ChannelAnswer::Rejected { by, feedback } => {
@@ -81,9 +89,7 @@ fn decide_by_channel(facts: &Facts, question: Decision, answer: &ChannelAnswer) 
             Decision::block(Decider::Timeout, reason)
         }
         ChannelAnswer::Withdrawn => Decision::block(Decider::Cancel, "The request was withdrawn."),
-        ChannelAnswer::Unreachable(cause)
-            if facts.approves_if_unreachable && !hook_wants_person =>
-        {
+        ChannelAnswer::Unreachable(cause) if facts.approves_if_unreachable && !wants_person => {
             Decision::allow(Decider::Unreachable, nobody_asked(cause))
         }
         ChannelAnswer::Unreachable(cause) => {
@@ -101,7 +107,6 @@ fn decide_by_channel(facts: &Facts, question: Decision, answer: &ChannelAnswer) 
 mod tests {
     use std::time::Duration;
 
-    use super::super::rules::RuleMatch;
     use super::*;
 
     /// Makes the facts that a row names. Each reason is the name of its fact.
@@ -109,21 +114,19 @@ mod tests {
         let mut facts = Facts::of_hooks(None, Verdict::Allow(String::new()));
         for name in names.split_whitespace() {
             let reason = name.to_owned();
-            let rule = |action| {
-                Some(RuleMatch {
-                    action,
-                    reason: name.into(),
-                })
-            };
+            let rule = |verdict| Ruling::new(verdict, name.into());
             let by = "ada".to_owned();
             match name {
                 "veto" => facts.veto = Some(Veto(reason)),
                 "hook-blocks" => facts.hooks = Verdict::Block(reason),
                 "hook-asks" => facts.hooks = Verdict::Ask(reason),
                 "hook-allows" => facts.hooks = Verdict::Allow(reason),
-                "deny-rule" => facts.rule = rule(RuleAction::Deny),
-                "ask-rule" => facts.rule = rule(RuleAction::Ask),
-                "allow-rule" => facts.rule = rule(RuleAction::Allow),
+                "deny-rule" => facts.rules = rule(RuleVerdict::Deny),
+                "ask-rule" => facts.rules = rule(RuleVerdict::Ask),
+                "allow-rule" => facts.rules = rule(RuleVerdict::Allow),
+                "destructive" => facts.rules = rule(RuleVerdict::AskPerson),
+                "no-rule" => facts.rules = rule(RuleVerdict::NoRule),
+                "suspect" => facts.rules = rule(RuleVerdict::Suspect),
                 "needs-yes" => facts.needs_approval = true,
                 "chaos" => facts.is_chaos_on = true,
                 "session" => facts.is_approved_for_session = true,
@@ -166,7 +169,8 @@ mod tests {
             ("hook-blocks deny-rule chaos permission-yes yes", Block, Hook, "hook-blocks"),
             // 3. A deny rule.
             ("deny-rule hook-asks chaos session permission-yes yes", Block, Rule, "deny-rule"),
-            // 4. A hook asks.
+            // 4. A hook or the `destructive` preset asks.
+            ("destructive chaos session", Ask, Rule, "destructive"),
             ("hook-asks needs-yes chaos allow-rule session", Ask, Hook, "hook-asks"),
             ("hook-asks prompt", Block, Hook, "hook-asks"),
             // 5. Chaos mode.
@@ -182,6 +186,8 @@ mod tests {
             ("hook-allows chaos session permission-no no", Allow, Default, "hook-allows"),
             // 9. An approval for the session.
             ("needs-yes session permission-no no", Allow, SessionApproval, "for the session"),
+            ("needs-yes no-rule", Ask, Default, "no-rule"),
+            ("needs-yes suspect", Ask, Default, "suspect"),
             ("needs-yes hook-allows", Ask, Default, ""),
             // 10. A PermissionRequest hook.
             ("needs-yes permission-no yes", Block, Hook, "permission-no"),
@@ -201,6 +207,7 @@ mod tests {
             ("ask-rule unreachable lenient", Allow, Unreachable, "ask-rule"),
             ("hook-asks unreachable lenient", Block, Unreachable, "hook-asks"),
             ("needs-yes permission-asks unreachable lenient", Block, Unreachable, "unreachable"),
+            ("destructive unreachable lenient", Block, Unreachable, "destructive"),
             ("ask-rule no-channel lenient", Block, Unreachable, "no client"),
         ];
         for (names, action, by, reason) in rows {

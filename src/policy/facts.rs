@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::hook_verdict::Verdict;
-use super::rules::RuleMatch;
+use super::ruling::Ruling;
 
 /// What is known about one event. Two of the facts cost a process or a person's time, so the gate
 /// gathers them only after [`decide`](super::decide) has answered with an ask.
@@ -12,8 +12,8 @@ pub(crate) struct Facts {
     pub veto: Option<Veto>,
     /// What the event's hooks and plugins said.
     pub hooks: Verdict,
-    /// The strictest rule that matches the call.
-    pub rule: Option<RuleMatch>,
+    /// What the rules and presets make of the call.
+    pub rules: Ruling,
     /// Whether the call needs a yes even if nothing objects to it.
     pub needs_approval: bool,
     pub is_chaos_on: bool,
@@ -32,7 +32,7 @@ impl Facts {
         Self {
             veto,
             hooks,
-            rule: None,
+            rules: Ruling::HARMLESS,
             needs_approval: false,
             is_chaos_on: false,
             is_approved_for_session: false,

@@ -1,15 +1,29 @@
 //! What is allowed. The gate gathers [`Facts`], and [`decide`] turns them into a [`Decision`].
 
+mod command_rules;
 mod decide;
 mod decision;
+mod effect_rules;
+mod environment;
 mod facts;
+mod file_rules;
+#[cfg(fuzzing)]
+pub(crate) mod fuzz_target;
 mod hook_verdict;
-pub(crate) mod rules;
+pub(crate) mod presets;
+mod rule_set;
+mod rules;
+mod ruling;
 pub(crate) mod session_approval;
+#[cfg(test)]
+mod tests;
+mod tool_rules;
 mod workspace;
 
 pub(crate) use decide::decide;
 pub(crate) use decision::{Action, Decider, Decision};
 pub(crate) use facts::{ChannelAnswer, Facts, PermissionAnswer, Veto};
 pub use hook_verdict::Verdict;
+pub(crate) use rules::Policy;
+pub(crate) use ruling::{RuleVerdict, Ruling};
 pub(crate) use workspace::Workspace;

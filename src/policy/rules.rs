@@ -1,448 +1,123 @@
-//! Which rule, if any, applies to a call.
+//! A session's rules and presets, and what they make of a call.
 
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::effect_rules::{EffectJudge, EffectRuling};
+use super::rule_set::RuleSet;
+use super::ruling::{RuleVerdict, Ruling};
+use super::tool_rules;
 use super::workspace::Workspace;
-use crate::call::{Effect, Operation, ResolvedPath, Subject, ToolCall, effects_of, names};
-use crate::config::Scope;
-use crate::config::schema::{Pattern, Rule, RuleAction};
+use crate::call::{Effect, Operation, ToolCall, effects_of};
+use crate::config::home::KimiFolders;
+use crate::config::rule::Rule;
+use crate::config::{Home, PatternBases, Preset};
 
-/// With one of these, a line can run a second command or touch a file that is not among its arguments.
-const SHELL_SYNTAX: [char; 9] = [';', '&', '|', '<', '>', '`', '$', '(', ')'];
+#[derive(Debug)]
+pub(crate) struct Policy(RuleSet);
 
-/// A rule that applies to a call.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct RuleMatch {
-    pub action: RuleAction,
-    /// What the model and the person are told.
-    pub reason: String,
+impl Policy {
+    /// `root` is the project's folder.
+    pub fn new(rules: Vec<Rule>, presets: BTreeSet<Preset>, root: &Path, home: &Home) -> Self {
+        Self(RuleSet {
+            rules,
+            presets,
+            bases: PatternBases::new(root),
+            kimi_folders: KimiFolders::find(home),
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.rules.is_empty() && self.0.presets.is_empty()
+    }
+
+    /// Whether anything in it denies or asks.
+    pub fn restricts(&self) -> bool {
+        self.0.rules.iter().any(Rule::restricts)
+            || self
+                .0
+                .presets
+                .iter()
+                .any(|preset| *preset != Preset::ReadOnly)
+    }
+
+    fn looks_at_effects(&self) -> bool {
+        !self.0.presets.is_empty()
+            || self
+                .0
+                .rules
+                .iter()
+                .any(|rule| rule.tool_subject().is_none())
+    }
+
+    /// A regex can be very slow, and this reads the disk. So it must not run on the session's thread.
+    pub fn judge(&self, call: &ToolCall, workspace: &Workspace) -> Ruling {
+        let effects = LazyCell::new(|| effects_of(call, &workspace.paths));
+        let matches = tool_rules::judge(&self.0.rules, call, &effects, workspace);
+        let exemptions = exemptions_by(&matches);
+        let by_text = Ruling::strictest(matches.into_iter().map(|(_, ruling)| ruling));
+        if !self.looks_at_effects() || by_text.verdict == RuleVerdict::Deny {
+            return by_text;
+        }
+
+        let judged = self.judge_effects(call, &effects, exemptions, workspace);
+        let by_effects = combine(judged.into_iter().map(|judged| judged.ruling));
+        // A rule that allows the whole call covers the effects that have no rule of their own.
+        if by_text.verdict == RuleVerdict::Allow && by_effects.verdict == RuleVerdict::NoRule {
+            return by_text;
+        }
+        by_text.or_stricter(by_effects)
+    }
+
+    /// Lists each effect of a call with its own ruling.
+    pub fn explain(&self, call: &ToolCall, workspace: &Workspace) -> Vec<(String, Ruling)> {
+        let effects = LazyCell::new(|| effects_of(call, &workspace.paths));
+        let exemptions =
+            exemptions_by(&tool_rules::judge(&self.0.rules, call, &effects, workspace));
+        let judged = self.judge_effects(call, &effects, exemptions, workspace);
+        judged
+            .into_iter()
+            .map(|judged| (judged.effect.to_string(), judged.ruling))
+            .collect()
+    }
+
+    fn judge_effects<'a>(
+        &self,
+        call: &ToolCall,
+        effects: &'a [Effect],
+        exemptions: BTreeSet<Preset>,
+        workspace: &Workspace,
+    ) -> Vec<EffectRuling<'a>> {
+        let judge = EffectJudge {
+            rules: &self.0,
+            workspace,
+            presets: &self.0.presets - &exemptions,
+            is_fetch_tool: matches!(call.operation(), Operation::Fetch { .. }),
+        };
+        judge.each(effects)
+    }
 }
 
-/// A regex can give up on a text, when it has backtracked too often.
-type Matched = Result<bool, Box<fancy_regex::Error>>;
-
-/// Finds the first `deny` rule that matches, or else the first `ask` rule, or else the first `allow` rule.
-///
-/// A regex can be very slow, so this must not run on the session's thread.
-pub(crate) fn strictest(
-    rules: &[Rule],
-    call: &ToolCall,
-    workspace: &Workspace,
-) -> Option<RuleMatch> {
-    let subjects = call.subjects(&workspace.paths);
-    let stays_in_project = LazyCell::new(|| runs_only_in_project(call, workspace));
-    for action in [RuleAction::Deny, RuleAction::Ask] {
-        for rule in rules.iter().filter(|rule| rule.action == action) {
-            let source = &rule.source;
-            let reason = match restricts(rule, call, &subjects, workspace) {
-                Ok(false) => continue,
-                Ok(true) if action == RuleAction::Deny => {
-                    format!("Denied by the rule at {source}.")
-                }
-                Ok(true) => format!("The rule at {source} asks for approval."),
-                Err(error) => format!(
-                    "The rule at {source} could not be checked, so it is taken to match. Its regex gave up: {error}."
-                ),
-            };
-            return Some(RuleMatch { action, reason });
-        }
-    }
-    let allowing = rules
+fn exemptions_by(matches: &[(&Rule, Ruling)]) -> BTreeSet<Preset> {
+    matches
         .iter()
-        .filter(|rule| rule.action == RuleAction::Allow)
-        .find(|rule| allows(rule, call, &subjects, workspace) && *stays_in_project)?;
-    Some(RuleMatch {
-        action: RuleAction::Allow,
-        reason: format!("Allowed by the rule at {}.", allowing.source),
-    })
-}
-
-/// Whether a `deny` or an `ask` rule matches. One subject is enough, in any spelling.
-fn restricts(rule: &Rule, call: &ToolCall, subjects: &[Subject], workspace: &Workspace) -> Matched {
-    let mut tool_names = names::names_to_match(&call.tool, &rule.tool.text);
-    tool_names.extend(names::qualified_names_in(&rule.tool.text, &call.tool));
-    if !matches_any(&rule.tool, &tool_names)? {
-        return Ok(false);
-    }
-    let Some(input) = &rule.input else {
-        return Ok(true);
-    };
-    let mut texts = Vec::new();
-    for subject in subjects {
-        match subject {
-            Subject::Command(text) | Subject::Url(text) => {
-                texts.extend([text, text.trim()].map(str::to_owned))
-            }
-            Subject::Path {
-                as_written,
-                resolved,
-            } => texts.extend(path_forms(as_written, resolved, rule, workspace)),
-        }
-    }
-    if matches!(
-        call.operation(),
-        Operation::Glob { .. } | Operation::Grep { .. } | Operation::Other
-    ) {
-        texts.push(call.input.to_string());
-    }
-    texts.dedup();
-    matches_any(input, &texts)
-}
-
-/// Whether an `allow` rule matches. Every subject must, or the model could add a harmless `command`
-/// argument to a write. A regex that gives up does not match.
-fn allows(rule: &Rule, call: &ToolCall, subjects: &[Subject], workspace: &Workspace) -> bool {
-    if !matches_any(
-        &rule.tool,
-        &names::names_to_match(&call.tool, &rule.tool.text),
-    )
-    .unwrap_or(false)
-    {
-        return false;
-    }
-    if rule.input.is_some() && subjects.is_empty() {
-        return false;
-    }
-    subjects.iter().all(|subject| {
-        let texts = allowable_spellings(subject, base_of(rule, workspace));
-        match &rule.input {
-            Some(input) => matches_any(input, &texts).unwrap_or(false),
-            None => !texts.is_empty(),
-        }
-    })
-}
-
-fn matches_any(pattern: &Pattern, texts: &[impl AsRef<str>]) -> Matched {
-    for text in texts {
-        if pattern.regex.is_match(text.as_ref())? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-/// Returns the folder from which a rule's relative paths start.
-fn base_of<'a>(rule: &Rule, workspace: &'a Workspace) -> &'a Path {
-    match rule.scope {
-        Scope::Project => &workspace.root,
-        Scope::User => &workspace.paths.work_dir,
-    }
-}
-
-/// Lists every way to write a path, before and after links.
-fn path_forms(
-    as_written: &str,
-    resolved: &ResolvedPath,
-    rule: &Rule,
-    workspace: &Workspace,
-) -> Vec<String> {
-    let base = base_of(rule, workspace);
-    let mut texts = Vec::new();
-    // In a session that started in a subfolder, the text `vendor/a` is not the project's `vendor/a`.
-    if base == workspace.paths.work_dir
-        || as_written.starts_with(['/', '~'])
-        || as_written.starts_with("..")
-    {
-        texts.push(as_written.to_owned());
-    }
-    for path in resolved.before_links.iter().chain(&resolved.after_links) {
-        texts.extend(relative_and_absolute(path, base));
-    }
-    texts
-}
-
-/// Lists the texts of a subject that an `allow` rule may match. There are none if it is in any doubt.
-fn allowable_spellings(subject: &Subject, base: &Path) -> Vec<String> {
-    let can_chain =
-        |letter: char| SHELL_SYNTAX.contains(&letter) || (letter.is_control() && letter != '\t');
-    match subject {
-        Subject::Command(line) if line.trim().contains(can_chain) => Vec::new(),
-        Subject::Command(text) | Subject::Url(text) => vec![text.trim().to_owned()],
-        Subject::Path { resolved, .. } => match resolved.certain() {
-            Some(path) => relative_and_absolute(path, base),
-            None => Vec::new(),
-        },
-    }
-}
-
-fn relative_and_absolute(path: &Path, base: &Path) -> Vec<String> {
-    let relative = path.strip_prefix(base).ok();
-    relative
-        .into_iter()
-        .chain([path])
-        .map(|path| path.to_string_lossy().into_owned())
+        .flat_map(|(rule, _)| &rule.overrides)
+        .copied()
         .collect()
 }
 
-/// A rule that allows a command was written with the project in mind, so it does not hold elsewhere.
-fn runs_only_in_project(call: &ToolCall, workspace: &Workspace) -> bool {
-    let Operation::Command { cwd, .. } = call.operation() else {
-        return true;
-    };
-    let project = std::slice::from_ref(&workspace.root);
-    let start = ResolvedPath::of_kernel_path(workspace.paths.command_folder(cwd));
-    if !start.is_within(project) {
-        return false;
-    }
-    // A wrapper can move the command too, as `env -C` does.
-    effects_of(call, &workspace.paths)
-        .iter()
-        .all(|effect| match effect {
-            Effect::Exec { cwd, .. } => cwd.as_ref().is_some_and(|cwd| cwd.is_within(project)),
-            Effect::Opaque(_) => false,
-            _ => true,
-        })
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::symlink;
-
-    use serde_json::{Value, json};
-
-    use super::RuleAction::{Allow, Ask, Deny};
-    use super::*;
-    use crate::call::{PathContext, PathStyle};
-    use crate::config::parse_config;
-
-    const RULES: &str = r#"approvals.rules = [
-        { tool = "Shell", input = "git status.*", action = "allow" },
-        { tool = "Shell", input = "env .*", action = "allow" },
-        { tool = "Write", input = "src/.*", action = "allow" },
-        { tool = "Shell", input = "--force", action = "ask" },
-        { tool = ".*", input = '^\.env', action = "deny" },
-    ]"#;
-
-    /// A project with some links in it, and a session that starts in one of its folders.
-    struct Setting {
-        rules: &'static str,
-        scope: Scope,
-        style: PathStyle,
-        start: &'static str,
-    }
-
-    const USUAL: Setting = Setting {
-        rules: RULES,
-        scope: Scope::Project,
-        style: PathStyle::Any,
-        start: "",
-    };
-
-    impl Setting {
-        fn matching(&self, tool: &str, input: Value) -> Option<RuleMatch> {
-            let folder = tempfile::tempdir().unwrap();
-            let root = folder.path().canonicalize().unwrap();
-            std::fs::create_dir_all(root.join("src/a/b")).unwrap();
-            symlink("src/a/b", root.join("deep")).unwrap();
-            symlink("../new", root.join("src/dangling")).unwrap();
-            symlink("../.env", root.join("src/to-secret")).unwrap();
-            symlink("loop", root.join("src/loop")).unwrap();
-            symlink(&root, root.join("src/up")).unwrap();
-            symlink("/", root.join("out")).unwrap();
-            let parsed = parse_config(Path::new("config.toml"), self.rules, self.scope, &root);
-            assert_eq!(parsed.faults, []);
-            let paths = PathContext {
-                style: self.style,
-                work_dir: root.join(self.start),
-            };
-            let workspace = Workspace {
-                root,
-                added_folders: Vec::new(),
-                paths,
-            };
-            strictest(
-                &parsed.file.rules,
-                &ToolCall::new("c", tool, input),
-                &workspace,
-            )
-        }
-
-        fn action(&self, tool: &str, input: Value) -> Option<RuleAction> {
-            self.matching(tool, input).map(|rule| rule.action)
+/// An approval names every rule that it rests on. Any other ruling names the first of the strictest.
+fn combine(rulings: impl Iterator<Item = Ruling>) -> Ruling {
+    let mut combined = Ruling::HARMLESS;
+    for ruling in rulings {
+        let both_allow =
+            combined.verdict == RuleVerdict::Allow && ruling.verdict == RuleVerdict::Allow;
+        if both_allow && !combined.reason.contains(&ruling.reason) {
+            combined = combined.adding(&ruling.reason);
+        } else {
+            combined = combined.or_stricter(ruling);
         }
     }
-
-    fn action(tool: &str, input: Value) -> Option<RuleAction> {
-        USUAL.action(tool, input)
-    }
-
-    #[test]
-    fn allow_never_covers_a_second_command() {
-        assert_eq!(
-            action("Shell", json!({"command": "git status -s"})),
-            Some(Allow)
-        );
-        for tail in [
-            "; touch x",
-            " && touch x",
-            " | tee x",
-            " & touch x",
-            "\ntouch x",
-            "\rtouch x",
-            " > x",
-            " $(touch x)",
-            " `touch x`",
-            " <(touch x)",
-            " ${x@P}",
-        ] {
-            assert_eq!(
-                action("Shell", json!({"command": format!("git status{tail}")})),
-                None,
-                "{tail}"
-            );
-        }
-        assert_eq!(action("Shell", json!({"command": "echo git status"})), None);
-    }
-
-    #[test]
-    fn paths_are_resolved_before_they_are_matched() {
-        for (path, expected) in [
-            ("src/a.rs", Some(Allow)),
-            ("./src/x/../a.rs", Some(Allow)),
-            ("src/../a.rs", None),
-            ("src/up/a.rs", None),
-            ("deep/../a.rs", None),
-            ("deep/../.env", Some(Deny)),
-            ("src/dangling", None),
-            ("src/../.env", Some(Deny)),
-            ("src/to-secret", Some(Deny)),
-            ("src/loop", None),
-            (r"src/..\a.rs", None),
-            (r"src/..\.env", Some(Deny)),
-        ] {
-            assert_eq!(
-                action("WriteFile", json!({"path": path})),
-                expected,
-                "{path}"
-            );
-        }
-        assert_eq!(
-            action("WriteFile", json!({"path": "a.rs", "command": "src/a"})),
-            None
-        );
-    }
-
-    #[test]
-    fn ask_beats_allow_and_tool_names_match_whole() {
-        assert_eq!(
-            action("Shell", json!({"command": "git status --force"})),
-            Some(Ask)
-        );
-        assert_eq!(action("MyShell", json!({"command": "git status"})), None);
-    }
-
-    #[test]
-    fn a_command_is_allowed_only_in_the_project() {
-        for (cwd, expected) in [
-            ("src", Some(Allow)),
-            ("src/..", Some(Allow)),
-            ("..", None),
-            ("/", None),
-            ("out", None),
-        ] {
-            assert_eq!(
-                action("Bash", json!({"command": "git status", "cwd": cwd})),
-                expected,
-                "{cwd}"
-            );
-            assert_eq!(
-                action("Bash", json!({"command": format!("env -C {cwd} ls")})),
-                expected,
-                "{cwd}"
-            );
-        }
-        assert_eq!(
-            action(
-                "Bash",
-                json!({"command": "git status 'unclosed", "cwd": "/"})
-            ),
-            None
-        );
-        assert_eq!(action("Bash", json!({"command": "env -C /et[c] ls"})), None);
-        let kimi_cli = Setting {
-            style: PathStyle::KimiCli,
-            ..USUAL
-        };
-        assert_eq!(
-            kimi_cli.action("Shell", json!({"command": "git status", "cwd": "/"})),
-            Some(Allow)
-        );
-    }
-
-    #[test]
-    fn a_projects_paths_start_at_its_root_and_the_users_at_the_work_dir() {
-        let project = Setting {
-            start: "src/a",
-            style: PathStyle::KimiCli,
-            ..USUAL
-        };
-        let user = Setting {
-            scope: Scope::User,
-            ..project
-        };
-        for (path, by_project, by_user) in [
-            ("../../.env", Some(Deny), None),
-            (".env", Some(Allow), Some(Deny)),
-            ("../../src/b", Some(Allow), None),
-            ("../../b", None, None),
-        ] {
-            assert_eq!(
-                project.action("WriteFile", json!({"path": path})),
-                by_project,
-                "{path}"
-            );
-            assert_eq!(
-                user.action("WriteFile", json!({"path": path})),
-                by_user,
-                "{path}"
-            );
-        }
-    }
-
-    #[test]
-    fn an_mcp_tool_matches_under_either_kimis_name() {
-        let rules = r#"approvals.rules = [
-            { tool = "ping", action = "deny" },
-            { tool = "mcp__mine__drop|mcp__mine__erase", action = "ask" },
-            { tool = "ReadFile|look|mcp__mine__trusted", action = "allow" },
-            { tool = "peek|Glob", action = "allow" },
-            { tool = "(?!mcp__)own_.*", action = "allow" },
-        ]"#;
-        for (tool, expected) in [
-            ("ping", Some(Deny)),
-            ("mcp__mine__ping", Some(Deny)),
-            ("mcp__mine__pings", None),
-            ("erase", Some(Ask)),
-            ("mcp__other__erase", None),
-            ("mcp__mine__peek", Some(Allow)),
-            ("trusted", None),
-            ("mcp__mine__Glob", None),
-            ("own_tool", Some(Allow)),
-            ("mcp__mine__own_tool", None),
-        ] {
-            assert_eq!(
-                Setting { rules, ..USUAL }.action(tool, json!({})),
-                expected,
-                "{tool}"
-            );
-        }
-    }
-
-    #[test]
-    fn a_regex_that_gives_up_restricts_and_says_so_but_never_allows() {
-        let call = || json!({"command": format!("echo {}", "x".repeat(3000))});
-        let rules = r#"approvals.rules = [{ tool = "Shell", input = '.*(?<!\.example)\.env', action = "deny" }]"#;
-        let denied = Setting { rules, ..USUAL }
-            .matching("Shell", call())
-            .unwrap();
-        assert_eq!(denied.action, Deny);
-        assert!(
-            denied.reason.contains("config.toml:1 could not be checked"),
-            "{denied:?}"
-        );
-
-        let rules = r#"approvals.rules = [{ tool = "Shell", input = 'echo (x+x+)+(?<!x)y|.*', action = "allow" }]"#;
-        assert_eq!(Setting { rules, ..USUAL }.action("Shell", call()), None);
-    }
+    combined
 }

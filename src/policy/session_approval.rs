@@ -48,9 +48,7 @@ impl SessionApproval {
             }
             Operation::Write { path, .. } | Operation::Edit { path } => {
                 let file = workspace.paths.file(path);
-                if file.is_within(std::slice::from_ref(&workspace.root))
-                    || file.is_within(&workspace.added_folders)
-                {
+                if workspace.contains(&file) {
                     narrow(EDITS_IN_WORKSPACE.into())
                 } else {
                     narrow(format!("{EDITS_IN_WORKSPACE} {}", sha256(file.to_string())))

@@ -1,8 +1,9 @@
 //! The folders that a session works in.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::call::PathContext;
+use crate::call::{PathContext, ResolvedPath};
+use crate::os::paths::canonical_or_same;
 
 /// All of these paths are canonical.
 #[derive(Debug, Clone)]
@@ -12,4 +13,40 @@ pub(crate) struct Workspace {
     /// The folders given with `--add-dir`.
     pub added_folders: Vec<PathBuf>,
     pub paths: PathContext,
+}
+
+impl Workspace {
+    /// Returns the rest of `path` after the project or the added folder that it is in.
+    pub(super) fn relative<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        std::iter::once(&self.root)
+            .chain(&self.added_folders)
+            .find_map(|folder| path.strip_prefix(folder).ok())
+    }
+
+    /// Whether the path leads into the project or an added folder, however it is read.
+    pub(super) fn contains(&self, path: &ResolvedPath) -> bool {
+        !path.after_links.is_empty()
+            && path
+                .after_links
+                .iter()
+                .all(|real| self.relative(real).is_some())
+    }
+
+    /// Whether a real path is inside a folder for temporary files.
+    ///
+    /// A project or a home folder may be in there too, and then the files around it are not temporary.
+    pub(super) fn is_temporary(&self, path: &Path, home: &Path) -> bool {
+        let folders = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
+        folders
+            .iter()
+            .map(|folder| canonical_or_same(folder))
+            .any(|folder| {
+                let first_name = |path: &'_ Path| {
+                    Some(path.strip_prefix(&folder).ok()?.iter().next()?.to_owned())
+                };
+                first_name(path).is_some()
+                    && first_name(path) != first_name(&self.root)
+                    && first_name(path) != first_name(home)
+            })
+    }
 }

@@ -169,6 +169,13 @@ impl ServerRequest {
         }
     }
 
+    /// Adds a display block that says why an ApprovalRequest is made.
+    pub fn show_reason(&mut self, reason: &str) {
+        if let Some(Value::Array(blocks)) = self.params.pointer_mut("/payload/display") {
+            blocks.push(json!({"type": "brief", "text": reason}));
+        }
+    }
+
     /// Returns the request as a line, without its end.
     pub fn to_line(&self) -> String {
         message::request(&self.id, "request", &self.params)

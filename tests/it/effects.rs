@@ -334,7 +334,7 @@ fn check_shows_what_a_call_would_do() {
         "runs `ls` through `timeout 5` in /tmp",
     );
     let effects = world.run(&[&args[..], &["--json"]].concat()).json()["effects"].clone();
-    assert_eq!(effects[1], "writes /tmp/list");
+    assert_eq!(effects[1]["effect"], "writes /tmp/list");
 }
 
 #[test]

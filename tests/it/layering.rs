@@ -40,7 +40,7 @@ fn sources() -> BTreeMap<Module, String> {
                 collect(&path, &module, found);
             } else if path.extension().unwrap() == "rs"
                 && !name.ends_with("tests")
-                && !["lib", "main", "fuzz"].contains(&name)
+                && !["lib", "main", "fuzz", "fuzz_target"].contains(&name)
             {
                 let text = std::fs::read_to_string(&path).unwrap();
                 found.insert(

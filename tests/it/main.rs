@@ -27,6 +27,7 @@ mod layering;
 mod library;
 mod parity;
 mod plugins;
+mod policy;
 mod properties;
 mod released_formats;
 mod run_log;

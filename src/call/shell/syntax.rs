@@ -70,7 +70,11 @@ impl Parser {
         if self.parsed_bytes > MAX_PARSED_BYTES {
             return Err(ParseError::TooMuchScript);
         }
-        rable::parse(script, false).map_err(|error| ParseError::Syntax(error.message().to_owned()))
+        rable::parse(script, false).map_err(|error| match error.message() {
+            // The parser's own limit is far above ours.
+            "maximum parsing depth exceeded" => ParseError::TooDeep,
+            message => ParseError::Syntax(message.to_owned()),
+        })
     }
 
     /// Finds the substitutions in text that the parser leaves unparsed, such as the body of a heredoc.

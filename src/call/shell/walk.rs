@@ -7,12 +7,16 @@ use rable::{CasePattern, ListItem, ListOperator, Node, NodeKind};
 use super::folders::{After, Folders};
 use super::step::{Access, Command, Step};
 use super::syntax::{MAX_NESTING, MAX_STEP_BYTES, MAX_STEPS, ParseError, Parser};
-use super::word::{Word, expand};
+use super::word::{Word, evaluates_text, expand};
 use super::wrappers::{Unwrapped, Wrapped, commands_of_find, system_program, unwrap};
 
 /// What starts a substitution in the body of a heredoc, and in any other text.
 const HEREDOC_OPENERS: &[&str] = &["$(", "`"];
 const WORD_OPENERS: &[&str] = &["$(", "`", "<(", ">("];
+
+/// Arithmetic takes a variable's value for an expression, and runs a substitution in a subscript of that.
+const EVALUATES_TEXT: Step =
+    Step::Unknown("arithmetic or a subscript can run commands that stand in a value");
 
 type Walked<T = After> = Result<T, ParseError>;
 
@@ -192,6 +196,7 @@ impl Walker {
                 ..
             } => {
                 self.substitutions_in(&format!("{init};{cond};{incr}"), HEREDOC_OPENERS, folders)?;
+                self.push(EVALUATES_TEXT)?;
                 self.repeated(&[body], folders)
             }
             NodeKind::Case { word, patterns, .. } => {
@@ -200,6 +205,7 @@ impl Walker {
             }
             NodeKind::ArithmeticCommand { raw_content, .. } => {
                 self.substitutions_in(raw_content, HEREDOC_OPENERS, folders)?;
+                self.push(EVALUATES_TEXT)?;
                 Ok(unchanged)
             }
             NodeKind::ConditionalExpr { body, .. } => {
@@ -252,6 +258,14 @@ impl Walker {
 
     /// Walks the inside of `[[ … ]]`, whose operands the parser leaves as text.
     fn condition(&mut self, node: &Node, folders: &Folders) -> Walked<()> {
+        if let NodeKind::UnaryTest { op, .. } | NodeKind::BinaryTest { op, .. } = &node.kind
+            && matches!(
+                op.as_str(),
+                "-v" | "-R" | "-eq" | "-ne" | "-lt" | "-le" | "-gt" | "-ge"
+            )
+        {
+            self.push(EVALUATES_TEXT)?;
+        }
         match &node.kind {
             NodeKind::CondTerm { value, .. } => self.substitutions_in(value, WORD_OPENERS, folders),
             NodeKind::UnaryTest { operand, .. }
@@ -517,6 +531,9 @@ impl Walker {
         let found = self.parser.substitutions_in(text, openers)?;
         for command in &found.commands {
             self.subshell(command, folders)?;
+        }
+        if evaluates_text(text) {
+            self.push(EVALUATES_TEXT)?;
         }
         if found.has_unreadable {
             self.push(Step::Unknown(

@@ -13,6 +13,8 @@ const PIPE_PATH: &str = "/dev/fd/63";
 pub(crate) struct Word {
     /// Quotes are removed and `~` is expanded. An expansion stands as `$NAME`, `${…}` or `$(…)`.
     pub text: String,
+    /// The same text with a backslash before each quoted character that a glob or braces would act on.
+    pattern: String,
     kind: WordKind,
 }
 
@@ -22,23 +24,58 @@ enum WordKind {
     Literal,
     /// The word has a glob or braces, so it may become several words.
     Pattern,
-    /// The word depends on a variable or on the output of a command.
+    /// The word depends on a variable or on the output of a command, and stays one word.
     Computed,
+    /// The word is computed outside quotes, so it may become any number of words.
+    Split,
 }
 
 impl Word {
-    pub(super) fn literal(text: impl Into<String>) -> Self {
+    fn new(text: impl Into<String>, kind: WordKind) -> Self {
         Self {
             text: text.into(),
-            kind: WordKind::Literal,
+            pattern: String::new(),
+            kind,
         }
     }
 
-    pub(super) fn computed(text: impl Into<String>) -> Self {
-        Self {
-            text: text.into(),
-            kind: WordKind::Computed,
-        }
+    pub fn literal(text: impl Into<String>) -> Self {
+        Self::new(text, WordKind::Literal)
+    }
+
+    pub fn computed(text: impl Into<String>) -> Self {
+        Self::new(text, WordKind::Split)
+    }
+
+    /// Makes a word that is not known, but is sure to be exactly one.
+    pub(super) fn one_unknown(text: impl Into<String>) -> Self {
+        Self::new(text, WordKind::Computed)
+    }
+
+    /// Returns a word that is known as well as this one, and has another text.
+    pub fn with_text(&self, text: &str) -> Self {
+        Self::new(
+            text,
+            if self.kind == WordKind::Literal {
+                WordKind::Literal
+            } else {
+                WordKind::Computed
+            },
+        )
+    }
+
+    /// Returns the glob or braces, if the word is nothing else.
+    pub fn as_pattern(&self) -> Option<&str> {
+        (self.kind == WordKind::Pattern).then_some(&self.pattern)
+    }
+
+    pub fn may_split(&self) -> bool {
+        self.kind == WordKind::Split
+    }
+
+    /// Whether the program may get an option here that the line does not show.
+    pub fn may_hide_option(&self) -> bool {
+        self.may_split() || (self.kind != WordKind::Literal && self.text.starts_with(['$', '-']))
     }
 
     /// Returns the text if the program will get exactly that.
@@ -87,7 +124,7 @@ pub(super) fn expand<'a>(raw: &str, parts: &'a [Node]) -> Expanded<'a> {
     for part in parts {
         match &part.kind {
             NodeKind::WordLiteral { value } => expanded.add_text(value, &mut quote),
-            expansion => expanded.add_expansion(expansion),
+            expansion => expanded.add_expansion(expansion, quote),
         }
     }
     // Between backticks a backslash can start a further substitution, which the parser does not see.
@@ -101,25 +138,41 @@ pub(super) fn expand<'a>(raw: &str, parts: &'a [Node]) -> Expanded<'a> {
 impl<'a> Expanded<'a> {
     fn push(&mut self, text: &str, kind: WordKind) {
         self.word.text.push_str(text);
+        self.word.pattern.push_str(text);
         self.word.kind = self.word.kind.max(kind);
     }
 
-    fn add_expansion(&mut self, expansion: &'a NodeKind) {
+    fn push_quoted(&mut self, character: char) {
+        if "*?[]{},\\".contains(character) {
+            self.word.pattern.push('\\');
+        }
+        self.push(character.encode_utf8(&mut [0; 4]), WordKind::Literal);
+    }
+
+    fn add_expansion(&mut self, expansion: &'a NodeKind, quote: Quote) {
+        let computed = if quote == Quote::Double {
+            WordKind::Computed
+        } else {
+            WordKind::Split
+        };
         match expansion {
             NodeKind::AnsiCQuote { decoded, .. } => {
                 // Bash ends the string at a NUL.
                 let text = decoded.split('\0').next().unwrap_or_default();
-                self.push(text, WordKind::Literal);
+                for character in text.chars() {
+                    self.push_quoted(character);
+                }
             }
             NodeKind::BraceExpansion { content } => {
-                self.push(content, WordKind::Pattern);
+                self.add_text(content, &mut Quote::None);
+                self.push("", WordKind::Pattern);
                 if content.contains(['$', '`', '(']) {
                     self.add_unparsed("");
                 }
             }
             NodeKind::CommandSubstitution { command, .. } => {
                 self.commands.push(command);
-                self.push("$(…)", WordKind::Computed);
+                self.push("$(…)", computed);
             }
             NodeKind::ProcessSubstitution { command, .. } => {
                 self.commands.push(command);
@@ -128,7 +181,14 @@ impl<'a> Expanded<'a> {
             NodeKind::ParamExpansion {
                 param, op: None, ..
             } if is_parameter_name(param) => {
-                self.push(&format!("${param}"), WordKind::Computed);
+                self.push(
+                    &format!("${param}"),
+                    if param == "@" {
+                        WordKind::Split
+                    } else {
+                        computed
+                    },
+                );
             }
             NodeKind::ParamExpansion { param, op, .. } => {
                 // `${ command; }` runs a command, and `${name@P}` runs those in the variable's value.
@@ -145,7 +205,7 @@ impl<'a> Expanded<'a> {
 
     fn add_unparsed(&mut self, placeholder: &str) {
         self.may_hide_substitutions = true;
-        self.push(placeholder, WordKind::Computed);
+        self.push(placeholder, WordKind::Split);
     }
 
     /// Adds text that the parser took for literal, and removes its quotes.
@@ -155,7 +215,7 @@ impl<'a> Expanded<'a> {
             let rest = characters.as_str();
             match (*quote, character) {
                 (Quote::Single, '\'') | (Quote::Double, '"') => *quote = Quote::None,
-                (Quote::Single, _) => self.word.text.push(character),
+                (Quote::Single, _) => self.push_quoted(character),
                 (Quote::None, '\'') => *quote = Quote::Single,
                 (Quote::None, '"') => *quote = Quote::Double,
                 (_, '\\') => self.add_escaped(characters.next(), *quote),
@@ -164,7 +224,10 @@ impl<'a> Expanded<'a> {
                 (Quote::None, _) if starts_pattern(character, rest) => {
                     self.push(&character.to_string(), WordKind::Pattern)
                 }
-                _ => self.word.text.push(character),
+                (Quote::None, _) => {
+                    self.push(character.encode_utf8(&mut [0; 4]), WordKind::Literal)
+                }
+                (Quote::Double, _) => self.push_quoted(character),
             }
         }
     }
@@ -174,11 +237,12 @@ impl<'a> Expanded<'a> {
             // A backslash before a line feed continues the line.
             Some('\n') => {}
             Some(character) if quote == Quote::None || "$`\"\\".contains(character) => {
-                self.word.text.push(character)
+                self.push_quoted(character)
             }
             _ => {
-                self.word.text.push('\\');
-                self.word.text.extend(escaped);
+                for character in std::iter::once('\\').chain(escaped) {
+                    self.push_quoted(character);
+                }
             }
         }
     }
@@ -225,8 +289,33 @@ fn expand_tilde(raw: &str, word: &mut Word) {
         home_of(user)
     };
     match home.as_deref().and_then(|home| home.to_str()) {
-        Some(home) => word.text.replace_range(..first_name.len(), home),
+        Some(home) => {
+            word.text.replace_range(..first_name.len(), home);
+            word.pattern = word.pattern.replacen(first_name, home, 1);
+        }
         // `~+`, `~-` and `~1` stand for folders that the shell remembers.
-        None => word.kind = WordKind::Computed,
+        None => word.kind = WordKind::Split,
     }
+}
+
+/// Whether text has arithmetic on more than numbers, or an expansion with a subscript, an offset or an indirection.
+pub(super) fn evaluates_text(text: &str) -> bool {
+    let is_plain_sum = |rest: &str| {
+        rest.split_once("))").is_some_and(|(sum, _)| {
+            sum.chars()
+                .all(|character| "0123456789+-*/% ".contains(character))
+        })
+    };
+    let is_plain_expansion = |rest: &str| {
+        let after_name = rest.trim_start_matches(|character: char| {
+            character.is_ascii_alphanumeric() || "_#@*".contains(character)
+        });
+        let is_offset = after_name
+            .strip_prefix(':')
+            .is_some_and(|operator| !operator.starts_with(['-', '+', '?']));
+        !is_offset && !after_name.starts_with(['[', '!', '='])
+    };
+    text.contains("$[")
+        || !text.split("$((").skip(1).all(is_plain_sum)
+        || !text.split("${").skip(1).all(is_plain_expansion)
 }

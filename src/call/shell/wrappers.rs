@@ -30,6 +30,7 @@ const fn syntax(
 #[rustfmt::skip]
 const WRAPPERS: &[Syntax] = &[
     syntax("builtin", &[], &[], 0),
+    syntax("busybox", &[], &[], 0),
     syntax("command", &["-p", "-v", "-V"], &[], 0),
     syntax("doas", &["-n"], &["-u"], 0),
     syntax("env", &["-", "-i", "-v", "--ignore-environment"],
@@ -119,8 +120,12 @@ impl Arguments<'_> {
     }
 }
 
+pub(crate) fn is_wrapper(program: &str) -> bool {
+    WRAPPERS.iter().any(|syntax| syntax.program == program)
+}
+
 /// Returns the name of the program, if it is one that the system provides.
-pub(super) fn system_program(word: &Word) -> Option<&str> {
+pub(crate) fn system_program(word: &Word) -> Option<&str> {
     let text = word.as_literal()?;
     let name = SYSTEM_FOLDERS
         .iter()
@@ -212,15 +217,15 @@ fn split_env_string(string: &Word) -> Option<Vec<Word>> {
 /// `xargs` puts its input in place of a marker, or else after the last argument.
 fn add_xargs_input(argv: &mut Vec<Word>, marker: Option<&Word>) {
     match marker {
-        Some(marker) => mark_as_computed(argv, &marker.text),
+        Some(marker) => replace_marked(argv, &marker.text, |text| Word::computed(text)),
         None => argv.push(Word::computed("$(…)")),
     }
 }
 
-fn mark_as_computed(argv: &mut [Word], marker: &str) {
+fn replace_marked(argv: &mut [Word], marker: &str, replacement: fn(&str) -> Word) {
     for word in argv {
         if word.text.contains(marker) {
-            *word = Word::computed(&word.text);
+            *word = replacement(&word.text);
         }
     }
 }
@@ -244,7 +249,7 @@ pub(super) fn commands_of_find(argv: &[Word]) -> Vec<Wrapped> {
             }
             inner.push(word.clone());
         }
-        mark_as_computed(&mut inner, "{}");
+        replace_marked(&mut inner, "{}", |text| Word::one_unknown(text));
         commands.push(Wrapped {
             wrapper: vec![argv[0].clone(), action.clone()],
             assignments: Vec::new(),

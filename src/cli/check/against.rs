@@ -4,6 +4,7 @@ use std::io;
 
 use serde::Serialize;
 
+use super::event::in_words;
 use crate::call::ToolCall;
 use crate::cli::exit::{Exit, success_if};
 use crate::cli::runtime::new_runtime;
@@ -56,7 +57,7 @@ impl Change {
     }
 
     fn print(&self) -> io::Result<()> {
-        let verdicts = format!("{} → {}", self.was.name(), self.now.name());
+        let verdicts = format!("{} → {}", in_words(self.was), in_words(self.now));
         let what = format!(
             "{} {} {}",
             brief(&self.event, 100),

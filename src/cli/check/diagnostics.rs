@@ -10,8 +10,9 @@ use crate::call::names::Dialect;
 use crate::cli::args::Common;
 use crate::config::install::missing_executable;
 use crate::config::project::{CONFIG_FILE, DEFAULT_HOOKS, Project};
-use crate::config::schema::{ApprovalSettings, ChannelKind, PluginSpec, Rule, RuleAction};
-use crate::config::{ConfigFiles, Fault, Home, OnError, Scope, Source, Subscription};
+use crate::config::rule::{Rule, RuleAction};
+use crate::config::schema::{ApprovalSettings, ChannelKind, PluginSpec};
+use crate::config::{ConfigFiles, Fault, Home, OnError, Preset, Scope, Source, Subscription};
 use crate::engine::KimiInstallation;
 use crate::hooks::dialect::dialect_of;
 use crate::hooks::lint::Lint;
@@ -29,6 +30,7 @@ pub(super) struct Diagnostics {
     pub channel: ChannelKind,
     pub hooks: Vec<HookRow>,
     pub plugins: Vec<PluginRow>,
+    pub presets: BTreeSet<Preset>,
     pub rules: Vec<RuleRow>,
     pub errors: Vec<Fault>,
     pub warnings: Vec<Fault>,
@@ -110,6 +112,10 @@ pub(super) struct PluginRow {
 #[derive(Serialize)]
 pub(super) struct RuleRow {
     pub action: RuleAction,
+    /// The key that says what the rule is about, such as `command`.
+    pub subject: &'static str,
+    pub patterns: Vec<String>,
+    /// This is empty unless the subject is `tool`.
     pub tool: String,
     pub input: Option<String>,
     pub source: String,
@@ -120,8 +126,16 @@ impl RuleRow {
     fn new(rule: &Rule, files: &ConfigFiles) -> Self {
         Self {
             action: rule.action,
-            tool: rule.tool.text.clone(),
-            input: rule.input.as_ref().map(|input| input.text.clone()),
+            subject: rule.subject.key(),
+            patterns: rule.patterns.clone(),
+            tool: rule
+                .tool_subject()
+                .map(|subject| subject.tool.text.clone())
+                .unwrap_or_default(),
+            input: rule
+                .tool_subject()
+                .and_then(|subject| subject.input.as_ref())
+                .map(|input| input.text.clone()),
             source: rule.source.to_string(),
             trust: TrustState::of(rule.scope, files),
         }
@@ -192,6 +206,7 @@ pub(super) async fn collect(
         channel: approvals.channel.unwrap_or_default(),
         hooks: hooks.map(|hook| HookRow::new(hook, &files)).collect(),
         plugins,
+        presets: &files.user.presets | &files.project.config.presets,
         rules: rules.map(|rule| RuleRow::new(rule, &files)).collect(),
         errors,
         warnings: lint.warnings,

@@ -20,6 +20,14 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
         "{BOLD}approvals{BOLD:#} {} channel",
         diagnostics.channel.name()
     )?;
+    if !diagnostics.presets.is_empty() {
+        let names: Vec<_> = diagnostics
+            .presets
+            .iter()
+            .map(|preset| preset.name())
+            .collect();
+        say!("{BOLD}presets{BOLD:#}   {}", names.join(", "))?;
+    }
 
     let heading = [
         "HOOK", "MATCHER", "COMMAND", "DIALECT", "TIMEOUT", "SOURCE", "TRUST",
@@ -35,7 +43,7 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
         diagnostics.plugins.iter().map(plugin_cells).collect(),
         project,
     )?;
-    let heading = ["RULE", "TOOL", "INPUT", "SOURCE", "TRUST"];
+    let heading = ["RULE", "SUBJECT", "MATCHES", "SOURCE", "TRUST"];
     print_section(
         heading,
         diagnostics.rules.iter().map(rule_cells).collect(),
@@ -104,8 +112,11 @@ fn plugin_cells(plugin: &PluginRow) -> [String; 6] {
 fn rule_cells(rule: &RuleRow) -> [String; 5] {
     [
         rule.action.name().into(),
-        rule.tool.clone(),
-        rule.input.clone().unwrap_or_default(),
+        rule.subject.into(),
+        match &rule.input {
+            Some(input) => format!("{} with the input {input}", rule.tool),
+            None => rule.patterns.join(", "),
+        },
         rule.source.clone(),
         rule.trust.name().into(),
     ]

@@ -3,13 +3,15 @@
 use std::io;
 
 use serde::Serialize;
+use serde_json::json;
 
-use crate::call::{Effect, ToolCall};
+use crate::call::{ToolCall, names};
 use crate::cli::exit::{Exit, Usage, success_if};
 use crate::cli::screen::{DIM, GREEN, RED, brief, print_json, say};
 use crate::engine::EngineTraits;
 use crate::front::dry_run::DryRun;
 use crate::hooks::HookReport;
+use crate::policy::{RuleVerdict, Ruling};
 use crate::runlog::entry::{CheckResult, HookRun};
 use crate::text::suggest;
 use crate::wire::hook::{EVENTS, HookAction, HookRequest, PRE_TOOL_USE};
@@ -21,7 +23,46 @@ struct EventResult {
     reason: String,
     hooks: Vec<HookRun>,
     /// What the call would do, in words. This is empty for an event that is not a call.
-    effects: Vec<String>,
+    effects: Vec<EffectResult>,
+}
+
+#[derive(Serialize)]
+struct EffectResult {
+    effect: String,
+    verdict: &'static str,
+    reason: String,
+}
+
+impl EffectResult {
+    fn new((effect, ruling): (String, Ruling)) -> Self {
+        let verdict = match ruling.verdict {
+            RuleVerdict::Harmless => "ok",
+            RuleVerdict::Allow => "approve",
+            RuleVerdict::NoRule => "no rule",
+            RuleVerdict::UnknownPath | RuleVerdict::Suspect => "in doubt",
+            RuleVerdict::Ask | RuleVerdict::AskPerson => "ask",
+            RuleVerdict::Deny => "block",
+        };
+        Self {
+            effect,
+            verdict,
+            reason: ruling.reason,
+        }
+    }
+}
+
+/// Makes the request that `--command` describes.
+pub(super) fn command_request(line: &str, dry_run: &DryRun) -> HookRequest {
+    ToolCall::new("check", names::SHELL, json!({"command": line}))
+        .to_hook(PRE_TOOL_USE, dry_run.context())
+}
+
+/// `allow` alone could be taken to mean that nobody will be asked.
+pub(super) fn in_words(verdict: CheckResult) -> &'static str {
+    match verdict {
+        CheckResult::Allow => "allow (not blocked, but may still ask)",
+        other => other.name(),
+    }
 }
 
 /// Makes the request that `--event`, `--target` and `--input` describe.
@@ -50,7 +91,7 @@ pub(super) async fn fire(
 ) -> Exit {
     let mut effects = Vec::new();
     if request.event == PRE_TOOL_USE {
-        effects = dry_run.effects(&ToolCall::from_hook(&request), engine);
+        effects = dry_run.explain(&ToolCall::from_hook(&request), engine);
     }
     let examined = dry_run.examine(request, engine).await;
     let decision = examined.decision;
@@ -59,7 +100,7 @@ pub(super) async fn fire(
         action: decision.hook_action(),
         reason: decision.reason.clone(),
         hooks: examined.reports.iter().map(HookReport::to_record).collect(),
-        effects: effects.iter().map(Effect::to_string).collect(),
+        effects: effects.into_iter().map(EffectResult::new).collect(),
     };
     if as_json {
         print_json(&result)?;
@@ -71,11 +112,14 @@ pub(super) async fn fire(
 
 fn print_text(result: &EventResult) -> io::Result<()> {
     for effect in &result.effects {
-        say!("  {DIM}{}{DIM:#}", brief(effect, 400))?;
+        say!("  {:8} {}", effect.verdict, brief(&effect.effect, 400))?;
+        if !effect.reason.is_empty() {
+            say!("           {DIM}{}{DIM:#}", brief(&effect.reason, 600))?;
+        }
     }
     for hook in &result.hooks {
         say!(
-            "  {:7} {} ({} ms)",
+            "  {:8} {} ({} ms)",
             hook.outcome.name(),
             brief(&hook.name, 200),
             hook.duration_ms
@@ -88,7 +132,7 @@ fn print_text(result: &EventResult) -> io::Result<()> {
     };
     say!(
         "{style}{}{style:#} {}",
-        result.verdict.name(),
+        in_words(result.verdict),
         brief(&result.reason, 2000)
     )
 }

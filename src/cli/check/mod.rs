@@ -21,11 +21,15 @@ use crate::policy::Veto;
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   wireward check
+  wireward check --command 'git push --force'
   wireward check --event PreToolUse --target WriteFile --input '{"path": ".env"}'
   wireward check --against latest --trust-project    what would this edit of the config have changed?
 
 Exits 1 on a fault, on an event that is not allowed, or on a verdict that would change."#)]
 pub(super) struct Args {
+    /// Judge this shell line, and show the verdict on each thing that it does; the line is not run
+    #[arg(long, value_name = "LINE", conflicts_with_all = ["event", "against"], allow_hyphen_values = true)]
+    command: Option<String>,
     /// Fire this event, with no model
     #[arg(long)]
     event: Option<String>,
@@ -54,14 +58,17 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         )
     };
 
-    if let Some(name) = &args.event {
+    if args.event.is_some() || args.command.is_some() {
         let dry_run = start_dry_run();
-        let request = event::request(
-            name,
-            args.target.as_deref(),
-            args.input.as_deref(),
-            &dry_run,
-        )?;
+        let request = match &args.event {
+            Some(name) => event::request(
+                name,
+                args.target.as_deref(),
+                args.input.as_deref(),
+                &dry_run,
+            )?,
+            None => event::command_request(args.command.as_deref().unwrap_or_default(), &dry_run),
+        };
         // An event can be tried with no usable engine. Its paths are then read in every way.
         let engine = common
             .choose_engine(&home)

@@ -1,0 +1,343 @@
+//! Working out a call's effects. This reads links and folders on the disk, and may parse a long line.
+
+use std::path::{Path, PathBuf};
+
+use super::effect::{Effect, Exec, FileAccess, Files, Role};
+use super::names;
+use super::path::{PathContext, ResolvedPath};
+use super::programs;
+use super::shell::glob::{Globber, TooManyMatches};
+use super::shell::{self, Access, Command, Step, Word};
+use super::tool_call::{Operation, ToolCall};
+use super::tree::Tree;
+
+/// A command that an argument seems to hold is looked into only this many levels deep.
+const MAX_GUESS_DEPTH: usize = 2;
+
+pub(crate) fn effects_of(call: &ToolCall, paths: &PathContext) -> Vec<Effect> {
+    let file = |access, path| Effect::File(access, Files::One(paths.file(path)));
+    match call.operation() {
+        Operation::Command { line, cwd } => effects_of_line(line, cwd, paths),
+        Operation::Write { path, .. } => vec![file(FileAccess::Write, path)],
+        Operation::Edit { path } => {
+            vec![file(FileAccess::Read, path), file(FileAccess::Write, path)]
+        }
+        Operation::Read { path } => vec![file(FileAccess::Read, path)],
+        Operation::Glob { path } => vec![file(FileAccess::Read, path.unwrap_or("."))],
+        Operation::Grep { path } => {
+            vec![effect_of_grep(call, paths.grep_target(path.unwrap_or(".")))]
+        }
+        Operation::Fetch { url } => vec![Effect::of_url(url)],
+        Operation::Other if !names::is_built_in(&call.tool) => {
+            vec![Effect::Opaque("the tool is not built in".into())]
+        }
+        Operation::Other if names::needs_a_subject(&call.tool) => vec![Effect::Opaque(
+            "the call lacks its command, path or URL".into(),
+        )],
+        // The other built-in tools act only on the conversation and on Kimi's own tasks.
+        Operation::Other => Vec::new(),
+    }
+}
+
+/// Both Kimis run ripgrep, on hidden files too.
+fn effect_of_grep(call: &ToolCall, root: ResolvedPath) -> Effect {
+    let argument = |name: &str| {
+        call.input[name]
+            .as_str()
+            .map(str::to_owned)
+            .into_iter()
+            .collect()
+    };
+    let tree = Tree {
+        root,
+        skips_ignored: matches!(
+            call.input["include_ignored"],
+            serde_json::Value::Null | serde_json::Value::Bool(false)
+        ),
+        globs: argument("glob"),
+        types: argument("type"),
+        exclusion: Some(r#"`"glob": "!NAME"`"#),
+        ..Tree::default()
+    };
+    Effect::File(FileAccess::Read, Files::Tree(tree.into()))
+}
+
+fn effects_of_line(line: &str, cwd: Option<&str>, paths: &PathContext) -> Vec<Effect> {
+    let mut start_folders = vec![paths.command_folder(cwd)];
+    // Kimi Code runs `cd FOLDER && LINE`. If the `cd` fails, the part after a `;` runs in the work dir.
+    if start_folders[0] != paths.work_dir && !start_folders[0].is_dir() {
+        start_folders.push(paths.work_dir.clone());
+    }
+    let mut analysis = LineAnalysis::default();
+    match shell::parse(line, start_folders) {
+        Ok(steps) => analysis
+            .steps(steps)
+            .unwrap_or_else(|error| vec![Effect::Unreadable(error.to_string())]),
+        Err(error) => vec![Effect::Unreadable(error.to_string())],
+    }
+}
+
+#[derive(Default)]
+struct LineAnalysis {
+    globber: Globber,
+    /// Whether an earlier step writes, so that a glob may match files that do not exist yet.
+    has_written: bool,
+    guess_depth: usize,
+}
+
+impl LineAnalysis {
+    fn steps(&mut self, steps: Vec<Step>) -> Result<Vec<Effect>, TooManyMatches> {
+        let mut effects = Vec::new();
+        for step in steps {
+            match step {
+                Step::Command(command) => effects.push(Effect::Exec(self.command(command)?.into())),
+                Step::Redirect {
+                    access,
+                    target,
+                    folder,
+                } => {
+                    for target in self.expand(&[target], folder.as_deref())? {
+                        effects.extend(effects_of_redirect(access, &target, folder.as_deref()));
+                    }
+                    self.has_written |= access == Access::Write
+                        && !matches!(effects.last(), Some(Effect::Exec(_)) | None);
+                }
+                Step::Unknown(cause) => effects.push(Effect::Opaque(cause.into())),
+            }
+        }
+        Ok(effects)
+    }
+
+    fn expand(
+        &mut self,
+        words: &[Word],
+        folder: Option<&Path>,
+    ) -> Result<Vec<Word>, TooManyMatches> {
+        let mut expanded = Vec::new();
+        for word in words {
+            match (word.as_pattern(), folder) {
+                (None, _) => expanded.push(word.clone()),
+                (Some(_), None) => expanded.push(Word::computed(&word.text)),
+                (Some(pattern), Some(folder)) => {
+                    expanded.extend(
+                        self.globber
+                            .expand(pattern, folder)?
+                            .into_iter()
+                            .map(Word::literal),
+                    );
+                    // A file that this very line creates could be named like an option.
+                    if self.has_written && pattern.starts_with(['*', '?', '[', '-']) {
+                        expanded.push(Word::computed(&word.text));
+                    }
+                }
+            }
+        }
+        Ok(expanded)
+    }
+
+    fn command(&mut self, command: Command) -> Result<Exec, TooManyMatches> {
+        let Command {
+            assignments,
+            wrappers,
+            argv,
+            folder,
+        } = command;
+        let expanded = self.expand(&argv, folder.as_deref())?;
+        let mut found = programs::examine(&expanded, folder.clone());
+        self.has_written |= found.role != Role::Reads;
+        for wrapper in &wrappers {
+            found
+                .effects
+                .extend(programs::effects_of_wrapper(wrapper, folder.as_deref()));
+        }
+        // Removing every name that `*` matches empties the folder.
+        if found.removes_trees()
+            && argv
+                .iter()
+                .any(|word| matches!(word.as_pattern(), Some("*" | "./*")))
+        {
+            found.effects.extend(
+                Effect::of_path(
+                    FileAccess::Remove,
+                    &Word::literal("."),
+                    folder.as_deref(),
+                    Some(&Tree::default()),
+                )
+                .into_iter()
+                .map(|effect| Effect::Possible(effect.into())),
+            );
+        }
+        for line in std::mem::take(&mut found.possible_lines) {
+            found.effects.extend(self.guess(&line, folder.clone())?);
+        }
+        Ok(Exec {
+            assignments,
+            wrappers,
+            argv,
+            expanded,
+            cwd: found.folder.map(ResolvedPath::of_kernel_path),
+            role: found.role,
+            danger: found.danger,
+            may_hide_danger: found.may_hide_danger,
+            effects: found.effects,
+        })
+    }
+
+    /// Lists the effects of text that a program may run as a shell line.
+    fn guess(
+        &mut self,
+        line: &str,
+        folder: Option<PathBuf>,
+    ) -> Result<Vec<Effect>, TooManyMatches> {
+        if self.guess_depth == MAX_GUESS_DEPTH {
+            return Ok(Vec::new());
+        }
+        let steps = shell::parse(line, folder.into_iter().collect()).unwrap_or_default();
+        self.guess_depth += 1;
+        let effects = self.steps(steps);
+        self.guess_depth -= 1;
+        Ok(effects?
+            .into_iter()
+            .map(|effect| Effect::Possible(effect.into()))
+            .collect())
+    }
+}
+
+fn effects_of_redirect(access: Access, target: &Word, folder: Option<&Path>) -> Vec<Effect> {
+    // Bash opens a connection for these paths.
+    if let Some(address) = target
+        .text
+        .strip_prefix("/dev/tcp/")
+        .or(target.text.strip_prefix("/dev/udp/"))
+    {
+        return vec![Effect::of_host(
+            address.split('/').next().unwrap_or_default(),
+        )];
+    }
+    let file_access = if access == Access::Read {
+        FileAccess::Read
+    } else {
+        FileAccess::Write
+    };
+    let mut effects = Effect::of_path(file_access, target, folder, None);
+    if target.as_literal().is_none() {
+        effects.push(Effect::Opaque(
+            "a computed redirect may be a connection".into(),
+        ));
+    }
+    effects
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::super::path::PathStyle::{self, KimiCli, KimiCode};
+    use super::*;
+
+    /// Describes the effects of a call in a project that has `src/`, and a link to a file that is missing.
+    fn described(style: PathStyle, tool: &str, input: Value) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let work_dir = folder.path().canonicalize().unwrap();
+        std::fs::create_dir(work_dir.join("src")).unwrap();
+        std::os::unix::fs::symlink("deploy/new", work_dir.join("link")).unwrap();
+        let paths = PathContext {
+            style,
+            work_dir: work_dir.clone(),
+        };
+        let effects = effects_of(&ToolCall::new("c", tool, input), &paths);
+        let described: Vec<_> = effects.iter().map(Effect::to_string).collect();
+        described
+            .join("; ")
+            .replace(work_dir.to_str().unwrap(), "/p")
+    }
+
+    #[test]
+    fn each_tool_has_its_effects() {
+        for (tool, input, expected) in [
+            ("Write", json!({"path": "link"}), "writes /p/deploy/new"),
+            (
+                "Edit",
+                json!({"path": r"src\a"}),
+                "reads /p/src/a; writes /p/src/a",
+            ),
+            ("Read", json!({"path": "src/../a"}), "reads /p/a"),
+            (
+                "Glob",
+                json!({"pattern": "*", "path": "src"}),
+                "reads /p/src",
+            ),
+            (
+                "Grep",
+                json!({"pattern": "x"}),
+                "reads /p and what is in it",
+            ),
+            (
+                "FetchURL",
+                json!({"url": "https://me@Example.org:8080/a?q=a b"}),
+                "connects to example.org",
+            ),
+            (
+                "FetchURL",
+                json!({"url": r"https://example.org\@example.com"}),
+                "does something unknown, as the URL's host cannot be read",
+            ),
+            ("TodoList", json!({}), ""),
+            (
+                "Write",
+                json!({"path": 1}),
+                "does something unknown, as the call lacks its command, path or URL",
+            ),
+            (
+                "mcp__mine__ping",
+                json!({"path": "a"}),
+                "does something unknown, as the tool is not built in",
+            ),
+        ] {
+            assert_eq!(described(KimiCode, tool, input), expected, "{tool}");
+        }
+    }
+
+    #[test]
+    fn a_line_has_the_effects_of_its_commands_and_redirects() {
+        for (line, expected) in [
+            (
+                "A=1 timeout 5 ls 'a b' 2>/dev/null",
+                "runs `ls 'a b'` with `'A=1'` through `timeout 5` in /p",
+            ),
+            (
+                "cd src && cat <../a >../link",
+                "runs `cd src` in /p; reads /p/a; writes /p/deploy/new; runs `cat` in /p/src",
+            ),
+            ("> /dev/tcp/Example.org/80", "connects to example.org"),
+            (
+                "> $file",
+                "writes a path that the line computes; probably writes /p/$file; does something unknown, as a computed redirect may be a connection",
+            ),
+            (
+                "cd $d && >a",
+                "runs `cd $d` in /p; writes a path that the line computes; probably writes /…/a",
+            ),
+        ] {
+            assert_eq!(
+                described(KimiCli, "Shell", json!({"command": line})),
+                expected
+            );
+        }
+        assert!(
+            described(KimiCli, "Shell", json!({"command": "ls 'a"}))
+                .contains("not valid shell syntax")
+        );
+    }
+
+    #[test]
+    fn a_command_starts_in_its_cwd_only_where_the_engine_honours_that() {
+        let ls_in = |style, cwd| described(style, "Bash", json!({"command": "ls", "cwd": cwd}));
+        assert_eq!(ls_in(KimiCode, "src"), "runs `ls` in /p/src");
+        assert_eq!(
+            ls_in(KimiCode, "gone"),
+            "runs `ls` in /p/gone; runs `ls` in /p"
+        );
+        assert_eq!(ls_in(KimiCli, "src"), "runs `ls` in /p");
+    }
+}

@@ -1,0 +1,210 @@
+//! What the programs that copy, move and remove files do with their operands.
+
+use std::path::Path;
+
+use super::arguments::Arguments;
+use super::findings::Findings;
+use crate::call::effect::FileAccess::{Read, Remove, Write};
+use crate::call::shell::Word;
+use crate::call::tree::Tree;
+use crate::os::paths::user_home;
+
+pub(super) fn remove(arguments: &Arguments, found: &mut Findings) {
+    let tree = arguments.has("--recursive").then(Tree::default);
+    for word in arguments.words() {
+        // By convention this variable names a temporary folder.
+        match word
+            .text
+            .strip_prefix("$TMPDIR")
+            .filter(|rest| word.as_literal().is_none() && !rest.contains(['$', '.']))
+        {
+            Some(_) => found.touch(Remove, &Word::computed("$TMPDIR"), None),
+            None => found.touch(Remove, word, tree.as_ref()),
+        }
+    }
+}
+
+pub(super) fn shred(arguments: &Arguments, found: &mut Findings) {
+    arguments.words().for_each(|word| found.write(word));
+    found.destroys_if(!arguments.operands.is_empty(), "overwrites files for good");
+}
+
+pub(super) fn copy(arguments: &Arguments, found: &mut Findings) {
+    let tree = arguments.has("--recursive --archive").then(following_links);
+    for (source, destination) in pairs(arguments, found) {
+        found.touch(Read, &source, tree.as_ref());
+        write_copy(&source, &destination, tree.is_some(), found);
+    }
+}
+
+/// Under its new name a file can be read, so a move counts as a read too.
+pub(super) fn rename(arguments: &Arguments, found: &mut Findings) {
+    for (source, destination) in pairs(arguments, found) {
+        let is_folder = found.path_of(&source).is_none_or(|path| path.is_dir());
+        found.touch(Read, &source, is_folder.then(following_links).as_ref());
+        found.touch(Write, &source, is_folder.then(Tree::default).as_ref());
+        write_copy(&source, &destination, is_folder, found);
+    }
+}
+
+/// A later command of the same line can read or write the target through the link, unseen.
+pub(super) fn link(arguments: &Arguments, found: &mut Findings) {
+    found.doubt_if(arguments.operands.len() < 2);
+    for (mut target, link) in pairs(arguments, found) {
+        if arguments.has("--symbolic")
+            && let Some(folder) = Path::new(&link.text).parent()
+        {
+            target = target.with_text(&folder.join(&target.text).to_string_lossy());
+        }
+        found.touch(Read, &target, Some(&following_links()));
+        found.touch(Write, &target, Some(&Tree::default()));
+        found.write(&link);
+    }
+}
+
+/// A link that is copied as a link still leads to its target, so targets always count.
+pub(super) fn following_links() -> Tree {
+    Tree {
+        follows_links: true,
+        ..Tree::default()
+    }
+}
+
+/// Pairs each source with the path that it will have.
+fn pairs(arguments: &Arguments, found: &Findings) -> Vec<(Word, Word)> {
+    let mut sources: Vec<_> = arguments.words().collect();
+    let named_folder = arguments.values("--target-directory").last();
+    let Some(target) = named_folder.or_else(|| sources.pop()) else {
+        return Vec::new();
+    };
+    let is_surely_folder = named_folder.is_some()
+        || sources.len() > 1
+        || target.text.ends_with('/')
+        || found.path_of(target).is_some_and(|path| path.is_dir());
+    let mut pairs = Vec::new();
+    for source in sources {
+        let name = source
+            .text
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
+        let inside = format!("{}/{name}", target.text);
+        let known_as_well = if source.as_literal().is_some() {
+            target
+        } else {
+            source
+        };
+        let goes_inside = is_surely_folder && !arguments.has("--no-target-directory");
+        pairs.push((
+            source.clone(),
+            if goes_inside {
+                known_as_well.with_text(&inside)
+            } else {
+                target.clone()
+            },
+        ));
+    }
+    pairs
+}
+
+fn write_copy(source: &Word, destination: &Word, is_recursive: bool, found: &mut Findings) {
+    let tree = is_recursive.then(|| Tree {
+        copied_from: found.path_of(source),
+        ..Tree::default()
+    });
+    found.touch(Write, destination, tree.as_ref());
+}
+
+pub(super) fn change_mode(arguments: &Arguments, found: &mut Findings) {
+    let tree = arguments.has("--recursive").then(Tree::default);
+    // In `chmod -x FILE` the mode looks like an option.
+    let mode_count = usize::from(!arguments.has("-w -x --reference"));
+    found.doubt_if(arguments.words().take(mode_count).any(|mode| {
+        mode.text.contains('s') || (mode.text.len() == 4 && mode.text.starts_with(['2', '4', '6']))
+    }));
+    for word in arguments.words().skip(mode_count) {
+        found.touch(Write, word, tree.as_ref());
+    }
+}
+
+/// A compressor replaces its operand, unless it writes to standard output.
+pub(super) fn rewrite(arguments: &Arguments, found: &mut Findings) {
+    for word in arguments.words() {
+        found.read(word);
+        if !arguments.has("--stdout") {
+            found.write(word);
+        }
+    }
+}
+
+pub(super) fn dd(arguments: &Arguments, found: &mut Findings) {
+    for word in arguments.words() {
+        let Some((key, path)) = word.text.split_once('=') else {
+            continue;
+        };
+        // Bash expands a `~` after the sign in such a word.
+        let path = match path.strip_prefix("~/") {
+            Some(rest) => word.with_text(&user_home().join(rest).to_string_lossy()),
+            None => word.with_text(path),
+        };
+        match key {
+            "if" => found.read(&path),
+            "of" => found.write(&path),
+            _ => {}
+        }
+    }
+}
+
+pub(super) fn tar(arguments: &Arguments, found: &mut Findings) {
+    let mut operands = arguments.words();
+    let mut archive = arguments.values("--file").last();
+    let mut creates = arguments.has("--create");
+    // In the old style, as in `tar czf ARCHIVE FILE`, the first operand holds the options.
+    if !arguments.has("--create --extract --file")
+        && let Some(letters) = operands.next()
+    {
+        creates = letters.text.contains('c');
+        if letters.text.contains('f') {
+            archive = operands.next();
+        }
+    }
+    if !creates {
+        archive.into_iter().for_each(|archive| found.read(archive));
+        return found.write(&Word::computed("$(…)"));
+    }
+    archive
+        .into_iter()
+        .filter(|archive| archive.text != "-")
+        .for_each(|archive| found.write(archive));
+    let globs = arguments
+        .values("--exclude")
+        .map(|glob| format!("!{}", glob.text))
+        .collect();
+    let tree = Tree {
+        globs,
+        exclusion: Some("`--exclude=NAME`"),
+        ..Tree::default()
+    };
+    let folder = arguments
+        .values("--directory")
+        .last()
+        .map_or(".", |folder| &folder.text);
+    for word in operands {
+        found.touch(
+            Read,
+            &word.with_text(&Path::new(folder).join(&word.text).to_string_lossy()),
+            Some(&tree),
+        );
+    }
+}
+
+pub(super) fn zip(arguments: &Arguments, found: &mut Findings) {
+    arguments
+        .words()
+        .take(1)
+        .for_each(|archive| found.write(archive));
+    for word in arguments.words().skip(1) {
+        found.touch(Read, word, Some(&following_links()));
+    }
+}

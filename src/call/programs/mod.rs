@@ -1,0 +1,244 @@
+//! What we know of programs. `table` has one row for each, and is where a new one goes.
+
+mod arguments;
+mod file_commands;
+mod findings;
+mod git;
+mod network;
+mod option_spec;
+mod row;
+mod search;
+mod sed;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text_commands;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+pub(super) use arguments::{Arguments, GivenOption};
+use findings::Findings;
+use row::{Operands, Row};
+use table::{ANSWERS_VERSION, RUNS_ITS_OPERANDS, TABLE};
+
+use super::effect::{Effect, FileAccess, Role};
+use super::shell::{Word, is_wrapper, system_program};
+
+/// A command in another's operands is looked for at this many places.
+const MAX_GUESSED_STARTS: usize = 6;
+
+static ROWS: LazyLock<HashMap<&str, &Row>> = LazyLock::new(|| {
+    TABLE
+        .iter()
+        .flat_map(|row| row.names.split(", ").map(move |name| (name, row)))
+        .collect()
+});
+
+/// A command's words, sorted by its row in the table.
+pub(super) struct Reading {
+    row: Option<&'static Row>,
+    /// The program's base name and its known subcommands, in their usual spelling, such as `git push`.
+    pub name: String,
+    /// The options that stand before a subcommand.
+    pub global: Arguments,
+    pub arguments: Arguments,
+}
+
+impl Reading {
+    pub fn of(argv: &[Word]) -> Self {
+        let program = argv
+            .first()
+            .and_then(|word| word.text.rsplit('/').next())
+            .unwrap_or_default();
+        let mut name = program.to_owned();
+        let mut rest = argv.get(1..).unwrap_or_default();
+        let mut row = find_row(program);
+        let mut global = Arguments::default();
+        while let Some(parent) = row {
+            let mut with_parents = global.clone();
+            let after_options = if matches!(parent.operands, Operands::Subcommand) {
+                with_parents.read(rest, parent.options, true)
+            } else {
+                rest
+            };
+            let Some((subcommand, after)) = after_options.split_first() else {
+                break;
+            };
+            let Some(child) = subcommand
+                .as_literal()
+                .and_then(|subcommand| ROWS.get(&*format!("{} {subcommand}", usual_name(parent))))
+            else {
+                break;
+            };
+            name = usual_name(child).to_owned();
+            row = Some(child);
+            global = with_parents;
+            rest = after;
+        }
+        let mut arguments = Arguments::default();
+        if name == "find" {
+            arguments = search::read_find(rest);
+        } else {
+            arguments.read(rest, row.map_or("", |row| row.options), false);
+        }
+        if name == "git push" {
+            git::add_options_of_refspecs(&mut arguments);
+        }
+        Self {
+            row,
+            name,
+            global,
+            arguments,
+        }
+    }
+
+    /// Whether the table tells the operands from the values of options and from subcommands.
+    pub fn knows_operands(&self) -> bool {
+        self.row
+            .is_some_and(|row| !matches!(row.operands, Operands::Subcommand))
+    }
+
+    pub fn is_safe_so_far(&self) -> bool {
+        self.row.is_some() && !self.arguments.has_unsafe_option && !self.arguments.may_hide_option
+    }
+
+    pub fn options(&self) -> impl Iterator<Item = &GivenOption> {
+        self.global.options.iter().chain(&self.arguments.options)
+    }
+}
+
+fn usual_name(row: &Row) -> &'static str {
+    row.names.split(", ").next().unwrap_or(row.names)
+}
+
+/// `mkfs.ext4` has the row of `mkfs`.
+fn find_row(program: &str) -> Option<&'static Row> {
+    ROWS.get(if program.starts_with("mkfs.") {
+        "mkfs"
+    } else {
+        program
+    })
+    .copied()
+    .filter(|_| !program.contains(' '))
+}
+
+/// Lists the usual name of each program and subcommand with this role.
+pub(crate) fn names_with_role(role: Role) -> Vec<&'static str> {
+    TABLE
+        .iter()
+        .filter(|row| row.role == role)
+        .map(usual_name)
+        .collect()
+}
+
+/// Lists the usual name of each program and subcommand that can destroy work.
+pub(crate) fn destructive_commands() -> Vec<&'static str> {
+    TABLE
+        .iter()
+        .filter(|row| row.danger.is_some() || matches!(row.operands, Operands::Risky(_)))
+        .map(usual_name)
+        .collect()
+}
+
+/// Works out what a command does. Its globs must have been expanded.
+pub(super) fn examine(argv: &[Word], folder: Option<PathBuf>) -> Findings {
+    let Some((program, words)) = argv.split_first() else {
+        // The command only assigns variables, which the policy looks at by itself.
+        return Findings::new(folder, Role::Reads);
+    };
+    if let (Some(name), [only]) = (system_program(program), words)
+        && only.as_literal() == Some("--version")
+        && ANSWERS_VERSION
+            .split_ascii_whitespace()
+            .any(|known| known == name)
+    {
+        return Findings::new(folder, Role::Reads);
+    }
+    let reading = Reading::of(argv);
+    let mut found = Findings::new(folder, reading.row.map_or(Role::Unknown, |row| row.role));
+    if reading.name.split(' ').next() == Some("git") {
+        git::apply_global_options(&reading.global, &mut found);
+    }
+    if let Some(row) = reading.row {
+        apply_row(row, &reading, &mut found);
+    }
+    guess_commands(&reading, words, &mut found);
+    // A program that is not the system's may be anything, whatever it is called.
+    found.doubt_if(system_program(program).is_none());
+    found
+}
+
+fn apply_row(row: &Row, reading: &Reading, found: &mut Findings) {
+    let arguments = &reading.arguments;
+    let may_hide_option = arguments.may_hide_option || reading.global.may_hide_option;
+    found.danger = row.danger.filter(|_| !arguments.has("--help"));
+    found.may_hide_danger =
+        may_hide_option && matches!(row.operands, Operands::Risky(_) | Operands::Subcommand);
+    if !matches!(row.operands, Operands::AnyWords) {
+        found.doubt_if(arguments.has_unsafe_option || reading.global.has_unsafe_option);
+        found.doubt_if(may_hide_option && !table::has_only_harmless_options(usual_name(row)));
+    }
+    for file in &arguments.read_files {
+        found.read(file);
+    }
+    for file in &arguments.written_files {
+        found.write(file);
+    }
+    match row.operands {
+        Operands::None | Operands::Subcommand => found.doubt_if(!arguments.operands.is_empty()),
+        Operands::Text | Operands::AnyWords => {}
+        Operands::Read => arguments.words().for_each(|word| found.read(word)),
+        Operands::Write => arguments.words().for_each(|word| found.write(word)),
+        Operands::InputOutput => {
+            arguments.words().take(1).for_each(|word| found.read(word));
+            arguments.words().skip(1).for_each(|word| found.write(word));
+        }
+        Operands::Custom(examine) | Operands::Risky(examine) => examine(arguments, found),
+    }
+}
+
+/// Looks for a command among the words of a program that runs one in a way that we do not follow.
+fn guess_commands(reading: &Reading, words: &[Word], found: &mut Findings) {
+    let program = reading.name.split(' ').next().unwrap_or_default();
+    found
+        .possible_lines
+        .extend(text_commands::lines_in_one_liner(program, words));
+    if found.role != Role::Unknown || !(is_wrapper(program) || RUNS_ITS_OPERANDS.contains(&program))
+    {
+        return;
+    }
+    let starts = words
+        .iter()
+        .enumerate()
+        .filter(|(_, word)| !word.text.starts_with('-'));
+    for (start, word) in starts.take(MAX_GUESSED_STARTS) {
+        found.possible_lines.push(
+            words[start..]
+                .iter()
+                .map(Word::to_string)
+                .collect::<Vec<_>>()
+                .join(" "),
+        );
+        if word.text.contains(' ') {
+            found.possible_lines.push(word.text.clone());
+        }
+    }
+}
+
+/// Of the wrappers' own options, only the `-a` of xargs names a file.
+pub(super) fn effects_of_wrapper(wrapper: &[Word], folder: Option<&Path>) -> Vec<Effect> {
+    let Some((program, words)) = wrapper.split_first() else {
+        return Vec::new();
+    };
+    let mut arguments = Arguments::default();
+    if system_program(program) == Some("xargs") {
+        arguments.read(words, "-a< -d= -E= -I= -L= -n= -P= -s=", true);
+    }
+    arguments
+        .read_files
+        .iter()
+        .flat_map(|file| Effect::of_path(FileAccess::Read, file, folder, None))
+        .collect()
+}

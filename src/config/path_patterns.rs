@@ -1,0 +1,164 @@
+//! A list of paths in gitignore syntax, in which `~/` starts at the home folder and `//` at the file system's root.
+
+use std::path::{Path, PathBuf};
+
+use ignore::Match;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+
+use crate::os::paths::{canonical_or_same, user_home};
+
+#[derive(Debug, Clone)]
+pub(crate) struct PathPatterns {
+    /// Neighbouring patterns with the same start are compiled together.
+    groups: Vec<(Start, Gitignore)>,
+}
+
+/// The folder from which a pattern starts.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Start {
+    Project,
+    Home,
+    Root,
+}
+
+/// The folders from which patterns start in one session.
+#[derive(Debug, Clone)]
+pub(crate) struct PatternBases {
+    project: PathBuf,
+    /// The home folder as it is written and with its links followed.
+    homes: [PathBuf; 2],
+}
+
+impl PatternBases {
+    pub fn new(project: &Path) -> Self {
+        let home = user_home();
+        Self {
+            project: project.to_owned(),
+            homes: [canonical_or_same(&home), home],
+        }
+    }
+
+    pub fn real_home(&self) -> &Path {
+        &self.homes[0]
+    }
+
+    fn relative<'a>(&self, path: &'a Path, start: Start) -> Option<&'a Path> {
+        match start {
+            Start::Project => path.strip_prefix(&self.project).ok(),
+            Start::Home => self
+                .homes
+                .iter()
+                .find_map(|home| path.strip_prefix(home).ok())
+                .filter(|rest| rest.is_relative()),
+            Start::Root => path.strip_prefix("/").ok(),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PathPatternError {
+    #[error("`{0}` has `..` in it, which no path has once it is resolved")]
+    ParentFolder(String),
+    #[error("the list has only exceptions, so it matches nothing")]
+    OnlyExceptions,
+    #[error(transparent)]
+    Syntax(#[from] ignore::Error),
+}
+
+impl PathPatterns {
+    pub fn parse(texts: &[impl AsRef<str>]) -> Result<Self, PathPatternError> {
+        let lines = texts
+            .iter()
+            .map(|text| to_gitignore_line(text.as_ref()))
+            .collect::<Result<Vec<_>, _>>()?;
+        if lines.iter().all(|(_, line)| line.starts_with('!')) {
+            return Err(PathPatternError::OnlyExceptions);
+        }
+        let mut groups = Vec::new();
+        for group in lines.chunk_by(|(one, _), (next, _)| one == next) {
+            let mut builder = GitignoreBuilder::new(".");
+            builder.allow_unclosed_class(false);
+            for (_, line) in group {
+                builder.add_line(None, line)?;
+            }
+            groups.push((group[0].0, builder.build()?));
+        }
+        Ok(Self { groups })
+    }
+
+    /// Whether an absolute path, or a folder above it, is in the list. The last pattern that applies decides.
+    pub fn contains(&self, path: &Path, is_folder: bool, bases: &PatternBases) -> bool {
+        for (start, patterns) in self.groups.iter().rev() {
+            let Some(relative) = bases.relative(path, *start) else {
+                continue;
+            };
+            match patterns.matched_path_or_any_parents(relative, is_folder) {
+                Match::Ignore(_) => return true,
+                Match::Whitelist(_) => return false,
+                Match::None => {}
+            }
+        }
+        false
+    }
+}
+
+fn to_gitignore_line(text: &str) -> Result<(Start, String), PathPatternError> {
+    if text.split('/').any(|name| name == "..") {
+        return Err(PathPatternError::ParentFolder(text.into()));
+    }
+    let (negation, pattern) = match text.strip_prefix('!') {
+        Some(pattern) => ("!", pattern),
+        None => ("", text),
+    };
+    let (start, anchored) = match pattern.split_once('/').unwrap_or((pattern, "")) {
+        ("~", rest) => (Start::Home, rest),
+        ("", rest) if rest.starts_with('/') => (Start::Root, &rest[1..]),
+        // Git itself would match nothing with `./a` or `/`, but what they mean is clear.
+        ("" | ".", rest) => (Start::Project, rest),
+        // To git, a line that starts with `#` is a comment.
+        _ if pattern.starts_with('#') => {
+            return Ok((Start::Project, format!("{negation}\\{pattern}")));
+        }
+        _ => return Ok((Start::Project, text.into())),
+    };
+    let anchored = if anchored.is_empty() { "**" } else { anchored };
+    Ok((start, format!("{negation}/{anchored}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_start_where_they_say_and_the_last_one_decides() {
+        let bases = PatternBases {
+            project: "/h/p[1]".into(),
+            homes: ["/h".into(), "/link".into()],
+        };
+        for (patterns, path, expected) in [
+            ("*.key", "/h/p[1]/a/b.key", true),
+            ("*.key", "/h/b.key", false),
+            ("/a", "/h/p[1]/a/b", true),
+            ("./a", "/h/p[1]/a", true),
+            ("./a", "/h/p[1]/b/a", false),
+            (".", "/h/p[1]/b", true),
+            ("a/ !a/ok", "/h/p[1]/a/b/c", true),
+            ("a/ !a/ok", "/h/p[1]/a/ok", false),
+            ("a/", "/h/p[1]/a", false),
+            ("~/.ssh", "/link/.ssh/id", true),
+            ("~/.ssh", "/h/p[1]/.ssh", false),
+            ("~/ !src/", "/h/p[1]/src/a", false),
+            ("~/ !src/", "/h/p[1]/a", true),
+            ("//etc", "/etc/hosts", true),
+            ("/etc", "/etc/hosts", false),
+            ("#a#", "/h/p[1]/#a#", true),
+        ] {
+            let list = PathPatterns::parse(&patterns.split(' ').collect::<Vec<_>>()).unwrap();
+            assert_eq!(
+                list.contains(Path::new(path), false, &bases),
+                expected,
+                "{patterns}: {path}"
+            );
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Judging one simple command, apart from the files and hosts that it touches.
+
+use std::collections::BTreeSet;
+
+use super::environment::{harmful_variable, is_transparent};
+use super::rule_set::RuleSet;
+use super::ruling::{RuleVerdict, Ruling};
+use super::workspace::Workspace;
+use crate::call::shell::Word;
+use crate::call::{CommandPattern, Exec, Fit, Role};
+use crate::config::Preset;
+use crate::config::rule::{Rule, RuleAction, RuleSubject};
+
+pub(super) struct CommandRuling {
+    pub ruling: Ruling,
+    /// The presets that still apply to what the command touches.
+    pub presets: BTreeSet<Preset>,
+}
+
+pub(super) fn judge(
+    exec: &Exec,
+    rules: &RuleSet,
+    presets: &BTreeSet<Preset>,
+    workspace: &Workspace,
+) -> CommandRuling {
+    let allowing: Vec<_> = rules
+        .with_action(RuleAction::Allow)
+        .filter(|rule| allows(rule, exec, workspace))
+        .collect();
+    let mut presets = presets.clone();
+    presets.retain(|preset| !allowing.iter().any(|rule| rule.overrides.contains(preset)));
+
+    let allowance = match allowing.first() {
+        Some(rule) => Ruling::by_rule(rule, ""),
+        None => allowance_by_preset(exec, &presets, workspace),
+    };
+    let mut ruling = Ruling::strictest(
+        rules
+            .restricting()
+            .filter_map(|rule| restriction(rule, exec)),
+    );
+    if presets.contains(&Preset::Destructive) {
+        ruling = ruling.or_stricter(danger(exec));
+    }
+    CommandRuling {
+        ruling: ruling.or_stricter(allowance),
+        presets,
+    }
+}
+
+fn patterns_of(rule: &Rule) -> &[CommandPattern] {
+    match &rule.subject {
+        RuleSubject::Command(patterns) => patterns,
+        _ => &[],
+    }
+}
+
+/// Returns the command's words from its wrapper number `first` on, so that a rule can be about `sudo` itself.
+fn words_from(exec: &Exec, first: usize) -> Vec<Word> {
+    exec.wrappers[first..]
+        .iter()
+        .flatten()
+        .chain(&exec.expanded)
+        .cloned()
+        .collect()
+}
+
+fn restriction(rule: &Rule, exec: &Exec) -> Option<Ruling> {
+    let fit = |pattern: &CommandPattern| {
+        let with_wrappers =
+            (0..exec.wrappers.len()).map(|first| pattern.restricts(&words_from(exec, first)));
+        with_wrappers.fold(pattern.restricts(&exec.expanded), Fit::max)
+    };
+    match patterns_of(rule).iter().map(fit).max()? {
+        Fit::Yes => Some(Ruling::by_rule(rule, &exec.to_string())),
+        Fit::Perhaps => Some(Ruling::new(
+            RuleVerdict::Suspect,
+            format!("The rule at {} may apply: this {exec}.", rule.source),
+        )),
+        Fit::No => None,
+    }
+}
+
+fn danger(exec: &Exec) -> Ruling {
+    match exec.danger {
+        Some(how) => Ruling::by_preset(
+            Preset::Destructive,
+            RuleVerdict::AskPerson,
+            &format!("{exec}, which {how}"),
+        ),
+        None if exec.may_hide_danger => Ruling::by_preset(
+            Preset::Destructive,
+            RuleVerdict::Suspect,
+            &format!("{exec}, with words that the line computes"),
+        ),
+        None => Ruling::HARMLESS,
+    }
+}
+
+/// A rule that allows a command was written with the project in mind, so it does not hold elsewhere.
+fn allows(rule: &Rule, exec: &Exec, workspace: &Workspace) -> bool {
+    // The pattern must name the first wrapper that changes what the command can do.
+    let last_start = exec
+        .wrappers
+        .iter()
+        .take_while(|wrapper| is_transparent(wrapper))
+        .count();
+    let matches = |pattern: &CommandPattern| {
+        (0..=last_start).any(|first| pattern.allows(&words_from(exec, first)))
+    };
+    patterns_of(rule).iter().any(matches)
+        && harmful_variable(&exec.assignments).is_none()
+        && runs_in(workspace, exec)
+}
+
+fn runs_in(workspace: &Workspace, exec: &Exec) -> bool {
+    exec.cwd.as_ref().is_some_and(|cwd| workspace.contains(cwd))
+}
+
+fn allowance_by_preset(exec: &Exec, presets: &BTreeSet<Preset>, workspace: &Workspace) -> Ruling {
+    if let Some(name) = harmful_variable(&exec.assignments) {
+        return Ruling::no_rule(exec)
+            .adding(&format!("The variable {name} is not known to be harmless."));
+    }
+    let preset = match exec.role {
+        _ if !exec.wrappers.iter().all(|wrapper| is_transparent(wrapper)) => None,
+        Role::Reads => Some(Preset::ReadOnly),
+        Role::Edits if runs_in(workspace, exec) => Some(Preset::Workspace),
+        Role::Edits | Role::Unknown => None,
+    };
+    match preset {
+        Some(preset) if presets.contains(&preset) => {
+            Ruling::by_preset(preset, RuleVerdict::Allow, "")
+        }
+        _ => Ruling::no_rule(exec),
+    }
+}

@@ -1,0 +1,136 @@
+//! Judging each effect of a call by the rules and presets that are about such effects.
+
+use std::collections::BTreeSet;
+
+use super::command_rules;
+use super::file_rules::FileJudge;
+use super::rule_set::RuleSet;
+use super::ruling::{RuleVerdict, Ruling};
+use super::workspace::Workspace;
+use crate::call::Effect;
+use crate::config::Preset;
+use crate::config::rule::{Rule, RuleAction, RuleSubject};
+
+pub(super) struct EffectRuling<'a> {
+    pub effect: &'a Effect,
+    pub ruling: Ruling,
+}
+
+#[derive(Clone)]
+pub(super) struct EffectJudge<'a> {
+    pub rules: &'a RuleSet,
+    pub workspace: &'a Workspace,
+    /// The presets that are on, without those from which a rule has exempted these effects.
+    pub presets: BTreeSet<Preset>,
+    /// That tool needs no approval, so a host that cannot be told would pass unless it is stopped.
+    pub is_fetch_tool: bool,
+}
+
+impl EffectJudge<'_> {
+    /// A command is followed in the list by the effects that it has through its arguments.
+    pub fn each<'e>(&self, effects: &'e [Effect]) -> Vec<EffectRuling<'e>> {
+        let mut judged = Vec::new();
+        for effect in effects {
+            let ruling = match effect {
+                Effect::Exec(exec) => {
+                    let command =
+                        command_rules::judge(exec, self.rules, &self.presets, self.workspace);
+                    judged.push(EffectRuling {
+                        effect,
+                        ruling: command.ruling,
+                    });
+                    judged.extend(
+                        Self {
+                            presets: command.presets,
+                            ..self.clone()
+                        }
+                        .each(&exec.effects),
+                    );
+                    continue;
+                }
+                Effect::File(access, files) => FileJudge {
+                    rules: self.rules,
+                    presets: &self.presets,
+                    workspace: self.workspace,
+                    access: *access,
+                }
+                .judge(files),
+                Effect::Fetch(host) => self.connection(host, effect),
+                Effect::Opaque(_) => self.opaque(effect),
+                Effect::Unreadable(_) => self.unreadable(effect),
+                Effect::Possible(possible) => self.possible(possible),
+            };
+            judged.push(EffectRuling { effect, ruling });
+        }
+        judged
+    }
+
+    fn connection(&self, host: &str, effect: &Effect) -> Ruling {
+        let matches = |rule: &&Rule| matches!(&rule.subject, RuleSubject::Host(patterns) if patterns.iter().any(|pattern| pattern.matches(host)));
+        if let Some(rule) = self.rules.restricting().find(matches) {
+            return Ruling::by_rule(rule, &effect.to_string());
+        }
+        match self.rules.with_action(RuleAction::Allow).find(matches) {
+            Some(rule) => Ruling::by_rule(rule, ""),
+            None => Ruling::no_rule(effect),
+        }
+    }
+
+    fn opaque(&self, effect: &Effect) -> Ruling {
+        match self
+            .rules
+            .restricting()
+            .find(|rule| matches!(rule.subject, RuleSubject::Host(_)))
+        {
+            Some(rule) if self.is_fetch_tool => Ruling::by_rule(rule, &effect.to_string()),
+            _ => Ruling::no_rule(effect),
+        }
+    }
+
+    /// Such a line could do anything, so the strictest rule of all is taken to match.
+    fn unreadable(&self, effect: &Effect) -> Ruling {
+        let deed = effect.to_string();
+        let by_rule = self
+            .rules
+            .restricting()
+            .find(|rule| rule.tool_subject().is_none())
+            .map(|rule| Ruling {
+                verdict: rule.action.into(),
+                reason: format!(
+                    "The rule at {} cannot be checked: this {deed}.",
+                    rule.source
+                ),
+            });
+        let by_presets = self.presets.iter().filter_map(|preset| {
+            let verdict = match preset {
+                Preset::ReadOnly => return None,
+                Preset::Workspace => RuleVerdict::Ask,
+                Preset::Destructive => RuleVerdict::AskPerson,
+                Preset::Secrets => RuleVerdict::Deny,
+            };
+            Some(Ruling::new(
+                verdict,
+                format!(
+                    "The `{}` preset cannot be checked: this {deed}.",
+                    preset.name()
+                ),
+            ))
+        });
+        Ruling::strictest(by_rule.into_iter().chain(by_presets))
+            .or_stricter(Ruling::no_rule(effect))
+    }
+
+    /// A guess can stop a call, but needs no rule to allow it.
+    fn possible(&self, effect: &Effect) -> Ruling {
+        // Most guessed paths are in no known folder, and that alone is no reason to ask.
+        let judge = Self {
+            presets: &self.presets - &[Preset::Workspace].into(),
+            ..self.clone()
+        };
+        let rulings = judge
+            .each(std::slice::from_ref(effect))
+            .into_iter()
+            .map(|judged| judged.ruling);
+        Ruling::strictest(rulings.filter(|ruling| ruling.verdict >= RuleVerdict::Ask))
+    }
+}

@@ -1,0 +1,244 @@
+//! Judging one read or write.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::presets::{destructive, secrets, workspace};
+use super::rule_set::RuleSet;
+use super::ruling::{RuleVerdict, Ruling};
+use super::workspace::Workspace;
+use crate::call::{FileAccess, Files, ResolvedPath, Tree};
+use crate::config::rule::{Rule, RuleAction, RuleSubject};
+use crate::config::{PathPatterns, Preset};
+
+pub(super) struct FileJudge<'a> {
+    pub rules: &'a RuleSet,
+    pub presets: &'a BTreeSet<Preset>,
+    pub workspace: &'a Workspace,
+    pub access: FileAccess,
+}
+
+impl FileJudge<'_> {
+    pub fn judge(&self, files: &Files) -> Ruling {
+        match files {
+            Files::One(path) => self
+                .protection_of_name(path)
+                .or_stricter(self.by_place(path, None)),
+            Files::Tree(tree) => self
+                .protection_of_tree(tree)
+                .or_stricter(self.by_place(&tree.root, Some(tree))),
+            Files::Unknown { is_tree } => self.unknown(*is_tree),
+        }
+    }
+
+    /// Says which rule or preset denies this path or asks about it, if any does. This does not read the disk.
+    pub fn protection(&self, path: &Path, is_folder: bool) -> Ruling {
+        let deed = || format!("{} {}", self.access.verb(), path.display());
+        let by_rule = self
+            .rules
+            .restricting()
+            .find(|rule| self.matches(rule, path, is_folder))
+            .map_or(Ruling::HARMLESS, |rule| Ruling::by_rule(rule, &deed()));
+        if self.presets.contains(&Preset::Secrets)
+            && secrets::is_secret(path, is_folder, self.rules)
+            && !self.is_exempt(Preset::Secrets, path, is_folder)
+        {
+            return by_rule.or_stricter(Ruling::by_preset(
+                Preset::Secrets,
+                RuleVerdict::Deny,
+                &deed(),
+            ));
+        }
+        by_rule
+    }
+
+    fn patterns<'r>(&self, rule: &'r Rule) -> Option<&'r PathPatterns> {
+        match (&rule.subject, self.access) {
+            (RuleSubject::Read(patterns), FileAccess::Read)
+            | (RuleSubject::Write(patterns), FileAccess::Write | FileAccess::Remove) => {
+                Some(patterns)
+            }
+            _ => None,
+        }
+    }
+
+    fn matches(&self, rule: &Rule, path: &Path, is_folder: bool) -> bool {
+        self.patterns(rule)
+            .is_some_and(|patterns| patterns.contains(path, is_folder, &self.rules.bases))
+    }
+
+    fn is_exempt(&self, preset: Preset, path: &Path, is_folder: bool) -> bool {
+        self.rules
+            .rules
+            .iter()
+            .any(|rule| rule.overrides.contains(&preset) && self.matches(rule, path, is_folder))
+    }
+
+    /// Makes the ruling of the strictest rule or preset that protects any path from this access.
+    fn any_protection(&self, deed: &str) -> Ruling {
+        let rule = self
+            .rules
+            .restricting()
+            .find(|rule| self.patterns(rule).is_some());
+        let by_rule = rule.map_or(Ruling::HARMLESS, |rule| {
+            Ruling::new(
+                rule.action.into(),
+                format!(
+                    "The rule at {} cannot be checked: this {deed}.",
+                    rule.source
+                ),
+            )
+        });
+        if !self.presets.contains(&Preset::Secrets) {
+            return by_rule;
+        }
+        by_rule.or_stricter(Ruling::new(
+            RuleVerdict::Deny,
+            format!("The `secrets` preset cannot be checked: this {deed}."),
+        ))
+    }
+
+    fn protection_of_name(&self, path: &ResolvedPath) -> Ruling {
+        let real_paths = path
+            .after_links
+            .iter()
+            .filter(|real| !path.before_links.contains(real));
+        let rulings =
+            path.before_links
+                .iter()
+                .chain(real_paths)
+                .map(|spelling| match spelling.metadata() {
+                    Ok(metadata) => self.protection(spelling, metadata.is_dir()),
+                    // What does not exist yet may become a file or a folder.
+                    Err(_) => self
+                        .protection(spelling, false)
+                        .or_stricter(self.protection(spelling, true)),
+                });
+        Ruling::strictest(rulings)
+    }
+
+    fn protection_of_tree(&self, tree: &Tree) -> Ruling {
+        let only_picks_files = self.access == FileAccess::Read || !tree.globs.is_empty();
+        let is_folder = tree.root.certain().is_some_and(Path::is_dir);
+        let mut strictest =
+            if only_picks_files && is_folder && tree.root.before_links == tree.root.after_links {
+                Ruling::HARMLESS
+            } else {
+                self.protection_of_name(&tree.root)
+            };
+        let strictest_possible = self.any_protection("").verdict;
+        if strictest.verdict >= strictest_possible {
+            return strictest;
+        }
+
+        let walked = tree.find(|path, is_folder| {
+            let ruling = if is_folder && only_picks_files {
+                Ruling::HARMLESS
+            } else {
+                self.protection(path, is_folder)
+            };
+            if ruling.verdict > strictest.verdict {
+                strictest = with_exclusion(ruling, path, tree);
+            }
+            (strictest.verdict == strictest_possible).then_some(())
+        });
+        match walked {
+            Ok(_) => strictest,
+            Err(limit) => self
+                .any_protection(&format!(
+                    "{} all of {}, and {limit}",
+                    self.access.verb(),
+                    tree.root
+                ))
+                .adding("Name a smaller folder."),
+        }
+    }
+
+    /// Judges by where the path is: by the allow rules, and by the presets that are about the project's bounds.
+    fn by_place(&self, path: &ResolvedPath, tree: Option<&Tree>) -> Ruling {
+        let is_folder = |real: &Path| tree.is_some() || real.is_dir();
+        let applies = |preset| {
+            self.presets.contains(&preset)
+                && !path
+                    .certain()
+                    .is_some_and(|real| self.is_exempt(preset, real, is_folder(real)))
+        };
+        let allowing = self.rules.with_action(RuleAction::Allow).find(|rule| {
+            self.patterns(rule).is_some()
+                && path
+                    .certain()
+                    .is_some_and(|real| self.matches(rule, real, is_folder(real)))
+        });
+        let by_rule = allowing.map(|rule| Ruling::by_rule(rule, ""));
+        if self.access == FileAccess::Read {
+            return by_rule.unwrap_or(Ruling::HARMLESS);
+        }
+
+        let deed = format!("{} {path}", self.access.verb());
+        let by_workspace = if applies(Preset::Workspace) {
+            workspace::judge_write(path, tree, &deed, self.rules, self.workspace)
+        } else {
+            None
+        };
+        let mut ruling = by_rule
+            .into_iter()
+            .chain(by_workspace)
+            .reduce(Ruling::or_stricter)
+            .unwrap_or_else(|| Ruling::no_rule(&deed));
+        if applies(Preset::Destructive)
+            && let Some(danger) =
+                destructive::danger_of(self.access, path, tree, self.rules, self.workspace)
+        {
+            ruling = ruling.or_stricter(Ruling::by_preset(
+                Preset::Destructive,
+                RuleVerdict::AskPerson,
+                &format!("{deed}, {danger}"),
+            ));
+        }
+        ruling
+    }
+
+    fn unknown(&self, is_tree: bool) -> Ruling {
+        let deed = format!("{} a path that the line computes", self.access.verb());
+        if is_tree
+            && self.access == FileAccess::Remove
+            && self.presets.contains(&Preset::Destructive)
+        {
+            return Ruling::by_preset(
+                Preset::Destructive,
+                RuleVerdict::AskPerson,
+                &format!("{deed}, with all that is in it"),
+            )
+            .adding("Write the path out.");
+        }
+        let protection = self.any_protection(&deed);
+        if protection.verdict > RuleVerdict::Harmless {
+            return Ruling {
+                verdict: RuleVerdict::UnknownPath,
+                ..protection
+            }
+            .adding("Write the path out.");
+        }
+        if self.access == FileAccess::Read {
+            Ruling::HARMLESS
+        } else {
+            Ruling::no_rule(deed)
+        }
+    }
+}
+
+/// Tells the model how to run the same command without the file.
+fn with_exclusion(ruling: Ruling, path: &Path, tree: &Tree) -> Ruling {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    // The advice is meant to be pasted into a command, so a name that a shell would act on stays out of it.
+    let is_plain = name
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "._-".contains(letter));
+    match tree.exclusion {
+        Some(option) if is_plain => ruling.adding(&format!(
+            "Leave that file out with {}, or name a folder that does not hold it.",
+            option.replace("NAME", &name)
+        )),
+        _ => ruling.adding("Name only files and folders that do not hold it."),
+    }
+}

@@ -1,0 +1,71 @@
+//! Which writes the `workspace` preset allows, and which it asks about.
+
+use std::path::Path;
+
+use super::super::rule_set::RuleSet;
+use super::super::ruling::{RuleVerdict, Ruling};
+use super::super::workspace::Workspace;
+use crate::call::{ResolvedPath, Tree};
+use crate::config::Preset;
+
+/// What is in these folders decides which programs git, Kimi and wireward run.
+const CONTROL_FOLDERS: [&str; 3] = [".git", ".kimi", ".kimi-code"];
+
+/// Returns `None` where the preset neither allows nor asks.
+pub(in crate::policy) fn judge_write(
+    path: &ResolvedPath,
+    tree: Option<&Tree>,
+    deed: &str,
+    rules: &RuleSet,
+    workspace: &Workspace,
+) -> Option<Ruling> {
+    let allow = || Ruling::by_preset(Preset::Workspace, RuleVerdict::Allow, "");
+    let ask = |place: &str| {
+        Ruling::by_preset(
+            Preset::Workspace,
+            RuleVerdict::Ask,
+            &format!("{deed}, {place}"),
+        )
+    };
+    if path
+        .certain()
+        .is_some_and(|real| rules.kimi_folders.is_plan(real))
+    {
+        return Some(allow());
+    }
+    let is_temporary = path
+        .certain()
+        .is_some_and(|real| workspace.is_temporary(real, rules.bases.real_home()));
+    let is_inside = workspace.contains(path);
+    if !is_inside && !is_temporary {
+        return Some(ask("which is outside the project"));
+    }
+    // Whole folders among the temporary files may be somebody else's work.
+    if !is_inside && tree.is_some() {
+        return None;
+    }
+    let mut inner_paths = path
+        .before_links
+        .iter()
+        .chain(&path.after_links)
+        .map(|spelling| workspace.relative(spelling).unwrap_or(spelling));
+    if inner_paths.clone().any(is_in_control_folder) {
+        return Some(ask("where the settings of git or of the agent are kept"));
+    }
+    // The whole of a project includes its control folders, and git takes any folder with a `HEAD` for a repository.
+    if inner_paths
+        .any(|inner| (tree.is_some() && inner == Path::new("")) || inner.ends_with("HEAD"))
+    {
+        return None;
+    }
+    Some(allow())
+}
+
+/// The file systems of macOS ignore case.
+fn is_in_control_folder(path: &Path) -> bool {
+    path.iter().any(|name| {
+        CONTROL_FOLDERS
+            .iter()
+            .any(|folder| name.eq_ignore_ascii_case(folder))
+    })
+}

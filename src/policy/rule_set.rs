@@ -1,0 +1,27 @@
+//! The rules of a session, with the folders that their paths start from.
+
+use std::collections::BTreeSet;
+
+use crate::config::home::KimiFolders;
+use crate::config::rule::{Rule, RuleAction};
+use crate::config::{PatternBases, Preset};
+
+#[derive(Debug)]
+pub(super) struct RuleSet {
+    pub rules: Vec<Rule>,
+    pub presets: BTreeSet<Preset>,
+    pub bases: PatternBases,
+    pub kimi_folders: KimiFolders,
+}
+
+impl RuleSet {
+    /// Lists the `deny` rules, and then the `ask` rules.
+    pub fn restricting(&self) -> impl Iterator<Item = &Rule> {
+        self.with_action(RuleAction::Deny)
+            .chain(self.with_action(RuleAction::Ask))
+    }
+
+    pub fn with_action(&self, action: RuleAction) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| rule.action == action)
+    }
+}

@@ -1,0 +1,113 @@
+//! What the rules and presets make of one effect, or of a whole call.
+
+use crate::config::Preset;
+use crate::config::rule::{Rule, RuleAction};
+
+/// These are ordered from the mildest to the strictest, and a call gets the strictest of its effects.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum RuleVerdict {
+    /// No rule objects, and none is needed, as for a plain read.
+    Harmless,
+    Allow,
+    /// No rule objects, and none allows it.
+    NoRule,
+    /// A computed path may be one that a rule protects, so no rule can allow it.
+    UnknownPath,
+    /// A computed word may make it a command that a rule restricts, so nothing can allow it.
+    Suspect,
+    Ask,
+    /// A person must be asked, even in chaos mode.
+    AskPerson,
+    Deny,
+}
+
+impl From<RuleAction> for RuleVerdict {
+    fn from(action: RuleAction) -> Self {
+        match action {
+            RuleAction::Allow => Self::Allow,
+            RuleAction::Ask => Self::Ask,
+            RuleAction::Deny => Self::Deny,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Ruling {
+    pub verdict: RuleVerdict,
+    /// What the model and the person are told.
+    pub reason: String,
+}
+
+impl Ruling {
+    pub const HARMLESS: Self = Self {
+        verdict: RuleVerdict::Harmless,
+        reason: String::new(),
+    };
+
+    pub(super) fn new(verdict: RuleVerdict, reason: String) -> Self {
+        Self { verdict, reason }
+    }
+
+    /// `deed` says what the call does, as in `writes /a`. It may be empty.
+    pub(super) fn by_rule(rule: &Rule, deed: &str) -> Self {
+        let ruling = Self::by(
+            &format!("rule at {}", rule.source),
+            rule.action.into(),
+            deed,
+        );
+        match &rule.reason {
+            Some(reason) => ruling.adding(reason),
+            None => ruling,
+        }
+    }
+
+    pub(super) fn by_preset(preset: Preset, verdict: RuleVerdict, deed: &str) -> Self {
+        Self::by(&format!("`{}` preset", preset.name()), verdict, deed)
+    }
+
+    fn by(authority: &str, verdict: RuleVerdict, deed: &str) -> Self {
+        let start = match verdict {
+            RuleVerdict::Deny => format!("Denied by the {authority}"),
+            RuleVerdict::Ask | RuleVerdict::AskPerson => {
+                format!("The {authority} asks for approval")
+            }
+            RuleVerdict::Harmless | RuleVerdict::Allow => format!("Allowed by the {authority}"),
+            RuleVerdict::NoRule | RuleVerdict::UnknownPath | RuleVerdict::Suspect => {
+                format!("The {authority} may apply")
+            }
+        };
+        Self::new(
+            verdict,
+            if deed.is_empty() {
+                format!("{start}.")
+            } else {
+                format!("{start}: this {deed}.")
+            },
+        )
+    }
+
+    pub(super) fn no_rule(deed: impl std::fmt::Display) -> Self {
+        Self::new(
+            RuleVerdict::NoRule,
+            format!("This {deed}, which no rule allows."),
+        )
+    }
+
+    pub(super) fn adding(mut self, sentence: &str) -> Self {
+        self.reason = format!("{} {sentence}", self.reason);
+        self
+    }
+
+    /// Of two equally strict rulings, this keeps `self`.
+    pub(super) fn or_stricter(self, other: Self) -> Self {
+        if other.verdict > self.verdict {
+            other
+        } else {
+            self
+        }
+    }
+
+    pub(super) fn strictest(rulings: impl IntoIterator<Item = Self>) -> Self {
+        rulings.into_iter().fold(Self::HARMLESS, Self::or_stricter)
+    }
+}
