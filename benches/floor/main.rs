@@ -13,9 +13,10 @@ mod streams;
 
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 7] = [
+const GROUPS: [(&str, fn()); 8] = [
     ("hook", small::hooks),
     ("plugin", small::plugin),
+    ("policy", small::policy),
     ("start", small::start),
     ("rates", streams::rates),
     ("memory", streams::memory),

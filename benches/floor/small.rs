@@ -112,3 +112,42 @@ pub fn start() {
         8.0,
     );
 }
+
+const EVERYDAY_COMMANDS: [&str; 8] = [
+    "ls -la",
+    "git status --short && git diff --stat",
+    "cd src && cat a.py | wc -l",
+    "sed -n '1,40p' src/a.py",
+    "grep -n main src/a.py",
+    "find . -name '*.py' | sort",
+    "mkdir -p src/new && touch src/new/a.py",
+    "git add -A && git commit -m 'Fix it'",
+];
+
+/// The cost of the policy is what it adds to a request that is read, logged and answered either way.
+pub fn policy() {
+    let (_world, mut with_presets) = guarded_by(
+        "src/a.py",
+        "",
+        "approvals.presets = ['read-only', 'workspace', 'secrets', 'destructive']",
+    );
+    let (_world, mut without) = guarded_by("src/a.py", "", "approvals.presets = []");
+    let judge = |daemon: &mut Pipe, command: Option<&&str>| {
+        let request = json!({"event": "PreToolUse", "target": "Shell", "input_data": {"tool_name": "Shell", "tool_input": {"command": command}}});
+        assert_eq!(daemon.call("hook", request)["action"], "allow");
+        daemon.round_trip
+    };
+    let mut commands = EVERYDAY_COMMANDS.iter().cycle();
+    let mut same_commands = commands.clone();
+    let (ours, baseline) = side_by_side(
+        8000,
+        || judge(&mut with_presets, commands.next()),
+        || judge(&mut without, same_commands.next()),
+    );
+    let cost = (ours - baseline) * 1e3;
+    println!(
+        "| The four presets' verdict on an everyday command | {cost:.3} ms | added to {:.3} ms (a request with no policy) | | at most 0.1 ms{} |",
+        baseline * 1e3,
+        crate::missed(cost > 0.1)
+    );
+}
