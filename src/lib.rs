@@ -24,6 +24,7 @@ pub mod hooks;
 mod os;
 mod policy;
 pub mod runlog;
+mod sandbox;
 mod session;
 mod text;
 mod wire;

@@ -178,6 +178,14 @@ impl ToolCall {
         }
     }
 
+    /// Returns the path that a call of Grep names, as it was written.
+    pub fn searched_path(&self) -> Option<&str> {
+        match self.operation() {
+            Operation::Grep { path } => path,
+            _ => None,
+        }
+    }
+
     /// Whether the tool changes nothing outside the conversation.
     pub fn only_reads(&self) -> bool {
         names::is_read_only(&self.tool)

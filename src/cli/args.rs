@@ -115,6 +115,9 @@ pub(super) struct SessionArgs {
     /// Do not restore chaos mode when resuming
     #[arg(long, conflicts_with_all = ["yolo", "afk"])]
     pub no_chaos: bool,
+    /// Confine commands, and run no turn if that is not possible
+    #[arg(long)]
+    pub sandbox: bool,
     #[command(flatten)]
     pub kimi: KimiFlags,
 }
@@ -130,6 +133,7 @@ impl SessionArgs {
             ("--continue", self.resume_latest),
             ("--yolo", self.yolo),
             ("--no-chaos", self.no_chaos),
+            ("--sandbox", self.sandbox),
         ] {
             if is_set {
                 args.push(flag.into());

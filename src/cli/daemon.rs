@@ -82,6 +82,7 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         chaos: session.chaos(),
         session: session.session,
         resume_latest: session.resume_latest,
+        sandbox: session.sandbox,
         engine: common.engine,
         engine_cmd: common.engine_cmd().into(),
         trust_project: common.trusts_project(),

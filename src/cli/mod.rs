@@ -6,6 +6,7 @@ mod check;
 mod daemon;
 mod exit;
 mod fixture;
+mod helpers;
 mod hook;
 mod info;
 mod init;
@@ -16,10 +17,9 @@ mod presets;
 mod relay;
 mod run;
 mod runtime;
+mod sandbox;
 mod screen;
 mod session_logs;
-#[cfg(target_os = "linux")]
-mod supervise;
 mod transcript_printer;
 mod trust;
 
@@ -61,6 +61,7 @@ enum Command {
     Trust(trust::Args),
     Check(check::Args),
     Presets(presets::Args),
+    Sandbox(sandbox::Args),
     #[command(subcommand)]
     Log(log::Command),
     #[command(subcommand)]
@@ -89,18 +90,9 @@ enum Command {
 
 /// Runs the `wireward` executable.
 pub fn main() -> ExitCode {
-    // These two are spawned for every tool call, so they do not wait for the parser to be built.
     let args: Vec<_> = std::env::args_os().skip(1).collect();
-    if let [command, socket] = args.as_slice()
-        && command == "relay-hook"
-    {
-        return relay::hook(socket.as_ref());
-    }
-    #[cfg(target_os = "linux")]
-    if let [command, program, args @ ..] = args.as_slice()
-        && command == "supervise"
-    {
-        return supervise::run(program, args);
+    if let Some(exit_code) = helpers::run(&args) {
+        return exit_code;
     }
     let cli = Cli::parse();
     log_to_stderr();
@@ -144,6 +136,7 @@ fn dispatch(cli: Cli) -> Exit {
         Command::Trust(args) => trust::run(&args, &common),
         Command::Check(args) => check::run(&args, &common),
         Command::Presets(args) => presets::run(&args),
+        Command::Sandbox(args) => sandbox::run(&args, &common),
         Command::Log(command) => log::run(command, &common),
         Command::Approvals(command) => approvals::run(command),
         Command::Fixture(args) => fixture::run(&args, &common),

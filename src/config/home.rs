@@ -49,6 +49,10 @@ impl Home {
         self.config.join("config.toml")
     }
 
+    pub fn state_dir(&self) -> &Path {
+        &self.state
+    }
+
     pub fn sessions(&self) -> PathBuf {
         self.state.join("sessions")
     }
@@ -95,12 +99,13 @@ pub(crate) fn kimi_code_home() -> PathBuf {
 }
 
 /// The names in a Kimi's home folder that hold the model's key, a login, or an MCP server's token.
-pub(crate) const KIMI_CREDENTIALS: [&str; 6] = [
+pub(crate) const KIMI_CREDENTIALS: [&str; 7] = [
     "config.toml",
     "config.json",
     "credentials",
     "mcp.json",
     "mcp-oauth",
+    "oauth",
     "server.token",
 ];
 
@@ -122,17 +127,51 @@ impl KimiFolders {
         }
     }
 
+    pub fn homes(&self) -> [&Path; 2] {
+        [&self.kimi_cli, &self.kimi_code]
+    }
+
+    /// Whether a path is in a Kimi's home, or in the private copy that wireward has made of one.
+    pub fn contains(&self, path: &Path) -> bool {
+        [&self.kimi_cli, &self.kimi_code, &self.overlays]
+            .iter()
+            .any(|folder| path.starts_with(folder))
+    }
+
+    /// Whether a search of this folder would reach credentials.
+    pub fn is_above_credentials(&self, folder: &Path) -> bool {
+        let in_overlays = folder
+            .strip_prefix(&self.overlays)
+            .is_ok_and(|inner| inner.iter().count() < 2 || inner.ends_with("home"));
+        in_overlays
+            || [&self.kimi_cli, &self.kimi_code, &self.overlays]
+                .iter()
+                .any(|home| home.starts_with(folder))
+    }
+
     pub fn holds_credentials(&self, path: &Path) -> bool {
         let name_in = |folder: &Path, depth| path.strip_prefix(folder).ok()?.iter().nth(depth);
         let names = [
             name_in(&self.kimi_cli, 0),
             name_in(&self.kimi_code, 0),
-            name_in(&self.overlays, 1),
+            name_in(&self.overlays, 2),
         ];
         names
             .into_iter()
             .flatten()
             .any(|name| KIMI_CREDENTIALS.iter().any(|known| name == *known))
+    }
+
+    /// Whether a real path is the target of a link that stands for credentials in a Kimi's home.
+    pub fn is_linked_credential(&self, path: &Path) -> bool {
+        let names = self
+            .homes()
+            .into_iter()
+            .flat_map(|home| KIMI_CREDENTIALS.map(|name| home.join(name)));
+        names
+            .filter(|name| name.is_symlink())
+            .filter_map(|link| follow_links(&link))
+            .any(|target| path.starts_with(target))
     }
 
     /// Whether this is a file in which a Kimi has the model write its plan.

@@ -10,6 +10,7 @@ use super::pinned::{Manifest, PinnedFiles, Untrusted};
 use super::preset::Preset;
 use super::project::Project;
 use super::rule::Rule;
+use super::sandbox::SandboxSettings;
 use super::schema::{ApprovalSettings, ConfigFile, PluginSpec};
 use super::subscription::{Scope, Subscription};
 use super::trust;
@@ -61,6 +62,7 @@ pub(crate) struct Config {
     pub rules: Vec<Rule>,
     pub presets: BTreeSet<Preset>,
     pub approvals: ApprovalSettings,
+    pub sandbox: SandboxSettings,
     pub redact: Vec<regex::Regex>,
     pub warnings: Vec<Fault>,
     /// The reason for which every gate blocks for the whole run, if the config is broken or untrusted.
@@ -96,11 +98,25 @@ impl Config {
             rules: [user.rules, project.config.rules].concat(),
             presets: &user.presets | &project.config.presets,
             approvals: ApprovalSettings::merge(user.approvals, project.config.approvals),
+            sandbox: SandboxSettings::merge(user.sandbox, project.config.sandbox),
             redact: [user.redact, project.config.redact].concat(),
             warnings: [user.warnings, project.config.warnings].concat(),
             unusable,
             pinned_files: PinnedFiles::new(&project.policy_root, project.manifest),
             root: project.root,
         }
+    }
+
+    /// Lists the files that decide what the hooks and plugins do.
+    pub fn guard_files(&self) -> Vec<PathBuf> {
+        let users_hooks = self.hooks.iter().filter(|hook| hook.scope == Scope::User);
+        let named = users_hooks
+            .flat_map(Subscription::files)
+            .filter(|file| !file.is_only_notes)
+            .map(|file| file.path);
+        named
+            .chain(self.plugins.iter().map(|plugin| plugin.path.clone()))
+            .chain(self.pinned_files.paths())
+            .collect()
     }
 }

@@ -15,6 +15,7 @@ mod preset;
 pub(crate) mod project;
 pub(crate) mod repository;
 pub(crate) mod rule;
+mod sandbox;
 pub(crate) mod schema;
 mod subscription;
 mod table_reader;
@@ -24,11 +25,13 @@ mod unread;
 
 pub(crate) use fault::{Fault, Source, broken_config_reason};
 pub(crate) use home::Home;
+pub(crate) use host_pattern::HostPattern;
 pub(crate) use load::{Config, ConfigFiles};
 pub(crate) use matcher::{MATCH_TIME_LIMIT, MatchError, Matcher};
 #[cfg(any(test, fuzzing))]
 pub(crate) use parse::parse_config;
-pub(crate) use path_patterns::{PathPatterns, PatternBases};
+pub(crate) use path_patterns::{PathPatterns, PatternBases, SearchRoot};
 pub(crate) use preset::Preset;
+pub(crate) use sandbox::{SandboxMode, SandboxSettings};
 pub use subscription::Subscription;
 pub(crate) use subscription::{OnError, Scope};

@@ -8,6 +8,7 @@ use toml::de::DeTable;
 
 use super::fault::{Fault, Source};
 use super::parse_rule::{invalid_regex, read_presets, read_rule};
+use super::sandbox::SandboxSettings;
 use super::schema::{ApprovalSettings, ConfigFile, DiscordSettings, PluginSpec};
 use super::subscription::{OnError, Scope, Subscription, clamp_timeout};
 use super::table_reader::{Document, Invalid, TableReader};
@@ -88,7 +89,7 @@ pub(crate) fn parse_config(path: &Path, text: &str, scope: Scope, base: &Path) -
 
 fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile {
     let mut file = ConfigFile {
-        has_settings: top.has("approvals") || top.has("log"),
+        has_settings: top.has("approvals") || top.has("sandbox") || top.has("log"),
 
         ..ConfigFile::default()
     };
@@ -104,6 +105,9 @@ fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile
         Some(read_approval_settings(table))
     });
     file.approvals = approvals.unwrap_or_default();
+    file.sandbox = top
+        .table("sandbox", SandboxSettings::read)
+        .unwrap_or_default();
     let redact = top.table("log", |table| {
         table.checked_value("redact", compile_redactions)
     });

@@ -47,6 +47,13 @@ pub(super) fn read_rule(table: &mut TableReader, scope: Scope) -> Option<Rule> {
     // Every key is read before any `?`, so that one fault does not hide the others.
     let overrides = read_presets(table, "overrides");
     let reason = table.value("reason");
+    let runs_unconfined = table.value("sandbox") == Some(false);
+    if runs_unconfined && (!table.has("command") || action == Some(RuleAction::Deny)) {
+        table.add_fault(Invalid::new(
+            "`sandbox = false` needs a `command` rule that allows or asks",
+            "remove the key",
+        ));
+    }
     let subjects = [
         read_list(table, "command", |texts| {
             parse_each(texts, CommandPattern::parse).map(RuleSubject::Command)
@@ -69,6 +76,7 @@ pub(super) fn read_rule(table: &mut TableReader, scope: Scope) -> Option<Rule> {
         action: action?,
         reason,
         overrides,
+        runs_unconfined,
         scope,
         source: table.source(),
     })

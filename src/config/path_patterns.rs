@@ -11,6 +11,8 @@ use crate::os::paths::{canonical_or_same, user_home};
 pub(crate) struct PathPatterns {
     /// Neighbouring patterns with the same start are compiled together.
     groups: Vec<(Start, Gitignore)>,
+    /// The gitignore lines of the patterns that do not start at the project.
+    outer_lines: Vec<(Start, String)>,
 }
 
 /// The folder from which a pattern starts.
@@ -19,6 +21,13 @@ enum Start {
     Project,
     Home,
     Root,
+}
+
+/// A folder to search, and how many levels of it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SearchRoot {
+    pub folder: PathBuf,
+    pub depth: usize,
 }
 
 /// The folders from which patterns start in one session.
@@ -83,7 +92,54 @@ impl PathPatterns {
             }
             groups.push((group[0].0, builder.build()?));
         }
-        Ok(Self { groups })
+        let outer_lines = lines
+            .into_iter()
+            .filter(|(start, _)| *start != Start::Project)
+            .collect();
+        Ok(Self {
+            groups,
+            outer_lines,
+        })
+    }
+
+    /// Says where to look for the files outside the project that the patterns match.
+    ///
+    /// A pattern that may match anywhere is looked for only at the top of the home folder.
+    pub fn search_roots(&self, bases: &PatternBases) -> Vec<SearchRoot> {
+        let root_of = |(start, line): &(Start, String)| {
+            let names: Vec<_> = line
+                .trim_start_matches('!')
+                .split('/')
+                .filter(|name| !name.is_empty())
+                .collect();
+            let fixed_count = names
+                .iter()
+                .take(names.len().saturating_sub(1))
+                .take_while(|name| !name.contains(['*', '?', '[', '{', '\\']))
+                .count();
+            let (fixed, rest) = names.split_at(fixed_count);
+            let folder = if *start == Start::Home {
+                bases.real_home()
+            } else {
+                Path::new("/")
+            }
+            .join(fixed.join("/"));
+            match rest.contains(&"**") {
+                false => SearchRoot {
+                    folder,
+                    depth: rest.len(),
+                },
+                true if fixed.is_empty() => SearchRoot {
+                    folder: bases.real_home().into(),
+                    depth: 1,
+                },
+                true => SearchRoot {
+                    folder,
+                    depth: usize::MAX,
+                },
+            }
+        };
+        self.outer_lines.iter().map(root_of).collect()
     }
 
     /// Whether an absolute path, or a folder above it, is in the list. The last pattern that applies decides.

@@ -164,6 +164,10 @@ impl PinnedFiles {
         }
     }
 
+    pub(super) fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        self.files.keys().map(|name| self.root.join(name))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.files.is_empty()
     }

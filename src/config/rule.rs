@@ -22,6 +22,8 @@ pub(crate) struct Rule {
     pub reason: Option<String>,
     /// The presets from which an `allow` rule exempts what it matches.
     pub overrides: BTreeSet<Preset>,
+    /// Whether the rule has `sandbox = false`.
+    pub runs_unconfined: bool,
     pub scope: Scope,
     pub source: Source,
 }
@@ -49,6 +51,13 @@ impl Rule {
     pub fn tool_subject(&self) -> Option<&ToolSubject> {
         match &self.subject {
             RuleSubject::Tool(subject) => Some(subject),
+            _ => None,
+        }
+    }
+
+    pub fn path_patterns(&self) -> Option<&PathPatterns> {
+        match &self.subject {
+            RuleSubject::Read(patterns) | RuleSubject::Write(patterns) => Some(patterns),
             _ => None,
         }
     }

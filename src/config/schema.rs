@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::fault::{Fault, Source};
 use super::preset::Preset;
 use super::rule::Rule;
+use super::sandbox::SandboxSettings;
 use super::subscription::{OnError, Scope, Subscription};
 
 const DEFAULT_TOKEN_ENV: &str = "DISCORD_BOT_TOKEN";
@@ -22,8 +23,9 @@ pub(crate) struct ConfigFile {
     pub rules: Vec<Rule>,
     pub presets: BTreeSet<Preset>,
     pub approvals: ApprovalSettings,
+    pub sandbox: SandboxSettings,
     pub redact: Vec<regex::Regex>,
-    /// Whether the file has an `[approvals]` or a `[log]` table.
+    /// Whether the file has an `[approvals]`, a `[sandbox]` or a `[log]` table.
     pub has_settings: bool,
     /// What is valid but has no effect, or not the one that it seems to have.
     pub warnings: Vec<Fault>,

@@ -16,9 +16,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::detect::NOTICE_ONLY;
 use super::error::EngineFailure;
 use super::launch::Launch;
+use crate::os::files::read_text;
 use crate::os::process::{self, missing_pipe};
 use crate::os::process_tree::{ProcessGroup, ProcessTree};
 use crate::os::threads::lock;
+use crate::sandbox::{Confinement, KimiView};
 use crate::text::{clip, one_line};
 use crate::wire::line::{Line, LineReader};
 
@@ -92,6 +94,32 @@ impl Child {
         command.args(&program[1..]);
         process::remove_env(&mut command, &launch.secret_env);
         command
+    }
+
+    /// Puts the engine's command into a sandbox beside that of its commands.
+    pub fn confined(
+        command: &Command,
+        launch: &Launch,
+        confinement: &Confinement,
+        mut needs: KimiView,
+    ) -> Result<Command, EngineFailure> {
+        needs.mentions.extend(launch.flags.to_args());
+        // An MCP server's own files may be in /tmp too.
+        let server_lists = launch
+            .flags
+            .mcp_config_file
+            .iter()
+            .cloned()
+            .chain([needs.home.join("mcp.json")]);
+        needs.mentions.extend(
+            server_lists
+                .filter_map(|file| read_text(&file).ok())
+                .map(Into::into),
+        );
+        let confined = confinement.around_kimi(command.as_std(), needs);
+        confined.map(Command::from).map_err(|error| {
+            EngineFailure(format!("The engine cannot start in the sandbox: {error}."))
+        })
     }
 
     pub fn spawn(command: Command, if_orphaned: IfOrphaned) -> Result<Self, EngineFailure> {

@@ -6,6 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::policy::{Decision, Veto};
+use crate::runlog::entry::Entry;
 use crate::wire::hook::HookRequest;
 use crate::wire::initialize::Initialize;
 use crate::wire::message::{RpcError, RpcResult};
@@ -63,6 +64,8 @@ pub(crate) enum Output {
     Client(Box<PendingClientRequest>),
     /// A line of the engine's own replay. It is sent to the client and not logged.
     Replayed(String),
+    /// Something for the log alone.
+    Record(Box<Entry<'static>>),
     /// Something odd that did not stop the engine.
     Warning(String),
     /// The engine's own id for the session, where that is not the client's.

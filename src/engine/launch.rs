@@ -6,6 +6,7 @@ use super::flags::KimiFlags;
 use crate::config::Home;
 use crate::exec::Executor;
 use crate::runlog::session_folder::SessionFolder;
+use crate::sandbox::Confinement;
 use crate::wire::hook::HookContext;
 
 /// This variable is set for an engine, so that an installed `wireward hook` leaves its events to the daemon.
@@ -35,6 +36,11 @@ impl Launch {
             .iter()
             .filter_map(|folder| folder.canonicalize().ok())
             .collect()
+    }
+
+    /// Returns the sandbox, if the config asks for one and it works here.
+    pub(super) async fn confinement(&self) -> Option<&Confinement> {
+        self.executor.sandbox()?.start().await.ok()
     }
 
     pub(super) fn hook_context(&self) -> HookContext {

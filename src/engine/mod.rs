@@ -31,16 +31,19 @@ pub(crate) use installed::{HookInvocation, KimiInstallation};
 pub(crate) use interface::{
     Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Ticket,
 };
+pub(crate) use kimi_cli::shell_shim::run_shell_shim;
 pub(crate) use kimi_code::login::login_with_json;
 pub(crate) use kimi_code::relay::{RelayAnswer, ask_daemon};
 pub(crate) use launch::Launch;
 use output_sender::OutputSender;
 use script::Script;
-use tokio::sync::mpsc;
+use tokio::sync::{broadcast, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use traits::{EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
 
 use crate::config::Home;
+use crate::runlog::entry::{Entry, SandboxRecord};
+use crate::sandbox::RefusedHost;
 
 const COMMAND_QUEUE_LENGTH: usize = 1024;
 const OUTPUT_QUEUE_LENGTH: usize = 512;
@@ -137,6 +140,12 @@ impl Engine {
     pub fn start(self, launch: Launch) -> RunningEngine {
         let (command_sender, commands) = mpsc::channel(COMMAND_QUEUE_LENGTH);
         let (output_sender, outputs) = mpsc::channel(OUTPUT_QUEUE_LENGTH);
+        if let Some(sandbox) = launch.executor.sandbox() {
+            tokio::spawn(report_refused_hosts(
+                sandbox.refused_hosts(),
+                output_sender.downgrade(),
+            ));
+        }
         let task = tokio::spawn(self.run(launch, commands, OutputSender::new(output_sender)));
         RunningEngine {
             commands: Some(command_sender),
@@ -161,5 +170,26 @@ impl Engine {
             out.push(Output::Failed(failure.to_string()));
         }
         out.drain().await;
+    }
+}
+
+/// The sender is weak, because the session takes the end of the queue for the end of the engine.
+async fn report_refused_hosts(
+    mut refusals: broadcast::Receiver<RefusedHost>,
+    outputs: mpsc::WeakSender<Output>,
+) {
+    loop {
+        let entry = match refusals.recv().await {
+            Ok(RefusedHost { host, port, .. }) => {
+                Entry::Sandbox(SandboxRecord::HostRefused { host, port })
+            }
+            Err(broadcast::error::RecvError::Lagged(count)) => {
+                Entry::diagnostic(format!("the sandbox has refused {count} more connections"))
+            }
+            Err(broadcast::error::RecvError::Closed) => return,
+        };
+        if let Some(outputs) = outputs.upgrade() {
+            _ = outputs.send(Output::Record(Box::new(entry))).await;
+        }
     }
 }

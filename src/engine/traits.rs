@@ -22,6 +22,8 @@ pub(crate) struct EngineTraits {
     pub hooks_reach_background_agents: bool,
     /// Whether the engine, once told to approve every call itself, still does so when the session resumes.
     pub remembers_auto_approval: bool,
+    /// Whether the calls are carried out under this session, so that its sandbox holds them.
+    pub can_be_confined: bool,
     /// Whether the engine can replay turns that it ran without wireward.
     pub replays_own_history: bool,
     /// Whether a cancel also stops background commands and the turns that the engine starts by itself.
@@ -34,6 +36,7 @@ impl EngineTraits {
     /// These apply to an event whose source is not known, such as a `hook` request from the client.
     pub const UNKNOWN: Self = Self {
         name: "none",
+        can_be_confined: false,
         path_style: PathStyle::Any,
         command_approval: CommandApproval::EveryCommand,
         decision_timeout: None,
@@ -46,12 +49,14 @@ impl EngineTraits {
 
     pub(super) const SCRIPT: Self = Self {
         name: "script",
+        can_be_confined: true,
         cancels_background_work: true,
         ..Self::UNKNOWN
     };
 
     pub(super) const KIMI_CLI: Self = Self {
         name: "kimi-cli",
+        can_be_confined: true,
         path_style: PathStyle::KimiCli,
         command_approval: CommandApproval::EveryCommand,
         decision_timeout: None,
@@ -64,6 +69,7 @@ impl EngineTraits {
 
     pub(super) const KIMI_CODE: Self = Self {
         name: "kimi-code",
+        can_be_confined: true,
         path_style: PathStyle::KimiCode,
         command_approval: CommandApproval::SameCommand,
         decision_timeout: Some(HOOK_DEADLINE),

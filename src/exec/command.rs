@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::{OutputBuffer, WhenFull};
 use super::supervised::Supervised;
+use crate::sandbox::{CommandKey, Hints};
 
 const CHUNK_BYTES: usize = 64 << 10;
 
@@ -24,6 +25,8 @@ const OUTPUT_AFTER_EXIT: Duration = Duration::from_millis(250);
 pub(crate) struct CommandSpec {
     /// The program, and then its arguments.
     pub argv: Vec<String>,
+    /// The line and the folder that the gate has judged.
+    pub key: CommandKey,
     pub folder: PathBuf,
     /// These variables are added to wireward's own.
     pub env: Vec<(String, String)>,
@@ -43,6 +46,7 @@ impl RunningCommand {
     pub(super) fn spawn(
         mut command: Command,
         when_full: WhenFull,
+        hints: Option<Hints>,
         stop_all: CancellationToken,
     ) -> io::Result<(Self, impl Future<Output = ()>)> {
         // One pipe serves stdout and stderr, which keeps their lines in order.
@@ -59,6 +63,7 @@ impl RunningCommand {
             process: Supervised::spawn(command)?,
             pipe,
             output: running.output.clone(),
+            hints,
             exit: exit_sender,
             stop: running.stop.clone(),
             stop_all,
@@ -69,6 +74,26 @@ impl RunningCommand {
     /// Takes what has been printed since the last call.
     pub fn take_output(&self) -> String {
         self.output.take_text(self.status().is_some())
+    }
+
+    /// Waits for more output. Gives `None` once the command has exited and all of it has been taken.
+    pub async fn next_output(&self) -> Option<String> {
+        loop {
+            let has_exited = self.status().is_some();
+            let text = self.take_output();
+            if !text.is_empty() {
+                return Some(text);
+            }
+            if has_exited {
+                return None;
+            }
+            tokio::select! {
+                () = self.output.wait_for_more() => {}
+                status = self.wait() => {
+                    status?;
+                }
+            }
+        }
     }
 
     /// Returns the exit status, once the command has exited and all of its output can be taken.
@@ -97,6 +122,8 @@ struct CommandTask {
     process: Supervised,
     pipe: pipe::Receiver,
     output: Arc<OutputBuffer>,
+    /// A confined command has these.
+    hints: Option<Hints>,
     exit: watch::Sender<Option<ExitStatus>>,
     stop: CancellationToken,
     stop_all: CancellationToken,
@@ -110,6 +137,10 @@ impl CommandTask {
             never = and_then_wait(copy_output(&mut self.pipe, &self.output)) => never,
         };
         self.read_last_output().await;
+        if let Some(mut hints) = self.hints {
+            self.output
+                .append_note(&hints.explain(&self.output.tail(), !status.success()));
+        }
         self.exit.send_replace(Some(status));
         drop(self.output);
 

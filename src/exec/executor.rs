@@ -10,9 +10,11 @@ use tokio_util::task::TaskTracker;
 use super::command::{CommandSpec, RunningCommand};
 use super::files;
 use super::supervised::supervisor_command;
+use crate::call::FileAccess;
 use crate::os::paths::follow_links;
 use crate::os::process::remove_env;
 use crate::os::threads::lock;
+use crate::sandbox::{Confinement, Sandbox};
 
 /// Clones share their commands. Dropping the last clone stops them.
 #[derive(Debug, Clone)]
@@ -22,6 +24,8 @@ pub(crate) struct Executor(Arc<Shared>);
 struct Shared {
     supervisor: Option<PathBuf>,
     secret_env: Vec<String>,
+    /// This is `None` if the config asks for no sandbox.
+    sandbox: Option<Arc<Sandbox>>,
     /// Each command has a task, which ends when the last of its processes does.
     tasks: TaskTracker,
     stop_all: Mutex<DropGuard>,
@@ -29,27 +33,66 @@ struct Shared {
 
 impl Executor {
     /// `executable` is this very release of wireward, if it is at hand. Commands never get `secret_env`.
-    pub fn new(executable: Option<PathBuf>, secret_env: Vec<String>) -> Self {
+    pub fn new(
+        executable: Option<PathBuf>,
+        secret_env: Vec<String>,
+        sandbox: Option<Arc<Sandbox>>,
+    ) -> Self {
         let tasks = TaskTracker::new();
         // A closed tracker still takes tasks. It only lets `wait` return whenever there are none.
         tasks.close();
         Self(Arc::new(Shared {
             supervisor: executable.filter(|_| cfg!(target_os = "linux")),
             secret_env,
+            sandbox,
             tasks,
             stop_all: Mutex::new(CancellationToken::new().drop_guard()),
         }))
     }
 
+    pub fn sandbox(&self) -> Option<&Arc<Sandbox>> {
+        self.0.sandbox.as_ref()
+    }
+
+    /// Returns the sandbox if there is one. Fails if there is none and the config requires it.
+    fn confinement(&self) -> io::Result<Option<&Confinement>> {
+        let Some(sandbox) = self.sandbox() else {
+            return Ok(None);
+        };
+        match sandbox.confinement() {
+            Ok(confinement) => Ok(Some(confinement)),
+            Err(error) if sandbox.is_required() => Err(io::Error::other(sandbox.explain(error))),
+            Err(_) => Ok(None),
+        }
+    }
+
     pub fn start(&self, spec: CommandSpec) -> io::Result<RunningCommand> {
-        let mut command = supervisor_command(self.0.supervisor.as_deref());
-        command
-            .args(spec.argv)
-            .current_dir(spec.folder)
-            .envs(spec.env);
-        remove_env(&mut command, &self.0.secret_env);
+        let is_confined = self
+            .sandbox()
+            .is_some_and(|sandbox| sandbox.confines(&spec.key));
+        let (mut command, hints) = match self.confinement()? {
+            Some(confinement) if is_confined => {
+                confinement.serve_network()?;
+                let (command, hints) =
+                    confinement
+                        .supervised(&spec.folder, &spec.env)
+                        .map_err(|error| {
+                            io::Error::other(format!("the sandbox has failed: {error}"))
+                        })?;
+                let mut command = tokio::process::Command::from(command);
+                command.process_group(0);
+                (command, Some(hints))
+            }
+            _ => {
+                let mut command = supervisor_command(self.0.supervisor.as_deref());
+                command.current_dir(spec.folder).envs(spec.env);
+                remove_env(&mut command, &self.0.secret_env);
+                (command, None)
+            }
+        };
+        command.args(spec.argv);
         let stop_all = lock(&self.0.stop_all).token().clone();
-        let (running, task) = RunningCommand::spawn(command, spec.when_full, stop_all)?;
+        let (running, task) = RunningCommand::spawn(command, spec.when_full, hints, stop_all)?;
         self.0.tasks.spawn(task);
         Ok(running)
     }
@@ -62,12 +105,27 @@ impl Executor {
 
     /// Reads a whole file. `real_path` comes from [`Self::resolve`].
     pub async fn read(&self, real_path: PathBuf) -> io::Result<Vec<u8>> {
-        tokio::task::spawn_blocking(move || files::read(&real_path)).await?
+        let executor = self.clone();
+        tokio::task::spawn_blocking(move || {
+            files::read(&executor.admit(FileAccess::Read, real_path)?)
+        })
+        .await?
     }
 
     /// Replaces or creates a file, and the folders above it. `real_path` comes from [`Self::resolve`].
     pub async fn write(&self, real_path: PathBuf, content: Vec<u8>) -> io::Result<()> {
-        tokio::task::spawn_blocking(move || files::write(&real_path, &content)).await?
+        let executor = self.clone();
+        tokio::task::spawn_blocking(move || {
+            files::write(&executor.admit(FileAccess::Write, real_path)?, &content)
+        })
+        .await?
+    }
+
+    fn admit(&self, access: FileAccess, real_path: PathBuf) -> io::Result<PathBuf> {
+        match self.confinement()? {
+            Some(confinement) => confinement.admit(access, &real_path),
+            None => Ok(real_path),
+        }
     }
 
     /// Follows the links in an absolute path. A read or a write follows none, so a link that is put in

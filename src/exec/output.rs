@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use tokio::sync::Notify;
 
 use crate::os::threads::lock;
+use crate::sandbox::Hints;
 
 /// About this much output is kept until it is taken.
 const CAPACITY_BYTES: usize = 2 << 20;
@@ -19,7 +20,10 @@ pub(crate) enum WhenFull {
 
 pub(super) struct OutputBuffer {
     bytes: Mutex<Vec<u8>>,
+    /// The end of all that has been printed, whether or not it was kept or has been taken.
+    tail: Mutex<Vec<u8>>,
     when_full: WhenFull,
+    appended: Notify,
     taken: Notify,
 }
 
@@ -28,6 +32,8 @@ impl OutputBuffer {
         Self {
             bytes: Mutex::default(),
             when_full,
+            tail: Mutex::default(),
+            appended: Notify::new(),
             taken: Notify::new(),
         }
     }
@@ -38,7 +44,26 @@ impl OutputBuffer {
         }
     }
 
+    pub async fn wait_for_more(&self) {
+        self.appended.notified().await;
+    }
+
+    pub fn tail(&self) -> String {
+        String::from_utf8_lossy(&lock(&self.tail)).into_owned()
+    }
+
+    /// Adds text of our own, even if the buffer is full.
+    pub fn append_note(&self, note: &str) {
+        lock(&self.bytes).extend_from_slice(note.as_bytes());
+    }
+
     pub fn append(&self, chunk: &[u8]) {
+        let mut tail = lock(&self.tail);
+        tail.extend_from_slice(&chunk[chunk.len().saturating_sub(Hints::OUTPUT_BYTES)..]);
+        let excess = tail.len().saturating_sub(Hints::OUTPUT_BYTES);
+        tail.drain(..excess);
+        self.appended.notify_one();
+
         let mut bytes = lock(&self.bytes);
         bytes.extend_from_slice(chunk);
         if self.when_full == WhenFull::Discard {

@@ -11,7 +11,7 @@ use crate::engine::EngineTraits;
 use crate::gate::{CallerLink, Gate, GateEvent, GateOptions};
 use crate::hooks::HookReport;
 use crate::policy::{Decision, Ruling, Veto, decide};
-use crate::wire::hook::{HookContext, HookRequest};
+use crate::wire::hook::{HookContext, HookRequest, PRE_TOOL_USE};
 
 pub(crate) struct DryRun {
     gate: Gate,
@@ -23,15 +23,9 @@ pub(crate) struct DryRunResult {
 }
 
 impl DryRun {
-    pub fn new(config: Config, home: &Home, work_dir: &Path) -> Self {
+    pub fn new(config: Config, home: &Home, work_dir: &Path, options: GateOptions) -> Self {
         Self {
-            gate: Gate::new(
-                config,
-                home,
-                work_dir,
-                "wireward-check",
-                GateOptions::default(),
-            ),
+            gate: Gate::new(config, home, work_dir, "wireward-check", options),
         }
     }
 
@@ -58,10 +52,18 @@ impl DryRun {
             call_id: None,
             withdrawn: CancellationToken::new(),
         };
-        let examination = self
-            .gate
-            .examine(&mut GateEvent::new(request, engine), &link)
-            .await;
+        let mut event = GateEvent::new(request, engine);
+        let mut examination = self.gate.examine(&mut event, &link).await;
+        if event.request.event == PRE_TOOL_USE {
+            self.gate
+                .add_sandbox(
+                    &mut examination.facts,
+                    || ToolCall::from_hook(&event.request),
+                    engine,
+                    &link,
+                )
+                .await;
+        }
         // The plugins' queues are bounded, and a full one would fail a later call.
         self.gate.plugins().take_mail();
         DryRunResult {

@@ -4,4 +4,5 @@ pub(crate) mod daemon;
 pub(crate) mod dry_run;
 pub(crate) mod kimi_hook;
 pub(crate) mod options;
+pub(crate) mod sandbox;
 mod start;

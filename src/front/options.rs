@@ -28,6 +28,8 @@ pub struct Options {
     pub trust_project: bool,
     /// Whether the client gets HookTriggered and HookResolved events; by default it does.
     pub hook_events: bool,
+    /// Require the sandbox, whatever the config says.
+    pub sandbox: bool,
     /// In place of `WIREWARD_HOME`.
     pub home: Option<PathBuf>,
     /// The `wireward` executable, which Kimi Code spawns to reach the daemon; by default found on `PATH`.
@@ -53,6 +55,7 @@ impl Default for Options {
             chaos: None,
             trust_project: false,
             hook_events: true,
+            sandbox: false,
             home: None,
             executable: "wireward".into(),
             kimi: KimiFlags::default(),

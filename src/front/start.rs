@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::options::Options;
+use super::sandbox::sandbox_of;
 use crate::approval::{Channel, configured_channel};
-use crate::config::{Config, Home};
+use crate::config::{Config, Home, SandboxMode};
 use crate::engine::{Engine, KimiFlags, Launch};
 use crate::exec::Executor;
 use crate::gate::{ChaosSwitch, Gate, GateOptions};
@@ -52,8 +53,18 @@ pub(super) fn prepare(
         &home,
     )
     .map_err(usage)?;
-    let config = Config::load(&home, &work_dir, options.trust_project);
+    let mut config = Config::load(&home, &work_dir, options.trust_project);
     warn_of_typos(&config);
+    if options.sandbox {
+        config.sandbox.mode = SandboxMode::On;
+    }
+    let sandbox = sandbox_of(
+        &mut config,
+        &home,
+        &work_dir,
+        &options.kimi,
+        &options.executable,
+    );
     let id = match options.session {
         Some(id) => id,
         None if options.resume_latest => {
@@ -74,7 +85,7 @@ pub(super) fn prepare(
             ..options.kimi
         },
         secret_env: config.approvals.secret_env(),
-        executor: Executor::new(supervisor, config.approvals.secret_env()),
+        executor: Executor::new(supervisor, config.approvals.secret_env(), sandbox.clone()),
         executable: options.executable,
     };
     engine.check(&launch).map_err(usage)?;
@@ -111,6 +122,7 @@ pub(super) fn prepare(
         engine_might_auto_approve: might_auto_approve && !is_chaos_fixed,
         session_approvals: state.approved_actions.clone(),
         added_folders: launch.added_folders(),
+        sandbox,
     };
     let setup = SessionSetup {
         gate: Gate::new(config, &launch.home, &launch.work_dir, &id, gate_options),

@@ -12,6 +12,7 @@ mod event;
 mod hook_runner;
 mod ledger;
 mod link;
+mod sandbox_facts;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,21 +28,24 @@ pub(crate) use event::GateEvent;
 use hook_runner::HookRunner;
 use ledger::{CallState, Ledger, LedgerEntry};
 pub(crate) use link::{CallerLink, ClientQuestion, GateMessage};
+use sandbox_facts::SandboxFacts;
 use tokio::time::Instant;
 
 use crate::approval::Channel;
 use crate::call::{
     PathContext, ToolCall, approval_request, call_shown_in, overlong_path, starts_background_agent,
 };
-use crate::config::{Config, Home};
+use crate::config::{Config, Home, SandboxMode};
 use crate::engine::EngineTraits;
 use crate::hooks::plugins::Plugins;
 use crate::hooks::{HookKind, HookReport, context_of, verdict_of};
+use crate::os::paths::follow_links;
 use crate::os::threads::lock;
 use crate::policy::{
     Action, ChannelAnswer, Decider, Decision, Facts, Policy, Ruling, Verdict, Veto, decide,
 };
-use crate::runlog::entry::{Entry, GateChecked};
+use crate::runlog::entry::{Entry, GateChecked, SandboxRecord};
+use crate::sandbox::Sandbox;
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
 use crate::wire::hook::{
     HookContext, HookRequest, PERMISSION_REQUEST, PRE_TOOL_USE, SESSION_END, SESSION_START,
@@ -76,6 +80,7 @@ pub(crate) struct GateOptions {
     pub session_approvals: BTreeSet<String>,
     /// The real paths of the folders given with `--add-dir`.
     pub added_folders: Vec<PathBuf>,
+    pub sandbox: Option<Arc<Sandbox>>,
 }
 
 pub(crate) struct Gate {
@@ -87,6 +92,7 @@ pub(crate) struct Gate {
     approves_at_hook: bool,
     hooks: HookRunner,
     matcher: CallMatcher,
+    sandbox: Option<SandboxFacts>,
     approver: Approver,
     ledger: Mutex<Ledger>,
 }
@@ -112,6 +118,17 @@ impl Gate {
             &config.root,
             home,
         );
+        let mut added_folders = options.added_folders;
+        // The policy need not ask about a folder that the user has made writable for commands.
+        if config.sandbox.mode != SandboxMode::Off {
+            added_folders.extend(
+                config
+                    .sandbox
+                    .folders_outside(&config.root)
+                    .iter()
+                    .filter_map(|folder| follow_links(folder)),
+            );
+        }
         Self {
             context: HookContext {
                 session_id: session_id.into(),
@@ -120,7 +137,8 @@ impl Gate {
             chaos: options.chaos,
             is_chaos_switchable: options.is_chaos_switchable,
             approves_at_hook: options.engine_might_auto_approve || options.channel.is_some(),
-            matcher: CallMatcher::new(policy, &config.root, work_dir, options.added_folders),
+            matcher: CallMatcher::new(policy, &config.root, work_dir, added_folders),
+            sandbox: options.sandbox.map(SandboxFacts::new),
             approver: Approver::new(
                 &config.approvals,
                 options.channel,
@@ -168,6 +186,7 @@ impl Gate {
     pub fn may_block_calls(&self) -> bool {
         self.approves_at_hook
             || self.is_chaos_switchable
+            || self.sandbox.is_some()
             || !self.plugins().is_empty()
             || self.matcher.has_restricting_rules()
             || self.hook_counts().contains_key(PRE_TOOL_USE)
@@ -211,6 +230,12 @@ impl Gate {
             .map(|limit| Instant::now() + limit.saturating_sub(DEADLINE_MARGIN));
         let Examination { mut facts, reports } = self.examine(&mut event, link).await;
         if event.request.event != PRE_TOOL_USE {
+            // Whoever starts a turn must learn at once that it has no sandbox.
+            if let Some(sandbox) = &self.sandbox
+                && event.request.event == USER_PROMPT_SUBMIT
+            {
+                sandbox.is_working(link).await;
+            }
             facts.channel = Some(ChannelAnswer::NotACall);
             return Decision {
                 context: context_of(&reports),
@@ -218,6 +243,17 @@ impl Gate {
             };
         }
 
+        if let Some(record) = self
+            .add_sandbox(
+                &mut facts,
+                || ToolCall::from_hook(&event.request),
+                event.engine,
+                link,
+            )
+            .await
+        {
+            link.record(Entry::Sandbox(record)).await;
+        }
         let preliminary = decide(&facts);
         // With no client, no engine will ask about this call later, so there is nothing to remember.
         if preliminary.allows() && !link.can_ask_client {
@@ -307,6 +343,8 @@ impl Gate {
                 shown
             }
         };
+        self.add_sandbox(&mut facts, || call.clone(), engine, link)
+            .await;
         facts.needs_approval = true;
         let approval = Approval {
             call: &call,
@@ -374,6 +412,20 @@ impl Gate {
                 Err(veto) => facts.veto = Some(veto),
             }
         }
+    }
+
+    /// This is not part of [`Self::examine`], so that a logged verdict does not depend on the machine.
+    pub async fn add_sandbox(
+        &self,
+        facts: &mut Facts,
+        call: impl FnOnce() -> ToolCall,
+        engine: EngineTraits,
+        link: &CallerLink,
+    ) -> Option<SandboxRecord> {
+        let sandbox = self.sandbox.as_ref().filter(|_| engine.can_be_confined)?;
+        sandbox
+            .add_to(facts, call(), self.paths(engine), link)
+            .await
     }
 
     fn approval_flow<'a>(&'a self, engine: EngineTraits, link: &'a CallerLink) -> ApprovalFlow<'a> {

@@ -43,6 +43,14 @@ pub(crate) fn normalize(path: &Path) -> PathBuf {
 /// Unlike [`Path::canonicalize`], it accepts names that do not exist yet, also as the target of a link,
 /// because a write creates them. Returns `None` if the links form a loop.
 pub(crate) fn follow_links(path: &Path) -> Option<PathBuf> {
+    follow_links_by(path, |link| link.read_link().ok())
+}
+
+/// Works like [`follow_links`] in another view of the disk. `read_link` is given each step of the path.
+pub(crate) fn follow_links_by(
+    path: &Path,
+    mut read_link: impl FnMut(&Path) -> Option<PathBuf>,
+) -> Option<PathBuf> {
     let mut resolved = PathBuf::new();
     let mut remaining = components_in_reverse(path);
     let mut links_followed = 0;
@@ -52,7 +60,7 @@ pub(crate) fn follow_links(path: &Path) -> Option<PathBuf> {
             continue;
         }
         resolved.push(name);
-        if let Ok(target) = resolved.read_link() {
+        if let Some(target) = read_link(&resolved) {
             links_followed += 1;
             if links_followed > MAX_LINKS {
                 return None;

@@ -25,7 +25,7 @@ pub(super) fn judge(
 ) -> CommandRuling {
     let allowing: Vec<_> = rules
         .with_action(RuleAction::Allow)
-        .filter(|rule| allows(rule, exec, workspace))
+        .filter(|rule| is_exactly(rule, exec, workspace))
         .collect();
     let mut presets = presets.clone();
     presets.retain(|preset| !allowing.iter().any(|rule| rule.overrides.contains(preset)));
@@ -97,8 +97,9 @@ fn danger(exec: &Exec) -> Ruling {
     }
 }
 
-/// A rule that allows a command was written with the project in mind, so it does not hold elsewhere.
-fn allows(rule: &Rule, exec: &Exec, workspace: &Workspace) -> bool {
+/// Whether a command is beyond doubt one that the rule names. The rule was written with the project in mind,
+/// so it does not hold elsewhere.
+pub(super) fn is_exactly(rule: &Rule, exec: &Exec, workspace: &Workspace) -> bool {
     // The pattern must name the first wrapper that changes what the command can do.
     let last_start = exec
         .wrappers

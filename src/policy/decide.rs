@@ -53,6 +53,10 @@ fn decide_unasked(facts: &Facts) -> Decision {
     if *by_rules == RuleVerdict::Allow {
         return Decision::allow(Decider::Rule, rules_reason);
     }
+    // The sandbox enforces the rules on paths. It cannot enforce those on commands.
+    if facts.is_confined && *by_rules != RuleVerdict::Suspect {
+        return Decision::allow(Decider::Sandbox, "It runs in the sandbox.");
+    }
     if !facts.needs_approval {
         return Decision::allow(Decider::Default, facts.hooks.reason());
     }
@@ -127,6 +131,7 @@ mod tests {
                 "destructive" => facts.rules = rule(RuleVerdict::AskPerson),
                 "no-rule" => facts.rules = rule(RuleVerdict::NoRule),
                 "suspect" => facts.rules = rule(RuleVerdict::Suspect),
+                "confined" => facts.is_confined = true,
                 "needs-yes" => facts.needs_approval = true,
                 "chaos" => facts.is_chaos_on = true,
                 "session" => facts.is_approved_for_session = true,
@@ -179,9 +184,12 @@ mod tests {
             // 6. An ask rule.
             ("ask-rule", Ask, Rule, "ask-rule"),
             ("ask-rule needs-yes session", Ask, Rule, "ask-rule"),
-            // 7. An allow rule.
+            // 7. An allow rule, or the sandbox.
             ("allow-rule needs-yes session permission-no no", Allow, Rule, "allow-rule"),
             ("allow-rule chaos", Allow, Rule, "allow-rule"),
+            ("confined needs-yes no-rule permission-no no", Allow, Sandbox, "sandbox"),
+            ("confined needs-yes suspect", Ask, Default, "suspect"),
+            ("confined ask-rule", Ask, Rule, "ask-rule"),
             // 8. A call that needs no approval.
             ("hook-allows chaos session permission-no no", Allow, Default, "hook-allows"),
             // 9. An approval for the session.

@@ -34,6 +34,7 @@ pub(crate) enum Decider {
     /// A hook, a plugin, or a client's own hook.
     Hook,
     Rule,
+    Sandbox,
     Chaos,
     /// The client's earlier `approve_for_session`.
     SessionApproval,
@@ -57,6 +58,7 @@ impl Decider {
             // Whatever stops a call at PreToolUse looks like a hook to the engine and to the client.
             Self::Veto | Self::Hook | Self::Failure => "hook",
             Self::Rule => ApprovalDecided::BY_RULE,
+            Self::Sandbox => "sandbox",
             Self::Chaos => "chaos",
             Self::SessionApproval => Self::CLIENT,
             Self::Person(name) => name,
@@ -126,7 +128,9 @@ impl Decision {
 
     pub fn check_result(&self) -> CheckResult {
         match self.action {
-            Action::Allow if self.by == Decider::Rule => CheckResult::Approve,
+            Action::Allow if matches!(self.by, Decider::Rule | Decider::Sandbox) => {
+                CheckResult::Approve
+            }
             Action::Allow => CheckResult::Allow,
             Action::Ask => CheckResult::Ask,
             Action::Block => CheckResult::Block,

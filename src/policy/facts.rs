@@ -16,6 +16,8 @@ pub(crate) struct Facts {
     pub rules: Ruling,
     /// Whether the call needs a yes even if nothing objects to it.
     pub needs_approval: bool,
+    /// Whether the call is a command that will run in the sandbox.
+    pub is_confined: bool,
     pub is_chaos_on: bool,
     pub is_approved_for_session: bool,
     /// This is `None` until the PermissionRequest hooks have run.
@@ -34,6 +36,7 @@ impl Facts {
             hooks,
             rules: Ruling::HARMLESS,
             needs_approval: false,
+            is_confined: false,
             is_chaos_on: false,
             is_approved_for_session: false,
             permission_hooks: None,

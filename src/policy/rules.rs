@@ -4,15 +4,19 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::command_rules;
 use super::effect_rules::{EffectJudge, EffectRuling};
+use super::file_rules::FileJudge;
+use super::presets::secrets;
+use super::protection::Protection;
 use super::rule_set::RuleSet;
 use super::ruling::{RuleVerdict, Ruling};
 use super::tool_rules;
 use super::workspace::Workspace;
-use crate::call::{Effect, Operation, ToolCall, effects_of};
+use crate::call::{Effect, FileAccess, Operation, ToolCall, effects_of};
 use crate::config::home::KimiFolders;
-use crate::config::rule::Rule;
-use crate::config::{Home, PatternBases, Preset};
+use crate::config::rule::{Rule, RuleAction, RuleSubject};
+use crate::config::{Home, HostPattern, PatternBases, Preset, SearchRoot};
 
 #[derive(Debug)]
 pub(crate) struct Policy(RuleSet);
@@ -80,6 +84,99 @@ impl Policy {
             .into_iter()
             .map(|judged| (judged.effect.to_string(), judged.ruling))
             .collect()
+    }
+
+    /// Whether a line is made only of commands for which a rule has `sandbox = false`.
+    pub fn runs_unconfined(&self, call: &ToolCall, workspace: &Workspace) -> bool {
+        let exempting = || self.0.rules.iter().filter(|rule| rule.runs_unconfined);
+        if exempting().next().is_none() {
+            return false;
+        }
+        let effects = effects_of(call, &workspace.paths);
+        let is_exempt = |effect: &Effect| matches!(effect, Effect::Exec(exec) if exempting().any(|rule| command_rules::is_exactly(rule, exec, workspace)));
+        !effects.is_empty() && effects.iter().all(is_exempt)
+    }
+
+    /// This does not read the disk.
+    pub fn protection(&self, path: &Path, is_folder: bool, workspace: &Workspace) -> Protection {
+        let verdict = |access| {
+            FileJudge {
+                rules: &self.0,
+                presets: &self.0.presets,
+                workspace,
+                access,
+            }
+            .protection(path, is_folder)
+            .verdict
+        };
+        if verdict(FileAccess::Read) == RuleVerdict::Deny {
+            return Protection::ReadDenied;
+        }
+        match verdict(FileAccess::Write) {
+            RuleVerdict::Deny => Protection::WriteDenied,
+            RuleVerdict::Ask => Protection::WriteAsks,
+            _ => Protection::Open,
+        }
+    }
+
+    /// Returns a text that changes whenever [`Self::protection`] may, or `None` if no file is protected.
+    pub fn describe_protection(&self) -> Option<String> {
+        let has_secrets = self.0.presets.contains(&Preset::Secrets);
+        let on_paths = || {
+            self.0
+                .rules
+                .iter()
+                .filter(|rule| rule.path_patterns().is_some())
+        };
+        if !has_secrets && !on_paths().any(Rule::restricts) {
+            return None;
+        }
+        let rules: Vec<_> = on_paths()
+            .map(|rule| {
+                (
+                    rule.subject.key(),
+                    &rule.patterns,
+                    rule.action,
+                    &rule.overrides,
+                )
+            })
+            .collect();
+        Some(format!(
+            "{rules:?} {:?} {:?} {:?}",
+            has_secrets.then_some(secrets::LISTS),
+            self.0.bases,
+            self.0.kimi_folders
+        ))
+    }
+
+    /// Says where to look for protected files outside the project.
+    pub fn search_roots(&self) -> Vec<SearchRoot> {
+        let of_secrets = if self.0.presets.contains(&Preset::Secrets) {
+            secrets::patterns()
+        } else {
+            None
+        };
+        let lists = self
+            .0
+            .rules
+            .iter()
+            .filter(|rule| rule.restricts() || !rule.overrides.is_empty())
+            .filter_map(Rule::path_patterns)
+            .chain(of_secrets);
+        lists
+            .flat_map(|patterns| patterns.search_roots(&self.0.bases))
+            .collect()
+    }
+
+    pub fn denied_hosts(&self) -> Vec<HostPattern> {
+        let lists = self
+            .0
+            .with_action(RuleAction::Deny)
+            .filter_map(|rule| match &rule.subject {
+                RuleSubject::Host(patterns) => Some(patterns),
+                _ => None,
+            });
+        lists.flatten().cloned().collect()
     }
 
     fn judge_effects<'a>(

@@ -32,6 +32,7 @@ pub(crate) enum Entry<'a> {
     ApprovalDecided(ApprovalDecided),
     ChaosMode(ChaosMode),
     Plugin(PluginRecord),
+    Sandbox(SandboxRecord),
     Diagnostic(Diagnostic),
 }
 
@@ -68,6 +69,7 @@ impl<'a> Entry<'a> {
             Self::ApprovalDecided(payload) => ("approval_decided", to_json(payload).into()),
             Self::ChaosMode(payload) => ("chaos_mode", to_json(payload).into()),
             Self::Plugin(payload) => ("plugin", to_json(payload).into()),
+            Self::Sandbox(payload) => ("sandbox", to_json(payload).into()),
             Self::Diagnostic(payload) => ("diagnostic", to_json(payload).into()),
         };
         EncodedEntry { kind, payload }
@@ -87,6 +89,7 @@ impl<'a> Entry<'a> {
             "approval_decided" => serde_json::from_str(json).map(Self::ApprovalDecided),
             "chaos_mode" => serde_json::from_str(json).map(Self::ChaosMode),
             "plugin" => serde_json::from_str(json).map(Self::Plugin),
+            "sandbox" => serde_json::from_str(json).map(Self::Sandbox),
             "diagnostic" => serde_json::from_str(json).map(Self::Diagnostic),
             _ => return Self::decode_message(record),
         };
@@ -286,6 +289,23 @@ pub(crate) enum ApprovalOutcome {
 pub(crate) struct ChaosMode {
     pub enabled: bool,
     pub by: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(crate) enum SandboxRecord {
+    /// Where a command runs if it is approved.
+    Command {
+        confined: bool,
+    },
+    /// A file tool's call was outside the limits.
+    CallRefused {
+        reason: String,
+    },
+    HostRefused {
+        host: String,
+        port: u16,
+    },
 }
 
 /// Something that a plugin did. `extension` is the plugin's name.

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::entry::{Actor, ApprovalOutcome, Entry, HookResolved, PluginRecord};
+use super::entry::{Actor, ApprovalOutcome, Entry, HookResolved, PluginRecord, SandboxRecord};
 use super::reader::Record;
 use super::runs::RunTracker;
 use crate::call::ToolCall;
@@ -138,6 +138,12 @@ impl Transcript {
                 if chaos.enabled { "on" } else { "off" }
             ))),
             Entry::Diagnostic(diagnostic) => Some(Item::Note(diagnostic.message)),
+            Entry::Sandbox(SandboxRecord::HostRefused { host, port }) => Some(Item::Note(format!(
+                "the sandbox refused a connection to {host}:{port}"
+            ))),
+            Entry::Sandbox(SandboxRecord::Command { confined: false }) => {
+                Some(Item::Note("this command is not confined".into()))
+            }
             Entry::Plugin(record) => plugin_item(record),
             Entry::HookTriggered(triggered) => {
                 let request = triggered.into_request();

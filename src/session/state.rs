@@ -142,6 +142,7 @@ impl Session {
             Output::Replayed(line) => services
                 .outbox
                 .send_replayed(format!("{line}\n").as_bytes()),
+            Output::Record(entry) => services.outbox.record(*entry, Actor::Wireward),
             Output::Warning(message) => {
                 tracing::warn!("{message}");
                 services

@@ -7,13 +7,14 @@ use regex::Regex;
 use syn::visit::{self, Visit};
 
 /// A module uses only those in later layers.
-const LAYERS: [&[&str]; 13] = [
+const LAYERS: [&[&str]; 14] = [
     &["cli"],
     &["front", "client"],
     &["session"],
     &["gate"],
     &["engine", "hooks", "approval"],
     &["exec"],
+    &["sandbox"],
     &["policy"],
     &["runlog"],
     &["config"],

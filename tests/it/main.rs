@@ -31,6 +31,7 @@ mod policy;
 mod properties;
 mod released_formats;
 mod run_log;
+mod sandbox;
 mod sdk;
 mod storage;
 mod trust;

@@ -12,13 +12,17 @@ use crate::config::install::missing_executable;
 use crate::config::project::{CONFIG_FILE, DEFAULT_HOOKS, Project};
 use crate::config::rule::{Rule, RuleAction};
 use crate::config::schema::{ApprovalSettings, ChannelKind, PluginSpec};
-use crate::config::{ConfigFiles, Fault, Home, OnError, Preset, Scope, Source, Subscription};
-use crate::engine::KimiInstallation;
+use crate::config::{
+    Config, ConfigFiles, Fault, Home, OnError, Preset, SandboxMode, Scope, Source, Subscription,
+};
+use crate::engine::{KimiFlags, KimiInstallation};
+use crate::front::sandbox::limits_of;
 use crate::hooks::dialect::dialect_of;
 use crate::hooks::lint::Lint;
 use crate::hooks::plugins::{PluginInfo, Plugins};
 use crate::os::files::{is_executable, read_text};
 use crate::runlog::redact::Redactor;
+use crate::sandbox::Sandbox;
 
 /// This is also the output of `wireward check --json`.
 #[derive(Serialize)]
@@ -28,6 +32,7 @@ pub(super) struct Diagnostics {
     pub project: String,
     pub untrusted: Option<String>,
     pub channel: ChannelKind,
+    pub sandbox: SandboxRow,
     pub hooks: Vec<HookRow>,
     pub plugins: Vec<PluginRow>,
     pub presets: BTreeSet<Preset>,
@@ -40,6 +45,14 @@ pub(super) struct Diagnostics {
 pub(super) struct EngineRow {
     pub name: &'static str,
     pub detail: String,
+}
+
+#[derive(Serialize)]
+pub(super) struct SandboxRow {
+    pub mode: SandboxMode,
+    pub works: bool,
+    /// Why it does not work here, with the cure.
+    pub problem: Option<String>,
 }
 
 /// Whether an entry of the config applies.
@@ -146,6 +159,7 @@ pub(super) async fn collect(
     home: &Home,
     work_dir: &Path,
     common: &Common,
+    config: &Config,
 ) -> anyhow::Result<Diagnostics> {
     let files = ConfigFiles::read(home, work_dir, common.trusts_project());
     let both_files = [&files.user, &files.project.config];
@@ -192,6 +206,22 @@ pub(super) async fn collect(
         });
     }
 
+    let sandbox = Sandbox::new(limits_of(
+        config,
+        home,
+        work_dir,
+        &KimiFlags::default(),
+        &std::env::current_exe()?,
+    ));
+    let problem = sandbox.start().await.err().map(ToString::to_string);
+    if let Some(problem) = &problem
+        && sandbox.is_required()
+    {
+        errors.push(
+            Source::whole_file(&config.root.join(CONFIG_FILE))
+                .fault("the sandbox is required, and does not work here", problem),
+        );
+    }
     let engine = common.choose_engine(home)?;
     let hooks = both_files.iter().flat_map(|file| file.hooks());
     let rules = both_files.iter().flat_map(|file| &file.rules);
@@ -204,6 +234,11 @@ pub(super) async fn collect(
         project: files.project.root.to_string_lossy().into_owned(),
         untrusted: files.untrusted.as_ref().map(ToString::to_string),
         channel: approvals.channel.unwrap_or_default(),
+        sandbox: SandboxRow {
+            mode: config.sandbox.mode,
+            works: problem.is_none(),
+            problem,
+        },
         hooks: hooks.map(|hook| HookRow::new(hook, &files)).collect(),
         plugins,
         presets: &files.user.presets | &files.project.config.presets,

@@ -4,6 +4,7 @@ use std::io;
 
 use super::diagnostics::{Diagnostics, HookRow, PluginRow, RuleRow};
 use crate::cli::screen::{BOLD, GREEN, RED, YELLOW, print_table, say};
+use crate::config::SandboxMode;
 use crate::text::one_line;
 
 pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
@@ -20,6 +21,18 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
         "{BOLD}approvals{BOLD:#} {} channel",
         diagnostics.channel.name()
     )?;
+    let mode = match diagnostics.sandbox.mode {
+        SandboxMode::Off => "off",
+        SandboxMode::Auto => "auto",
+        SandboxMode::On => "on",
+    };
+    match &diagnostics.sandbox.problem {
+        Some(problem) => say!(
+            "{BOLD}sandbox{BOLD:#}   {mode}; it does not work here: {}",
+            one_line(problem)
+        )?,
+        None => say!("{BOLD}sandbox{BOLD:#}   {mode}; it works here")?,
+    }
     if !diagnostics.presets.is_empty() {
         let names: Vec<_> = diagnostics
             .presets

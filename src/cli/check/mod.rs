@@ -13,8 +13,10 @@ use super::runtime::block_on;
 use super::screen::print_json;
 use super::session_logs::find_preferring;
 use crate::config::{Config, Home};
-use crate::engine::EngineTraits;
+use crate::engine::{EngineTraits, KimiFlags};
 use crate::front::dry_run::DryRun;
+use crate::front::sandbox::sandbox_of;
+use crate::gate::GateOptions;
 use crate::policy::Veto;
 
 /// List the engine, hooks, plugins and rules, with every fault; or try them on an event or a past session
@@ -50,16 +52,25 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let home = Home::from_env()?;
     let work_dir = common.work_dir()?;
-    let start_dry_run = || {
-        DryRun::new(
-            Config::load(&home, &work_dir, common.trusts_project()),
-            &home,
-            &work_dir,
-        )
-    };
+    let mut config = Config::load(&home, &work_dir, common.trusts_project());
 
     if args.event.is_some() || args.command.is_some() {
-        let dry_run = start_dry_run();
+        let sandbox = sandbox_of(
+            &mut config,
+            &home,
+            &work_dir,
+            &KimiFlags::default(),
+            &std::env::current_exe()?,
+        );
+        let dry_run = DryRun::new(
+            config,
+            &home,
+            &work_dir,
+            GateOptions {
+                sandbox,
+                ..GateOptions::default()
+            },
+        );
         let request = match &args.event {
             Some(name) => event::request(
                 name,
@@ -73,11 +84,15 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         let engine = common
             .choose_engine(&home)
             .map_or(EngineTraits::UNKNOWN, |engine| engine.traits());
+        let engine = EngineTraits {
+            can_be_confined: true,
+            ..engine
+        };
         return block_on(event::fire(request, engine, &dry_run, args.json));
     }
 
     if let Some(id) = &args.against {
-        let dry_run = start_dry_run();
+        let dry_run = DryRun::new(config, &home, &work_dir, GateOptions::default());
         // Under a veto every verdict would change, and that would tell nothing.
         if let Some(Veto(reason)) = dry_run.config_veto() {
             bail!("{reason} To try a config before you trust it, add --trust-project.");
@@ -86,7 +101,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         return against::compare(&session, &dry_run, args.json);
     }
 
-    let diagnostics = block_on(diagnostics::collect(&home, &work_dir, common))?;
+    let diagnostics = block_on(diagnostics::collect(&home, &work_dir, common, &config))?;
     if args.json {
         print_json(&diagnostics)?;
     } else {

@@ -1,6 +1,7 @@
 //! The Python Kimi. It speaks Wire itself, so nearly everything passes straight through.
 
 pub(super) mod history;
+pub(super) mod shell_shim;
 mod subscriptions;
 
 use std::collections::HashMap;
@@ -38,8 +39,19 @@ pub(super) async fn run(
     let Some(first) = commands.recv().await else {
         return Ok(());
     };
+    let mut command = command_line(program, launch, &first);
+    let mut _shim_server = None;
+    if let Some(confinement) = launch.confinement().await {
+        let (needs, server) = shell_shim::serve(launch, confinement).map_err(|error| {
+            EngineFailure(format!(
+                "Kimi's commands cannot be put into the sandbox: {error}."
+            ))
+        })?;
+        command = Child::confined(&command, launch, confinement, needs)?;
+        _shim_server = Some(server);
+    }
     let mut kimi = KimiCli {
-        child: Child::spawn(command_line(program, launch, &first), IfOrphaned::Kill)?,
+        child: Child::spawn(command, IfOrphaned::Kill)?,
         out,
         subscriptions: Subscriptions::new(&launch.flags),
         open_requests: HashMap::new(),

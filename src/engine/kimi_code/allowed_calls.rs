@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::call::{Operation, PathContext, ToolCall};
+use crate::sandbox::CommandKey;
 
 /// A call that Kimi abandons is never reported as finished, so the oldest make room.
 const CAPACITY: usize = 1024;
@@ -15,7 +16,7 @@ const CAPACITY: usize = 1024;
 pub(super) struct AllowedCall {
     pub call: ToolCall,
     /// The script of the `terminal/create` that runs the call's command.
-    script: Option<String>,
+    script: Option<(String, CommandKey)>,
     file: Option<FileAccess>,
 }
 
@@ -37,7 +38,13 @@ impl AllowedCall {
             Operation::Command { line, cwd } => {
                 let folder = paths.command_folder(cwd);
                 let quoted = folder.to_string_lossy().replace('\'', r"'\''");
-                script = Some(format!("cd '{quoted}' && {line}"));
+                script = Some((
+                    format!("cd '{quoted}' && {line}"),
+                    CommandKey {
+                        line: line.into(),
+                        folder,
+                    },
+                ));
             }
             // To show the last lines of a file, Kimi may read it twice.
             Operation::Read { path } => file = FileAccess::new(path, 2, false, paths),
@@ -115,11 +122,13 @@ impl AllowedCalls {
         }
     }
 
-    /// Returns whether an allowed call runs this script.
-    pub fn take_command(&mut self, script: &str) -> bool {
-        self.0
+    /// Returns the command that was judged, if an allowed call runs this script.
+    pub fn take_command(&mut self, script: &str) -> Option<CommandKey> {
+        let (_, key) = self
+            .0
             .iter_mut()
-            .any(|allowed| allowed.script.take_if(|own| own == script).is_some())
+            .find_map(|allowed| allowed.script.take_if(|(own, _)| own == script))?;
+        Some(key)
     }
 
     /// Returns the real path that was judged, if an allowed call reads this path.
@@ -177,10 +186,22 @@ mod tests {
     #[test]
     fn a_command_runs_once_and_only_in_its_folder() {
         let mut allowed = allowing("Bash", json!({"command": "ls", "cwd": "src/"}));
-        assert!(!allowed.take_command(r"cd '/no/it'\''s' && ls"));
-        assert!(!allowed.take_command(r"cd '/no/it'\''s/src' && ls; rm x"));
-        assert!(allowed.take_command(r"cd '/no/it'\''s/src' && ls"));
-        assert!(!allowed.take_command(r"cd '/no/it'\''s/src' && ls"));
+        assert!(allowed.take_command(r"cd '/no/it'\''s' && ls").is_none());
+        assert!(
+            allowed
+                .take_command(r"cd '/no/it'\''s/src' && ls; rm x")
+                .is_none()
+        );
+        assert!(
+            allowed
+                .take_command(r"cd '/no/it'\''s/src' && ls")
+                .is_some()
+        );
+        assert!(
+            allowed
+                .take_command(r"cd '/no/it'\''s/src' && ls")
+                .is_none()
+        );
     }
 
     #[test]

@@ -114,7 +114,18 @@ impl Connection {
             configured_servers(&launch.flags).map_err(|error| EngineFailure(error.to_string()))?;
         mcp_servers.extend(sockets.tool_server.clone());
 
-        let command = command_line(program, launch, &sockets);
+        let mut command = command_line(program, launch, &sockets);
+        if let Some(confinement) = launch.confinement().await {
+            for folder in sockets.overlay.skill_folders() {
+                confinement.show_to_commands(folder);
+            }
+            command = Child::confined(
+                &command,
+                launch,
+                confinement,
+                sockets.overlay.needs_in_sandbox(),
+            )?;
+        }
         let mut acp = Acp::new(Child::spawn(command, IfOrphaned::CloseThenKill)?);
         let handshake: schema::InitializeResponse = acp
             .call("initialize", initialize_request())

@@ -20,6 +20,7 @@ use crate::os::clock::rfc3339_millis;
 use crate::os::files::{create_private_dir, entries, read_json, replace_private, sha256};
 use crate::os::paths::{canonical_or_same, utf8};
 use crate::os::scratch::Scratch;
+use crate::sandbox::KimiView;
 use crate::wire::json::items_of;
 
 const HOOKS_PLUGIN: &str = "wireward-hooks";
@@ -72,6 +73,22 @@ impl Overlay {
             .iter()
             .map(PathBuf::as_path)
             .find(|part| !part.exists())
+    }
+
+    pub fn skill_folders(&self) -> [PathBuf; 2] {
+        [
+            self.home.folder().join("skills"),
+            self.home.path().join("skills"),
+        ]
+    }
+
+    pub fn needs_in_sandbox(&self) -> KimiView {
+        KimiView {
+            home: kimi_code_home(),
+            writable: vec![self.home.folder().into()],
+            readable: vec![self.scratch.path().into(), self.scratch.socket_path("")],
+            ..KimiView::default()
+        }
     }
 
     /// Lists the variables that make a Kimi use this home.

@@ -99,14 +99,14 @@ impl ToolHost {
     }
 
     fn start_command(&mut self, request: CreateTerminalRequest) -> Result<Value, Refusal> {
-        let is_allowed = match &request.args[..] {
-            [flag, script] => flag == "-c" && self.allowed.take_command(script),
-            _ => false,
+        let judged = match &request.args[..] {
+            [flag, script] if flag == "-c" => self.allowed.take_command(script),
+            _ => None,
         };
-        if !is_allowed {
+        let Some(key) = judged else {
             let script = request.args.last().unwrap_or(&request.command);
             return Err(Refusal::Unjudged(format!("run `{}`", clip(script, 500))));
-        }
+        };
         let mut env = self.command_env.clone();
         env.extend(
             request
@@ -120,6 +120,7 @@ impl ToolHost {
                 .collect(),
             // The script begins with a `cd` to the call's own folder.
             folder: request.cwd.unwrap_or_else(|| "/".into()),
+            key,
             env,
             when_full: WhenFull::Wait,
         };

@@ -9,6 +9,8 @@ use tokio::time::timeout;
 use crate::call::names::{ASK_USER_QUESTION, READ_FILE, SHELL, WRITE_FILE};
 use crate::call::{Operation, PathContext, ToolCall};
 use crate::exec::{CommandSpec, Executor, WhenFull};
+use crate::os::files::is_absent;
+use crate::sandbox::CommandKey;
 use crate::wire::tool_result::ToolReturn;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
@@ -72,6 +74,10 @@ async fn run_command(
 ) -> io::Result<ToolReturn> {
     let command = executor.start(CommandSpec {
         argv: ["/bin/sh", "-c", line].map(String::from).into(),
+        key: CommandKey {
+            line: line.into(),
+            folder: folder.clone(),
+        },
         folder,
         env: Vec::new(),
         when_full: WhenFull::Discard,
@@ -107,8 +113,11 @@ async fn write_file(
 ) -> io::Result<String> {
     let path = Executor::resolve(path)?;
     let mut content = Vec::new();
-    if appends && path.exists() {
-        content = executor.read(path.clone()).await?;
+    if appends {
+        match executor.read(path.clone()).await {
+            Err(error) if is_absent(&error) => {}
+            read => content = read?,
+        }
     }
     content.extend_from_slice(text.as_bytes());
     let size = content.len();

@@ -64,12 +64,19 @@ const FROM_ROOT: &[&str] = &[
     "etc/ssh/*_key",
 ];
 
+pub(in crate::policy) const LISTS: [(&str, &[&str]); 3] =
+    [("//**/", ANYWHERE), ("~/", IN_HOME), ("//", FROM_ROOT)];
+
 static PATTERNS: LazyLock<Option<PathPatterns>> = LazyLock::new(|| {
-    let lines = [("//**/", ANYWHERE), ("~/", IN_HOME), ("//", FROM_ROOT)]
+    let lines = LISTS
         .into_iter()
         .flat_map(|(start, list)| list.iter().map(move |pattern| starting_at(start, pattern)));
     PathPatterns::parse(&lines.collect::<Vec<_>>()).ok()
 });
+
+pub(in crate::policy) fn patterns() -> Option<&'static PathPatterns> {
+    PATTERNS.as_ref()
+}
 
 fn starting_at(start: &str, pattern: &str) -> String {
     match pattern.strip_prefix('!') {

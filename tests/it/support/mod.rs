@@ -118,7 +118,15 @@ impl World {
 
     /// `turns` is in the script engine's format. On a Kimi, the prompt `[[n]]` plays turn `n`.
     pub fn new(engine: Engine, turns: Value) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::in_folder(tempfile::tempdir().unwrap(), engine, turns)
+    }
+
+    /// A sandbox has a `/tmp` of its own, so a home folder there would be hidden whatever the policy says.
+    pub fn outside_tmp(engine: Engine, turns: Value) -> Self {
+        Self::in_folder(tempfile::tempdir_in("/var/tmp").unwrap(), engine, turns)
+    }
+
+    fn in_folder(folder: TempDir, engine: Engine, turns: Value) -> Self {
         let root = folder.path().canonicalize().unwrap();
         let world = Self {
             engine,
@@ -271,6 +279,18 @@ impl World {
 
     pub fn run(&self, args: &[&str]) -> Ran {
         Ran::of(&mut self.wireward(args), "")
+    }
+
+    /// Runs a script in the project, outside any sandbox, with a name for git's commits.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.write(
+            "../home/.gitconfig",
+            "[user]\nname = a\nemail = a@example.org\n",
+        );
+        Ran::of(self.command("sh").args(["-ec", script]), "")
+            .exits(0)
+            .stdout
     }
 
     pub fn daemon(&self, args: &[&str]) -> Daemon {

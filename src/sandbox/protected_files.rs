@@ -1,0 +1,163 @@
+//! Finding the files that the policy protects, again before every command.
+//!
+//! Adding, removing or renaming a file changes its folder's timestamp. So a folder is listed again only if
+//! that has changed, and what was found is kept for the next session.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::error::SandboxError;
+use crate::config::SearchRoot;
+use crate::os::files::{read_json, replace_private};
+use crate::policy::Protection;
+
+const MAX_ENTRIES: usize = 2_000_000;
+/// These hold many files, and none that is the user's own secret.
+const NOT_SEARCHED: [&str; 4] = [".git", "node_modules", "site-packages", "__pycache__"];
+const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+
+#[derive(Debug)]
+pub(super) struct ProtectedFiles {
+    listings: HashMap<PathBuf, Listing>,
+    /// The listings are saved here after the first search.
+    cache_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Listing {
+    /// This is `None` if the folder could still change without getting a new timestamp.
+    stamp: Option<Stamp>,
+    subfolders: Vec<PathBuf>,
+    /// The folder itself if it is protected, and each entry whose protection differs from the folder's.
+    findings: Vec<(PathBuf, Protection)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Stamp(u64, i64, i64);
+
+impl Stamp {
+    fn of(folder: &Metadata) -> Self {
+        Self(folder.ino(), folder.ctime(), folder.ctime_nsec())
+    }
+
+    /// The kernel's clock ticks coarsely, and some file systems count only whole seconds.
+    fn is_settled(self) -> bool {
+        let Self(_, seconds, nanoseconds) = self;
+        let changed =
+            SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
+        changed
+            .elapsed()
+            .is_ok_and(|age| age > Duration::from_millis(if nanoseconds == 0 { 2500 } else { 50 }))
+    }
+}
+
+impl ProtectedFiles {
+    /// The name of `cache_file` must depend on the policy.
+    pub fn new(cache_file: PathBuf) -> Self {
+        Self {
+            listings: read_json(&cache_file).ok().flatten().unwrap_or_default(),
+            cache_file: Some(cache_file),
+        }
+    }
+
+    /// Lists the paths at which the protection changes, with folders before what is in them.
+    pub fn find(
+        &mut self,
+        roots: &[SearchRoot],
+        protection_of: impl Fn(&Path, bool) -> Protection,
+    ) -> Result<BTreeMap<PathBuf, Protection>, SandboxError> {
+        let mut found = BTreeMap::new();
+        let mut current = HashMap::with_capacity(self.listings.len());
+        let mut listed_entries = 0;
+        // The deepest search comes first, so that a folder need not be visited twice.
+        let mut pending: Vec<_> = roots
+            .iter()
+            .map(|root| (root.depth, root.folder.clone()))
+            .collect();
+        pending.sort();
+        while let Some((depth, folder)) = pending.pop() {
+            if KERNEL_FOLDERS
+                .iter()
+                .any(|kernels| folder.starts_with(kernels))
+                || current.contains_key(&folder)
+            {
+                continue;
+            }
+            let Some(metadata) = folder.metadata().ok().filter(Metadata::is_dir) else {
+                continue;
+            };
+            let stamp = Stamp::of(&metadata);
+            let listing = match self.listings.remove(&folder) {
+                Some(known) if known.stamp == Some(stamp) => known,
+                _ => match list(&folder, stamp, &protection_of, &mut listed_entries) {
+                    Ok(listing) => listing,
+                    // A command could make its owner's folder readable again, and then read what was not found.
+                    Err(_) => {
+                        found.insert(folder, Protection::ReadDenied);
+                        continue;
+                    }
+                },
+            };
+            if listed_entries > MAX_ENTRIES {
+                return Err(SandboxError::TooManyFiles { limit: MAX_ENTRIES });
+            }
+            found.extend(listing.findings.iter().cloned());
+            if depth > 1 {
+                pending.extend(
+                    listing
+                        .subfolders
+                        .iter()
+                        .map(|name| (depth - 1, folder.join(name))),
+                );
+            }
+            current.insert(folder, listing);
+        }
+        self.listings = current;
+        // Without the cache, the next session only starts more slowly.
+        if let Some(file) = self.cache_file.take()
+            && listed_entries > 1000
+            && let Ok(json) = serde_json::to_vec(&self.listings)
+        {
+            _ = replace_private(&file, json);
+        }
+        Ok(found)
+    }
+}
+
+fn list(
+    folder: &Path,
+    stamp: Stamp,
+    protection_of: impl Fn(&Path, bool) -> Protection,
+    count: &mut usize,
+) -> io::Result<Listing> {
+    let inherited = protection_of(folder, true);
+    let mut listing = Listing {
+        stamp: stamp.is_settled().then_some(stamp),
+        subfolders: Vec::new(),
+        findings: Vec::new(),
+    };
+    if inherited != Protection::Open {
+        listing.findings.push((folder.to_owned(), inherited));
+    }
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let kind = entry.file_type()?;
+        let path = entry.path();
+        *count += 1;
+        let protection =
+            protection_of(&path, kind.is_dir() || (kind.is_symlink() && path.is_dir()));
+        if kind.is_dir() && !NOT_SEARCHED.iter().any(|name| path.ends_with(name)) {
+            listing.subfolders.push(entry.file_name().into());
+        }
+        if protection != inherited {
+            listing.findings.push((path, protection));
+        }
+    }
+    Ok(listing)
+}

@@ -1,0 +1,253 @@
+//! Working out the mounts from the limits and from what is on the disk just now.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::error::SandboxError;
+use super::git::{ControlPath, Repository};
+use super::limits::Limits;
+use super::mounts::{Access, Mounts, TEMP_FOLDER};
+use super::placeholders::{Placeholder, Placeholders};
+use super::protected_files::ProtectedFiles;
+use crate::config::SearchRoot;
+use crate::config::home::KIMI_CREDENTIALS;
+use crate::os::files::{replace_private, sha256};
+use crate::policy::Protection;
+
+/// Bubblewrap's time grows with the square of this number.
+const MAX_MOUNTS: usize = 1000;
+/// Kimi starts the programs that these name, in a later run that may have no sandbox.
+const KIMI_PROJECT_SETTINGS: [&str; 2] = [".kimi-code", ".mcp.json"];
+/// A skill may have scripts for commands to run.
+const SHOWN_IN_KIMI_HOME: [&str; 2] = ["skills", "bin"];
+
+#[derive(Debug)]
+pub(super) struct View {
+    /// This is `None` if the policy protects no file.
+    protected_files: Option<ProtectedFiles>,
+    search_roots: Vec<SearchRoot>,
+    /// Each repository by its git folder, with the time at which its config was last changed.
+    repositories: BTreeMap<PathBuf, (Option<SystemTime>, Repository)>,
+    placeholders: Placeholders,
+}
+
+impl View {
+    pub fn new(limits: &Limits) -> Self {
+        let cache_file = |policy| {
+            limits
+                .home
+                .cache()
+                .join("protected-files")
+                .join(sha256(format!(
+                    "{} {policy} {:?}",
+                    env!("CARGO_PKG_VERSION"),
+                    limits.workspace.added_folders
+                )))
+        };
+        let mut search_roots = limits.policy.search_roots();
+        search_roots.extend(projects(limits).map(|folder| SearchRoot {
+            folder: folder.clone(),
+            depth: usize::MAX,
+        }));
+        search_roots.sort();
+        search_roots.dedup();
+        Self {
+            protected_files: limits
+                .policy
+                .describe_protection()
+                .map(|policy| ProtectedFiles::new(cache_file(policy))),
+            search_roots,
+            repositories: BTreeMap::new(),
+            placeholders: Placeholders::default(),
+        }
+    }
+
+    /// Lists the paths that decide which programs run outside the sandbox, whether or not they exist.
+    pub fn control_paths(&mut self, limits: &Limits) -> Vec<ControlPath> {
+        for checkout in projects(limits).filter_map(|folder| Repository::checkout_around(folder)) {
+            let changed = checkout
+                .common_dir
+                .join("config")
+                .metadata()
+                .and_then(|config| config.modified())
+                .ok();
+            if self
+                .repositories
+                .get(&checkout.git_dir)
+                .is_none_or(|(known, _)| *known != changed)
+            {
+                self.repositories.insert(
+                    checkout.git_dir.clone(),
+                    (
+                        changed,
+                        Repository::read(checkout, limits.find_program("git").as_deref()),
+                    ),
+                );
+            }
+        }
+        self.repositories.retain(|git_dir, _| git_dir.is_dir());
+        let mut paths = vec![ControlPath::folder(limits.workspace.root.join(".kimi"))];
+        let settings = projects(limits).flat_map(|folder| {
+            KIMI_PROJECT_SETTINGS
+                .iter()
+                .chain(&[".kimi"])
+                .map(|name| folder.join(name))
+        });
+        paths.extend(
+            settings
+                .chain(limits.guard_files.iter().cloned())
+                .map(ControlPath::if_present),
+        );
+        paths.extend(
+            self.repositories
+                .values()
+                .flat_map(|(_, repository)| repository.control_paths()),
+        );
+        paths
+    }
+
+    /// `mounts` holds what is particular to a command or to Kimi. A protection below `mildest` is left to the gate.
+    pub fn complete(
+        &mut self,
+        mut mounts: Mounts,
+        limits: &Limits,
+        mildest: Protection,
+    ) -> Result<Mounts, SandboxError> {
+        let control_paths = self.control_paths(limits);
+        let git_folders = self.repositories.values().flat_map(|(_, repository)| {
+            [
+                &repository.checkout.common_dir,
+                &repository.checkout.git_dir,
+            ]
+        });
+        for folder in limits
+            .writable
+            .iter()
+            .chain(git_folders)
+            .filter(|folder| folder.exists())
+        {
+            mounts.share(folder, Access::Writable);
+        }
+        self.apply_policy(&mut mounts, limits, mildest)?;
+        for control in control_paths {
+            if let Some(placeholder) = control.placeholder {
+                self.ensure(&control.path, placeholder, &mounts)?;
+            }
+            mounts.restrict(&control.path, Access::ReadOnly);
+        }
+        mounts.restrict(limits.home.state_dir(), Access::Hidden);
+        Ok(mounts)
+    }
+
+    fn apply_policy(
+        &mut self,
+        mounts: &mut Mounts,
+        limits: &Limits,
+        mildest: Protection,
+    ) -> Result<(), SandboxError> {
+        let Some(files) = &mut self.protected_files else {
+            return Ok(());
+        };
+        let found = files.find(&self.search_roots, |path, is_folder| {
+            limits.policy.protection(path, is_folder, &limits.workspace)
+        })?;
+        if found.len() > MAX_MOUNTS {
+            return Err(SandboxError::TooManyMounts { limit: MAX_MOUNTS });
+        }
+        let without_policy = mounts.clone();
+        let mut links = Vec::new();
+        // The Kimis' homes are dealt with as a whole.
+        for (path, protection) in found
+            .into_iter()
+            .filter(|(path, _)| !limits.kimi_folders.contains(path))
+        {
+            let access = match protection {
+                Protection::ReadDenied => Access::Hidden,
+                _ if protection >= mildest => Access::ReadOnly,
+                _ => Access::Writable,
+            };
+            match path.canonicalize() {
+                Ok(real) if real == path => {
+                    mounts.set(&path, access.max(without_policy.access(&path)))
+                }
+                // An exception for a link must not lift the protection of its target.
+                Ok(real) if !limits.kimi_folders.contains(&real) => links.push((real, access)),
+                _ => {}
+            }
+        }
+        for (target, access) in links {
+            mounts.restrict(&target, access);
+        }
+        Ok(())
+    }
+
+    fn ensure(&mut self, path: &Path, placeholder: Placeholder, mounts: &Mounts) -> io::Result<()> {
+        if mounts.access(path) != Access::Writable {
+            return Ok(());
+        }
+        if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
+            self.ensure(folder, Placeholder::Folder, mounts)?;
+        }
+        self.placeholders.ensure(path, placeholder)
+    }
+
+    /// Has git ignore the hidden files, on which `git add -A` would fail, and the placeholders, which it would add.
+    /// The lists are written into `folder`.
+    pub fn hide_from_git(&self, mounts: &mut Mounts, folder: &Path) -> io::Result<()> {
+        let mut hidden = mounts.restricted_to(Access::Hidden);
+        hidden.extend(
+            self.placeholders
+                .created()
+                .filter(|path| path.is_file() && !path.iter().any(|name| name == ".git"))
+                .cloned(),
+        );
+        for (_, Repository { checkout, .. }) in self.repositories.values() {
+            let inner_paths = hidden
+                .iter()
+                .filter_map(|path| path.strip_prefix(&checkout.top).ok()?.to_str());
+            let added: String = inner_paths
+                .map(|path| format!("\n/{}", glob::Pattern::escape(path)))
+                .collect();
+            let list = checkout.common_dir.join("info/exclude");
+            // A command could have made the list a link to a secret.
+            if added.is_empty() || !list.is_file() || list.canonicalize()? != list {
+                continue;
+            }
+            let text = [super::linux::read_without_links(&list)?, added.into_bytes()].concat();
+            let copy = folder.join(sha256(&text));
+            if !copy.exists() {
+                replace_private(&copy, text)?;
+            }
+            mounts.replace(&list, &copy, false);
+        }
+        Ok(())
+    }
+}
+
+fn projects(limits: &Limits) -> impl Iterator<Item = &PathBuf> {
+    std::iter::once(&limits.workspace.root).chain(&limits.workspace.added_folders)
+}
+
+pub(super) fn hide_kimi_home(mounts: &mut Mounts, home: &Path) {
+    let shown: Vec<_> = SHOWN_IN_KIMI_HOME
+        .iter()
+        .map(|name| home.join(name))
+        .filter(|folder| folder.is_dir() && mounts.access(folder) != Access::Hidden)
+        .collect();
+    mounts.restrict(home, Access::Hidden);
+    // These may be links into a repository of dotfiles.
+    for name in KIMI_CREDENTIALS {
+        mounts.restrict(&home.join(name), Access::Hidden);
+    }
+    for folder in shown {
+        mounts.replace(&folder, &folder, false);
+    }
+}
+
+pub(super) fn with_private_temp_folder(source: &Path) -> Mounts {
+    let mut mounts = Mounts::default();
+    mounts.replace(TEMP_FOLDER.as_ref(), source, true);
+    mounts
+}
