@@ -7,7 +7,7 @@ fuzz="$PWD/fuzz"
 
 mkdir -p "$fuzz/corpus" "$fuzz/artifacts"
 split -l 1 "$fuzz/seeds.txt" "$fuzz/corpus/seed-"
-# The code has no `unsafe`, so it needs no sanitizer, and therefore no nightly Rust.
+# The policy has no `unsafe` code, so it needs no sanitizer, and therefore no nightly Rust.
 cargo fuzz build --sanitizer none --target-dir "$fuzz/target" policy
 
 # Globs and recursive reads look at the folder that the fuzzer runs in, so it gets a small one.

@@ -8,15 +8,17 @@ mod support;
 
 mod kimis;
 mod pipe;
+mod sandbox;
 mod small;
 mod streams;
 
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 8] = [
+const GROUPS: [(&str, fn()); 9] = [
     ("hook", small::hooks),
     ("plugin", small::plugin),
     ("policy", small::policy),
+    ("sandbox", sandbox::commands),
     ("start", small::start),
     ("rates", streams::rates),
     ("memory", streams::memory),

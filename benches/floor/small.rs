@@ -7,7 +7,7 @@ use crate::pipe::Pipe;
 use crate::support::*;
 use crate::{seconds, side_by_side, time_row};
 
-fn bare(command: &mut Command) -> f64 {
+pub fn bare(command: &mut Command) -> f64 {
     seconds(|| assert!(command.status().unwrap().success()))
 }
 

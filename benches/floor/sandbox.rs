@@ -1,0 +1,84 @@
+//! The cost of confining a command.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::pipe::Pipe;
+use crate::small::bare;
+use crate::support::*;
+use crate::{side_by_side, time_row};
+
+const ROUNDS: usize = 200;
+
+/// A repository with the config that `init` writes, and with 100 files in each of its `folders`.
+fn project(folders: usize) -> World {
+    let world = World::outside_tmp(Engine::Script, json!([]));
+    for number in 0..folders * 100 {
+        world.write(
+            &format!("src/{}/{}/{number}.rs", number / 10_000, number / 100),
+            "",
+        );
+    }
+    world.sh("git init -q");
+    world.run(&["init"]).exits(0);
+    // The hook on Stop would be timed with each turn.
+    world.configure(
+        world
+            .read(".kimi/config.toml")
+            .split("[[hooks]]")
+            .next()
+            .map(|start| format!("hooks = []\n{start}"))
+            .as_deref()
+            .unwrap(),
+    );
+    std::thread::sleep(Duration::from_secs(3));
+    world
+}
+
+fn in_turn(daemon: &mut Pipe) -> f64 {
+    daemon.prompt("!true");
+    daemon.round_trip
+}
+
+pub fn commands() {
+    let empty = project(0);
+    let large = project(1000);
+    let mut codex = empty.command(&installed("BENCH_CODEX"));
+    codex
+        .args(["sandbox", "-P", ":workspace", "--", "true"])
+        .stderr(Stdio::null());
+    let mut in_empty = Pipe::start(&mut empty.wireward(&[])).greeted();
+    let mut in_large = Pipe::start(&mut large.wireward(&[])).greeted();
+    let by_hand = |world: &World| bare(&mut world.wireward(&["sandbox", "--", "true"]));
+
+    time_row(
+        "A turn with one confined `true`, judged and logged",
+        side_by_side(ROUNDS, || in_turn(&mut in_empty), || bare(&mut codex)),
+        "`codex sandbox`",
+        0.25,
+    );
+    time_row(
+        "The same among 100,000 files",
+        side_by_side(ROUNDS, || in_turn(&mut in_large), || in_turn(&mut in_empty)),
+        "an empty project",
+        2.0,
+    );
+    time_row(
+        "`wireward sandbox -- true`",
+        side_by_side(ROUNDS, || by_hand(&empty), || bare(&mut codex)),
+        "`codex sandbox`",
+        0.25,
+    );
+    time_row(
+        "The same among 100,000 files",
+        side_by_side(ROUNDS, || by_hand(&large), || by_hand(&empty)),
+        "an empty project",
+        2.0,
+    );
+    assert!(
+        empty
+            .logged("sandbox")
+            .iter()
+            .all(|record| record["confined"] == true)
+    );
+}
