@@ -28,7 +28,7 @@ node -e 'const [a, b] = process.versions.node.split(".").map(Number); process.ex
 # Kimi Code would download ripgrep on first use.
 command -v rg >/dev/null || from_conda ripgrep ripgrep
 
-packages=(@moonshot-ai/kimi-code@2.1.0 @moonshot-ai/kimi-agent-sdk@0.1.8 zod@4)
+packages=(@moonshot-ai/kimi-code@2.1.0 @moonshot-ai/kimi-agent-sdk@0.1.8 zod@4 acpx@0.19.1)
 if [ "$(cat "$e2e/npm/installed" 2>/dev/null)" != "${packages[*]}" ]; then
     npm install --silent --no-audit --no-fund --prefix "$e2e/npm" "${packages[@]}"
     echo "${packages[*]}" >"$e2e/npm/installed"

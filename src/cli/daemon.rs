@@ -13,7 +13,7 @@ use crate::os::stdio::Stdio;
 use crate::session::DaemonError;
 
 /// Each open hook request may hold several descriptors.
-const OPEN_FILES: u64 = 8192;
+pub(super) const OPEN_FILES: u64 = 8192;
 
 #[derive(clap::Args)]
 #[group(id = "daemon")]
@@ -77,7 +77,14 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         );
     }
     allow_open_files(OPEN_FILES);
-    let options = Options {
+    block_on(serve_stdio(Options {
+        hook_events: !args.no_hook_events,
+        ..options_of(session, common)?
+    }))
+}
+
+pub(super) fn options_of(session: SessionArgs, common: Common) -> std::io::Result<Options> {
+    Ok(Options {
         work_dir: common.work_dir.clone().unwrap_or_else(|| ".".into()),
         chaos: session.chaos(),
         session: session.session,
@@ -88,12 +95,10 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         trust_project: common.trusts_project(),
         script: common.script,
         executable: std::env::current_exe()?,
-        hook_events: !args.no_hook_events,
         is_executable_running: true,
         kimi: session.kimi,
         ..Options::default()
-    };
-    block_on(serve_stdio(options))
+    })
 }
 
 async fn serve_stdio(mut options: Options) -> Exit {

@@ -8,8 +8,11 @@ use anyhow::Context;
 use super::args::{Common, SessionArgs};
 use super::exit::{Exit, Usage, success_if};
 use crate::config::Home;
-use crate::engine::{locate, login_with_json};
+use crate::config::install::installed_events;
+use crate::engine::{KimiInstallation, locate, login_with_json};
+use crate::os::files::read_text;
 use crate::text::nearest;
+use crate::wire::hook::PRE_TOOL_USE;
 
 const KIMI_SUBCOMMANDS: [&str; 20] = [
     "login",
@@ -34,8 +37,11 @@ const KIMI_SUBCOMMANDS: [&str; 20] = [
     "update",
 ];
 
-/// Replaces this process with Kimi. `our_cli` supplies the names that an unknown one may be a misspelling of.
-pub(super) fn hand_over(
+/// With these, Kimi runs an agent that is no child of a daemon's.
+const UNGUARDED_SUBCOMMANDS: [&str; 6] = ["acp", "web", "term", "server", "rc", "remote"];
+
+/// `our_cli` supplies the names that an unknown one may be a misspelling of.
+pub(super) fn run(
     words: &[String],
     session: &SessionArgs,
     common: &Common,
@@ -45,10 +51,24 @@ pub(super) fn hand_over(
     if !KIMI_SUBCOMMANDS.contains(&name) {
         return Err(unknown_subcommand(name, our_cli).into());
     }
+    hand_over(words, session, common)
+}
+
+/// Replaces this process with Kimi.
+pub(super) fn hand_over(words: &[String], session: &SessionArgs, common: &Common) -> Exit {
+    let name = words.first().map_or("", String::as_str);
     let engine_cmd = common.engine_cmd();
     let program = locate(engine_cmd, true)?.with_context(|| {
         format!("`{name}` is Kimi's command, but no Kimi was found as `{engine_cmd}`; install one, or name it with --engine-cmd")
     })?;
+    if UNGUARDED_SUBCOMMANDS.contains(&name)
+        && !words.iter().any(|word| word == "--login")
+        && !is_hook_installed(common)?
+    {
+        tracing::warn!(
+            "`{name}` is handed to Kimi as it is, so the agent runs unguarded; run `wireward install` to guard it with hooks and rules"
+        );
+    }
     let mut kimi = Command::new(&program[0]);
     kimi.args(&program[1..])
         .args(session.to_args())
@@ -66,6 +86,13 @@ pub(super) fn hand_over(
     }
     kimi.args(words);
     Err(kimi.exec()).with_context(|| format!("cannot start {}", program[0]))
+}
+
+fn is_hook_installed(common: &Common) -> anyhow::Result<bool> {
+    let home = Home::from_env()?;
+    let traits = common.choose_engine(&home)?.traits();
+    let config = KimiInstallation::of(traits).and_then(|kimi| read_text(&kimi.config_file()).ok());
+    Ok(config.is_some_and(|text| installed_events(&text).contains(PRE_TOOL_USE)))
 }
 
 fn unknown_subcommand(name: &str, our_cli: &clap::Command) -> Usage {

@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file or a folder, which parses, calls and prints.
 
+mod acp;
 mod approvals;
 mod args;
 mod check;
@@ -57,6 +58,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(Box<run::Args>),
+    Acp(acp::Args),
     Init(init::Args),
     Trust(trust::Args),
     Check(check::Args),
@@ -122,7 +124,10 @@ fn dispatch(cli: Cli) -> Exit {
         return daemon::run(&daemon, session, common);
     };
     if let Some(flag) = session.to_args().first()
-        && !matches!(command, Command::Run(_) | Command::Kimi(_))
+        && !matches!(
+            command,
+            Command::Run(_) | Command::Acp(_) | Command::Kimi(_)
+        )
     {
         return Err(Usage(format!(
             "{} applies only to the daemon and to `wireward run`",
@@ -132,6 +137,7 @@ fn dispatch(cli: Cli) -> Exit {
     }
     match command {
         Command::Run(args) => run::run(&args, &session, &common),
+        Command::Acp(args) => acp::run(&args, session, common),
         Command::Init(args) => init::run(&args, &common),
         Command::Trust(args) => trust::run(&args, &common),
         Command::Check(args) => check::run(&args, &common),
@@ -146,7 +152,7 @@ fn dispatch(cli: Cli) -> Exit {
         Command::Info(args) => info::run(&args),
         Command::Completions { shell } => print_completions(shell),
         Command::RelayMcp(args) => relay::mcp(&args),
-        Command::Kimi(words) => kimi::hand_over(&words, &session, &common, &Cli::command()),
+        Command::Kimi(words) => kimi::run(&words, &session, &common, &Cli::command()),
     }
 }
 

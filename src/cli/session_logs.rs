@@ -5,6 +5,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::args::Common;
 use crate::config::Home;
+use crate::engine::SessionMapping;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::{Reader, Record};
 
@@ -40,6 +41,10 @@ pub(super) fn find_preferring(
     if let Some(start) = id
         && start != "latest"
     {
+        // An editor knows a session by Kimi's id for it.
+        if let Some((session, _)) = SessionMapping::find(home, start) {
+            return Ok(session);
+        }
         return only_one_starting_with(start, all);
     }
     let sessions = if here.is_empty() { &all } else { &here };

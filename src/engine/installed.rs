@@ -58,6 +58,15 @@ impl KimiInstallation {
         Ok(kimis)
     }
 
+    pub fn of(engine: EngineTraits) -> Option<Self> {
+        let [kimi_code, kimi_cli] = Self::all();
+        match engine {
+            EngineTraits::KIMI_CODE => Some(kimi_code),
+            EngineTraits::KIMI_CLI => Some(kimi_cli),
+            _ => None,
+        }
+    }
+
     pub fn config_file(&self) -> PathBuf {
         self.home.join("config.toml")
     }

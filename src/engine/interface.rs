@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use super::editor::EditorCall;
 use crate::policy::{Decision, Veto};
 use crate::runlog::entry::Entry;
 use crate::wire::hook::HookRequest;
@@ -25,6 +26,8 @@ pub(crate) enum Command {
     Request(Ticket, EngineRequest),
     /// Ends the running prompt or replay, if there is one, and any background work that the engine can stop.
     Cancel,
+    /// Only Kimi Code gets these, and only if the client is an editor.
+    Editor(Box<EditorCall>),
 }
 
 #[derive(Debug)]
@@ -62,8 +65,8 @@ pub(crate) enum Output {
     Reply(Ticket, RpcResult),
     Hook(Box<PendingHook>),
     Client(Box<PendingClientRequest>),
-    /// A line of the engine's own replay. It is sent to the client and not logged.
-    Replayed(String),
+    /// A line of the engine's own replay, or one for an editor. It is sent to the client and not logged.
+    Unlogged(String),
     /// Something for the log alone.
     Record(Box<Entry<'static>>),
     /// Something odd that did not stop the engine.

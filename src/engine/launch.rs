@@ -1,7 +1,9 @@
 //! What every engine is started with.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::editor::Editor;
 use super::flags::KimiFlags;
 use crate::config::Home;
 use crate::exec::Executor;
@@ -26,6 +28,7 @@ pub(crate) struct Launch {
     /// The wireward executable, which Kimi Code spawns to reach the daemon.
     pub executable: PathBuf,
     pub executor: Executor,
+    pub editor: Option<Arc<Editor>>,
 }
 
 impl Launch {

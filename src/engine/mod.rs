@@ -7,6 +7,7 @@
 mod absent;
 mod child;
 mod detect;
+mod editor;
 mod error;
 mod flags;
 mod installed;
@@ -25,6 +26,7 @@ use std::time::SystemTime;
 pub use detect::EngineKind;
 use detect::Kimi;
 pub(crate) use detect::locate;
+pub(crate) use editor::{Editor, EditorCall, PermissiveMode};
 pub(crate) use error::EngineError;
 pub(crate) use flags::KimiFlags;
 pub(crate) use installed::{HookInvocation, KimiInstallation};
@@ -32,8 +34,10 @@ pub(crate) use interface::{
     Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Ticket,
 };
 pub(crate) use kimi_cli::shell_shim::run_shell_shim;
+pub(crate) use kimi_code::lobby::Lobby;
 pub(crate) use kimi_code::login::login_with_json;
 pub(crate) use kimi_code::relay::{RelayAnswer, ask_daemon};
+pub(crate) use kimi_code::session_mapping::SessionMapping;
 pub(crate) use launch::Launch;
 use output_sender::OutputSender;
 use script::Script;
@@ -42,6 +46,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use traits::{EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
 
 use crate::config::Home;
+use crate::os::threads::lock;
 use crate::runlog::entry::{Entry, SandboxRecord};
 use crate::sandbox::RefusedHost;
 
@@ -137,6 +142,14 @@ impl Engine {
         }
     }
 
+    /// Returns `None` if this engine cannot be guarded for an editor.
+    pub fn start_lobby(&self) -> Option<Result<Lobby, String>> {
+        match &self.0 {
+            Choice::Kimi(Kimi::Code(program)) => Some(Lobby::start(program)),
+            _ => None,
+        }
+    }
+
     pub fn start(self, launch: Launch) -> RunningEngine {
         let (command_sender, commands) = mpsc::channel(COMMAND_QUEUE_LENGTH);
         let (output_sender, outputs) = mpsc::channel(OUTPUT_QUEUE_LENGTH);
@@ -145,6 +158,13 @@ impl Engine {
                 sandbox.refused_hosts(),
                 output_sender.downgrade(),
             ));
+        }
+        if let Some(calls) = launch
+            .editor
+            .as_ref()
+            .and_then(|editor| lock(&editor.call_receiver).take())
+        {
+            tokio::spawn(pass_on_editor_calls(calls, command_sender.downgrade()));
         }
         let task = tokio::spawn(self.run(launch, commands, OutputSender::new(output_sender)));
         RunningEngine {
@@ -191,5 +211,17 @@ async fn report_refused_hosts(
         if let Some(outputs) = outputs.upgrade() {
             _ = outputs.send(Output::Record(Box::new(entry))).await;
         }
+    }
+}
+
+/// The sender is weak, because the engine closes when the session drops its own.
+async fn pass_on_editor_calls(
+    mut calls: mpsc::Receiver<EditorCall>,
+    commands: mpsc::WeakSender<Command>,
+) {
+    while let Some(call) = calls.recv().await
+        && let Some(commands) = commands.upgrade()
+    {
+        _ = commands.send(Command::Editor(call.into())).await;
     }
 }

@@ -24,6 +24,8 @@ pub(crate) struct EngineTraits {
     pub remembers_auto_approval: bool,
     /// Whether the calls are carried out under this session, so that its sandbox holds them.
     pub can_be_confined: bool,
+    /// Whether `wireward acp` can guard the engine.
+    pub serves_editors: bool,
     /// Whether the engine can replay turns that it ran without wireward.
     pub replays_own_history: bool,
     /// Whether a cancel also stops background commands and the turns that the engine starts by itself.
@@ -36,6 +38,7 @@ impl EngineTraits {
     /// These apply to an event whose source is not known, such as a `hook` request from the client.
     pub const UNKNOWN: Self = Self {
         name: "none",
+        serves_editors: false,
         can_be_confined: false,
         path_style: PathStyle::Any,
         command_approval: CommandApproval::EveryCommand,
@@ -56,6 +59,7 @@ impl EngineTraits {
 
     pub(super) const KIMI_CLI: Self = Self {
         name: "kimi-cli",
+        serves_editors: false,
         can_be_confined: true,
         path_style: PathStyle::KimiCli,
         command_approval: CommandApproval::EveryCommand,
@@ -69,6 +73,7 @@ impl EngineTraits {
 
     pub(super) const KIMI_CODE: Self = Self {
         name: "kimi-code",
+        serves_editors: true,
         can_be_confined: true,
         path_style: PathStyle::KimiCode,
         command_approval: CommandApproval::SameCommand,

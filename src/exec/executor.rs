@@ -121,7 +121,8 @@ impl Executor {
         .await?
     }
 
-    fn admit(&self, access: FileAccess, real_path: PathBuf) -> io::Result<PathBuf> {
+    /// Returns the path on which an access is carried out, unless the sandbox forbids it.
+    pub fn admit(&self, access: FileAccess, real_path: PathBuf) -> io::Result<PathBuf> {
         match self.confinement()? {
             Some(confinement) => confinement.admit(access, &real_path),
             None => Ok(real_path),

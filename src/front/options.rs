@@ -1,8 +1,9 @@
 //! The settings of a daemon.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use crate::engine::{EngineKind, KimiFlags};
+use crate::engine::{Editor, EngineKind, KimiFlags};
 
 /// How to run a [`Daemon`](crate::Daemon). The fields mirror the command line's flags.
 #[derive(Debug, Clone)]
@@ -34,6 +35,7 @@ pub struct Options {
     pub home: Option<PathBuf>,
     /// The `wireward` executable, which Kimi Code spawns to reach the daemon; by default found on `PATH`.
     pub executable: PathBuf,
+    pub(crate) editor: Option<Arc<Editor>>,
     /// Kimi's other flags, which only the command line sets.
     pub(crate) kimi: KimiFlags,
     /// Whether the input is a file, so that its requests wait their turn and nobody answers ours.
@@ -58,6 +60,7 @@ impl Default for Options {
             sandbox: false,
             home: None,
             executable: "wireward".into(),
+            editor: None,
             kimi: KimiFlags::default(),
             input_is_file: false,
             is_executable_running: false,

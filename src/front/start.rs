@@ -87,6 +87,7 @@ pub(super) fn prepare(
         secret_env: config.approvals.secret_env(),
         executor: Executor::new(supervisor, config.approvals.secret_env(), sandbox.clone()),
         executable: options.executable,
+        editor: options.editor,
     };
     engine.check(&launch).map_err(usage)?;
     refuse_session_of_other_folder(&launch, &engine)?;

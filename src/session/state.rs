@@ -139,7 +139,7 @@ impl Session {
             }
             Output::Hook(call) => self.handle_pending_hook(*call),
             Output::Client(call) => self.handle_client_request(*call),
-            Output::Replayed(line) => services
+            Output::Unlogged(line) => services
                 .outbox
                 .send_replayed(format!("{line}\n").as_bytes()),
             Output::Record(entry) => services.outbox.record(*entry, Actor::Wireward),

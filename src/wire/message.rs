@@ -214,6 +214,19 @@ pub(crate) fn response(id: impl Serialize, result: &RpcResult) -> String {
     )
 }
 
+/// Returns a response as ACP's agents write it, which is with no `data` unless there is some.
+pub(crate) fn response_value(id: &Value, result: &RpcResult) -> Value {
+    match result {
+        Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
+        Err(RpcError {
+            code,
+            message,
+            data: Value::Null,
+        }) => json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}),
+        Err(error) => json!({"jsonrpc": "2.0", "id": id, "error": error}),
+    }
+}
+
 /// The id and the method of a line that is cut or broken, as far as they can be read. With them the
 /// line can still be answered.
 #[derive(Default, Debug, PartialEq)]

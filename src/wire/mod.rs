@@ -3,6 +3,7 @@
 //! Messages that wireward passes on stay raw JSON, so that fields which it does not know survive.
 //! Each is wrapped in a type whose methods read the few fields that wireward acts on.
 
+pub(crate) mod acp;
 pub(crate) mod approval;
 pub(crate) mod event_view;
 pub(crate) mod hook;

@@ -91,6 +91,23 @@ fn the_daemon_blocks_all_twelve(engine: Engine) {
     }
 }
 
+#[test]
+#[ignore = "needs the real Kimi Code: run scripts/e2e.sh"]
+fn an_editors_agent_blocks_all_twelve() {
+    let world = world_with_scripts(Engine::KimiCode);
+    let mut editor = world.editor(json!({}));
+    for fault in &FAULTS {
+        world.configure(&config_of(fault));
+        let session = editor.open(&world.project);
+        editor.set_mode(&session, "yolo");
+        editor.agent.seen.clear();
+        editor.prompt(&session, "!touch marker");
+        assert_has(editor.shown(), fault.cause);
+        assert!(!world.has("marker"), "{}", fault.command);
+        editor.call("session/close", json!({"sessionId": session}));
+    }
+}
+
 fn the_installed_hook_blocks_all_twelve(engine: Engine) {
     let world = world_with_scripts(engine);
     world.run(&["install"]).exits(0);

@@ -4,6 +4,7 @@
 #[macro_use]
 mod support;
 
+mod acp;
 mod approvals;
 mod behaviour;
 mod claude_code_hooks;

@@ -286,7 +286,7 @@ impl KimiCli<'_> {
             // The requests that these answer are not replayed either.
             if event.kind() != "ApprovalResponse" {
                 replayed.events += 1;
-                self.out.push(Output::Replayed(event.line().to_owned()));
+                self.out.push(Output::Unlogged(event.line().to_owned()));
             }
         } else if !self.subscriptions.hides(&event) {
             let event = self.without_context(event);
@@ -301,7 +301,7 @@ impl KimiCli<'_> {
             // A client would act on any other kind of request a second time.
             if request.kind() == RequestKind::Question {
                 replayed.questions += 1;
-                self.out.push(Output::Replayed(line.to_owned()));
+                self.out.push(Output::Unlogged(line.to_owned()));
             }
         } else if request.kind() == RequestKind::Hook {
             let Some(hook_request) = request.to_hook_request() else {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::engine::child::Child;
 use crate::engine::error::EngineFailure;
+use crate::wire::json::str_of;
 use crate::wire::line::Line;
 use crate::wire::message::{self, Envelope, PartialMessage, RpcError, RpcResult};
 
@@ -85,6 +86,22 @@ impl Acp {
 
     pub fn respond(&self, id: &Value, result: &RpcResult) -> Result<(), EngineFailure> {
         self.child.send(&message::response(id, result))
+    }
+
+    /// Takes those of the unread notifications whose kind of update is wanted, each with its method.
+    pub fn take_notifications(&mut self, is_wanted: impl Fn(&str) -> bool) -> Vec<(String, Value)> {
+        let mut taken = Vec::new();
+        for message in std::mem::take(&mut self.unread) {
+            match message {
+                Incoming::Notification { method, params }
+                    if is_wanted(str_of(&params["update"], "sessionUpdate")) =>
+                {
+                    taken.push((method, params))
+                }
+                other => self.unread.push_back(other),
+            }
+        }
+        taken
     }
 
     /// Returns the next message. It is safe to cancel this.

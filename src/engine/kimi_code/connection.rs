@@ -1,6 +1,7 @@
 //! Starting `kimi acp` and opening the session in it, with our hooks confirmed.
 
 use std::io;
+use std::path::Path;
 
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1 as schema;
@@ -10,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::acp::{Acp, CallResult};
+use super::editor_session;
 use super::journal::Journal;
 use super::mcp_config::configured_servers;
 use super::overlay::Overlay;
@@ -97,7 +99,7 @@ impl Sockets {
 /// Kimi's answer to `session/new` or `session/resume`.
 struct OpenedSession {
     id: String,
-    config_options: Value,
+    result: Value,
 }
 
 impl Connection {
@@ -119,16 +121,22 @@ impl Connection {
             for folder in sockets.overlay.skill_folders() {
                 confinement.show_to_commands(folder);
             }
-            command = Child::confined(
-                &command,
-                launch,
-                confinement,
-                sockets.overlay.needs_in_sandbox(),
-            )?;
+            let mut needs = sockets.overlay.needs_in_sandbox();
+            needs.mentions.extend(
+                launch
+                    .editor
+                    .iter()
+                    .map(|editor| editor.opening.params.to_string().into()),
+            );
+            command = Child::confined(&command, launch, confinement, needs)?;
         }
         let mut acp = Acp::new(Child::spawn(command, IfOrphaned::CloseThenKill)?);
+        let introduction = launch.editor.as_deref().map_or_else(
+            || json!(initialize_request()),
+            editor_session::initialize_params,
+        );
         let handshake: schema::InitializeResponse = acp
-            .call("initialize", initialize_request())
+            .call("initialize", introduction)
             .await?
             .map_err(|error| EngineFailure(format!("Kimi Code refused the handshake: {error}")))?;
         if handshake.protocol_version != ProtocolVersion::V1 {
@@ -138,14 +146,29 @@ impl Connection {
                 ProtocolVersion::V1
             )));
         }
-        let session = match open_session(&mut acp, launch, mcp_servers).await? {
-            Ok(session) => session,
-            Err(error) => return Ok(Err(explain_session_error(error))),
+        let opened = match &launch.editor {
+            Some(editor) => editor_session::open(&mut acp, editor, launch)
+                .await?
+                .map(|(id, result)| OpenedSession { id, result }),
+            None => open_session(&mut acp, launch, mcp_servers)
+                .await?
+                .map_err(explain_session_error),
         };
-        if !sockets.relay.has_seen_start_of(&session.id) {
+        let session = match opened {
+            Ok(session) => session,
+            Err(error) => return Ok(Err(error)),
+        };
+        let Some(folder) = sockets.relay.folder_of_started(&session.id) else {
             return Ok(Err(RpcError::wrong_state(
                 "Kimi Code did not call wireward's hook at the start of the session, \
                  so its tool calls could not be guarded and no prompt will run.",
+            )));
+        };
+        // Kimi opens a stored session in its own folder, whichever the editor names. That may have another policy.
+        if launch.editor.is_some() && launch.work_dir != Path::new(&folder) {
+            return Ok(Err(RpcError::new(
+                RpcError::INVALID_PARAMS,
+                format!("This session belongs to {folder}. Open it there."),
             )));
         }
 
@@ -153,17 +176,28 @@ impl Connection {
             acp,
             journal: Journal::follow(&session.id, ToolNames::new(&settings.at_start.tools)),
             max_steps: step_limit(&launch.flags),
-            session_id: session.id,
+            session_id: session.id.clone(),
             agent: handshake.agent_info,
             started_with: settings.at_start.clone(),
             sockets,
         };
         connection
-            .apply_flags(&launch.flags, session.config_options)
+            .apply_flags(&launch.flags, session.result["configOptions"].clone())
             .await?;
         // The mode is always set, because Kimi reports `default` even when its config or the session says yolo.
-        let mode_set = connection.set_plan_mode(settings.plan_mode).await?;
-        Ok(mode_set.map(|()| connection))
+        let mut ready = connection.set_plan_mode(settings.plan_mode).await?;
+        if let Some(editor) = &launch.editor
+            && ready.is_ok()
+        {
+            ready = editor_session::announce(
+                &mut connection.acp,
+                editor,
+                launch,
+                &session.id,
+                session.result,
+            );
+        }
+        Ok(ready.map(|()| connection))
     }
 
     pub async fn set_plan_mode(&mut self, enabled: bool) -> CallResult<()> {
@@ -338,7 +372,7 @@ async fn open_session(
         .await?;
     Ok(created.map(|result| OpenedSession {
         id: result.session_id.to_string(),
-        config_options: json!(result.config_options),
+        result: json!(result),
     }))
 }
 
@@ -351,10 +385,7 @@ async fn resume_session(
     let request =
         schema::ResumeSessionRequest::new(id.clone(), &launch.work_dir).mcp_servers(servers);
     let resumed = acp.call::<Value>("session/resume", request).await?;
-    Ok(resumed.map(|result| OpenedSession {
-        id,
-        config_options: result["configOptions"].clone(),
-    }))
+    Ok(resumed.map(|result| OpenedSession { id, result }))
 }
 
 fn explain_session_error(error: RpcError) -> RpcError {

@@ -13,6 +13,7 @@ use super::allowed_calls::AllowedCall;
 use super::connection::Connection;
 use super::content::{finished_terminal, text_block};
 use super::dialog::Dialog;
+use super::editor_relay::EditorRelay;
 use super::hook_events::{convert_to_wire, may_outlive_turn, runs_inside_kimi, veto};
 use super::journal::AgentEntry;
 use super::journal_entry::{JournalEntry, TurnFailure};
@@ -26,14 +27,16 @@ use super::tool_host::{Refusal, ToolHost};
 use super::tool_names::ToolNames;
 use super::tool_server::ExternalCall;
 use super::turn::{FAST_POLL, TurnMachine, TurnOutput};
-use crate::call::names::{self, ASK_USER_QUESTION};
+use crate::call::names::{self, ASK_USER_QUESTION, EXIT_PLAN_MODE};
 use crate::call::{PathContext, ToolCall};
+use crate::engine::editor::PermissiveMode;
 use crate::engine::error::EngineFailure;
 use crate::engine::interface::{Command, Commands, EngineRequest, Output, PendingHook, Ticket};
 use crate::engine::launch::Launch;
 use crate::engine::output_sender::OutputSender;
 use crate::engine::traits::EngineTraits;
 use crate::engine::wire_results::{initialize_result, no_history_to_replay, plan_mode_result};
+use crate::os::threads::lock;
 use crate::wire::hook::{EVENTS, PRE_TOOL_USE, STOP_FAILURE};
 use crate::wire::json::{str_of, text_of};
 use crate::wire::message::{RpcError, RpcResult};
@@ -80,6 +83,7 @@ pub(super) struct Driver<'a> {
     paths: PathContext,
     turn: TurnMachine,
     tools: ToolHost,
+    editor: Option<EditorRelay>,
     prompt: Option<OpenPrompt>,
     slash_commands: Option<Value>,
     /// Whether this process has had a goal or a background task, and so may start turns by itself.
@@ -101,16 +105,13 @@ impl<'a> Driver<'a> {
         let unsent = std::mem::take(&mut settings.unsent);
         Self {
             turn: TurnMachine::new(names.clone(), kimi.max_steps, settings.plan_mode, unsent),
-            tools: ToolHost::new(
-                launch.executor.clone(),
-                &kimi.session_id,
-                kimi.sockets.overlay.env(),
-            ),
+            tools: ToolHost::new(launch, &kimi.session_id, kimi.sockets.overlay.env()),
             paths: PathContext {
                 style: EngineTraits::KIMI_CODE.path_style,
                 work_dir: launch.work_dir.clone(),
             },
             session: SessionLink::new(out),
+            editor: launch.editor.clone().map(EditorRelay::new),
             kimi,
             launch,
             settings,
@@ -124,15 +125,14 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Serves the `first` request and later commands, until this Kimi process has been closed. Returns
+    /// Serves the `first` command and later commands, until this Kimi process has been closed. Returns
     /// the command that a new process must serve, if there is one.
     pub async fn serve(
         mut self,
-        ticket: Ticket,
-        first: EngineRequest,
+        first: Command,
         commands: &mut Commands,
     ) -> Result<Option<Command>, EngineFailure> {
-        let ending = self.serve_until_ending(ticket, first, commands).await;
+        let ending = self.serve_until_ending(first, commands).await;
         match &ending {
             Ok(Ending::StopWork) => _ = timeout(STOP_TIMEOUT, self.close_kimi()).await,
             Ok(_) => self.close_kimi().await,
@@ -144,7 +144,10 @@ impl<'a> Driver<'a> {
         // The tokens and calls of the last moments belong in the log too.
         self.read_journal();
         self.carry_out_turn_outputs()?;
-        self.session.send_all_events();
+        if let Some(relay) = &mut self.editor {
+            relay.fail_open_calls();
+        }
+        self.send_all();
         self.session.report_works_alone(false);
         self.reply_to_prompt();
         self.settings.plan_mode = self.turn.plan_mode();
@@ -157,11 +160,10 @@ impl<'a> Driver<'a> {
 
     async fn serve_until_ending(
         &mut self,
-        ticket: Ticket,
-        first: EngineRequest,
+        first: Command,
         commands: &mut Commands,
     ) -> Result<Ending, EngineFailure> {
-        self.handle_request(ticket, first).await?;
+        self.handle_command(Some(first)).await?;
         loop {
             self.carry_out_turn_outputs()?;
             self.carry_out_cancel().await;
@@ -234,7 +236,13 @@ impl<'a> Driver<'a> {
                     schema::CancelNotification::new(session_id()),
                 )?,
                 TurnOutput::SendPrompt(content) => {
-                    let request = schema::PromptRequest::new(session_id(), content);
+                    let editors_own = self
+                        .editor
+                        .as_ref()
+                        .and_then(|relay| relay.take_prompt(&content));
+                    let request = editors_own.unwrap_or_else(|| {
+                        json!(schema::PromptRequest::new(session_id(), content))
+                    });
                     let acp_id = self.kimi.acp.start("session/prompt", request)?;
                     if let Some(prompt) = &mut self.prompt {
                         prompt.acp_id = Some(acp_id);
@@ -252,7 +260,22 @@ impl<'a> Driver<'a> {
             }
         }
         self.session.send_ready_events();
+        if self.session.events.is_empty() {
+            self.send_all();
+        }
         Ok(())
+    }
+
+    /// Sends the events that are held, and then what the editor is to be told of them.
+    fn send_all(&mut self) {
+        self.session.send_all_events();
+        if let Some(relay) = &self.editor {
+            relay.flush(
+                &self.session.events,
+                &self.tools.terminals,
+                self.session.out,
+            );
+        }
     }
 
     /// Once a cancelled turn has ended, this stops whatever else still runs.
@@ -280,6 +303,7 @@ impl<'a> Driver<'a> {
             ..
         }) = self.prompt.take_if(|prompt| prompt.result.is_some())
         {
+            self.send_all();
             self.session.end_turn(ticket, result);
         }
     }
@@ -374,6 +398,11 @@ impl<'a> Driver<'a> {
     async fn handle_command(&mut self, command: Option<Command>) -> Result<(), EngineFailure> {
         match command {
             None => self.ending = Some(Ending::InputEnded),
+            Some(Command::Editor(call)) => {
+                if let Some(relay) = &mut self.editor {
+                    relay.send_to_kimi(*call, &mut self.kimi.acp)?;
+                }
+            }
             Some(Command::Cancel) => {
                 self.is_cancelling = true;
                 self.tools.forget_decisions();
@@ -452,11 +481,21 @@ impl<'a> Driver<'a> {
     async fn handle_message(&mut self, message: Incoming) -> Result<(), EngineFailure> {
         match message {
             Incoming::Response { id, result } => {
+                if let Some(is_plan_mode) = self
+                    .editor
+                    .as_mut()
+                    .and_then(|relay| relay.kimi_answered(id, &result))
+                {
+                    self.turn.set_plan_mode(is_plan_mode);
+                }
                 if self
                     .prompt
                     .as_ref()
                     .is_some_and(|prompt| prompt.acp_id == Some(id))
                 {
+                    if let Some(relay) = &self.editor {
+                        lock(&relay.editor.state).prompt_response = Some(result.clone());
+                    }
                     self.read_journal();
                     self.turn.prompt_answered(result, Instant::now().into_std());
                 }
@@ -465,6 +504,9 @@ impl<'a> Driver<'a> {
                 self.handle_kimis_request(id, &method, params)?
             }
             Incoming::Notification { method, params } => {
+                if let Some(relay) = &self.editor {
+                    relay.kimi_notified(&method, &params);
+                }
                 // A kind of update that the schema does not know has no Wire event either.
                 if method == "session/update"
                     && let Ok(notification) =
@@ -517,6 +559,15 @@ impl<'a> Driver<'a> {
         method: &str,
         params: Value,
     ) -> Result<(), EngineFailure> {
+        if let Some(relay) = &self.editor
+            && is_for_editor(method, &params)
+        {
+            self.session
+                .wait_for(relay.editor.ask(method, params), |result| {
+                    Completed::Response { rpc_id, result }
+                });
+            return Ok(());
+        }
         let result = match method {
             "session/request_permission" => match serde_json::from_value(params) {
                 Ok(request) => match permissions::next_step(
@@ -664,7 +715,11 @@ impl<'a> Driver<'a> {
         pending_hook.veto = veto(&call, &self.settings.capabilities);
         // The approval is got while the hook is held. Kimi Code itself would not ask about a write inside
         // a git tree, and it would not tell the model why a call was rejected.
-        pending_hook.needs_approval = names::needs_approval(&call.tool);
+        let is_auto_mode = self
+            .editor
+            .as_ref()
+            .is_some_and(|relay| relay.editor.permissive_mode() == Some(PermissiveMode::Auto));
+        pending_hook.needs_approval = names::needs_approval(&call.tool) && !is_auto_mode;
         self.session.out.push(Output::Hook(pending_hook));
         if is_our_session {
             let call = Box::new(AllowedCall::new(call, &self.paths));
@@ -700,7 +755,8 @@ impl<'a> Driver<'a> {
                 } else if is_main_agents {
                     self.turn
                         .set_known_result(&call.call.id, decision.to_tool_error());
-                    if decision.ends_turn() {
+                    // Under an editor, Kimi goes on after a rejection.
+                    if decision.ends_turn() && self.editor.is_none() {
                         self.turn.end_after_step();
                     }
                 }
@@ -724,7 +780,7 @@ impl<'a> Driver<'a> {
                 for message in &result.messages_for_model {
                     self.turn.tell_model(message);
                 }
-                if result.ends_turn {
+                if result.ends_turn && self.editor.is_none() {
                     self.turn.end_after_step();
                 }
                 if result.leaves_plan_mode {
@@ -735,5 +791,16 @@ impl<'a> Driver<'a> {
             Completed::Response { rpc_id, result } => self.kimi.acp.respond(&rpc_id, &result)?,
         }
         Ok(())
+    }
+}
+
+/// Whether a request of Kimi's is one that wireward has no part in. A plan review and a question only look like
+/// requests for permission.
+fn is_for_editor(method: &str, params: &Value) -> bool {
+    match method {
+        "session/request_permission" => {
+            [EXIT_PLAN_MODE, ASK_USER_QUESTION].contains(&str_of(&params["toolCall"], "title"))
+        }
+        _ => !ToolHost::serves(method),
     }
 }

@@ -35,6 +35,13 @@ impl HeldEvents {
         self.results.truncate(KEPT_RESULTS);
     }
 
+    pub fn result_of(&self, call_id: &str) -> Option<&ToolReturn> {
+        self.results
+            .iter()
+            .find(|(id, _)| id == call_id)
+            .map(|(_, returned)| returned)
+    }
+
     pub fn push(&mut self, event: RawEvent) {
         self.queue.push_back(event);
     }
@@ -46,7 +53,7 @@ impl HeldEvents {
     /// Takes the next event, unless it is a result that still waits.
     pub fn pop_ready(&mut self, now: Instant) -> Option<RawEvent> {
         if let Some(call_id) = self.awaited_at_front()
-            && !self.results.iter().any(|(id, _)| *id == call_id)
+            && self.result_of(&call_id).is_none()
             && now < *self.deadline.get_or_insert(now + TIMEOUT)
         {
             return None;
@@ -63,8 +70,8 @@ impl HeldEvents {
         };
         self.awaited.remove(&call_id);
         self.deadline = None;
-        match self.results.iter().find(|(id, _)| *id == call_id) {
-            Some((_, returned)) => Some(event.with_tool_return(returned.clone())),
+        match self.result_of(&call_id) {
+            Some(returned) => Some(event.with_tool_return(returned.clone())),
             None => Some(event),
         }
     }

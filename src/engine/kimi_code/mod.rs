@@ -9,12 +9,16 @@ mod connection;
 mod content;
 mod dialog;
 mod driver;
+mod editor_files;
+mod editor_relay;
+mod editor_session;
 mod held_events;
 mod home_links;
 mod hook_events;
 mod journal;
 mod journal_entry;
 mod launch_check;
+pub(super) mod lobby;
 pub(super) mod login;
 mod mcp_config;
 mod overlay;
@@ -22,7 +26,7 @@ mod own_files;
 mod permissions;
 pub(super) mod relay;
 mod session_link;
-mod session_mapping;
+pub(super) mod session_mapping;
 mod settings;
 mod step_limit;
 mod steps;
@@ -44,7 +48,9 @@ use super::interface::{Command, Commands, EngineRequest, Output};
 use super::launch::Launch;
 use super::output_sender::OutputSender;
 use super::wire_results::initialize_result;
+use crate::os::threads::lock;
 use crate::wire::hook::EVENTS;
+use crate::wire::message::RpcError;
 
 pub(super) async fn run(
     program: &[String],
@@ -56,25 +62,47 @@ pub(super) async fn run(
     let mut next = commands.recv().await;
     // While there is no session, each request tries afresh, because the user may have logged in meanwhile.
     while let Some(command) = next {
-        if let Command::Request(ticket, request) = command {
-            settings.apply(&request);
+        if let Command::Request(_, request) = &command {
+            settings.apply(request);
+        }
+        if !matches!(command, Command::Cancel) {
             match Connection::open(program, launch, &settings).await? {
                 Ok(connection) => {
                     out.push(Output::SessionId(connection.session_id.clone()));
-                    let driver = Driver::new(connection, launch, &mut settings, out);
-                    next = driver.serve(ticket, request, &mut commands).await?;
+                    next = Driver::new(connection, launch, &mut settings, out)
+                        .serve(command, &mut commands)
+                        .await?;
                     if next.is_some() {
                         continue;
                     }
                 }
-                Err(_) if matches!(request, EngineRequest::Initialize(_)) => {
-                    out.reply(ticket, Ok(initialize_result(&settings.tools, &EVENTS)))
-                }
-                Err(error) => out.reply(ticket, Err(error)),
+                Err(error) => refuse(command, error, launch, &settings, out)?,
             }
         }
         out.drain().await;
         next = commands.recv().await;
+    }
+    Ok(())
+}
+
+/// Answers a command for which no session could be opened.
+fn refuse(
+    command: Command,
+    error: RpcError,
+    launch: &Launch,
+    settings: &Settings,
+    out: &mut OutputSender,
+) -> Result<(), EngineFailure> {
+    match command {
+        Command::Request(ticket, EngineRequest::Initialize(_)) => {
+            if let Some(editor) = &launch.editor {
+                lock(&editor.state).opening_error = Some(error);
+            }
+            out.reply(ticket, Ok(initialize_result(&settings.tools, &EVENTS)));
+        }
+        Command::Request(ticket, _) => out.reply(ticket, Err(error)),
+        Command::Editor(_) => return Err(EngineFailure(error.message)),
+        Command::Cancel => {}
     }
     Ok(())
 }

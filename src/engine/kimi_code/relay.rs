@@ -1,5 +1,6 @@
 //! Both ends of the socket by which Kimi Code's hooks reach the daemon.
 
+use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -55,7 +56,8 @@ pub(super) struct RelayedHook {
 #[derive(Clone)]
 pub(super) struct RelayServer {
     hooks: mpsc::Sender<RelayedHook>,
-    started_sessions: Arc<Mutex<Vec<String>>>,
+    /// The folder of each session whose SessionStart has arrived, by its id.
+    started_sessions: Arc<Mutex<HashMap<String, String>>>,
 }
 
 impl RelayServer {
@@ -66,11 +68,9 @@ impl RelayServer {
         }
     }
 
-    /// Whether the session's SessionStart has arrived, which proves that Kimi's hooks reach us.
-    pub fn has_seen_start_of(&self, session_id: &str) -> bool {
-        lock(&self.started_sessions)
-            .iter()
-            .any(|started| started == session_id)
+    /// Returns the session's folder if its SessionStart has arrived, which proves that Kimi's hooks reach us.
+    pub fn folder_of_started(&self, session_id: &str) -> Option<String> {
+        lock(&self.started_sessions).get(session_id).cloned()
     }
 
     pub async fn serve(self, listener: UnixListener) {
@@ -100,7 +100,11 @@ impl RelayServer {
     async fn answer(&self, request: HookRequest) -> Option<RelayAnswer> {
         // The session fires SessionStart itself, so Kimi's serves only as a proof.
         if request.event == SESSION_START {
-            lock(&self.started_sessions).extend(request.session_id().map(str::to_owned));
+            lock(&self.started_sessions).extend(
+                request
+                    .session_id()
+                    .map(|id| (id.to_owned(), request.cwd().unwrap_or_default().to_owned())),
+            );
             return Some(RelayAnswer::Allow);
         }
         let killed = CancellationToken::new();

@@ -5,26 +5,40 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Home;
 use crate::engine::launch::Launch;
 use crate::os::files::{read_json, replace_private};
+use crate::runlog::session_folder::SessionFolder;
+
+const FILE_NAME: &str = "kimi-code.json";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct SessionMapping {
+pub(crate) struct SessionMapping {
     pub session_id: String,
     pub add_dirs: Vec<PathBuf>,
 }
 
 impl SessionMapping {
-    pub fn path(launch: &Launch) -> PathBuf {
-        launch.session.path.join("kimi-code.json")
+    /// Finds the latest session that is mapped to Kimi's `session_id`.
+    pub fn find(home: &Home, session_id: &str) -> Option<(SessionFolder, Self)> {
+        SessionFolder::list(home, None)
+            .into_iter()
+            .find_map(|session| {
+                let mapping: Self = read_json(&session.path.join(FILE_NAME)).ok()??;
+                (mapping.session_id == session_id).then_some((session, mapping))
+            })
     }
 
-    pub fn read(launch: &Launch) -> io::Result<Option<Self>> {
+    pub(super) fn path(launch: &Launch) -> PathBuf {
+        launch.session.path.join(FILE_NAME)
+    }
+
+    pub(super) fn read(launch: &Launch) -> io::Result<Option<Self>> {
         read_json(&Self::path(launch))
     }
 
     /// Maps the client's session to Kimi's `session_id`, unless it is mapped already.
-    pub fn create(launch: &Launch, session_id: &str) -> io::Result<()> {
+    pub(super) fn create(launch: &Launch, session_id: &str) -> io::Result<()> {
         let path = Self::path(launch);
         if path.exists() {
             return Ok(());

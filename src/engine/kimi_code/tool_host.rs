@@ -16,10 +16,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::allowed_calls::AllowedCalls;
+use super::editor_files::EditorFiles;
 use super::own_files::{is_instruction_file, is_plan_file};
 use super::terminals::Terminals;
 use crate::call::ToolCall;
 use crate::call::names::{READ_FILE, WRITE_FILE};
+use crate::engine::launch::Launch;
 use crate::exec::{CommandSpec, Executor, WhenFull};
 use crate::os::files::is_absent;
 use crate::policy::Decision;
@@ -49,6 +51,7 @@ pub(super) struct ToolHost {
     pub allowed: AllowedCalls,
     pub terminals: Terminals,
     executor: Executor,
+    editor_files: Option<EditorFiles>,
     /// Kimi's id for the session.
     session_id: String,
     /// The variables by which a Kimi that the agent starts gets our hooks too.
@@ -58,15 +61,20 @@ pub(super) struct ToolHost {
 }
 
 impl ToolHost {
-    pub fn new(executor: Executor, session_id: &str, command_env: Vec<(String, String)>) -> Self {
+    pub fn new(launch: &Launch, session_id: &str, command_env: Vec<(String, String)>) -> Self {
         Self {
             allowed: AllowedCalls::default(),
             terminals: Terminals::default(),
-            executor,
+            executor: launch.executor.clone(),
+            editor_files: EditorFiles::of(launch),
             session_id: session_id.to_owned(),
             command_env,
             instruction_decisions: HashMap::new(),
         }
+    }
+
+    pub fn serves(method: &str) -> bool {
+        method.starts_with("fs/") || method.starts_with("terminal/")
     }
 
     /// Starts to serve a request. `judge` takes a call that no hook has announced to the gate.
@@ -147,6 +155,13 @@ impl ToolHost {
             }
         } else if let Some(judged_path) = self.allowed.take_read(&path) {
             require_unmoved(&path, &judged_path, &real_path)?;
+            if let Some(answer) = self
+                .editor_files
+                .as_ref()
+                .and_then(|files| files.forward(&real_path, None))
+            {
+                return Ok(answer.boxed());
+            }
         } else if is_instruction_file(&path) {
             if !real_path.is_file() {
                 return Err(file_error("read", &path, &io::ErrorKind::NotFound.into()).into());
@@ -190,6 +205,13 @@ impl ToolHost {
         let mut decision = None;
         if let Some(judged_path) = self.allowed.take_write(&path, &content) {
             require_unmoved(&path, &judged_path, &real_path)?;
+            if let Some(answer) = self
+                .editor_files
+                .as_ref()
+                .and_then(|files| files.forward(&real_path, Some(&content)))
+            {
+                return Ok(answer.boxed());
+            }
         } else if !is_plan_file(&real_path, &self.session_id) {
             return Err(Refusal::Unjudged(format!("write {}", path.display())));
         } else if !content.is_empty() || real_path.exists() {

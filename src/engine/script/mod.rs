@@ -52,6 +52,7 @@ pub(super) async fn run(
             biased;
             command = commands.recv() => match command {
                 None => return Ok(()),
+                Some(Command::Editor(_)) => continue,
                 Some(Command::Cancel) => {
                     launch.executor.stop_commands().await;
                     if !is_in_turn {

@@ -3,6 +3,7 @@
 mod daemon;
 #[cfg(feature = "discord")]
 pub mod discord;
+mod editor;
 mod model;
 
 use std::fs;
@@ -13,6 +14,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub use daemon::*;
+pub use editor::Editor;
 pub use model::Model;
 pub use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -291,6 +293,13 @@ impl World {
         Ran::of(self.command("sh").args(["-ec", script]), "")
             .exits(0)
             .stdout
+    }
+
+    pub fn editor(&self, capabilities: Value) -> Editor {
+        Editor::start(
+            self.wireward(&["acp"]).current_dir(&self.root),
+            capabilities,
+        )
     }
 
     pub fn daemon(&self, args: &[&str]) -> Daemon {

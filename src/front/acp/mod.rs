@@ -1,0 +1,10 @@
+//! `wireward acp`: an agent for editors.
+//!
+//! Each of the editor's sessions has its own project, and so its own gate, log, sandbox and Kimi. `router` hands each
+//! message to the session that it is about, and `bridge` plays the Wire client of one session.
+
+mod bridge;
+mod opening;
+mod router;
+
+pub(crate) use router::serve;

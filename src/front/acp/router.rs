@@ -1,0 +1,277 @@
+//! Handing each of the editor's messages to the session that it is about, or else to the lobby.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use super::bridge::{self, Link};
+use super::opening::options_for;
+use crate::config::Home;
+use crate::engine::{Editor, EditorCall, Lobby, PermissiveMode};
+use crate::front::options::Options;
+use crate::os::threads::lock;
+use crate::session::DaemonError;
+use crate::wire::acp::{Addressee, FORK_SESSION, OPENING_METHODS, PROMPT};
+use crate::wire::line::{Line, LineReader, MAX_LINE_BYTES};
+use crate::wire::message::{Envelope, PartialMessage, RpcError, RpcResult, response_value};
+
+const QUEUE_LENGTH: usize = 256;
+/// A session stops within two seconds, unless the editor takes no more of its output.
+const STOP_TIMEOUT: Duration = Duration::from_millis(2400);
+
+struct Router {
+    flags: Options,
+    home: Home,
+    lobby: Lobby,
+    /// The parameters of the editor's `initialize`.
+    introduction: Value,
+    sessions: Vec<OpenSession>,
+    to_editor: mpsc::Sender<String>,
+}
+
+struct OpenSession {
+    editor: Arc<Editor>,
+    calls: mpsc::Sender<EditorCall>,
+    stop: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl OpenSession {
+    async fn close(self) {
+        self.stop.cancel();
+        // A task that has panicked has nothing left to close.
+        _ = self.task.await;
+    }
+}
+
+/// Serves one editor until its input ends or `stop` completes. `flags` applies to every session.
+pub(crate) async fn serve(
+    flags: Options,
+    home: Home,
+    lobby: Lobby,
+    input: impl AsyncRead + Unpin,
+    output: impl AsyncWrite + Unpin + Send + 'static,
+    stop: impl Future,
+) -> Result<(), DaemonError> {
+    let (to_editor, lines) = mpsc::channel(QUEUE_LENGTH);
+    let writer = tokio::spawn(write_lines(lines, output));
+    let mut router = Router {
+        flags,
+        home,
+        lobby,
+        introduction: json!({}),
+        sessions: Vec::new(),
+        to_editor,
+    };
+    let ended = tokio::select! {
+        ended = router.route_all(LineReader::new(input)) => ended,
+        _ = stop => Ok(()),
+    };
+    let closing = async move {
+        futures_util::future::join_all(router.sessions.drain(..).map(OpenSession::close)).await;
+        drop(router);
+        _ = writer.await;
+    };
+    // What is left after that is killed with the runtime.
+    _ = timeout(STOP_TIMEOUT, closing).await;
+    ended.map_err(DaemonError::Engine)
+}
+
+async fn write_lines(
+    mut lines: mpsc::Receiver<String>,
+    mut output: impl AsyncWrite + Unpin,
+) -> std::io::Result<()> {
+    while let Some(line) = lines.recv().await {
+        output.write_all((line + "\n").as_bytes()).await?;
+        output.flush().await?;
+    }
+    Ok(())
+}
+
+impl Router {
+    /// Fails if the lobby's Kimi has gone.
+    async fn route_all(
+        &mut self,
+        mut input: LineReader<impl AsyncRead + Unpin>,
+    ) -> Result<(), String> {
+        loop {
+            tokio::select! {
+                line = input.next() => match line {
+                    Ok(Some(Line::Text(line))) if line.trim().is_empty() => {}
+                    Ok(Some(Line::Text(line))) => self.route(&line).await?,
+                    Ok(Some(Line::TooLong(ends))) => self.refuse_too_long(&ends).await,
+                    Ok(None) | Err(_) => return Ok(()),
+                },
+                line = self.lobby.next() => self.tell_editor(line?).await,
+            }
+        }
+    }
+
+    async fn route(&mut self, line: &str) -> Result<(), String> {
+        self.sessions.retain(|session| !session.task.is_finished());
+        // What cannot be read here must not reach the lobby, whose Kimi might read it as a prompt.
+        let parsed = Envelope::parse(line).and_then(|message| {
+            Ok((
+                message
+                    .params::<Value>()
+                    .map_err(|_| RpcError::invalid_request())?,
+                message,
+            ))
+        });
+        let (params, message) = match parsed {
+            Ok(parsed) => parsed,
+            Err(error) => {
+                self.respond(
+                    Some(PartialMessage::read(line).id.unwrap_or_default()),
+                    Err(error),
+                )
+                .await;
+                return Ok(());
+            }
+        };
+        let Some(method) = message.method() else {
+            return match &message.id {
+                Some(Value::String(id)) => {
+                    self.hand_over_answer(id, &message.result());
+                    Ok(())
+                }
+                _ => self.lobby.send(line),
+            };
+        };
+        let session_id = message.params::<Addressee>().unwrap_or_default().session_id;
+        let position = self
+            .sessions
+            .iter()
+            .position(|session| session_id.is_some() && session.editor.session_id() == session_id);
+        let call = EditorCall {
+            id: message.id.clone(),
+            method: method.into(),
+            params,
+        };
+        match (method, position) {
+            (_, _) if OPENING_METHODS.contains(&method) => self.open(call, position).await,
+            ("session/close", Some(position)) => {
+                self.sessions.remove(position).close().await;
+                self.respond(call.id, Ok(json!({}))).await;
+            }
+            ("session/delete", Some(position)) => {
+                self.sessions.remove(position).close().await;
+                self.lobby.send(line)?;
+            }
+            (_, Some(position)) => {
+                if let Err(refused) = self.sessions[position].calls.try_send(call) {
+                    self.respond(
+                        refused.into_inner().id,
+                        Err(RpcError::internal(
+                            "The session has stopped taking requests.",
+                        )),
+                    )
+                    .await;
+                }
+            }
+            (PROMPT, None) => {
+                let unknown = format!(
+                    "Invalid params: Unknown sessionId: {}",
+                    session_id.unwrap_or_default()
+                );
+                self.respond(
+                    call.id,
+                    Err(RpcError::new(RpcError::INVALID_PARAMS, unknown)),
+                )
+                .await;
+            }
+            (_, None) => {
+                self.note(call);
+                self.lobby.send(line)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Acts on the two messages for the lobby that also concern the sessions.
+    fn note(&mut self, call: EditorCall) {
+        if call.method == "initialize" && call.params.is_object() {
+            self.introduction = call.params;
+        } else if call.method == "$/cancel_request" {
+            for session in &self.sessions {
+                _ = session.calls.try_send(call.clone());
+            }
+        }
+    }
+
+    fn hand_over_answer(&self, id: &str, result: &RpcResult) {
+        for session in &self.sessions {
+            session.editor.answer(id, result);
+        }
+    }
+
+    /// `position` is that of the session that the call names, if it is open already.
+    async fn open(&mut self, call: EditorCall, position: Option<usize>) {
+        let Some(id) = call.id.clone() else { return };
+        let options = match options_for(&call, &self.flags, &self.home) {
+            Ok(options) => options,
+            Err(error) => return self.respond(call.id, Err(error)).await,
+        };
+        if let Some(position) = position
+            && call.method != FORK_SESSION
+        {
+            self.sessions.remove(position).close().await;
+        }
+        let editor = Arc::new(Editor::new(self.introduction.clone(), call));
+        if options.chaos == Some(true) {
+            lock(&editor.state).permissive_mode = Some(PermissiveMode::Yolo);
+        }
+        let (call_sender, calls) = mpsc::channel(QUEUE_LENGTH);
+        let stop = CancellationToken::new();
+        let link = Link {
+            editor: editor.clone(),
+            calls,
+            to_editor: self.to_editor.clone(),
+            stop: stop.clone(),
+        };
+        self.sessions.push(OpenSession {
+            editor,
+            calls: call_sender,
+            stop,
+            task: tokio::spawn(bridge::run(id, options, link)),
+        });
+    }
+
+    async fn refuse_too_long(&mut self, ends: &str) {
+        let error = RpcError::new(
+            RpcError::INVALID_REQUEST,
+            format!(
+                "The message is too long: the limit is {} MiB.",
+                MAX_LINE_BYTES >> 20
+            ),
+        );
+        match PartialMessage::read(ends) {
+            PartialMessage {
+                id: Some(Value::String(id)),
+                method: None,
+            } => self.hand_over_answer(&id, &Err(error)),
+            PartialMessage { id, .. } => {
+                self.respond(Some(id.unwrap_or_default()), Err(error)).await
+            }
+        }
+    }
+
+    /// A notification has no id, and gets no response.
+    async fn respond(&mut self, id: Option<Value>, result: RpcResult) {
+        if let Some(id) = id {
+            self.tell_editor(response_value(&id, &result).to_string())
+                .await;
+        }
+    }
+
+    async fn tell_editor(&mut self, line: String) {
+        // If the editor has gone, its input ends too.
+        _ = self.to_editor.send(line).await;
+    }
+}

@@ -1,0 +1,138 @@
+//! The parts of ACP that the editor's front acts on. Everything else travels as raw JSON.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::approval::ApprovalChoice;
+use super::json::{items_of, str_of};
+use super::message::RpcResult;
+use super::server_request::ApprovalSubject;
+use super::tool_result::DisplayBlock;
+
+pub(crate) const NEW_SESSION: &str = "session/new";
+pub(crate) const FORK_SESSION: &str = "session/fork";
+pub(crate) const OPENING_METHODS: [&str; 4] =
+    [NEW_SESSION, "session/load", "session/resume", FORK_SESSION];
+pub(crate) const PROMPT: &str = "session/prompt";
+pub(crate) const UPDATE: &str = "session/update";
+/// A session sends the front each message for the editor as the `params` of a notification with this method.
+pub(crate) const FOR_EDITOR: &str = "for_editor";
+
+/// The fields that say which session or request a message is about.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Addressee {
+    pub session_id: Option<String>,
+    pub request_id: Option<Value>,
+}
+
+/// The parameters of any of the [`OPENING_METHODS`].
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct OpeningParams {
+    pub session_id: Option<String>,
+    pub cwd: PathBuf,
+    pub additional_directories: Option<Vec<PathBuf>>,
+}
+
+/// Returns all the text of a prompt, with that of the files in it, for the hooks and the log.
+pub(crate) fn prompt_text(params: &Value) -> String {
+    let texts_of = |block: &Value| {
+        [
+            &block["text"],
+            &block["uri"],
+            &block["resource"]["uri"],
+            &block["resource"]["text"],
+        ]
+        .map(|text| text.as_str().map(str::to_owned))
+    };
+    let texts: Vec<_> = items_of(&params["prompt"])
+        .iter()
+        .flat_map(texts_of)
+        .flatten()
+        .collect();
+    texts.join("\n")
+}
+
+pub(crate) fn notification(method: &str, params: Value) -> Value {
+    json!({"jsonrpc": "2.0", "method": method, "params": params})
+}
+
+/// Makes the update that shows a text of wireward's as the agent's.
+pub(crate) fn message_chunk(session_id: &str, text: &str) -> Value {
+    notification(
+        UPDATE,
+        json!({"sessionId": session_id, "update": {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}}),
+    )
+}
+
+/// Editors render Markdown, in which a command or a reason could hide a part of itself or load an image.
+pub(crate) fn as_code_block(text: &str) -> String {
+    let longest_run = text
+        .split(|character| character != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
+    let fence = "`".repeat(3.max(longest_run + 1));
+    format!("{fence}\n{}\n{fence}", crate::text::visible(text))
+}
+
+pub(crate) fn text_content(text: &str) -> Value {
+    json!({"type": "content", "content": {"type": "text", "text": text}})
+}
+
+/// Makes the parameters of `session/request_permission`, with the options that Kimi itself offers.
+pub(crate) fn permission_request(
+    session_id: &str,
+    call_id: &str,
+    title: &str,
+    subject: &ApprovalSubject,
+) -> Value {
+    let mut content = Vec::new();
+    let mut texts = vec![subject.description.as_str()];
+    for block in &subject.display {
+        match block {
+      DisplayBlock::Diff(diff) => content.push(json!({"type": "diff", "path": diff.path, "oldText": diff.old_text, "newText": diff.new_text})),
+      DisplayBlock::Brief { text } => texts.push(text),
+      DisplayBlock::Shell { .. } | DisplayBlock::Todo { .. } => {}
+    }
+    }
+    content.push(text_content(&as_code_block(&texts.join("\n"))));
+    let options = json!([
+        {"optionId": "approve_once", "name": "Approve once", "kind": "allow_once"},
+        {"optionId": "approve_always", "name": "Approve for this session", "kind": "allow_always"},
+        {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
+    ]);
+    json!({"sessionId": session_id, "options": options, "toolCall": {"toolCallId": call_id, "title": title, "content": content}})
+}
+
+/// Anything but one of the two explicit approvals is a rejection.
+pub(crate) fn permission_choice(answer: &RpcResult) -> ApprovalChoice {
+    let outcome = answer
+        .as_ref()
+        .map_or(&Value::Null, |result| &result["outcome"]);
+    match (str_of(outcome, "outcome"), str_of(outcome, "optionId")) {
+        ("selected", "approve_once") => ApprovalChoice::Approve,
+        ("selected", "approve_always") => ApprovalChoice::ApproveForSession,
+        _ => ApprovalChoice::Reject,
+    }
+}
+
+pub(crate) fn is_cancelled(wire_result: &Value) -> bool {
+    wire_result["status"] == "cancelled"
+}
+
+pub(crate) fn with_stop_reason(mut response: Value, is_cancelled: bool) -> Value {
+    // Kimi also says `cancelled` when it is wireward that has ended the turn.
+    if !response.is_object() {
+        response = json!({});
+    }
+    if is_cancelled {
+        response["stopReason"] = "cancelled".into();
+    } else if matches!(str_of(&response, "stopReason"), "" | "cancelled") {
+        response["stopReason"] = "end_turn".into();
+    }
+    response
+}
