@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measures each of wireward's costs beside its baseline, on a release build, and prints a Markdown table.
-# Arguments pick groups: hook, policy, sandbox, start, rates, memory, turns, stop, plugin. Linux only, as it reads /proc.
+# Arguments pick groups: hook, policy, sandbox, checkpoint, start, rates, memory, turns, stop, plugin. Linux only, as it reads /proc.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/kimis.sh

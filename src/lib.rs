@@ -11,6 +11,7 @@
 
 pub mod approval;
 mod call;
+mod checkpoint;
 mod cli;
 pub mod client;
 mod config;
@@ -22,6 +23,7 @@ mod fuzz;
 mod gate;
 pub mod hooks;
 mod os;
+mod otlp;
 mod policy;
 pub mod runlog;
 mod sandbox;

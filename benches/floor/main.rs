@@ -6,6 +6,7 @@
 #[path = "../../tests/it/support/mod.rs"]
 mod support;
 
+mod checkpoints;
 mod kimis;
 mod pipe;
 mod sandbox;
@@ -14,11 +15,12 @@ mod streams;
 
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 9] = [
+const GROUPS: [(&str, fn()); 10] = [
     ("hook", small::hooks),
     ("plugin", small::plugin),
     ("policy", small::policy),
     ("sandbox", sandbox::commands),
+    ("checkpoint", checkpoints::with_few_changes),
     ("start", small::start),
     ("rates", streams::rates),
     ("memory", streams::memory),

@@ -99,9 +99,18 @@ pub fn memory() {
             (daemon.round_trip, peak_mib(&daemon.child).unwrap())
         });
     }
+    let collector = tiny_http::Server::http("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", collector.server_addr());
+    std::thread::spawn(move || {
+        collector
+            .incoming_requests()
+            .try_for_each(|request| request.respond(tiny_http::Response::empty(200)))
+    });
     for args in [
         &["log", "show"][..],
         &["log", "stats"],
+        &["log", "search", "go"],
+        &["log", "export", "--content", "--otlp", &url],
         &["log", "report", "-o", "report.html"],
     ] {
         row(&format!("`log {}` of", args[1]), None, &|world, _| {

@@ -1,7 +1,6 @@
 //! What a person is shown of a call before approving it.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use super::channel::Request;
 use crate::call::{Operation, PathContext, PathStyle, ToolCall};
@@ -97,14 +96,7 @@ fn file_changes(call: &ToolCall, paths: &PathContext, audience: Audience) -> Str
 }
 
 pub(crate) fn unified_diff(diff: &Diff) -> String {
-    let lines = similar::TextDiff::configure()
-        .timeout(Duration::from_secs(1))
-        .diff_lines(&diff.old_text, &diff.new_text);
-    let path = &diff.path;
-    format!(
-        "--- {path}\n+++ {path}\n{}",
-        lines.unified_diff().missing_newline_hint(false)
-    )
+    format!("--- {path}\n+++ {path}\n{}", diff.hunks(), path = diff.path)
 }
 
 #[cfg(test)]

@@ -94,7 +94,7 @@ impl Common {
     }
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Session")]
 pub(super) struct SessionArgs {
     /// Create or resume this session
@@ -102,7 +102,7 @@ pub(super) struct SessionArgs {
         long,
         short = 'S',
         visible_alias = "resume",
-        short_alias = 'r',
+        visible_short_alias = 'r',
         value_name = "ID"
     )]
     pub session: Option<String>,

@@ -24,6 +24,12 @@ pub(super) struct Args {
     /// Send no HookTriggered or HookResolved events, on which Kimi's Go SDK stalls
     #[arg(long, env = "WIREWARD_NO_HOOK_EVENTS", hide_env_values = true, value_parser = clap::builder::FalseyValueParser::new())]
     no_hook_events: bool,
+    /// Block every tool call after this many
+    #[arg(long, value_name = "N")]
+    max_calls: Option<u64>,
+    /// No person is behind the client, so its rejections are not put down to one
+    #[arg(long)]
+    unattended: bool,
     /// Ignored, as by `kimi --wire`
     #[arg(
         long,
@@ -50,6 +56,11 @@ pub(super) struct Args {
 }
 
 impl Args {
+    /// Whether a limit is set that a subcommand would silently ignore.
+    pub fn has_limit(&self) -> bool {
+        self.max_calls.is_some()
+    }
+
     fn refused_flag(&self) -> Option<&'static str> {
         let flags = [
             ("--print", self.print),
@@ -79,6 +90,8 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
     allow_open_files(OPEN_FILES);
     block_on(serve_stdio(Options {
         hook_events: !args.no_hook_events,
+        max_calls: args.max_calls,
+        is_unattended: args.unattended,
         ..options_of(session, common)?
     }))
 }

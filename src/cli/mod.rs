@@ -23,6 +23,7 @@ mod screen;
 mod session_logs;
 mod transcript_printer;
 mod trust;
+mod undo;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -68,6 +69,7 @@ enum Command {
     Log(log::Command),
     #[command(subcommand)]
     Approvals(approvals::Command),
+    Undo(undo::Args),
     Fixture(fixture::Args),
     Hook(hook::Args),
     /// Register `wireward hook` in Kimi's own config, to guard the interactive Kimi
@@ -123,6 +125,9 @@ fn dispatch(cli: Cli) -> Exit {
     let Some(command) = command else {
         return daemon::run(&daemon, session, common);
     };
+    if daemon.has_limit() {
+        return Err(Usage("--max-calls must stand after `run`".into()).into());
+    }
     if let Some(flag) = session.to_args().first()
         && !matches!(
             command,
@@ -145,6 +150,7 @@ fn dispatch(cli: Cli) -> Exit {
         Command::Sandbox(args) => sandbox::run(&args, &common),
         Command::Log(command) => log::run(command, &common),
         Command::Approvals(command) => approvals::run(command),
+        Command::Undo(args) => undo::run(&args, &common),
         Command::Fixture(args) => fixture::run(&args, &common),
         Command::Hook(args) => Ok(hook::run(&args, &common)),
         Command::Install => install::install(&common),

@@ -38,7 +38,6 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let limits = limits_of(
         &config,
         &home,
-        &work_dir,
         &KimiFlags::default(),
         &std::env::current_exe()?,
     );

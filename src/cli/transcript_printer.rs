@@ -5,13 +5,21 @@ use std::io::{self, BufWriter, Write};
 use anstyle::Style;
 
 use super::screen::{BOLD, DIM, GREEN, RED, YELLOW, brief};
-use crate::runlog::transcript::{ApprovalItem, HookItem, Item};
+use crate::call::ToolCall;
+use crate::runlog::transcript::{ApprovalItem, HookItem, Item, Outcome};
 use crate::text::{one_line, visible};
+
+const FIRST_LINES: usize = 2;
+const LAST_LINES: usize = 3;
+const MAX_LABELS: usize = 1024;
 
 pub(super) struct TranscriptPrinter {
     out: BufWriter<anstream::Stdout>,
     /// The style of the streamed text whose last line has not ended yet, if there is such text.
     open_line: Option<Style>,
+    /// The id and the label of each call since the last moment at which all had their results.
+    calls: Vec<(String, String)>,
+    open_call_count: usize,
 }
 
 impl TranscriptPrinter {
@@ -19,6 +27,8 @@ impl TranscriptPrinter {
         Self {
             out: BufWriter::new(anstream::stdout()),
             open_line: None,
+            calls: Vec::new(),
+            open_call_count: 0,
         }
     }
 
@@ -30,15 +40,24 @@ impl TranscriptPrinter {
         let line = match item {
             Item::Text(part) => return self.stream(Style::new(), part),
             Item::Think(part) => return self.stream(DIM.italic(), part),
-            Item::Prompt(input) => format!("\n{BOLD}> {}{BOLD:#}", visible(input)),
+            Item::Prompt(input) => {
+                self.open_call_count = 0;
+                format!("\n{BOLD}> {}{BOLD:#}", visible(input))
+            }
             Item::Steer(input) => format!("{BOLD}> (steer) {}{BOLD:#}", visible(input)),
-            Item::Call(call) => format!(
-                "{YELLOW}● {}{YELLOW:#} {}",
-                one_line(&call.tool),
-                brief(&call.summary(), 400)
-            ),
-            Item::Result { is_error, text, .. } => {
-                format!("  {DIM}→ {}{DIM:#}", result_text(*is_error, text))
+            Item::Call(call) => self.call_line(call),
+            Item::Result {
+                call_id,
+                is_error,
+                text,
+            } => self.result_lines(call_id, *is_error, text),
+            Item::Usage(_) => return Ok(()),
+            Item::FilesChanged(files) if files.is_empty() => return Ok(()),
+            Item::FilesChanged(files) => {
+                format!("{DIM}changed: {}{DIM:#}", brief(&files.join(", "), 600))
+            }
+            Item::AnswerCut => {
+                format!("{YELLOW}The answer was cut at the model's limit of tokens.{YELLOW:#}")
             }
             Item::Hook(hook) => hook_line(hook),
             Item::Approval(approval) => approval_line(approval),
@@ -47,6 +66,45 @@ impl TranscriptPrinter {
             Item::Note(note) => format!("{DIM}{}{DIM:#}", brief(note, 2000)),
         };
         self.line(&line)
+    }
+
+    fn call_line(&mut self, call: &ToolCall) -> String {
+        if self.open_call_count == 0 || self.calls.len() == MAX_LABELS {
+            self.calls.clear();
+        }
+        self.open_call_count += 1;
+        let summary = call.summary();
+        self.calls.push((
+            call.id.clone(),
+            brief(&format!("{} {summary}", call.tool), 60),
+        ));
+        format!(
+            "{YELLOW}● {}{YELLOW:#} {}",
+            one_line(&call.tool),
+            brief(&summary, 400)
+        )
+    }
+
+    /// Parallel calls finish in any order, so each of their results says which call it belongs to.
+    fn result_lines(&mut self, call_id: &str, is_error: bool, text: &str) -> String {
+        self.open_call_count = self.open_call_count.saturating_sub(1);
+        let label = self
+            .calls
+            .iter()
+            .rfind(|(id, _)| id == call_id && self.calls.len() > 1)
+            .map(|(_, label)| format!("[{label}] "))
+            .unwrap_or_default();
+        let state = if is_error {
+            "error: "
+        } else if text.trim().is_empty() {
+            "done"
+        } else {
+            ""
+        };
+        format!(
+            "  {DIM}→ {label}{state}{}{DIM:#}",
+            excerpt(text).join("\n    ")
+        )
     }
 
     /// `line` must be harmless already.
@@ -83,19 +141,35 @@ impl TranscriptPrinter {
     }
 }
 
-fn result_text(is_error: bool, text: &str) -> String {
-    if is_error {
-        format!("error: {}", brief(text, 300))
-    } else if text.trim().is_empty() {
-        "done".into()
-    } else {
-        brief(text, 160)
+/// Returns the first and the last lines, as a command's verdict usually comes last.
+fn excerpt(text: &str) -> Vec<String> {
+    let lines: Vec<_> = text
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .collect();
+    let shown = |lines: &[&str]| {
+        lines
+            .iter()
+            .map(|line| brief(line, 300))
+            .collect::<Vec<_>>()
+    };
+    if lines.len() <= FIRST_LINES + LAST_LINES + 1 {
+        return shown(&lines);
     }
+    let gap = format!("… {} more lines", lines.len() - FIRST_LINES - LAST_LINES);
+    [
+        shown(&lines[..FIRST_LINES]),
+        vec![gap],
+        shown(&lines[lines.len() - LAST_LINES..]),
+    ]
+    .concat()
 }
 
 fn hook_line(hook: &HookItem) -> String {
-    let verdict = if hook.is_blocked {
+    let verdict = if hook.stops_something() {
         format!("{RED}✗ blocked{RED:#}")
+    } else if hook.is_blocked {
+        format!("{YELLOW}↻ refused{YELLOW:#}")
     } else {
         format!("{GREEN}✓ allowed{GREEN:#}")
     };
@@ -117,13 +191,21 @@ fn hook_line(hook: &HookItem) -> String {
 }
 
 fn approval_line(approval: &ApprovalItem) -> String {
-    let verdict = if approval.is_approved {
+    let verdict = if approval.outcome == Outcome::Approved {
         format!("{GREEN}✓ approved{GREEN:#}")
     } else {
-        format!("{RED}✗ rejected{RED:#}")
+        format!("{RED}✗ {}{RED:#}", approval.outcome.name())
     };
-    let what = one_line(format!("{} by {}", approval.tool, approval.by).trim_start());
-    format!("  {verdict} {what}{}", reason_suffix(&approval.reason))
+    let by = if approval.by.is_empty() {
+        String::new()
+    } else {
+        format!("by {}", approval.by)
+    };
+    let words: Vec<_> = [verdict, one_line(&approval.tool), one_line(&by)]
+        .into_iter()
+        .filter(|word| !word.is_empty())
+        .collect();
+    format!("  {}{}", words.join(" "), reason_suffix(&approval.reason))
 }
 
 fn reason_suffix(reason: &str) -> String {

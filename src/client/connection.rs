@@ -255,6 +255,16 @@ impl Client<ChildTransport> {
         self.transport.terminate();
     }
 
+    /// Returns the next message, and the JSON text of its `params` with every field that they came with.
+    /// No response may have been waited for. It is safe to cancel this.
+    pub(crate) async fn next_with_params(&mut self) -> Result<(Message, String), ClientError> {
+        let json = self.receive_json().await?;
+        Ok((
+            Message::decode(&json)?,
+            message::MessageView::of(&json).params.to_string(),
+        ))
+    }
+
     pub(crate) async fn close_with_status(self) -> io::Result<ExitStatus> {
         self.transport.exit_status().await
     }

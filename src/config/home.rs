@@ -57,6 +57,10 @@ impl Home {
         self.state.join("sessions")
     }
 
+    pub fn checkpoints(&self) -> PathBuf {
+        self.state.join("checkpoints")
+    }
+
     pub fn trust(&self) -> PathBuf {
         self.state.join("trust")
     }

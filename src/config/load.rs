@@ -14,10 +14,12 @@ use super::sandbox::SandboxSettings;
 use super::schema::{ApprovalSettings, ConfigFile, PluginSpec};
 use super::subscription::{Scope, Subscription};
 use super::trust;
+use crate::os::files::sha256;
 
 /// Both files as they were read, before trust decides which parts apply.
 pub(crate) struct ConfigFiles {
     pub user: ConfigFile,
+    user_text: Option<String>,
     pub project: Project,
     pub faults: Vec<Fault>,
     pub untrusted: Option<Untrusted>,
@@ -45,6 +47,7 @@ impl ConfigFiles {
         };
         Self {
             user: user.file,
+            user_text: user.text,
             project,
             faults,
             untrusted,
@@ -63,6 +66,9 @@ pub(crate) struct Config {
     pub presets: BTreeSet<Preset>,
     pub approvals: ApprovalSettings,
     pub sandbox: SandboxSettings,
+    pub checkpoints: bool,
+    /// This changes whenever either config file, or a file that the project pins, does.
+    pub fingerprint: String,
     pub redact: Vec<regex::Regex>,
     pub warnings: Vec<Fault>,
     /// The reason for which every gate blocks for the whole run, if the config is broken or untrusted.
@@ -74,6 +80,7 @@ impl Config {
     pub fn load(home: &Home, work_dir: &Path, trust_project: bool) -> Self {
         let ConfigFiles {
             mut user,
+            user_text,
             mut project,
             faults,
             untrusted,
@@ -88,6 +95,7 @@ impl Config {
             };
             project.manifest = Manifest::new();
         }
+        let fingerprint = sha256(format!("{user_text:?} {:?} {unusable:?}", project.manifest));
         if !faults.is_empty() {
             user.hooks = None;
             user.plugins.clear();
@@ -99,6 +107,12 @@ impl Config {
             presets: &user.presets | &project.config.presets,
             approvals: ApprovalSettings::merge(user.approvals, project.config.approvals),
             sandbox: SandboxSettings::merge(user.sandbox, project.config.sandbox),
+            checkpoints: project
+                .config
+                .checkpoints
+                .or(user.checkpoints)
+                .unwrap_or(false),
+            fingerprint,
             redact: [user.redact, project.config.redact].concat(),
             warnings: [user.warnings, project.config.warnings].concat(),
             unusable,

@@ -109,6 +109,7 @@ fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile
         .table("sandbox", SandboxSettings::read)
         .unwrap_or_default();
     let redact = top.table("log", |table| {
+        file.checkpoints = table.value("checkpoints");
         table.checked_value("redact", compile_redactions)
     });
     file.redact = redact.unwrap_or_default();

@@ -24,6 +24,7 @@ pub(crate) struct ConfigFile {
     pub presets: BTreeSet<Preset>,
     pub approvals: ApprovalSettings,
     pub sandbox: SandboxSettings,
+    pub checkpoints: Option<bool>,
     pub redact: Vec<regex::Regex>,
     /// Whether the file has an `[approvals]`, a `[sandbox]` or a `[log]` table.
     pub has_settings: bool,

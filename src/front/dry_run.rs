@@ -33,6 +33,10 @@ impl DryRun {
         &self.gate.context
     }
 
+    pub fn config_fingerprint(&self) -> &str {
+        &self.gate.config_fingerprint
+    }
+
     pub fn config_veto(&self) -> Option<Veto> {
         self.gate.config_veto()
     }

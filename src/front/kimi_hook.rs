@@ -6,12 +6,13 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::approval::configured_channel;
+use crate::call::ToolCall;
 use crate::config::{Config, Home};
 use crate::engine::HookInvocation;
 use crate::gate::{CallerLink, Gate, GateEvent, GateMessage, GateOptions};
 use crate::os::process_tree::ProcessTree;
 use crate::policy::Decision;
-use crate::runlog::entry::{Actor, Entry};
+use crate::runlog::entry::{Actor, ApprovalDecided, ApprovalOutcome, Entry};
 use crate::runlog::redact::Redactor;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::{Labels, LogError, RunLog};
@@ -83,6 +84,23 @@ pub(crate) async fn judge(
 
 async fn run_gate(gate: &Gate, event: GateEvent, mut link: CallerLink) -> Decision {
     let end_reason = (event.request.event == SESSION_END).then(|| event.request.target.clone());
+    if let Some((is_approved, reason)) = event.request.persons_answer() {
+        let call = ToolCall::from_hook(&event.request);
+        let outcome = if is_approved {
+            ApprovalOutcome::Approve
+        } else {
+            ApprovalOutcome::Reject
+        };
+        link.record(Entry::ApprovalDecided(ApprovalDecided {
+            id: event.request.id.clone(),
+            tool_call_id: call.id,
+            tool: call.tool,
+            outcome,
+            by: "user".into(),
+            reason,
+        }))
+        .await;
+    }
     let decision = gate.judge(event, &link).await;
     if let Some(reason) = end_reason {
         gate.plugins().on_session_shutdown(&reason).await;

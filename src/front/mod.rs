@@ -6,4 +6,4 @@ pub(crate) mod dry_run;
 pub(crate) mod kimi_hook;
 pub(crate) mod options;
 pub(crate) mod sandbox;
-mod start;
+pub(crate) mod start;

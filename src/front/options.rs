@@ -35,6 +35,9 @@ pub struct Options {
     pub home: Option<PathBuf>,
     /// The `wireward` executable, which Kimi Code spawns to reach the daemon; by default found on `PATH`.
     pub executable: PathBuf,
+    pub(crate) max_calls: Option<u64>,
+    /// Whether there is no person behind the client.
+    pub(crate) is_unattended: bool,
     pub(crate) editor: Option<Arc<Editor>>,
     /// Kimi's other flags, which only the command line sets.
     pub(crate) kimi: KimiFlags,
@@ -60,6 +63,8 @@ impl Default for Options {
             sandbox: false,
             home: None,
             executable: "wireward".into(),
+            max_calls: None,
+            is_unattended: false,
             editor: None,
             kimi: KimiFlags::default(),
             input_is_file: false,

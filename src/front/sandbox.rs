@@ -3,17 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::call::PathContext;
 use crate::config::{Config, Home, SandboxMode};
-use crate::engine::{EngineTraits, KimiFlags};
+use crate::engine::KimiFlags;
 use crate::policy::Workspace;
 use crate::sandbox::{Limits, Sandbox};
 
-/// `work_dir` must be canonical.
 pub(crate) fn limits_of(
     config: &Config,
     home: &Home,
-    work_dir: &Path,
     flags: &KimiFlags,
     executable: &Path,
 ) -> Limits {
@@ -22,14 +19,9 @@ pub(crate) fn limits_of(
         .iter()
         .filter_map(|folder| folder.canonicalize().ok())
         .collect();
-    let paths = PathContext {
-        style: EngineTraits::UNKNOWN.path_style,
-        work_dir: work_dir.to_owned(),
-    };
     let workspace = Workspace {
-        root: config.root.clone(),
         added_folders,
-        paths,
+        ..Workspace::at(&config.root)
     };
     Limits::new(config, home, workspace, executable)
         .with_credential_files(flags.config_file.iter().chain(&flags.mcp_config_file))
@@ -39,14 +31,13 @@ pub(crate) fn limits_of(
 pub(crate) fn sandbox_of(
     config: &mut Config,
     home: &Home,
-    work_dir: &Path,
     flags: &KimiFlags,
     executable: &Path,
 ) -> Option<Arc<Sandbox>> {
     if config.sandbox.mode == SandboxMode::Off {
         return None;
     }
-    let sandbox = Sandbox::new(limits_of(config, home, work_dir, flags, executable));
+    let sandbox = Sandbox::new(limits_of(config, home, flags, executable));
     if sandbox.is_required()
         && let Err(error) = sandbox.confinement()
     {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::options::Options;
 use super::sandbox::sandbox_of;
 use crate::approval::{Channel, configured_channel};
+use crate::checkpoint::Checkpoints;
 use crate::config::{Config, Home, SandboxMode};
 use crate::engine::{Engine, KimiFlags, Launch};
 use crate::exec::Executor;
@@ -58,13 +59,7 @@ pub(super) fn prepare(
     if options.sandbox {
         config.sandbox.mode = SandboxMode::On;
     }
-    let sandbox = sandbox_of(
-        &mut config,
-        &home,
-        &work_dir,
-        &options.kimi,
-        &options.executable,
-    );
+    let sandbox = sandbox_of(&mut config, &home, &options.kimi, &options.executable);
     let id = match options.session {
         Some(id) => id,
         None if options.resume_latest => {
@@ -124,8 +119,13 @@ pub(super) fn prepare(
         session_approvals: state.approved_actions.clone(),
         added_folders: launch.added_folders(),
         sandbox,
+        max_calls: options.max_calls,
+        is_unattended: options.is_unattended,
     };
     let setup = SessionSetup {
+        checkpoints: config
+            .checkpoints
+            .then(|| Checkpoints::new(&config, &launch.home, &launch.session)),
         gate: Gate::new(config, &launch.home, &launch.work_dir, &id, gate_options),
         log: RunLog::new(&launch.session.log_path(), redactor),
         engine,
@@ -194,7 +194,7 @@ fn read_state(launch: &Launch, engine: &Engine) -> Result<SessionState, DaemonEr
 }
 
 /// Finds the latest session that had a turn on this engine, with or without wireward.
-fn latest_session(
+pub(crate) fn latest_session(
     home: &Home,
     work_dir: &Path,
     given_work_dir: &Path,

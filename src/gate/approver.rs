@@ -18,6 +18,7 @@ use crate::wire::server_request::ServerRequest;
 pub(super) struct Approver {
     /// With `None`, the client is asked.
     channel: Option<Arc<dyn Channel>>,
+    is_unattended: bool,
     timeout: Option<Duration>,
     pub approves_if_unreachable: bool,
     /// The keys of what the client has approved for the whole session.
@@ -53,10 +54,12 @@ impl Approver {
         settings: &ApprovalSettings,
         channel: Option<Arc<dyn Channel>>,
         session_approvals: BTreeSet<String>,
+        is_unattended: bool,
     ) -> Self {
         let default_timeout = channel.is_some().then_some(DEFAULT_TIMEOUT);
         Self {
             channel,
+            is_unattended,
             timeout: settings.timeout.or(default_timeout),
             approves_if_unreachable: settings.on_unreachable == Some(OnUnreachable::Approve),
             session_approvals: Mutex::new(session_approvals),
@@ -84,7 +87,7 @@ impl Approver {
         let asking = async {
             match &self.channel {
                 Some(channel) => ask_channel(&**channel, question.for_channel).await.into(),
-                None => ask_client(question, link).await,
+                None => ask_client(question, self.is_unattended, link).await,
             }
         };
         match link.unless_withdrawn(timeout(limit, asking)).await {
@@ -110,7 +113,7 @@ async fn ask_channel(channel: &dyn Channel, request: &Request) -> ChannelAnswer 
         .unwrap_or_else(|_| ChannelAnswer::Unreachable("the channel dropped the request".into()))
 }
 
-async fn ask_client(question: Question<'_>, link: &CallerLink) -> Answer {
+async fn ask_client(question: Question<'_>, is_unattended: bool, link: &CallerLink) -> Answer {
     if !link.can_ask_client {
         return ChannelAnswer::Absent.into();
     }
@@ -124,6 +127,8 @@ async fn ask_client(question: Question<'_>, link: &CallerLink) -> Answer {
     let by = Decider::CLIENT.to_owned();
     let channel = if response.approves() {
         ChannelAnswer::Approved { by }
+    } else if is_unattended {
+        ChannelAnswer::Unattended(response.feedback)
     } else {
         ChannelAnswer::Rejected {
             by,

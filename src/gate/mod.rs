@@ -17,6 +17,7 @@ mod sandbox_facts;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -33,7 +34,8 @@ use tokio::time::Instant;
 
 use crate::approval::Channel;
 use crate::call::{
-    PathContext, ToolCall, approval_request, call_shown_in, overlong_path, starts_background_agent,
+    Operation, PathContext, ToolCall, approval_request, call_shown_in, overlong_path,
+    starts_background_agent,
 };
 use crate::config::{Config, Home, SandboxMode};
 use crate::engine::EngineTraits;
@@ -81,6 +83,9 @@ pub(crate) struct GateOptions {
     /// The real paths of the folders given with `--add-dir`.
     pub added_folders: Vec<PathBuf>,
     pub sandbox: Option<Arc<Sandbox>>,
+    pub max_calls: Option<u64>,
+    /// Whether there is no person behind the client.
+    pub is_unattended: bool,
 }
 
 pub(crate) struct Gate {
@@ -90,6 +95,12 @@ pub(crate) struct Gate {
     /// Whether every call that is not a read is approved or rejected at PreToolUse, without waiting for
     /// the engine to ask.
     approves_at_hook: bool,
+    /// Whether something other than a person may reject a call. The approval is then got at PreToolUse too,
+    /// because an engine that has asked for it would tell the model that the user has rejected the call.
+    may_reject_without_person: bool,
+    max_calls: Option<u64>,
+    call_count: AtomicU64,
+    pub config_fingerprint: String,
     hooks: HookRunner,
     matcher: CallMatcher,
     sandbox: Option<SandboxFacts>,
@@ -134,6 +145,16 @@ impl Gate {
                 session_id: session_id.into(),
                 cwd: work_dir.to_string_lossy().into_owned(),
             },
+            may_reject_without_person: (options.is_unattended
+                || config.approvals.timeout.is_some()
+                || config
+                    .hooks
+                    .iter()
+                    .any(|hook| hook.event == PERMISSION_REQUEST))
+                && !options.chaos.is_on(),
+            max_calls: options.max_calls,
+            call_count: AtomicU64::new(0),
+            config_fingerprint: config.fingerprint.clone(),
             chaos: options.chaos,
             is_chaos_switchable: options.is_chaos_switchable,
             approves_at_hook: options.engine_might_auto_approve || options.channel.is_some(),
@@ -143,6 +164,7 @@ impl Gate {
                 &config.approvals,
                 options.channel,
                 options.session_approvals,
+                options.is_unattended,
             ),
             hooks: HookRunner::new(config, home, session_id, work_dir),
             ledger: Mutex::default(),
@@ -187,6 +209,7 @@ impl Gate {
         self.approves_at_hook
             || self.is_chaos_switchable
             || self.sandbox.is_some()
+            || self.max_calls.is_some()
             || !self.plugins().is_empty()
             || self.matcher.has_restricting_rules()
             || self.hook_counts().contains_key(PRE_TOOL_USE)
@@ -195,6 +218,7 @@ impl Gate {
     /// Whether the gate must see every call before it runs.
     fn wants_calls(&self) -> bool {
         self.may_block_calls()
+            || self.may_reject_without_person
             || self.matcher.has_rules()
             || self.hooks.has_pinned_files()
             || self.hook_counts().contains_key(PERMISSION_REQUEST)
@@ -224,6 +248,15 @@ impl Gate {
 
     /// Takes an event through the whole gate. The decision is an allow or a block.
     pub async fn judge(&self, mut event: GateEvent, link: &CallerLink) -> Decision {
+        if event.request.event == PRE_TOOL_USE
+            && link.can_ask_client
+            && let Some(limit) = self.max_calls
+            && self.call_count.fetch_add(1, Ordering::Relaxed) >= limit
+        {
+            event.veto = Some(Veto(format!(
+                "This run has used up its tool calls: --max-calls is {limit}."
+            )));
+        }
         let deadline = event
             .engine
             .decision_timeout
@@ -260,8 +293,15 @@ impl Gate {
             return preliminary;
         }
         let call = ToolCall::from_hook(&event.request);
-        facts.needs_approval =
-            event.needs_approval || (self.approves_at_hook && !call.only_reads());
+        let would_be_asked_about = self.may_reject_without_person
+            && event.engine.asks_after_hook
+            && matches!(
+                call.operation(),
+                Operation::Command { .. } | Operation::Write { .. } | Operation::Edit { .. }
+            );
+        facts.needs_approval = event.needs_approval
+            || would_be_asked_about
+            || (self.approves_at_hook && !call.only_reads());
         let uses_approval_flow = match preliminary.action {
             Action::Allow => facts.needs_approval,
             Action::Ask => true,
@@ -461,6 +501,7 @@ fn checked_entry<'a>(
         request_id: request.id.clone(),
         event: request.event.clone(),
         verdict: decision.check_result(),
+        by: Some(decision.checked_by()),
         reason: decision.reason,
         target: None,
         input_data: None,

@@ -1,6 +1,8 @@
 //! Process groups, and which process started which.
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group, test_kill_process_group};
+use rustix::process::{
+    Pid, Signal, getpgid, kill_process, kill_process_group, test_kill_process_group,
+};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 /// Kills a process group when it is dropped.
@@ -105,7 +107,10 @@ impl ProcessTree {
     pub fn kill_session(&self, leader: u32) {
         for (pid, process) in self.0.processes() {
             if process.session_id() == Some(sysinfo::Pid::from_u32(leader)) {
-                send_signal(pid.as_u32(), Signal::KILL);
+                // Its group has any child that it has started since the snapshot was taken.
+                if let Some(group) = to_pid(pid.as_u32()).and_then(|pid| getpgid(Some(pid)).ok()) {
+                    _ = kill_process_group(group, Signal::KILL);
+                }
             }
         }
     }

@@ -103,6 +103,10 @@ fn decide_by_channel(facts: &Facts, question: Decision, answer: &ChannelAnswer) 
             Decider::Unreachable,
             nobody_asked("no client is there to answer"),
         ),
+        ChannelAnswer::Unattended(reason) => Decision::block(
+            Decider::Unreachable,
+            format!("{} {reason}", question.reason).trim(),
+        ),
         ChannelAnswer::NotACall => Decision::block(question.by, question.reason),
     }
 }
@@ -151,6 +155,7 @@ mod tests {
                 "timeout" => facts.channel = Some(ChannelAnswer::TimedOut(Duration::from_secs(9))),
                 "cancel" => facts.channel = Some(ChannelAnswer::Withdrawn),
                 "unreachable" => facts.channel = Some(ChannelAnswer::Unreachable(reason)),
+                "unattended" => facts.channel = Some(ChannelAnswer::Unattended(reason)),
                 "no-channel" => facts.channel = Some(ChannelAnswer::Absent),
                 "prompt" => facts.channel = Some(ChannelAnswer::NotACall),
                 "lenient" => facts.approves_if_unreachable = true,
@@ -216,6 +221,7 @@ mod tests {
             ("hook-asks unreachable lenient", Block, Unreachable, "hook-asks"),
             ("needs-yes permission-asks unreachable lenient", Block, Unreachable, "unreachable"),
             ("destructive unreachable lenient", Block, Unreachable, "destructive"),
+            ("needs-yes unattended lenient", Block, Unreachable, "unattended"),
             ("ask-rule no-channel lenient", Block, Unreachable, "no client"),
         ];
         for (names, action, by, reason) in rows {

@@ -1,6 +1,6 @@
 //! The one answer to "may this happen?".
 
-use crate::runlog::entry::{ApprovalDecided, CheckResult};
+use crate::runlog::entry::{ApprovalDecided, CheckResult, CheckedBy};
 use crate::wire::approval::{ApprovalResponse, rejection_message};
 use crate::wire::hook::{HookAction, STOP};
 use crate::wire::tool_result::ToolReturn;
@@ -126,6 +126,14 @@ impl Decision {
         HookAction::allow_if(self.allows())
     }
 
+    pub fn checked_by(&self) -> CheckedBy {
+        match self.by {
+            Decider::Veto | Decider::Failure => CheckedBy::Veto,
+            Decider::Hook => CheckedBy::Hook,
+            _ => CheckedBy::Rules,
+        }
+    }
+
     pub fn check_result(&self) -> CheckResult {
         match self.action {
             Action::Allow if matches!(self.by, Decider::Rule | Decider::Sandbox) => {
@@ -137,13 +145,9 @@ impl Decision {
         }
     }
 
-    /// Whether an approval was asked for and not given. Kimi words that differently from a block.
+    /// Whether a person has said no. Kimi words that differently from a block.
     fn is_rejection(&self) -> bool {
-        !self.allows()
-            && matches!(
-                self.by,
-                Decider::Person(_) | Decider::Timeout | Decider::Cancel
-            )
+        !self.allows() && matches!(self.by, Decider::Person(_))
     }
 
     /// Whether the turn should end, as it does on Kimi when a call is rejected with no feedback.
@@ -166,6 +170,8 @@ impl Decision {
             "Rejected by user".into()
         } else if self.is_rejection() {
             format!("Rejected: {}", self.reason)
+        } else if matches!(self.by, Decider::Timeout | Decider::Cancel) {
+            "Not approved".into()
         } else {
             "Hook blocked".into()
         };

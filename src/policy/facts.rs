@@ -78,6 +78,8 @@ pub(crate) enum ChannelAnswer {
     Unreachable(String),
     /// There is no channel that could be asked, as under `wireward hook` with the `client` channel.
     Absent,
+    /// A client with no person behind it has rejected the call. The string is its reason.
+    Unattended(String),
     /// The event is a prompt, and only a tool call can be approved.
     NotACall,
 }

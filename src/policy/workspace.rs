@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::call::{PathContext, ResolvedPath};
+use crate::call::{PathContext, PathStyle, ResolvedPath};
 use crate::os::paths::canonical_or_same;
 
 /// All of these paths are canonical.
@@ -16,6 +16,18 @@ pub(crate) struct Workspace {
 }
 
 impl Workspace {
+    /// Makes the workspace of a project alone, for questions that are about no engine's call.
+    pub fn at(root: &Path) -> Self {
+        Self {
+            root: root.to_owned(),
+            added_folders: Vec::new(),
+            paths: PathContext {
+                style: PathStyle::Any,
+                work_dir: root.to_owned(),
+            },
+        }
+    }
+
     /// Returns the rest of `path` after the project or the added folder that it is in.
     pub(super) fn relative<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         std::iter::once(&self.root)

@@ -33,6 +33,9 @@ pub(crate) enum Entry<'a> {
     ChaosMode(ChaosMode),
     Plugin(PluginRecord),
     Sandbox(SandboxRecord),
+    FilesChanged(FilesChanged),
+    /// The model's answer has ended at its limit of tokens.
+    AnswerCut,
     Diagnostic(Diagnostic),
 }
 
@@ -70,6 +73,8 @@ impl<'a> Entry<'a> {
             Self::ChaosMode(payload) => ("chaos_mode", to_json(payload).into()),
             Self::Plugin(payload) => ("plugin", to_json(payload).into()),
             Self::Sandbox(payload) => ("sandbox", to_json(payload).into()),
+            Self::FilesChanged(payload) => ("files_changed", to_json(payload).into()),
+            Self::AnswerCut => ("answer_cut", "{}".into()),
             Self::Diagnostic(payload) => ("diagnostic", to_json(payload).into()),
         };
         EncodedEntry { kind, payload }
@@ -90,6 +95,8 @@ impl<'a> Entry<'a> {
             "chaos_mode" => serde_json::from_str(json).map(Self::ChaosMode),
             "plugin" => serde_json::from_str(json).map(Self::Plugin),
             "sandbox" => serde_json::from_str(json).map(Self::Sandbox),
+            "files_changed" => serde_json::from_str(json).map(Self::FilesChanged),
+            "answer_cut" => Ok(Self::AnswerCut),
             "diagnostic" => serde_json::from_str(json).map(Self::Diagnostic),
             _ => return Self::decode_message(record),
         };
@@ -144,6 +151,15 @@ pub(crate) struct RunStarted {
     pub work_dir: String,
     pub engine: String,
     pub chaos: bool,
+    /// The fingerprint of the config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub config: Option<String>,
+}
+
+/// What the checkpoints around a turn show, by paths from the project's root.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FilesChanged {
+    pub files: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -223,12 +239,24 @@ pub(crate) struct GateChecked<'a> {
     pub request_id: String,
     pub event: String,
     pub verdict: CheckResult,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<CheckedBy>,
     pub reason: String,
     /// The target and the input are here only if no [`HookTriggered`] has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_data: Option<Cow<'a, Map<String, Value>>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum CheckedBy {
+    /// Something that is no part of the policy, such as a limit of the run.
+    Veto,
+    Hook,
+    /// The rules and presets, also where none of them applied.
+    Rules,
 }
 
 /// A decision in the words of the log and of `wireward check`.

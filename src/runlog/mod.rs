@@ -18,6 +18,7 @@
 
 pub(crate) mod entry;
 mod error;
+pub(crate) mod overview;
 pub(crate) mod past_checks;
 mod reader;
 pub(crate) mod redact;

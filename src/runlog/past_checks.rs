@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::entry::{CheckResult, Entry, GateChecked};
+use super::entry::{CheckResult, CheckedBy, Entry, GateChecked};
 use super::reader::Record;
 use super::transcript::{Item, Transcript};
 use crate::call::ToolCall;
@@ -12,10 +12,15 @@ pub(crate) struct PastCheck {
     pub seq: u64,
     pub request: HookRequest,
     pub verdict: CheckResult,
+    /// This and the fingerprint of the config are missing from the logs of release 0.1.0.
+    pub by: Option<CheckedBy>,
+    pub config: Option<String>,
 }
 
 pub(crate) struct PastChecks {
     context: HookContext,
+    /// The fingerprint of the config of the latest run.
+    config: Option<String>,
     transcript: Transcript,
     /// The gate requests that have no verdict yet, by their ids.
     open_requests: HashMap<String, HookRequest>,
@@ -29,6 +34,7 @@ impl PastChecks {
     pub fn new(context: HookContext) -> Self {
         Self {
             context,
+            config: None,
             transcript: Transcript::default(),
             open_requests: HashMap::new(),
             open_calls: HashMap::new(),
@@ -45,8 +51,17 @@ impl PastChecks {
                 self.open_requests.insert(request.id.clone(), request);
                 None
             }
+            Entry::RunStarted(run) => {
+                self.config = run.config;
+                None
+            }
+            Entry::RunEnded(_) => {
+                self.config = None;
+                None
+            }
             Entry::GateChecked(checked) => {
                 let verdict = checked.verdict;
+                let by = checked.by;
                 let request = self.request_of(checked);
                 self.checked_calls
                     .insert(request.call_id().unwrap_or_default().into());
@@ -54,6 +69,8 @@ impl PastChecks {
                     seq,
                     request,
                     verdict,
+                    by,
+                    config: self.config.clone(),
                 })
             }
             // With nothing configured, kimi-cli brings no call to the gate. Its events still show the calls.
@@ -63,6 +80,8 @@ impl PastChecks {
                     seq,
                     request: call.to_hook(PRE_TOOL_USE, &self.context),
                     verdict: CheckResult::Allow,
+                    by: None,
+                    config: self.config.clone(),
                 })
             }
             _ => None,

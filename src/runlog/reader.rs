@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -80,6 +80,16 @@ impl Reader {
             damaged: 0,
             is_following: false,
         })
+    }
+
+    /// Opens a log at a byte offset. If that is inside a line, the line counts as damaged.
+    pub(crate) fn open_at(path: &Path, offset: u64) -> Result<Self, LogError> {
+        let mut reader = Self::open(path)?;
+        reader
+            .source
+            .seek(SeekFrom::Start(offset))
+            .map_err(|cause| LogError::new("read", path, cause))?;
+        Ok(reader)
     }
 
     /// Treats a last line with no end as one that is still being written.

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 
-const MASK: &str = "[REDACTED]";
+pub(crate) const MASK: &str = "[REDACTED]";
 /// A shorter value is no real secret, and masking it would spoil ordinary text.
 const MIN_SECRET_BYTES: usize = 6;
 

@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
-use super::entry::ApprovalDecided;
 use super::reader::Record;
 use super::stats::{HookStats, Stats};
-use super::transcript::{ApprovalItem, HookItem, Item, Transcript};
+use super::transcript::{ApprovalItem, HookItem, Item, Outcome, Transcript};
+use crate::call::ToolCall;
 use crate::text::{clip, visible};
+use crate::wire::tool_result::DisplayBlock;
 
 const MAX_BLOCK_BYTES: usize = 20_000;
 const MAX_SUMMARY_BYTES: usize = 160;
@@ -17,6 +18,8 @@ pub(crate) struct HtmlReport<W> {
     stats: Stats,
     /// The CSS class of the row that streamed text is being added to, if one is open.
     streaming_class: Option<&'static str>,
+    /// The date of the latest row.
+    date: String,
 }
 
 /// One row of the timeline.
@@ -51,13 +54,14 @@ impl<W: Write> HtmlReport<W> {
             transcript: Transcript::default(),
             stats: Stats::default(),
             streaming_class: None,
+            date: String::new(),
         })
     }
 
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.stats.add(record);
         for item in self.transcript.read_record(record) {
-            let row = row_of(&item);
+            let Some(row) = row_of(&item) else { continue };
             if matches!(item, Item::Text(_) | Item::Think(_)) {
                 self.write_streamed(&row, &record.ts)?;
             } else {
@@ -86,6 +90,11 @@ impl<W: Write> HtmlReport<W> {
 
     fn open_row(&mut self, Row { class, label, .. }: &Row, timestamp: &str) -> io::Result<()> {
         self.close_streamed_row()?;
+        let date = timestamp.get(..10).unwrap_or_default();
+        if date != self.date {
+            writeln!(self.out, "<h2>{} <small>UTC</small></h2>", escape(date))?;
+            self.date = date.into();
+        }
         let time_of_day = escape(timestamp.get(11..19).unwrap_or(timestamp));
         let timestamp = escape(timestamp);
         write!(
@@ -95,9 +104,16 @@ impl<W: Write> HtmlReport<W> {
         )
     }
 
+    /// Adds a patch from the checkpoints after the timeline.
+    pub fn add_patch(&mut self, title: &str, patch: &str) -> io::Result<()> {
+        self.close_streamed_row()?;
+        writeln!(self.out, "<h2>{}</h2>{}", escape(title), diff_html(patch))
+    }
+
     /// Writes the summary, which the style sheet moves above the timeline.
     pub fn end(mut self, damaged_lines: u64) -> io::Result<()> {
         self.close_streamed_row()?;
+        self.stats.finish();
         self.stats.damaged_lines = damaged_lines;
         writeln!(self.out, "</main>\n<section>{}", figures(&self.stats))?;
         write_hook_table(&mut self.out, &self.stats.hooks)?;
@@ -123,17 +139,13 @@ fn paragraph(text: &str) -> String {
     }
 }
 
-fn row_of(item: &Item) -> Row {
-    match item {
+fn row_of(item: &Item) -> Option<Row> {
+    Some(match item {
         Item::Text(part) => Row::new("text", "model", escape(part)),
         Item::Think(part) => Row::new("think", "thinking", escape(part)),
         Item::Prompt(input) => Row::new("prompt", "prompt", escape(input)),
         Item::Steer(input) => Row::new("steer", "steer", escape(input)),
-        Item::Call(call) => Row::new(
-            "call",
-            "call",
-            format!("<b>{}</b> {}", escape(&call.tool), code(&call.summary())),
-        ),
+        Item::Call(call) => Row::new("call", "call", call_html(call)),
         Item::Result {
             is_error: true,
             text,
@@ -145,7 +157,41 @@ fn row_of(item: &Item) -> Row {
         Item::TurnEnded(status) => Row::new("note", "turn", escape(status)),
         Item::Error(message) => Row::new("failed", "error", escape(message)),
         Item::Note(note) => Row::new("note", "run", escape(note)),
+        Item::Usage(_) => return None,
+        Item::FilesChanged(files) if files.is_empty() => return None,
+        Item::FilesChanged(files) => Row::new("note", "changed", code(&files.join(", "))),
+        Item::AnswerCut => Row::new(
+            "failed",
+            "cut",
+            "The answer was cut at the model's limit of tokens.".into(),
+        ),
+    })
+}
+
+fn call_html(call: &ToolCall) -> String {
+    let mut html = format!("<b>{}</b> {}", escape(&call.tool), code(&call.summary()));
+    for block in call.display() {
+        if let DisplayBlock::Diff(diff) = block {
+            html += &diff_html(&clip(&diff.hunks(), MAX_BLOCK_BYTES));
+        }
     }
+    html
+}
+
+fn diff_html(patch: &str) -> String {
+    let line_html = |line: &str| {
+        let class = match line.chars().next() {
+            Some('+') => "added",
+            Some('-') => "removed",
+            Some(' ') => "kept",
+            _ => "heading",
+        };
+        format!("<span class=\"{class}\">{}</span>", escape(line))
+    };
+    format!(
+        "<pre>{}</pre>",
+        patch.lines().map(line_html).collect::<String>()
+    )
 }
 
 /// Shows the first line of a tool's output, which opens to all of it if there is more.
@@ -175,7 +221,7 @@ fn hook_row(hook: &HookItem) -> Row {
         hook.duration_ms,
         paragraph(&hook.reason)
     );
-    if hook.is_blocked {
+    if hook.stops_something() {
         Row::new("blocked", "blocked", html)
     } else {
         Row::new("hook", "hook", html)
@@ -189,13 +235,15 @@ fn approval_row(approval: &ApprovalItem) -> Row {
         escape(&approval.by),
         paragraph(&approval.reason)
     );
-    if approval.is_approved {
-        Row::new("approved", "approved", html)
-    } else if approval.by == ApprovalDecided::BY_RULE {
-        Row::new("blocked", "blocked", html)
-    } else {
-        Row::new("blocked", "rejected", html)
-    }
+    Row::new(
+        if approval.outcome == Outcome::Approved {
+            "approved"
+        } else {
+            "blocked"
+        },
+        approval.outcome.name(),
+        html,
+    )
 }
 
 fn figures(stats: &Stats) -> String {
@@ -204,19 +252,36 @@ fn figures(stats: &Stats) -> String {
         0 => plain(count, name),
         _ => format!("<li class=\"alarm\"><b>{count}</b>{name}</li>\n"),
     };
+    let counted = |count: u64, one: &str| {
+        plain(
+            count,
+            &if count == 1 {
+                one.into()
+            } else {
+                format!("{one}s")
+            },
+        )
+    };
     let mut items = vec![
-        plain(stats.turns, "turns"),
-        plain(stats.tool_calls, "tool calls"),
+        counted(stats.turns, "turn"),
+        counted(stats.tool_calls, "tool call"),
         alarming(stats.blocked, "blocked"),
         alarming(stats.rejected, "rejected"),
         plain(stats.approved, "approved"),
-        plain(
+        counted(
             stats.tokens.input.saturating_add(stats.tokens.output),
-            "tokens",
+            "token",
         ),
     ];
     if stats.damaged_lines > 0 {
-        items.push(alarming(stats.damaged_lines, "damaged lines"));
+        items.push(alarming(
+            stats.damaged_lines,
+            if stats.damaged_lines == 1 {
+                "damaged line"
+            } else {
+                "damaged lines"
+            },
+        ));
     }
     format!("<ul>\n{}</ul>", items.concat())
 }

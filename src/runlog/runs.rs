@@ -15,7 +15,10 @@ impl RunTracker {
         if record.run_id == self.daemon_run_id {
             return true;
         }
-        let is_daemon_only = matches!(entry, Entry::RunStarted(_) | Entry::Request(_));
+        let is_daemon_only = matches!(
+            entry,
+            Entry::RunStarted(_) | Entry::Request(_) | Entry::WireEvent(_)
+        );
         if is_daemon_only {
             self.daemon_run_id = record.run_id.to_string();
         }

@@ -4,21 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::entry::{
-    ApprovalDecided, ApprovalOutcome, Entry, HookResolved, HookRunOutcome, PluginRecord,
-};
+use super::entry::{Entry, HookResolved, HookRunOutcome, PluginRecord};
 use super::reader::Record;
-use super::runs::RunTracker;
-use crate::wire::event_view::{AgentEvent, EventView, is_content_part};
-use crate::wire::hook::{HookAction, PRE_TOOL_USE, USER_PROMPT_SUBMIT, is_gate_event};
+use super::transcript::{Item, Outcome, Transcript};
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Stats {
     pub records: u64,
     pub damaged_lines: u64,
     pub turns: u64,
     pub tool_calls: u64,
-    /// The calls and prompts that a hook or a `deny` rule stopped.
+    /// The calls and prompts that a hook, a rule or the sandbox stopped.
     pub blocked: u64,
     pub approved: u64,
     pub rejected: u64,
@@ -26,7 +22,7 @@ pub(crate) struct Stats {
     pub tokens: Tokens,
     pub hooks: HookStats,
     #[serde(skip)]
-    runs: RunTracker,
+    transcript: Transcript,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -37,39 +33,42 @@ pub(crate) struct Tokens {
 }
 
 impl Stats {
-    pub fn add(&mut self, record: &Record) {
+    /// The counts are those of the transcript's items, so that they agree with what `log show` prints.
+    /// Returns those items, without the model's text.
+    pub fn add(&mut self, record: &Record) -> Vec<Item> {
         self.records += 1;
-        let Some(entry) = Entry::decode(record) else {
-            return;
-        };
-        let is_from_daemon = self.runs.is_from_daemon(record, &entry);
-        match entry {
-            Entry::WireEvent(params) if !is_content_part(params) => {
-                self.add_event(AgentEvent::parse(params))
-            }
-            Entry::HookTriggered(triggered) if !is_from_daemon => match triggered.event.as_str() {
-                USER_PROMPT_SUBMIT => self.turns += 1,
-                PRE_TOOL_USE => self.tool_calls += 1,
+        let items = self.transcript.read_without_text(record);
+        for item in &items {
+            self.count(item);
+        }
+        if Entry::decode_message(record).is_none() {
+            match Entry::decode(record) {
+                Some(Entry::HookResolved(resolved)) => self.add_hook_runs(resolved),
+                Some(Entry::Plugin(record)) => self.add_plugin_record(record),
                 _ => {}
-            },
-            Entry::HookResolved(resolved) => self.add_hook_runs(resolved),
-            Entry::ApprovalDecided(decided) => match decided.outcome {
-                ApprovalOutcome::Approve => self.approved += 1,
-                ApprovalOutcome::Reject if decided.by == ApprovalDecided::BY_RULE => {
-                    self.blocked += 1
-                }
-                ApprovalOutcome::Reject => self.rejected += 1,
-            },
-            Entry::Plugin(record) => self.add_plugin_record(record),
-            _ => {}
+            }
+        }
+        items
+    }
+
+    /// This must follow the last record of each log.
+    pub fn finish(&mut self) {
+        for item in self.transcript.finish() {
+            self.count(&item);
         }
     }
 
-    fn add_event(&mut self, AgentEvent { subagent, event }: AgentEvent) {
-        match event {
-            EventView::TurnBegin(_) if subagent.is_none() => self.turns += 1,
-            EventView::ToolCall { .. } => self.tool_calls += 1,
-            EventView::StatusUpdate(step) => {
+    fn count(&mut self, item: &Item) {
+        match item {
+            Item::Prompt(_) => self.turns += 1,
+            Item::Call(_) => self.tool_calls += 1,
+            Item::Hook(hook) if hook.stops_something() => self.blocked += 1,
+            Item::Approval(approval) => match approval.outcome {
+                Outcome::Approved => self.approved += 1,
+                Outcome::Blocked => self.blocked += 1,
+                Outcome::Rejected => self.rejected += 1,
+            },
+            Item::Usage(step) => {
                 let tokens = &mut self.tokens;
                 tokens.input = tokens.input.saturating_add(step.input());
                 tokens.input_cached = tokens.input_cached.saturating_add(step.input_cache_read);
@@ -80,9 +79,6 @@ impl Stats {
     }
 
     fn add_hook_runs(&mut self, resolved: HookResolved) {
-        if resolved.action == HookAction::Block && is_gate_event(&resolved.event) {
-            self.blocked += 1;
-        }
         for run in resolved.hooks {
             let hook = HookKey {
                 event: resolved.event.clone(),

@@ -7,17 +7,20 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::entry::{Actor, ApprovalOutcome, Entry, HookResolved, PluginRecord, SandboxRecord};
+use super::entry::{
+    Actor, ApprovalDecided, ApprovalOutcome, Entry, HookResolved, PluginRecord, SandboxRecord,
+};
 use super::reader::Record;
 use super::runs::RunTracker;
 use crate::call::ToolCall;
 use crate::call::names::wire_name;
-use crate::wire::event_view::{AgentEvent, EventView};
+use crate::wire::event_view::{AgentEvent, EventView, is_content_part};
 use crate::wire::hook::{
     HookAction, HookRequest, POST_TOOL_USE, POST_TOOL_USE_FAILURE, PRE_TOOL_USE, STOP,
-    USER_PROMPT_SUBMIT,
+    USER_PROMPT_SUBMIT, is_gate_event,
 };
 use crate::wire::message::RpcError;
+use crate::wire::raw_event::StepTokens;
 use crate::wire::tool_result::ToolReturn;
 
 #[derive(Debug, PartialEq)]
@@ -36,6 +39,9 @@ pub(crate) enum Item {
     },
     Hook(HookItem),
     Approval(ApprovalItem),
+    Usage(StepTokens),
+    FilesChanged(Vec<String>),
+    AnswerCut,
     /// The status with which a turn ended.
     TurnEnded(String),
     Error(String),
@@ -59,9 +65,35 @@ pub(crate) struct HookItem {
 #[derive(Debug, PartialEq)]
 pub(crate) struct ApprovalItem {
     pub tool: String,
-    pub is_approved: bool,
+    pub outcome: Outcome,
     pub by: String,
     pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Outcome {
+    Approved,
+    /// A rule, a hook or the sandbox has stopped the call.
+    Blocked,
+    /// The call needed an approval, and did not get it.
+    Rejected,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Approved => "approved",
+            Self::Blocked => "blocked",
+            Self::Rejected => "rejected",
+        }
+    }
+}
+
+impl HookItem {
+    /// A refused Stop only means "keep working", and other events cannot be stopped at all.
+    pub fn stops_something(&self) -> bool {
+        self.is_blocked && is_gate_event(&self.event)
+    }
 }
 
 /// A call whose arguments are still arriving.
@@ -95,6 +127,8 @@ pub(crate) struct Transcript {
     open_subjects: BTreeMap<String, String>,
     /// A blocked call's result repeats this text, which need not be shown twice.
     last_block_reason: Option<String>,
+    /// Whether that text came from a hook's verdict.
+    is_last_block_by_hook: bool,
     runs: RunTracker,
 }
 
@@ -123,6 +157,22 @@ impl Transcript {
         items
     }
 
+    /// Works like [`Self::read_record`] for a reader that has no use for the model's text, which most records are.
+    pub fn read_without_text(&mut self, record: &Record) -> Vec<Item> {
+        match Entry::decode_message(record) {
+            Some(Entry::WireEvent(params)) if is_content_part(params) => Vec::new(),
+            _ => self.read_record(record),
+        }
+    }
+
+    /// Returns the calls that have not been shown, because the log ends with them.
+    pub fn finish(&mut self) -> Vec<Item> {
+        std::mem::take(&mut self.streaming_calls)
+            .into_values()
+            .map(StreamingCall::into_item)
+            .collect()
+    }
+
     fn entry_item(&mut self, entry: Entry, is_from_daemon: bool) -> Option<Item> {
         match entry {
             Entry::RunStarted(run) => Some(Item::Note(format!(
@@ -144,6 +194,17 @@ impl Transcript {
             Entry::Sandbox(SandboxRecord::Command { confined: false }) => {
                 Some(Item::Note("this command is not confined".into()))
             }
+            Entry::Sandbox(SandboxRecord::CallRefused { reason }) => {
+                self.last_block_reason = Some(reason.clone());
+                Some(Item::Approval(ApprovalItem {
+                    tool: String::new(),
+                    outcome: Outcome::Blocked,
+                    by: "sandbox".into(),
+                    reason,
+                }))
+            }
+            Entry::FilesChanged(changed) => Some(Item::FilesChanged(changed.files)),
+            Entry::AnswerCut => Some(Item::AnswerCut),
             Entry::Plugin(record) => plugin_item(record),
             Entry::HookTriggered(triggered) => {
                 let request = triggered.into_request();
@@ -151,27 +212,41 @@ impl Transcript {
                     self.open_subjects
                         .insert(request.id.clone(), call.summary());
                 }
-                if is_from_daemon {
+                if is_from_daemon || request.persons_answer().is_some() {
                     None
                 } else {
                     Some(hook_event_item(&request))
                 }
             }
             Entry::HookResolved(resolved) => self.verdict_item(resolved, is_from_daemon),
-            Entry::ApprovalDecided(decided) => {
-                let is_approved = decided.outcome == ApprovalOutcome::Approve;
-                if !is_approved {
-                    self.last_block_reason = Some(decided.reason.clone());
-                }
-                Some(Item::Approval(ApprovalItem {
-                    tool: decided.tool,
-                    is_approved,
-                    by: decided.by,
-                    reason: decided.reason,
-                }))
-            }
+            Entry::ApprovalDecided(decided) => self.approval_item(decided),
             _ => None,
         }
+    }
+
+    fn approval_item(&mut self, decided: ApprovalDecided) -> Option<Item> {
+        let outcome = match (decided.outcome, decided.by.as_str()) {
+            (ApprovalOutcome::Approve, _) => Outcome::Approved,
+            // An engine may still ask about a call that has been blocked, and that block has been told.
+            (_, "hook")
+                if self.last_block_reason.as_ref() == Some(&decided.reason)
+                    && self.is_last_block_by_hook =>
+            {
+                return None;
+            }
+            (_, ApprovalDecided::BY_RULE | "hook") => Outcome::Blocked,
+            _ => Outcome::Rejected,
+        };
+        if outcome != Outcome::Approved {
+            self.last_block_reason = Some(decided.reason.clone());
+            self.is_last_block_by_hook = false;
+        }
+        Some(Item::Approval(ApprovalItem {
+            tool: decided.tool,
+            outcome,
+            by: decided.by,
+            reason: decided.reason,
+        }))
     }
 
     fn verdict_item(&mut self, resolved: HookResolved, is_from_daemon: bool) -> Option<Item> {
@@ -204,6 +279,7 @@ impl Transcript {
         hook.target = wire_name(&hook.target).to_owned();
         if hook.is_blocked {
             self.last_block_reason = Some(hook.reason.clone());
+            self.is_last_block_by_hook = true;
         } else {
             hook.reason.clear();
         }
@@ -276,12 +352,20 @@ impl Transcript {
                 duration_ms,
                 hooks: String::new(),
             })),
+            // The event does not say who has answered.
             EventView::ApprovalResponse(response) => Some(Item::Approval(ApprovalItem {
                 tool: String::new(),
-                is_approved: response.approves(),
-                by: "client".into(),
+                outcome: if response.approves() {
+                    Outcome::Approved
+                } else {
+                    Outcome::Rejected
+                },
+                by: String::new(),
                 reason: response.feedback,
             })),
+            EventView::StatusUpdate(tokens) if tokens != StepTokens::default() => {
+                Some(Item::Usage(tokens))
+            }
             // A subagent's words are left out, because they come back in its result.
             _ if subagent.is_some() => None,
             EventView::TurnBegin(text) => Some(Item::Prompt(text)),

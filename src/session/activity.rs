@@ -52,7 +52,7 @@ impl Activity {
     pub fn advance(&mut self, services: &mut Services) {
         let Self::Turn(turn) = self else { return };
         turn.advance(services);
-        if turn.is_ready_to_reply(&services.jobs) {
+        if turn.is_ready_to_reply(&services.jobs) && !turn.owes_checkpoint {
             self.finish_turn(services);
         }
     }

@@ -93,7 +93,7 @@ fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services:
                 .plugins
                 .finish_rewrite(original, result, &mut services.outbox)
         }
-        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::Observer => {}
+        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::Observer | Job::Checkpoint => {}
         Job::SessionStart => services.start_context = result.into_decision(SESSION_START).context,
     }
 }

@@ -45,6 +45,7 @@ pub(super) enum Job {
         input: UserInput,
     },
     SessionStart,
+    Checkpoint,
     /// Lets the plugins rewrite a ToolResult. The engine's later events wait behind it.
     Rewrite {
         original: RawEvent,
@@ -60,6 +61,7 @@ impl Job {
             Self::ClientRequest { is_background, .. } => !is_background,
             Self::HookRequest { .. }
             | Self::SessionStart
+            | Self::Checkpoint
             | Self::Rewrite { .. }
             | Self::Observer => false,
         }
@@ -237,6 +239,10 @@ impl Jobs {
 
     pub fn len(&self) -> usize {
         self.running.len() + self.held_answers.len()
+    }
+
+    pub fn has_checkpoint(&self) -> bool {
+        self.any(|job| matches!(job, Job::Checkpoint))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -22,6 +22,7 @@ mod services;
 mod shutdown;
 mod state;
 mod turn;
+mod turn_checkpoints;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,7 +38,9 @@ use services::Services;
 use state::Session;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
+use turn_checkpoints::TurnCheckpoints;
 
+use crate::checkpoint::Checkpoints;
 use crate::engine::{Engine, Launch};
 use crate::gate::Gate;
 use crate::runlog::RunLog;
@@ -53,6 +56,7 @@ pub(crate) struct SessionSetup {
     pub gate: Gate,
     pub engine: Engine,
     pub launch: Launch,
+    pub checkpoints: Option<Checkpoints>,
     pub log: RunLog,
     pub state: SessionState,
     pub input_is_file: bool,
@@ -73,7 +77,13 @@ pub(crate) async fn serve(
     );
     let engine = EngineLink::start(setup.engine, setup.launch);
     let questions = ClientQuestions::new(!setup.input_is_file);
-    let mut services = Services::new(gate.clone(), outbox, engine, questions);
+    let mut services = Services::new(
+        gate.clone(),
+        outbox,
+        engine,
+        questions,
+        setup.checkpoints.map(TurnCheckpoints::new),
+    );
     services.log_start();
     let mut session = Session::new(services, RequestQueue::new(setup.input_is_file));
 

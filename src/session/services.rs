@@ -7,6 +7,7 @@ use super::engine_link::{EngineLink, HandshakeState};
 use super::jobs::Jobs;
 use super::outbox::Outbox;
 use super::plugin_bridge::PluginBridge;
+use super::turn_checkpoints::{Moment, TurnCheckpoints};
 use crate::engine::Ticket;
 use crate::gate::Gate;
 use crate::policy::Veto;
@@ -25,6 +26,7 @@ pub(super) struct Services {
     pub jobs: Jobs,
     pub questions: ClientQuestions,
     pub plugins: PluginBridge,
+    pub checkpoints: Option<TurnCheckpoints>,
     /// What the SessionStart hooks have for the model. It goes with the first prompt.
     pub start_context: Vec<String>,
 }
@@ -35,6 +37,7 @@ impl Services {
         outbox: Outbox,
         engine: EngineLink,
         questions: ClientQuestions,
+        checkpoints: Option<TurnCheckpoints>,
     ) -> Self {
         Self {
             outbox,
@@ -42,6 +45,7 @@ impl Services {
             jobs: Jobs::new(gate.clone()),
             questions,
             plugins: PluginBridge::new(gate.clone()),
+            checkpoints,
             start_context: Vec::new(),
             gate,
         }
@@ -55,6 +59,7 @@ impl Services {
             work_dir: self.gate.context.cwd.clone(),
             engine: self.engine.traits.name.into(),
             chaos: self.gate.chaos.is_on(),
+            config: Some(self.gate.config_fingerprint.clone()),
         };
         self.outbox
             .record(Entry::RunStarted(started), Actor::Wireward);
@@ -63,6 +68,13 @@ impl Services {
             tracing::warn!("{}", one_line(&reason));
             self.outbox
                 .record(Entry::diagnostic(reason), Actor::Wireward);
+        }
+    }
+
+    /// Does nothing if the config asks for no checkpoints.
+    pub fn start_checkpoint(&mut self, moment: Moment) {
+        if let Some(checkpoints) = &self.checkpoints {
+            checkpoints.start(moment, self.outbox.recorder.state().turns, &mut self.jobs);
         }
     }
 

@@ -245,7 +245,10 @@ impl Session {
     pub fn next_deadline(&self) -> Option<Instant> {
         let Services { outbox, engine, .. } = &self.services;
         let deadlines = [
-            self.activity.turn().and_then(Turn::reply_by),
+            self.activity
+                .turn()
+                .and_then(Turn::reply_by)
+                .filter(|_| !self.services.jobs.has_checkpoint()),
             self.shutdown
                 .as_ref()
                 .and_then(|shutdown| shutdown.deadline(engine)),

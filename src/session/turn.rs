@@ -10,6 +10,7 @@ use super::jobs::{Job, Jobs};
 use super::outbox::{IfUnlogged, Outbox};
 use super::recorder::WriteStatus;
 use super::services::Services;
+use super::turn_checkpoints::Moment;
 use crate::engine::{Command, EngineRequest, Ticket};
 use crate::gate::{Gate, GateEvent};
 use crate::policy::{Decision, Veto};
@@ -35,6 +36,8 @@ pub(super) struct Turn {
     /// Whether the engine has sent TurnEnd, so that a cancel comes too late.
     pub has_seen_turn_end: bool,
     withdrawn_approvals: Vec<ApprovalResponse>,
+    /// Whether the checkpoint before the turn has been started, and the one after it has not.
+    pub owes_checkpoint: bool,
 }
 
 pub(super) struct Steer {
@@ -67,6 +70,7 @@ impl Turn {
             forced_result: None,
             has_seen_turn_end: false,
             withdrawn_approvals: Vec::new(),
+            owes_checkpoint: false,
         }
     }
 
@@ -204,8 +208,14 @@ impl Turn {
         if matches!(self.phase, Phase::Allowed)
             && self.unjudged_steers.is_empty()
             && !is_judging_steer(&services.jobs)
+            && !services.jobs.has_checkpoint()
         {
             self.send_prompt(services);
+        }
+        // A hook such as a formatter may still be writing, so the checkpoint waits for it as the reply does.
+        if self.owes_checkpoint && self.is_ready_to_reply(&services.jobs) {
+            self.owes_checkpoint = false;
+            services.start_checkpoint(Moment::AfterTurn);
         }
         if self.is_aborted() {
             return;
@@ -249,6 +259,8 @@ impl Turn {
                 Job::Prompt { turn: self.ticket },
                 prompt_event(&self.prompt, &services.gate),
             );
+            self.owes_checkpoint = true;
+            services.start_checkpoint(Moment::BeforeTurn);
             self.phase = Phase::Judging;
         }
     }
@@ -286,8 +298,10 @@ impl Turn {
     }
 
     pub fn is_ready_to_reply(&self, jobs: &Jobs) -> bool {
-        self.reply_by()
-            .is_some_and(|reply_by| !jobs.any(Job::belongs_to_turn) || Instant::now() >= reply_by)
+        !jobs.has_checkpoint()
+            && self.reply_by().is_some_and(|reply_by| {
+                !jobs.any(Job::belongs_to_turn) || Instant::now() >= reply_by
+            })
     }
 
     /// Reports the withdrawn approvals, and refuses the steers that have not reached the engine.

@@ -145,6 +145,14 @@ impl HookRequest {
         text_of(self.field("prompt"))
     }
 
+    /// Returns whether a person has approved, and what they have added, if this event tells of an answer in Kimi's own interface.
+    pub(crate) fn persons_answer(&self) -> Option<(bool, String)> {
+        let decision = self.field("decision").as_str().filter(|decision| {
+            self.event == "PermissionResult" && matches!(*decision, "approved" | "rejected")
+        })?;
+        Some((decision == "approved", text_of(self.field("feedback"))))
+    }
+
     /// Returns the output of a PostToolUse, or the error of a PostToolUseFailure.
     pub(crate) fn tool_output(&self) -> String {
         if self.event == POST_TOOL_USE_FAILURE {

@@ -89,6 +89,17 @@ pub(crate) struct StepTokens {
 }
 
 impl StepTokens {
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            input_other: self.input_other.saturating_add(other.input_other),
+            output: self.output.saturating_add(other.output),
+            input_cache_read: self.input_cache_read.saturating_add(other.input_cache_read),
+            input_cache_creation: self
+                .input_cache_creation
+                .saturating_add(other.input_cache_creation),
+        }
+    }
+
     pub fn input(&self) -> u64 {
         self.input_other
             .saturating_add(self.input_cache_read)

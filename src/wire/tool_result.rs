@@ -39,6 +39,14 @@ pub(crate) struct Diff {
 }
 
 impl Diff {
+    /// Returns the changed lines in the unified format, without its heading.
+    pub fn hunks(&self) -> String {
+        let lines = similar::TextDiff::configure()
+            .timeout(std::time::Duration::from_secs(1))
+            .diff_lines(&self.old_text, &self.new_text);
+        lines.unified_diff().missing_newline_hint(false).to_string()
+    }
+
     pub fn new(path: &str, old_text: &str, new_text: &str) -> Self {
         Self {
             path: path.into(),

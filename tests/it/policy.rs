@@ -95,6 +95,12 @@ fn init_writes_the_presets_and_rules_that_work_once_uncommented() {
     let world = World::script();
     world.write("Cargo.toml", "");
     assert_eq!(world.run(&["init", "--json"]).json()["trusted"], true);
+    // In the sandbox, every command would be approved.
+    world.configure(
+        &world
+            .read(".kimi/config.toml")
+            .replace(r#"mode = "auto""#, r#"mode = "off""#),
+    );
     let verdict =
         |line| world.run(&["check", "--json", "--command", line]).json()["verdict"].clone();
     assert_eq!(

@@ -14,10 +14,12 @@ use crate::engine::EngineTraits;
 use crate::front::dry_run::DryRun;
 use crate::policy::Decision;
 use crate::runlog::Reader;
-use crate::runlog::entry::{CheckResult, Entry};
+use crate::runlog::entry::{CheckResult, CheckedBy, Entry};
 use crate::runlog::past_checks::{PastCheck, PastChecks};
+use crate::runlog::redact::MASK;
 use crate::runlog::session_folder::SessionFolder;
 use crate::wire::hook::{HookContext, PRE_TOOL_USE};
+use crate::wire::json::to_json;
 
 #[derive(Serialize)]
 struct Comparison<'a> {
@@ -77,6 +79,19 @@ impl Change {
     }
 }
 
+/// A verdict also depends on the files of the day, on the run's flags, and on secrets that the log has masked.
+fn is_due_to_policy(past: &PastCheck, now: &Decision, dry_run: &DryRun) -> bool {
+    if past.by == Some(CheckedBy::Veto) {
+        return false;
+    }
+    if past.config.as_deref() != Some(dry_run.config_fingerprint()) {
+        return true;
+    }
+    // A hook may load files that the fingerprint does not cover.
+    let is_by_hook = past.by == Some(CheckedBy::Hook) || now.checked_by() == CheckedBy::Hook;
+    is_by_hook && !to_json(&past.request.input_data).contains(MASK)
+}
+
 /// Whether the session has any verdict to compare. A run that was refused at the start has none.
 pub(super) fn has_gates(session: &SessionFolder) -> bool {
     let Ok(mut reader) = Reader::open(session.log_path()) else {
@@ -110,7 +125,7 @@ pub(super) fn compare(session: &SessionFolder, dry_run: &DryRun, as_json: bool) 
         let decision = runtime
             .block_on(dry_run.examine(past.request.clone(), engine))
             .decision;
-        if decision.check_result() != past.verdict {
+        if decision.check_result() != past.verdict && is_due_to_policy(&past, &decision, dry_run) {
             let change = Change::new(past, decision);
             if !as_json {
                 change.print()?;

@@ -209,7 +209,6 @@ pub(super) async fn collect(
     let sandbox = Sandbox::new(limits_of(
         config,
         home,
-        work_dir,
         &KimiFlags::default(),
         &std::env::current_exe()?,
     ));

@@ -58,7 +58,6 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         let sandbox = sandbox_of(
             &mut config,
             &home,
-            &work_dir,
             &KimiFlags::default(),
             &std::env::current_exe()?,
         );
@@ -92,12 +91,22 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     }
 
     if let Some(id) = &args.against {
-        let dry_run = DryRun::new(config, &home, &work_dir, GateOptions::default());
+        let session = find_preferring(&home, common, Some(id), against::has_gates)?;
+        // The session's relative paths start at its own work dir, which may be a subfolder of the project.
+        let folder = session
+            .work_dir()
+            .map(std::path::PathBuf::from)
+            .filter(|folder| folder.starts_with(&config.root) && folder.is_dir());
+        let dry_run = DryRun::new(
+            config,
+            &home,
+            &folder.unwrap_or(work_dir),
+            GateOptions::default(),
+        );
         // Under a veto every verdict would change, and that would tell nothing.
         if let Some(Veto(reason)) = dry_run.config_veto() {
             bail!("{reason} To try a config before you trust it, add --trust-project.");
         }
-        let session = find_preferring(&home, common, Some(id), against::has_gates)?;
         return against::compare(&session, &dry_run, args.json);
     }
 

@@ -1,8 +1,11 @@
 //! `wireward log`: reading, summing up and pruning run logs.
 
+mod diff;
+mod export;
 mod list;
 mod prune;
 mod report;
+mod search;
 mod show;
 mod stats;
 
@@ -20,7 +23,10 @@ use crate::config::Home;
 pub(super) enum Command {
     List(list::Args),
     Show(show::Args),
+    Diff(diff::Args),
+    Search(search::Args),
     Stats(stats::Args),
+    Export(export::Args),
     Report(report::Args),
     Prune(prune::Args),
 }
@@ -30,6 +36,9 @@ pub(super) fn run(command: Command, common: &Common) -> Exit {
     match command {
         Command::List(args) => list::run(&args, &home, common)?,
         Command::Show(args) => show::run(&args, &home, common)?,
+        Command::Diff(args) => diff::run(&args, &home, common)?,
+        Command::Search(args) => search::run(&args, &home, common)?,
+        Command::Export(args) => export::run(&args, &home, common)?,
         Command::Stats(args) => stats::run(&args, &home, common)?,
         Command::Report(args) => report::run(&args, &home, common)?,
         Command::Prune(args) => prune::run(&args, &home, common)?,

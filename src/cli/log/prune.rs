@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use serde::Serialize;
 
+use crate::checkpoint::{History, Store};
 use crate::cli::args::Common;
 use crate::cli::screen::{print_json, say};
 use crate::cli::session_logs::in_scope;
@@ -46,7 +47,7 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
             .is_ok_and(|age| age > args.older_than);
         if is_old && let Ok(_lock) = session.lock(Duration::ZERO) {
             if !args.dry_run {
-                delete(&session)?;
+                delete(home, &session)?;
                 work_dirs::forget(home, &session.id);
             }
             pruned.push(session.id);
@@ -69,7 +70,12 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     Ok(say!("{done} {} session(s).", pruned.len())?)
 }
 
-fn delete(session: &SessionFolder) -> anyhow::Result<()> {
+fn delete(home: &Home, session: &SessionFolder) -> anyhow::Result<()> {
+    if let Ok(Some(history)) = History::read(session) {
+        Store::open(home, &history)
+            .and_then(|store| store.forget(session))
+            .with_context(|| format!("cannot delete the checkpoints of {}", session.id))?;
+    }
     std::fs::remove_dir_all(&session.path)
         .with_context(|| format!("cannot delete {}", session.path.display()))?;
     if let Some(work_dirs_folder) = session.path.parent() {

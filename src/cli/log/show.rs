@@ -75,8 +75,10 @@ impl Viewer<'_> {
         // On a terminal, the whole transcript is its own sign of progress.
         let with_progress = is_filtered || !io::stdout().is_terminal();
         read(session, with_progress, |record| self.show(record))?;
-        if !is_filtered && let Some(call) = self.transcript.take_complete_call() {
-            self.printer.print(&call)?;
+        if !is_filtered && !self.args.json {
+            for call in self.transcript.finish() {
+                self.printer.print(&call)?;
+            }
         }
         if is_filtered && !self.has_shown_any {
             tracing::warn!(

@@ -34,6 +34,7 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
             stats.add(record);
             Ok(())
         })?;
+        stats.finish();
         stats.damaged_lines += damaged_lines;
     }
     if args.json {

@@ -1,165 +1,231 @@
-//! `wireward run`: one turn in a terminal, as a client of a daemon of its own.
+//! `wireward run`: one turn in a terminal or a script, as a client of a daemon of its own.
 
+mod limits;
 mod prompter;
+mod record;
+mod turn;
 mod view;
 
-use std::io::{self, IsTerminal};
-use std::process::{ExitCode, ExitStatus};
-use std::time::Duration;
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
 
 use anyhow::Context;
-use prompter::Prompter;
-use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
-use view::View;
+use limits::Limits;
+use record::{ErrorSummary, LogStart, ResultRecord, RunStatus};
+use turn::Turn;
+use view::{Stream, View};
 
 use super::args::{Common, SessionArgs};
-use super::exit::{Exit, USAGE_EXIT_CODE};
+use super::exit::{Exit, USAGE_EXIT_CODE, Usage};
 use super::runtime::block_on;
-use crate::client::{
-    ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult,
-    RpcError, Status,
-};
+use super::screen::say;
+use crate::client::{ChildTransport, Client, ClientError, RpcError, Status};
 use crate::config::{Config, Home};
-
-const SPINNER_TICK: Duration = Duration::from_millis(100);
+use crate::front::start::latest_session;
+use crate::runlog::session_folder::SessionFolder;
+use crate::text::visible_json;
+use crate::wire::json::to_json;
+use crate::wire::message::new_id;
 
 /// Run one turn and show it as it happens
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wireward run 'Fix the failing test'
   wireward run --continue 'Now update the docs'
+  wireward run --timeout 20m --fail-on-block --output result.json 'Fix the failing test'
   wireward run --engine script '!ls'     no model: run a command through the guards
 
-Exit codes: 0 finished, 1 error, 2 bad usage, 3 prompt blocked, 4 out of steps, 130 cancelled")]
+Exit codes: 0 finished, 1 error, 2 bad usage, 3 prompt blocked, 4 out of steps, 5 past a limit,
+6 a call was stopped (with --fail-on-block), 130 cancelled")]
 pub(super) struct Args {
     /// What to ask; `-` reads it from stdin
     prompt: String,
     /// Print each event, and then the result, as a line of JSON
     #[arg(long)]
     json: bool,
+    /// Write the result as JSON, however the run ends; `-` prints it in place of the stream
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Exit with 6 if any call was blocked or rejected
+    #[arg(long)]
+    fail_on_block: bool,
+    #[command(flatten)]
+    limits: Limits,
     #[command(flatten)]
     session: SessionArgs,
 }
 
+impl Args {
+    fn stream(&self) -> Stream {
+        match (self.output.as_deref() == Some(Path::new("-")), self.json) {
+            (true, _) => Stream::Nothing,
+            (false, true) => Stream::Json,
+            (false, false) => Stream::Text,
+        }
+    }
+}
+
 pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common) -> Exit {
+    // The file is opened first. So a bad path fails before the work, an earlier result cannot pass for this one,
+    // and no link that the agent makes can lead the write elsewhere.
+    let file_name = args
+        .output
+        .as_ref()
+        .filter(|_| args.stream() != Stream::Nothing);
+    let file = file_name
+        .map(|path| {
+            File::create(path)
+                .map_err(|error| Usage(format!("--output {}: {error}", path.display())))
+        })
+        .transpose()?;
+    let mut record = ResultRecord::default();
+    let exit = run_and_record(args, before_subcommand, common, &mut record);
+    if let Err(error) = &exit {
+        record.status = RunStatus::Error;
+        record.error = Some(ErrorSummary {
+            code: None,
+            message: format!("{error:#}"),
+        });
+    }
+    let json = to_json(&record);
+    if let Some(mut file) = file {
+        writeln!(file, "{}", visible_json(&json)).context("cannot write the result")?;
+    }
+    match args.stream() {
+        Stream::Nothing => say!("{}", visible_json(&json))?,
+        Stream::Json => say!(r#"{{"type":"Result","payload":{}}}"#, visible_json(&json))?,
+        Stream::Text => {}
+    }
+    exit
+}
+
+fn run_and_record(
+    args: &Args,
+    before_subcommand: &SessionArgs,
+    common: &Common,
+    record: &mut ResultRecord,
+) -> Exit {
     let prompt = if args.prompt == "-" {
         io::read_to_string(io::stdin()).context("cannot read the prompt")?
     } else {
         args.prompt.clone()
     };
-    let config = Config::load(
-        &Home::from_env()?,
-        &common.work_dir()?,
-        common.trusts_project(),
+    let home = Home::from_env()?;
+    let config = Config::load(&home, &common.work_dir()?, common.trusts_project());
+    let flags = [before_subcommand, &args.session];
+    let session = choose_session(flags, &home, common)?;
+    let log_start = LogStart::of(&session);
+    let has_terminal =
+        io::stdin().is_terminal() && io::stdout().is_terminal() && args.stream() == Stream::Text;
+    let mut daemon = daemon_command(flags, &session, common)?;
+    daemon.args(
+        args.limits
+            .max_calls
+            .map(|limit| format!("--max-calls={limit}")),
     );
-    let mut view = View::new(args.json, config.approvals.channel.unwrap_or_default());
-    let mut daemon = common.daemon_command()?;
-    daemon.args(before_subcommand.to_args());
-    daemon.args(args.session.to_args());
-    let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal() && !args.json;
-
-    block_on(async {
-        let mut client = Client::new(ChildTransport::spawn(daemon)?);
-        let ended = run_turn(&mut client, &prompt, &mut view, has_terminal).await;
-        view.pause()?;
-        let daemon_status = client.close_with_status().await?;
-        if let Err(error) = &ended
-            && let Some(code) = code_if_daemon_has_explained(error, daemon_status, args.json)
-        {
-            return Ok(code);
-        }
-        Ok(view.conclude(ended)?)
-    })
-}
-
-/// A daemon that fails says why on stderr, so that need not be said again.
-fn code_if_daemon_has_explained(
-    error: &ClientError,
-    daemon_status: ExitStatus,
-    as_json: bool,
-) -> Option<ExitCode> {
-    if daemon_status.success() {
-        return None;
+    if !has_terminal {
+        daemon.arg("--unattended");
     }
-    let has_gone = matches!(error, ClientError::Closed | ClientError::Io(_));
+
+    let mut view = View::new(args.stream(), config.approvals.channel.unwrap_or_default());
+    let (ended, daemon_status) = block_on(async {
+        let mut turn = Turn::new(
+            Client::new(ChildTransport::spawn(daemon)?),
+            &mut view,
+            &args.limits,
+            has_terminal,
+        );
+        let ended = turn.run(&prompt).await;
+        record.limit = turn.passed_limit;
+        Ok((ended, turn.client.close_with_status().await?))
+    })?;
+    record.status = status_of(&ended, record.limit.is_some(), view.is_prompt_blocked);
+    record.error = ended.as_ref().err().map(|error| ErrorSummary {
+        code: error.code(),
+        message: error.to_string(),
+    });
+    record.answer = std::mem::take(&mut view.answer);
+    record.add_from_log(log_start, args.limits.max_calls);
+    view.pause()?;
+
+    // A daemon that fails says why on stderr, so that need not be said again.
+    let has_gone = matches!(ended, Err(ClientError::Closed | ClientError::Io(_)));
     if has_gone && daemon_status.code() == Some(USAGE_EXIT_CODE.into()) {
-        return Some(USAGE_EXIT_CODE.into());
+        return Ok(USAGE_EXIT_CODE.into());
     }
-    if has_gone || (error.code() == Some(RpcError::INTERNAL) && !as_json) {
-        return Some(ExitCode::FAILURE);
+    let is_explained = !daemon_status.success()
+        && (has_gone || ended.is_err_and(|error| error.code() == Some(RpcError::INTERNAL)));
+    if !is_explained {
+        view.conclude(record, args.fail_on_block)?;
     }
-    None
+    Ok(ExitCode::from(record.exit_code(args.fail_on_block)))
 }
 
-async fn run_turn(
-    client: &mut Client<ChildTransport>,
-    prompt: &str,
-    view: &mut View,
-    has_terminal: bool,
-) -> Result<Status, ClientError> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut prompter = Prompter::new(has_terminal);
-    let handshake_id = client
-        .start("initialize", initialize_params(has_terminal))
-        .await?;
-    let mut prompt_id = None;
-    let mut is_cancelling = false;
-    loop {
-        let stop_signal =
-            futures_util::future::select(Box::pin(interrupt.recv()), Box::pin(terminate.recv()));
-        tokio::select! {
-            _ = stop_signal => {
-                // Before the turn there is nothing to cancel, and a second Ctrl-C does not want to wait.
-                if prompt_id.is_none() || is_cancelling {
-                    client.terminate();
-                    return Ok(Status::Cancelled);
-                }
-                is_cancelling = true;
-                prompter.clear()?;
-                client.start("cancel", json!({})).await?;
-            }
-            message = client.next_message() => match message? {
-                Message::Event(event) => {
-                    if let Event::ApprovalResponse { request_id, .. } = &event {
-                        prompter.withdraw(request_id)?;
-                    }
-                    view.show(&event)?;
-                }
-                Message::Request { id, request } => prompter.add(id, request),
-                Message::Response { id, outcome } if id.as_ref() == Some(&handshake_id) => {
-                    outcome?;
-                    prompt_id = Some(client.start_prompt(prompt).await?);
-                }
-                Message::Response { id, outcome } if id == prompt_id => return status_of(outcome?),
-                Message::Response { .. } => {}
-            },
-            () = prompter.read_answer(), if prompter.is_waiting() => {}
-            () = tokio::time::sleep(SPINNER_TICK), if !prompter.is_waiting() => view.spin(),
+/// The session is chosen here and not by the daemon, because the result must name it.
+fn choose_session(
+    flags: [&SessionArgs; 2],
+    home: &Home,
+    common: &Common,
+) -> anyhow::Result<SessionFolder> {
+    let work_dir = common.work_dir()?;
+    let id = match (
+        flags.iter().rev().find_map(|flags| flags.session.clone()),
+        flags.iter().any(|flags| flags.resume_latest),
+    ) {
+        (Some(_), true) => {
+            return Err(Usage("--session cannot be used with --continue".into()).into());
         }
-        if prompter.has_work() {
-            view.pause()?;
-            for answer in prompter.work()? {
-                client.respond(&answer.request_id, answer.result).await?;
-            }
+        (Some(id), false) => id,
+        (None, true) => {
+            let engine = common
+                .choose_engine(home)
+                .map_err(|error| Usage(error.to_string()))?;
+            latest_session(
+                home,
+                &work_dir,
+                common.work_dir.as_deref().unwrap_or(Path::new(".")),
+                &engine,
+            )
+            .map_err(|error| Usage(error.to_string()))?
         }
-    }
-}
-
-fn initialize_params(has_terminal: bool) -> InitializeParams {
-    let mut params = InitializeParams {
-        client: Some(Peer::new("wireward run", env!("CARGO_PKG_VERSION"))),
-        ..InitializeParams::default()
+        (None, false) => new_id(),
     };
-    params.capabilities.supports_question = has_terminal;
-    params.capabilities.supports_plan_mode = has_terminal;
-    params
+    Ok(SessionFolder::new(home, &work_dir, &id).map_err(|error| Usage(error.to_string()))?)
 }
 
-fn status_of(result: serde_json::Value) -> Result<Status, ClientError> {
-    match serde_json::from_value::<PromptResult>(result) {
-        Ok(result) => Ok(result.status),
-        Err(error) => Err(ClientError::Malformed(error.to_string())),
+fn daemon_command(
+    flags: [&SessionArgs; 2],
+    session: &SessionFolder,
+    common: &Common,
+) -> io::Result<Command> {
+    let mut daemon = common.daemon_command()?;
+    for flags in flags {
+        daemon.args(
+            SessionArgs {
+                session: Some(session.id.clone()),
+                resume_latest: false,
+                ..flags.clone()
+            }
+            .to_args(),
+        );
+    }
+    Ok(daemon)
+}
+
+fn status_of(
+    ended: &Result<Status, ClientError>,
+    has_passed_limit: bool,
+    is_prompt_blocked: bool,
+) -> RunStatus {
+    match ended {
+        _ if has_passed_limit => RunStatus::Limit,
+        Ok(Status::Finished) if is_prompt_blocked => RunStatus::Blocked,
+        Ok(Status::Finished) => RunStatus::Finished,
+        Ok(Status::Cancelled) => RunStatus::Cancelled,
+        Ok(Status::MaxStepsReached) => RunStatus::MaxStepsReached,
+        Err(error) if error.code() == Some(RpcError::WRONG_STATE) => RunStatus::Blocked,
+        Ok(Status::Unknown(_)) | Err(_) => RunStatus::Error,
     }
 }

@@ -1,84 +1,46 @@
-//! What `wireward run` prints of a turn, and the exit code that its end comes to.
+//! What `wireward run` prints of a turn.
 
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use indicatif::ProgressBar;
-use serde::Serialize;
 
+use super::record::{ResultRecord, RunStatus};
 use crate::cli::transcript_printer::TranscriptPrinter;
-use crate::client::{ClientError, Event, RpcError, Status};
 use crate::config::schema::ChannelKind;
 use crate::runlog::transcript::{Item, Transcript};
-use crate::text::visible;
+use crate::text::{visible, visible_json};
+use crate::wire::event_view::{AgentEvent, EventView};
 use crate::wire::hook::USER_PROMPT_SUBMIT;
-use crate::wire::json::to_json;
 
+/// What is printed while the turn runs.
 #[derive(Clone, Copy, PartialEq)]
-enum RunStatus {
-    Finished,
-    Error,
-    Blocked,
-    MaxStepsReached,
-    Cancelled,
-}
-
-impl RunStatus {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Finished => "finished",
-            Self::Error => "error",
-            Self::Blocked => "blocked",
-            Self::MaxStepsReached => "max_steps_reached",
-            Self::Cancelled => "cancelled",
-        }
-    }
-
-    fn exit_code(self) -> u8 {
-        match self {
-            Self::Finished => 0,
-            Self::Error => 1,
-            Self::Blocked => 3,
-            Self::MaxStepsReached => 4,
-            Self::Cancelled => 130,
-        }
-    }
-}
-
-/// The last line of `--json`, which has the form of an event.
-#[derive(Serialize)]
-#[serde(tag = "type", content = "payload")]
-enum LastLine {
-    Result {
-        status: &'static str,
-        error: Option<ErrorSummary>,
-    },
-}
-
-#[derive(Serialize)]
-struct ErrorSummary {
-    code: Option<i64>,
-    message: String,
+pub(super) enum Stream {
+    Text,
+    Json,
+    Nothing,
 }
 
 pub(super) struct View {
-    as_json: bool,
+    stream: Stream,
+    /// The text of the model's latest step.
+    pub answer: String,
     transcript: Transcript,
     printer: TranscriptPrinter,
     spinner: Option<ProgressBar>,
     spinner_message: &'static str,
-    is_prompt_blocked: bool,
+    pub is_prompt_blocked: bool,
 }
 
 impl View {
-    pub fn new(as_json: bool, channel: ChannelKind) -> Self {
+    pub fn new(stream: Stream, channel: ChannelKind) -> Self {
         let spinner_message = match channel {
             ChannelKind::Client => "waiting",
             ChannelKind::Terminal => "waiting; answer any approval with `wireward approvals watch`",
             ChannelKind::Discord => "waiting; approvals go to Discord",
         };
         Self {
-            as_json,
+            stream,
+            answer: String::new(),
             transcript: Transcript::default(),
             printer: TranscriptPrinter::new(),
             spinner: None,
@@ -87,19 +49,33 @@ impl View {
         }
     }
 
-    pub fn show(&mut self, event: &Event) -> io::Result<()> {
-        if let Event::HookResolved { event, action, .. } = event
-            && event == USER_PROMPT_SUBMIT
-            && action == "block"
-        {
-            self.is_prompt_blocked = true;
+    /// `json` is the event as the daemon has sent it.
+    pub fn show(
+        &mut self,
+        AgentEvent { subagent, event }: AgentEvent,
+        json: &str,
+    ) -> io::Result<()> {
+        match event {
+            EventView::HookResolved {
+                event,
+                is_blocked: true,
+                ..
+            } if event == USER_PROMPT_SUBMIT => self.is_prompt_blocked = true,
+            EventView::Text(part) if subagent.is_none() && !self.is_prompt_blocked => {
+                self.answer += &part
+            }
+            EventView::ToolCall { .. } | EventView::StepBegin if subagent.is_none() => {
+                self.answer.clear()
+            }
+            _ => {}
         }
         self.stop_spinner();
-        let json = to_json(event);
-        if self.as_json {
-            return writeln!(io::stdout(), "{json}");
+        match self.stream {
+            Stream::Json => return writeln!(io::stdout(), "{}", visible_json(json)),
+            Stream::Nothing => return Ok(()),
+            Stream::Text => {}
         }
-        let mut items = self.transcript.read_event(&json);
+        let mut items = self.transcript.read_event(json);
         items.extend(self.transcript.take_complete_call());
         for item in items {
             match item {
@@ -135,40 +111,36 @@ impl View {
         self.printer.flush()
     }
 
-    /// Says how the turn has ended, and returns the exit code.
-    pub fn conclude(&self, ended: Result<Status, ClientError>) -> io::Result<ExitCode> {
-        let status = match &ended {
-            Ok(Status::Finished) if self.is_prompt_blocked => RunStatus::Blocked,
-            Ok(Status::Finished) => RunStatus::Finished,
-            Ok(Status::Cancelled) => RunStatus::Cancelled,
-            Ok(Status::MaxStepsReached) => RunStatus::MaxStepsReached,
-            Err(error) if error.code() == Some(RpcError::WRONG_STATE) => RunStatus::Blocked,
-            Ok(Status::Unknown(_)) | Err(_) => RunStatus::Error,
-        };
-        let error = ended.err().map(|error| ErrorSummary {
-            code: error.code(),
-            message: error.to_string(),
-        });
-        if self.as_json {
-            writeln!(
-                io::stdout(),
-                "{}",
-                to_json(&LastLine::Result {
-                    status: status.name(),
-                    error
-                })
-            )?;
-        } else if let Some(error) = error {
-            writeln!(
-                io::stderr(),
-                "{}: {}",
-                status.name(),
-                with_cure(&error.message)
-            )?;
-        } else if status != RunStatus::Finished {
-            writeln!(io::stderr(), "{}", status.name())?;
+    /// Tells a person how the turn has ended, unless all is well.
+    pub fn conclude(&mut self, record: &ResultRecord, fails_on_block: bool) -> io::Result<()> {
+        if self.stream != Stream::Text {
+            return Ok(());
         }
-        Ok(status.exit_code().into())
+        if record.truncated {
+            self.printer.print(&Item::AnswerCut)?;
+        }
+        self.printer.print(&Item::FilesChanged(
+            record.changed_files.clone().unwrap_or_default(),
+        ))?;
+        self.printer.flush()?;
+        let status: &str = record.status.into();
+        match (&record.error, record.limit) {
+            (_, Some(limit)) => writeln!(
+                io::stderr(),
+                "{status}: the run has passed its {}",
+                limit.flag()
+            ),
+            (Some(error), None) => {
+                writeln!(io::stderr(), "{status}: {}", with_cure(&error.message))
+            }
+            _ if record.status != RunStatus::Finished => writeln!(io::stderr(), "{status}"),
+            _ if fails_on_block && record.stopped_calls() > 0 => writeln!(
+                io::stderr(),
+                "{status}, but {} of the calls did not run",
+                record.stopped_calls()
+            ),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -37,6 +37,7 @@ use crate::engine::output_sender::OutputSender;
 use crate::engine::traits::EngineTraits;
 use crate::engine::wire_results::{initialize_result, no_history_to_replay, plan_mode_result};
 use crate::os::threads::lock;
+use crate::runlog::entry::Entry;
 use crate::wire::hook::{EVENTS, PRE_TOOL_USE, STOP_FAILURE};
 use crate::wire::json::{str_of, text_of};
 use crate::wire::message::{RpcError, RpcResult};
@@ -358,6 +359,10 @@ impl<'a> Driver<'a> {
         for AgentEntry { subagent, entry } in self.kimi.journal.read_new() {
             match &entry {
                 JournalEntry::TaskStarted => self.may_work_alone = true,
+                JournalEntry::AnswerCut if subagent.is_none() => self
+                    .session
+                    .out
+                    .push(Output::Record(Entry::AnswerCut.into())),
                 JournalEntry::Result { call, returned } => {
                     if runs_inside_kimi(call)
                         && !returned.is_error()

@@ -48,6 +48,8 @@ pub(super) enum JournalEntry {
     SubagentSpawned(Subagent),
     /// A command or a subagent has gone on in the background.
     TaskStarted,
+    /// The model has reached its limit of tokens in mid-answer.
+    AnswerCut,
 }
 
 impl JournalEntry {
@@ -67,7 +69,7 @@ impl JournalEntry {
                 token_usage: Some(*tokens),
                 ..StatusUpdate::default()
             }),
-            Self::SubagentSpawned(_) | Self::TaskStarted => return None,
+            Self::SubagentSpawned(_) | Self::TaskStarted | Self::AnswerCut => return None,
         })
     }
 }
@@ -128,6 +130,9 @@ impl JournalParser {
         let part = &event["part"];
         Some(match str_of(event, "type") {
             "step.begin" => JournalEntry::StepBegan(event["step"].as_u64().unwrap_or(0)),
+            "step.end" if matches!(str_of(event, "finishReason"), "max_tokens" | "truncated") => {
+                JournalEntry::AnswerCut
+            }
             "content.part" if part["type"] == "text" => {
                 JournalEntry::Text(str_of(part, "text").into())
             }

@@ -25,6 +25,8 @@ pub(super) struct Step {
     /// How often the text is sent.
     pub repeat: Option<u64>,
     pub delay_ms: u64,
+    /// With `length`, the answer counts as cut.
+    pub finish: Option<String>,
     pub calls: Vec<ScriptedCall>,
 }
 

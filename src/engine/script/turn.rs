@@ -19,6 +19,7 @@ use crate::engine::traits::EngineTraits;
 use crate::engine::wire_results::ExternalTools;
 use crate::os::threads::lock;
 use crate::policy::Decision;
+use crate::runlog::entry::Entry;
 use crate::text::clip;
 use crate::wire::approval::ApprovalResponse;
 use crate::wire::hook::{HookRequest, POST_TOOL_USE, PRE_TOOL_USE, STOP};
@@ -142,6 +143,9 @@ impl<'a> Turn<'a> {
             pause(step.delay_ms).await;
         }
 
+        if step.finish.as_deref() == Some("length") {
+            self.send(Output::Record(Entry::AnswerCut.into())).await;
+        }
         let mut calls = Vec::new();
         for scripted in step.calls {
             let id = scripted

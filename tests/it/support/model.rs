@@ -232,7 +232,7 @@ fn answer(mut request: tiny_http::Request, state: &Mutex<State>) -> io::Result<(
         Some(if step["calls"].is_array() {
             "tool_calls"
         } else {
-            "stop"
+            step["finish"].as_str().unwrap_or("stop")
         }),
     )
 }

@@ -1,0 +1,158 @@
+//! Playing the client for one turn, until it ends or is stopped.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, interval};
+
+use super::limits::{Limit, Limits, Usage};
+use super::prompter::Prompter;
+use super::view::View;
+use crate::client::{
+    ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult,
+    Status,
+};
+use crate::wire::event_view::AgentEvent;
+
+/// The spinner turns, and the clock is checked, this often.
+const TICK: Duration = Duration::from_millis(100);
+/// A daemon that has not ended the turn this long after a cancel is told to exit.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(15);
+
+pub(super) struct Turn<'a> {
+    pub client: Client<ChildTransport>,
+    pub passed_limit: Option<Limit>,
+    view: &'a mut View,
+    has_terminal: bool,
+    prompter: Prompter,
+    usage: Usage<'a>,
+    prompt_id: Option<String>,
+    cancelled_at: Option<Instant>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(
+        client: Client<ChildTransport>,
+        view: &'a mut View,
+        limits: &'a Limits,
+        has_terminal: bool,
+    ) -> Self {
+        Self {
+            client,
+            passed_limit: None,
+            view,
+            has_terminal,
+            prompter: Prompter::new(has_terminal),
+            usage: Usage::new(limits),
+            prompt_id: None,
+            cancelled_at: None,
+        }
+    }
+
+    pub async fn run(&mut self, prompt: &str) -> Result<Status, ClientError> {
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
+        let mut hangup = signal(SignalKind::hangup())?;
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let handshake_id = self
+            .client
+            .start("initialize", initialize_params(self.has_terminal))
+            .await?;
+        loop {
+            let mut must_stop = false;
+            tokio::select! {
+                _ = interrupt.recv() => must_stop = true,
+                _ = terminate.recv() => must_stop = true,
+                _ = hangup.recv() => must_stop = true,
+                received = self.client.next_with_params() => match received? {
+                    (Message::Response { id, outcome }, _) if id.as_ref() == Some(&handshake_id) => {
+                        outcome?;
+                        self.usage.note_activity();
+                        self.prompt_id = Some(self.client.start_prompt(prompt).await?);
+                    }
+                    (Message::Response { id, outcome }, _) if id == self.prompt_id => return status_of(outcome?),
+                    (message, params) => self.handle(message, &params)?,
+                },
+                () = self.prompter.read_answer(), if self.prompter.is_waiting() => {}
+                _ = ticks.tick() => self.tick(),
+            }
+            if self.cancelled_at.is_none()
+                && let Some(limit) = self.usage.passed_limit()
+            {
+                self.passed_limit = Some(limit);
+                must_stop = true;
+            }
+            let is_overdue = self
+                .cancelled_at
+                .is_some_and(|since| since.elapsed() > CANCEL_TIMEOUT);
+            if must_stop || is_overdue {
+                // Before the turn there is nothing to cancel, and a second Ctrl-C does not want to wait.
+                if self.prompt_id.is_none() || self.cancelled_at.is_some() {
+                    self.client.terminate();
+                    return Ok(Status::Cancelled);
+                }
+                self.cancelled_at = Some(Instant::now());
+                self.prompter.clear()?;
+                self.client.start("cancel", json!({})).await?;
+            }
+            self.answer_requests().await?;
+        }
+    }
+
+    fn handle(&mut self, message: Message, params: &str) -> std::io::Result<()> {
+        self.usage.note_activity();
+        match message {
+            Message::Event(event) => {
+                if let Event::ApprovalResponse { request_id, .. } = &event {
+                    self.prompter.withdraw(request_id)?;
+                }
+                let event = AgentEvent::parse(params);
+                self.usage.count(&event.event);
+                self.view.show(event, params)?;
+            }
+            Message::Request { id, request } => self.prompter.add(id, request),
+            Message::Response { .. } => {}
+        }
+        Ok(())
+    }
+
+    /// The time that a person takes to answer is not idle time.
+    fn tick(&mut self) {
+        if self.prompter.is_waiting() {
+            self.usage.note_activity();
+        } else {
+            self.view.spin();
+        }
+    }
+
+    async fn answer_requests(&mut self) -> Result<(), ClientError> {
+        if self.prompter.has_work() {
+            self.view.pause()?;
+            for answer in self.prompter.work()? {
+                self.client
+                    .respond(&answer.request_id, answer.result)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn initialize_params(has_terminal: bool) -> InitializeParams {
+    let mut params = InitializeParams {
+        client: Some(Peer::new("wireward run", env!("CARGO_PKG_VERSION"))),
+        ..InitializeParams::default()
+    };
+    params.capabilities.supports_question = has_terminal;
+    params.capabilities.supports_plan_mode = has_terminal;
+    params
+}
+
+fn status_of(result: serde_json::Value) -> Result<Status, ClientError> {
+    match serde_json::from_value::<PromptResult>(result) {
+        Ok(result) => Ok(result.status),
+        Err(error) => Err(ClientError::Malformed(error.to_string())),
+    }
+}
