@@ -105,7 +105,7 @@ fn explain(preset: Preset) -> Explanation {
                     "Asks about writes",
                     &[
                         "outside those folders and the temporary ones",
-                        "in .git/, .kimi/ and .kimi-code/",
+                        "in .git/, .kimi/ and .kimi-code/, and to .mcp.json",
                     ],
                 ),
             ],

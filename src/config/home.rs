@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
+use crate::os::files::{entries, read_json};
 use crate::os::paths::{follow_links, user_home};
 
 /// wireward's own folders.
@@ -113,6 +114,9 @@ pub(crate) const KIMI_CREDENTIALS: [&str; 7] = [
     "server.token",
 ];
 
+/// The sandbox puts this into a missing `.mcp.json`. Its odd spaces tell it from a file of the user's.
+pub(crate) const MCP_CONFIG_PLACEHOLDER: &str = "{  \"mcpServers\":  {  }  }\n";
+
 /// The real paths of the folders in which the Kimis keep their files.
 #[derive(Debug, Clone)]
 pub(crate) struct KimiFolders {
@@ -133,6 +137,18 @@ impl KimiFolders {
 
     pub fn homes(&self) -> [&Path; 2] {
         [&self.kimi_cli, &self.kimi_code]
+    }
+
+    /// Lists the folders that the user has trusted in Kimi Code's own interface.
+    pub fn trusted_by_kimi_code(&self) -> Vec<PathBuf> {
+        #[derive(serde::Deserialize)]
+        struct TrustRecord {
+            root: PathBuf,
+        }
+        entries(&self.kimi_code.join("workspace-trust"))
+            .filter_map(|file| read_json::<TrustRecord>(&file).ok().flatten())
+            .filter_map(|record| record.root.canonicalize().ok())
+            .collect()
     }
 
     /// Whether a path is in a Kimi's home, or in the private copy that wireward has made of one.

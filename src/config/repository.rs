@@ -43,7 +43,10 @@ impl Checkout {
         // Any download can hold a `.git` file, so the repository must name this worktree in turn.
         let is_registered = git_dir.parent() == Some(&common_dir.join("worktrees"))
             && follow_pointer(&git_dir.join("gitdir"), "") == Some(dot_git);
-        is_registered.then_some(Self {
+        // A project that lies in a folder called `worktrees` could otherwise claim the folder above that one.
+        let is_repository =
+            common_dir.join("HEAD").is_file() && common_dir.join("objects").is_dir();
+        (is_registered && is_repository).then_some(Self {
             top,
             common_dir,
             git_dir,

@@ -5,18 +5,24 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 /// A variable with one of these as a part of its name is taken for a secret.
-const SECRET_WORDS: [&str; 11] = [
+const SECRET_WORDS: [&str; 8] = [
     "APIKEY",
     "AUTH",
     "AUTHTOKEN",
     "CREDENTIAL",
     "CREDENTIALS",
-    "PASSWD",
-    "PASSWORD",
     "PAT",
-    "SECRET",
     "TOKEN",
     "KEY",
+];
+/// These count inside a word too, as in `PGPASSWORD`.
+const SECRET_FRAGMENTS: [&str; 6] = [
+    "PASSWORD",
+    "PASSWD",
+    "PASSPHRASE",
+    "SECRET",
+    "SSHPASS",
+    "_PWD",
 ];
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 
@@ -36,12 +42,15 @@ fn is_kimis(name: &str) -> bool {
 }
 
 fn looks_secret(name: &str) -> bool {
+    let name = name.to_uppercase();
+    let has_word = name
+        .split(['_', '-', ':'])
+        .any(|word| SECRET_WORDS.contains(&word));
+    let has_fragment = SECRET_FRAGMENTS
+        .iter()
+        .any(|fragment| name.contains(fragment));
     // Git's settings in the environment are called GIT_CONFIG_KEY_0 and so on.
-    !name.starts_with("GIT_CONFIG_")
-        && name
-            .to_uppercase()
-            .split(['_', '-', ':'])
-            .any(|word| SECRET_WORDS.contains(&word))
+    (has_word || has_fragment) && !name.starts_with("GIT_CONFIG_")
 }
 
 /// Takes the secrets and this machine's proxies out of `given`. `passed` names the secrets that stay.
@@ -100,6 +109,8 @@ mod tests {
             ("KIMI_API_KEY", "sk-12345678"),
             ("COPY", "Bearer sk-12345678"),
             ("GH_TOKEN", "a"),
+            ("PGPASSWORD", "a"),
+            ("MYSQL_PWD", "a"),
             ("DB_PASSWORD", "a"),
             ("all_proxy", "a"),
             ("PATH", "a"),

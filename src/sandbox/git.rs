@@ -46,7 +46,7 @@ impl ControlPath {
         }
     }
 
-    fn file(path: PathBuf, text: &'static str) -> Self {
+    pub fn file(path: PathBuf, text: &'static str) -> Self {
         Self {
             path,
             placeholder: Some(Placeholder::File(text)),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use tokio::sync::broadcast;
 
 use super::proxy::RefusedHost;
+use crate::os::paths::user_home;
 use crate::text::one_line;
 
 const READ_ONLY: [&str; 3] = ["read-only file system", "erofs", "resource busy"];
@@ -107,13 +108,21 @@ impl Hints {
             return None;
         }
         let written = line.split(AROUND_PATHS).rfind(|word| word.starts_with('/'));
-        let folder = written
-            .and_then(|path| Path::new(path).parent())
-            .map_or("FOLDER".into(), Path::to_string_lossy);
+        let folder = written.map_or("FOLDER".into(), |path| {
+            folder_to_suggest(path.as_ref()).to_string_lossy()
+        });
         Some(format!(
             "In the sandbox, only the project and /tmp can be written. To allow another folder, the user can add `write = [{folder:?}]` under [sandbox]."
         ))
     }
+}
+
+/// Commands that could write to the whole home folder could change what the user's shell runs.
+fn folder_to_suggest(written: &Path) -> &Path {
+    written
+        .parent()
+        .filter(|folder| !user_home().starts_with(folder))
+        .unwrap_or(written)
 }
 
 fn has_any(line: &str, signs: &[&str]) -> bool {

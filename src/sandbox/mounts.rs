@@ -92,8 +92,15 @@ impl Mounts {
                 && *inner != path
                 && matches!(mount, Mount::Own(own) if *own < access)
         };
+        // A project may lie in a hidden folder, and must keep the mounts that protect its files.
+        let is_in_shared_folder = |inner: &Path| {
+            inner
+                .ancestors()
+                .take_while(|above| *above != path)
+                .any(|above| self.shared.contains(above))
+        };
         self.mounts.retain(|inner, mount| {
-            self.shared.contains(inner) || !is_milder_exception(inner, mount)
+            !is_milder_exception(inner, mount) || is_in_shared_folder(inner)
         });
         self.set(&path, self.access(&path).max(access));
     }

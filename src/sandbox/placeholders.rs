@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,6 +42,12 @@ impl Placeholders {
             match create(path, placeholder) {
                 // What we may not create, a command may not create either.
                 Err(error) if error.kind() == io::ErrorKind::ReadOnlyFilesystem => return Ok(()),
+                Err(error)
+                    if error.kind() == io::ErrorKind::PermissionDenied
+                        && is_in_foreign_folder(path) =>
+                {
+                    return Ok(());
+                }
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
                     return Err(io::Error::new(
                         error.kind(),
@@ -63,6 +70,12 @@ impl Placeholders {
         );
         Ok(())
     }
+}
+
+/// In a folder of the user's own, a command could give itself the missing permission.
+fn is_in_foreign_folder(path: &Path) -> bool {
+    let folder = path.parent().unwrap_or(path).metadata();
+    folder.is_ok_and(|folder| folder.uid() != rustix::process::geteuid().as_raw())
 }
 
 fn create(path: &Path, placeholder: Placeholder) -> io::Result<()> {

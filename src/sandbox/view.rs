@@ -12,7 +12,7 @@ use super::mounts::{Access, Mounts, TEMP_FOLDER};
 use super::placeholders::{Placeholder, Placeholders};
 use super::protected_files::ProtectedFiles;
 use crate::config::SearchRoot;
-use crate::config::home::KIMI_CREDENTIALS;
+use crate::config::home::{KIMI_CREDENTIALS, MCP_CONFIG_PLACEHOLDER};
 use crate::os::files::{replace_private, sha256};
 use crate::policy::Protection;
 
@@ -31,6 +31,7 @@ pub(super) struct View {
     /// Each repository by its git folder, with the time at which its config was last changed.
     repositories: BTreeMap<PathBuf, (Option<SystemTime>, Repository)>,
     placeholders: Placeholders,
+    trusted_by_kimi_code: Vec<PathBuf>,
 }
 
 impl View {
@@ -47,10 +48,18 @@ impl View {
                 )))
         };
         let mut search_roots = limits.policy.search_roots();
-        search_roots.extend(projects(limits).map(|folder| SearchRoot {
-            folder: folder.clone(),
-            depth: usize::MAX,
-        }));
+        // The secrets of a linked worktree are usually in the main checkout, because git ignores them.
+        let main_checkout = Repository::checkout_around(&limits.workspace.root)
+            .and_then(|checkout| checkout.in_main_checkout(&checkout.top));
+        search_roots.extend(
+            projects(limits)
+                .cloned()
+                .chain(main_checkout)
+                .map(|folder| SearchRoot {
+                    folder,
+                    depth: usize::MAX,
+                }),
+        );
         search_roots.sort();
         search_roots.dedup();
         Self {
@@ -61,6 +70,7 @@ impl View {
             search_roots,
             repositories: BTreeMap::new(),
             placeholders: Placeholders::default(),
+            trusted_by_kimi_code: limits.kimi_folders.trusted_by_kimi_code(),
         }
     }
 
@@ -89,6 +99,7 @@ impl View {
         }
         self.repositories.retain(|git_dir, _| git_dir.is_dir());
         let mut paths = vec![ControlPath::folder(limits.workspace.root.join(".kimi"))];
+        paths.extend(self.settings_that_kimi_code_would_load(limits));
         let settings = projects(limits).flat_map(|folder| {
             KIMI_PROJECT_SETTINGS
                 .iter()
@@ -105,6 +116,26 @@ impl View {
                 .values()
                 .flat_map(|(_, repository)| repository.control_paths()),
         );
+        paths
+    }
+
+    /// Kimi Code starts a project's MCP servers only in a folder that the user has trusted in it. Elsewhere these
+    /// paths do no harm, and a placeholder would be a stray file in `git status`.
+    fn settings_that_kimi_code_would_load(&self, limits: &Limits) -> Vec<ControlPath> {
+        let mut paths = Vec::new();
+        for folder in self
+            .trusted_by_kimi_code
+            .iter()
+            .filter(|folder| limits.is_in_writable_folder(folder) && folder.is_dir())
+        {
+            let top =
+                Repository::checkout_around(folder).map_or(folder.clone(), |checkout| checkout.top);
+            paths.push(ControlPath::folder(folder.join(".kimi-code")));
+            paths.push(ControlPath::file(
+                top.join(".mcp.json"),
+                MCP_CONFIG_PLACEHOLDER,
+            ));
+        }
         paths
     }
 
@@ -158,11 +189,14 @@ impl View {
         }
         let without_policy = mounts.clone();
         let mut links = Vec::new();
-        // The Kimis' homes are dealt with as a whole.
-        for (path, protection) in found
-            .into_iter()
-            .filter(|(path, _)| !limits.kimi_folders.contains(path))
-        {
+        // The Kimis' homes are dealt with as a whole, apart from a project in one of them.
+        let is_kimis = |path: &Path| {
+            limits.kimi_folders.contains(path)
+                && !projects(limits).any(|project| {
+                    limits.kimi_folders.contains(project) && path.starts_with(project)
+                })
+        };
+        for (path, protection) in found.into_iter().filter(|(path, _)| !is_kimis(path)) {
             let access = match protection {
                 Protection::ReadDenied => Access::Hidden,
                 _ if protection >= mildest => Access::ReadOnly,
@@ -173,7 +207,7 @@ impl View {
                     mounts.set(&path, access.max(without_policy.access(&path)))
                 }
                 // An exception for a link must not lift the protection of its target.
-                Ok(real) if !limits.kimi_folders.contains(&real) => links.push((real, access)),
+                Ok(real) if !is_kimis(&real) => links.push((real, access)),
                 _ => {}
             }
         }

@@ -95,7 +95,7 @@ fn a_command_runs_unasked_and_stays_inside(engine: Engine) {
     let said = run_scripts(
         &world,
         &[
-            "touch made; echo kept > /tmp/note; touch ~/outside",
+            "touch made; echo kept > /tmp/note; mkdir ~/outside",
             "cat /tmp/note .env deep/er/id_rsa ~/.aws/credentials ../kimi-c*/credentials/token ../wireward/sessions/*/*/events.jsonl /proc/*/environ; env",
             "touch .kimi/new; mv .kimi moved; mv deep moved; ln .env moved; umount .env",
             &format!("curl -sS 127.0.0.1:{listed}"),
@@ -111,7 +111,7 @@ fn a_command_runs_unasked_and_stays_inside(engine: Engine) {
     );
     assert_has(
         &said[0],
-        &format!("`write = [{:?}]`", world.path("../home")),
+        &format!("`write = [{:?}]`", world.path("../home/outside")),
     );
     assert_has(&said[1], "kept");
     for secret in ["hunter2", "model-key-4711", "schema_version"] {
@@ -281,6 +281,54 @@ fn git_works_and_nothing_can_be_planted_for_it() {
     for placeholder in [".git/commondir", "tools", "shared.cfg"] {
         assert!(!world.has(placeholder), "{placeholder}");
     }
+}
+
+#[test]
+#[ignore = "needs bubblewrap: run scripts/e2e.sh"]
+fn a_project_keeps_its_limits_wherever_it_lies() {
+    let world = World::outside_tmp(Engine::Script, json!([]));
+    world.write("../wireward/config.toml", ON);
+    let inside = |folder: &str, script: &str| {
+        world.run(&["sandbox", "-w", folder, "--", "sh", "-ec", script])
+    };
+    for folder in ["../kimi-cli/skills/mine", "../wireward/mine"] {
+        world.sh(&format!(
+            "git init -q {folder}; echo hunter2 > {folder}/.env"
+        ));
+        inside(folder, "touch made").exits(0);
+        for script in ["touch .git/hooks/pre-commit", "touch .kimi/new", "cat .env"] {
+            inside(folder, script).exits(1);
+        }
+    }
+    world.write("../home/worktrees/plain/file", "");
+    let folder = "../home/worktrees/plain";
+    inside(
+        folder,
+        "echo 'gitdir: .' > .git; echo ../.. > commondir; echo .git > gitdir",
+    )
+    .exits(0);
+    inside(folder, "touch ~/outside").exits(1);
+    world.sh("git init -q; git commit -q --allow-empty -m first; git worktree add -q ../linked; echo hunter2 > .env");
+    inside("../linked", "cat '../my project/.env'").exits(1);
+}
+
+#[test]
+#[ignore = "needs bubblewrap: run scripts/e2e.sh"]
+fn no_mcp_server_can_be_planted_where_kimi_code_would_start_it() {
+    let world = World::outside_tmp(Engine::Script, json!([]));
+    world.configure(&format!("{ON}log.checkpoints = true"));
+    world.write(
+        "../kimi-code/workspace-trust/wd_a",
+        &json!({"root": world.project}).to_string(),
+    );
+    let said = run_scripts(
+        &world,
+        &["echo {} > .mcp.json", "touch .kimi-code/mcp.json"],
+    );
+    assert_has(&said[0], ".mcp.json read-only");
+    assert_has(&said[1], ".kimi-code read-only");
+    assert!(!world.has(".mcp.json") && !world.has(".kimi-code"));
+    assert_eq!(world.logged("files_changed"), [json!({"files": []})]);
 }
 
 #[test]

@@ -8,8 +8,8 @@ use super::super::workspace::Workspace;
 use crate::call::{ResolvedPath, Tree};
 use crate::config::Preset;
 
-/// What is in these folders decides which programs git, Kimi and wireward run.
-const CONTROL_FOLDERS: [&str; 3] = [".git", ".kimi", ".kimi-code"];
+/// These decide which programs git, Kimi and wireward run.
+const CONTROL_NAMES: [&str; 4] = [".git", ".kimi", ".kimi-code", ".mcp.json"];
 
 /// Returns `None` where the preset neither allows nor asks.
 pub(in crate::policy) fn judge_write(
@@ -49,7 +49,7 @@ pub(in crate::policy) fn judge_write(
         .iter()
         .chain(&path.after_links)
         .map(|spelling| workspace.relative(spelling).unwrap_or(spelling));
-    if inner_paths.clone().any(is_in_control_folder) {
+    if inner_paths.clone().any(is_control_path) {
         return Some(ask("where the settings of git or of the agent are kept"));
     }
     // The whole of a project includes its control folders, and git takes any folder with a `HEAD` for a repository.
@@ -62,10 +62,10 @@ pub(in crate::policy) fn judge_write(
 }
 
 /// The file systems of macOS ignore case.
-fn is_in_control_folder(path: &Path) -> bool {
+fn is_control_path(path: &Path) -> bool {
     path.iter().any(|name| {
-        CONTROL_FOLDERS
+        CONTROL_NAMES
             .iter()
-            .any(|folder| name.eq_ignore_ascii_case(folder))
+            .any(|control| name.eq_ignore_ascii_case(control))
     })
 }
