@@ -13,10 +13,10 @@ pub(crate) enum CheckpointError {
     TooWide(PathBuf),
     #[error("more than {0} files are new or changed; have git ignore those that are generated")]
     TooManyFiles(usize),
-    #[error(
-        "the session has no checkpoint of that turn; they are made with `checkpoints = true` under [log]"
-    )]
+    #[error("the session has no checkpoints; they are made with `checkpoints = true` under [log]")]
     NotRecorded,
+    #[error("the session has no checkpoint of that turn; `wireward log diff` shows its turns")]
+    NoSuchTurn,
     #[error(
         "the turn has not ended, or was cut off, so its changes cannot be told from later ones; once it has stopped, --force takes back both"
     )]

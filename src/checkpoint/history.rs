@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,10 @@ pub(crate) struct Change {
     pub before: String,
     /// This is `None` while the turn runs, and if it was cut off.
     pub after: Option<String>,
+    /// No file that the turn has created is older than this. An undo has no such time.
+    pub(super) started: Option<SystemTime>,
+    /// The files that were too large or unreadable when the turn began.
+    pub(super) skipped: Vec<String>,
 }
 
 impl History {
@@ -45,6 +50,15 @@ impl History {
         let path = session.path.join(FILE_NAME);
         read_json(&path)
             .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+    }
+
+    /// Returns the tree that a change has led to. One that was cut off reaches to the next checkpoint, if there is one.
+    pub(super) fn tree_after(&self, position: usize) -> Option<&String> {
+        let next = self.changes.get(position + 1);
+        self.changes[position]
+            .after
+            .as_ref()
+            .or(next.map(|next| &next.before))
     }
 
     pub(super) fn save(&self, session: &SessionFolder) -> io::Result<()> {

@@ -2,15 +2,19 @@
 
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::error::CheckpointError;
 use super::history::{Change, History};
-use super::snapshot::Exclusions;
+use super::snapshot::{Exclusions, Snapshot};
 use super::store::{Store, find_git, git_in};
 use crate::config::repository::Checkout;
 use crate::config::{Config, Home};
 use crate::os::paths::{canonical_or_same, user_home};
 use crate::runlog::session_folder::SessionFolder;
+
+/// The times of files come from a clock that ticks this coarsely at worst.
+const FILE_CLOCK_LAG: Duration = Duration::from_millis(10);
 
 pub(crate) struct Checkpoints {
     pub(super) home: Home,
@@ -65,19 +69,36 @@ impl Checkpoints {
         store: &Store,
         required: &[PathBuf],
     ) -> Result<String, CheckpointError> {
-        let tree = store.snapshot(&self.exclusions, required)?;
-        store.keep(&self.session, &tree)?;
-        Ok(tree)
+        Ok(self.take_snapshot(store, required)?.tree)
+    }
+
+    fn take_snapshot(
+        &self,
+        store: &Store,
+        required: &[PathBuf],
+    ) -> Result<Snapshot, CheckpointError> {
+        let snapshot = store.snapshot(&self.exclusions, required)?;
+        store.keep(&self.session, &snapshot.tree)?;
+        Ok(snapshot)
     }
 
     pub fn begin_turn(&self, turn: u64) -> Result<(), CheckpointError> {
         let (store, mut history) = self.open()?;
-        let before = self.record(&store, &[])?;
+        let started = SystemTime::now()
+            .checked_sub(FILE_CLOCK_LAG)
+            .filter(|time| *time > UNIX_EPOCH);
+        let snapshot = self.take_snapshot(&store, &[])?;
         history.changes.push(Change {
             turn,
             is_undo: false,
-            before,
+            before: snapshot.tree,
             after: None,
+            started,
+            skipped: snapshot
+                .skipped
+                .iter()
+                .map(|path| path.to_string_lossy().into_owned())
+                .collect(),
         });
         Ok(history.save(&self.session)?)
     }
@@ -89,7 +110,7 @@ impl Checkpoints {
             .changes
             .iter_mut()
             .rfind(|change| change.turn == turn && change.after.is_none())
-            .ok_or(CheckpointError::NotRecorded)?;
+            .ok_or(CheckpointError::NoSuchTurn)?;
         let after = change.after.insert(self.record(&store, &[])?);
         let changed_files = store.changed_files(&change.before, after)?;
         history.save(&self.session)?;
@@ -103,11 +124,7 @@ impl Checkpoints {
         let (store, history) = self.open()?;
         let mut changes = Vec::new();
         for (position, change) in history.changes.iter().enumerate() {
-            let known = change
-                .after
-                .as_ref()
-                .or(history.changes.get(position + 1).map(|next| &next.before));
-            let after = match known {
+            let after = match history.tree_after(position) {
                 Some(tree) => tree.clone(),
                 None => self.record(&store, &[])?,
             };

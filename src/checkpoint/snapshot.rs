@@ -5,11 +5,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::error::CheckpointError;
-use super::store::{Store, git_in, paths_in};
+use super::store::{LISTING_TIMEOUT, Store, git_in, paths_in};
+use crate::config::home::MCP_CONFIG_PLACEHOLDER;
 use crate::config::repository::Checkout;
 use crate::config::{Config, Home};
-use crate::os::files::sha256;
+use crate::os::files::{first_bytes, sha256};
 use crate::os::paths::canonical_or_same;
+use crate::os::process::output_within;
 use crate::policy::{Policy, Protection, Workspace};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -39,7 +41,12 @@ impl Exclusions {
     pub(super) fn has(&self, path: &Path) -> bool {
         let is_state = path.starts_with(&self.state_folder)
             && !self.workspace.root.starts_with(&self.state_folder);
-        is_state || self.policy.protection(path, false, &self.workspace) == Protection::ReadDenied
+        let is_placeholder = path.ends_with(".mcp.json")
+            && path.is_file()
+            && first_bytes(path) == MCP_CONFIG_PLACEHOLDER.as_bytes();
+        is_state
+            || is_placeholder
+            || self.policy.protection(path, false, &self.workspace) == Protection::ReadDenied
     }
 
     /// Each policy has an index of its own, so that a file which is newly denied is in no later checkpoint.
@@ -51,35 +58,53 @@ impl Exclusions {
     }
 }
 
+pub(super) struct Snapshot {
+    pub tree: String,
+    /// The files that are too large or unreadable. The tree lacks them, or has an older version.
+    pub skipped: Vec<PathBuf>,
+}
+
+fn is_large(path: &Path) -> bool {
+    path.symlink_metadata()
+        .is_ok_and(|file| file.len() > MAX_FILE_BYTES)
+}
+
+/// Git would give up on all the other files at one that it cannot read.
+fn is_unreadable(path: &Path) -> bool {
+    !path.is_symlink() && rustix::fs::access(path, rustix::fs::Access::READ_OK).is_err()
+}
+
 impl Store {
-    /// Returns the tree's id. The paths in `required` are recorded even if they are ignored or large.
+    /// The paths in `required` are recorded even if they are ignored or large.
     pub(super) fn snapshot(
         &self,
         exclusions: &Exclusions,
         required: &[PathBuf],
-    ) -> Result<String, CheckpointError> {
+    ) -> Result<Snapshot, CheckpointError> {
         let index = exclusions.index_name();
         let mut candidates = self.new_and_changed(&index)?;
         if candidates.len() > MAX_CHANGED_FILES {
             return Err(CheckpointError::TooManyFiles(MAX_CHANGED_FILES));
         }
-        candidates.retain(|path| {
-            self.work_tree
-                .join(path)
-                .symlink_metadata()
-                .map_or(true, |file| file.len() <= MAX_FILE_BYTES)
-        });
         candidates.extend(required.iter().cloned());
-        candidates.retain(|path| !exclusions.has(&self.work_tree.join(path)));
-
-        let (mut present, gone): (Vec<_>, Vec<_>) = candidates
-            .into_iter()
-            .partition(|path| self.is_recordable(path));
-        // Git would give up on all the others at a file that it cannot read.
-        present.retain(|path| {
-            let path = self.work_tree.join(path);
-            path.is_symlink() || rustix::fs::access(&path, rustix::fs::Access::READ_OK).is_ok()
-        });
+        let mut present = Vec::new();
+        let mut gone = Vec::new();
+        let mut skipped = Vec::new();
+        for path in candidates {
+            let full_path = self.work_tree.join(&path);
+            if exclusions.has(&full_path) {
+                continue;
+            }
+            if !self.is_recordable(&path) {
+                gone.push(path);
+            } else if is_unreadable(&full_path)
+                || (is_large(&full_path) && !required.contains(&path))
+            {
+                skipped.push(path);
+            } else {
+                present.push(path);
+            }
+        }
         if !gone.is_empty() {
             self.run(
                 &index,
@@ -101,11 +126,11 @@ impl Store {
                 &present,
             )?;
         }
-        Ok(
-            String::from_utf8_lossy(&self.run(&index, &["write-tree"], &[])?)
-                .trim()
-                .into(),
-        )
+        let tree = self.run(&index, &["write-tree"], &[])?;
+        Ok(Snapshot {
+            tree: String::from_utf8_lossy(&tree).trim().into(),
+            skipped,
+        })
     }
 
     /// Whether a path is a file or a link, and is not reached through a link.
@@ -166,7 +191,8 @@ impl Store {
         }
         if !self.folder.join(index).exists() {
             // Git does not ignore a file that the user tracks, even if a pattern matches it.
-            let tracked = git_in(self.git(), &self.work_tree)
+            let mut list_tracked = git_in(self.git(), &self.work_tree);
+            list_tracked
                 .args([
                     "ls-files",
                     "-z",
@@ -175,8 +201,8 @@ impl Store {
                     "--exclude-standard",
                     "--",
                 ])
-                .arg(scope)
-                .output()?;
+                .arg(scope);
+            let tracked = output_within(&mut list_tracked, LISTING_TIMEOUT)?;
             paths.extend(paths_in(&tracked.stdout).map(Path::to_owned));
         }
         Ok(paths)

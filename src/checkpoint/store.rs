@@ -14,9 +14,13 @@ use crate::config::Home;
 use crate::os::files::{
     create_private_dir, entries, lock_within, open_private, replace_private, sha256,
 };
+use crate::os::process::output_within;
 use crate::runlog::session_folder::SessionFolder;
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+/// Git would wait for ever at a `.gitignore` that is a named pipe.
+pub(super) const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
+const WRITING_TIMEOUT: Duration = Duration::from_secs(600);
 /// No setting of the user's may run a program, change a file's bytes, or lose a link or a mode.
 const SETTINGS: [&str; 10] = [
     "core.fsmonitor=false",
@@ -38,7 +42,7 @@ pub(crate) struct Store {
     pub(super) folder: PathBuf,
     pub(super) root: PathBuf,
     pub(super) work_tree: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 /// One path that differs between two trees.
@@ -109,7 +113,7 @@ impl Store {
             folder,
             root: history.root.clone(),
             work_tree: history.work_tree.clone(),
-            _lock: lock,
+            lock,
         })
     }
 
@@ -125,19 +129,12 @@ impl Store {
         paths: &[PathBuf],
     ) -> Result<Vec<u8>, CheckpointError> {
         let mut command = self.command(index);
-        if !paths.is_empty() {
-            let mut list = tempfile::tempfile_in(&self.folder)?;
-            list.write_all(
-                &paths
-                    .iter()
-                    .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"])
-                    .collect::<Vec<_>>()
-                    .concat(),
-            )?;
-            list.rewind()?;
-            command.stdin(list);
-        }
-        let output = command.args(args).output()?;
+        command.args(args);
+        let output = if args[0].as_ref() == "ls-files" {
+            output_within(&mut command, LISTING_TIMEOUT)?
+        } else {
+            output_within(command.stdin(self.lock_holding(paths)?), WRITING_TIMEOUT)?
+        };
         if output.status.success() {
             return Ok(output.stdout);
         }
@@ -145,6 +142,20 @@ impl Store {
             command: args[0].as_ref().to_string_lossy().into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).trim().into(),
         })
+    }
+
+    /// Returns git's stdin, which is the store's lock file with `paths` in it. So if we are killed while git
+    /// writes, the store stays locked until git has ended.
+    fn lock_holding(&self, paths: &[PathBuf]) -> io::Result<File> {
+        let list: Vec<_> = paths
+            .iter()
+            .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"])
+            .collect();
+        let mut file = self.lock.try_clone()?;
+        file.set_len(0)?;
+        file.write_all(&list.concat())?;
+        file.rewind()?;
+        Ok(file)
     }
 
     fn command(&self, index: &str) -> Command {
@@ -211,19 +222,41 @@ impl Store {
             .collect())
     }
 
+    /// Lists the new files that git does not take for renamed ones.
+    pub(super) fn added_files(
+        &self,
+        before: &str,
+        after: &str,
+    ) -> Result<Vec<PathBuf>, CheckpointError> {
+        let args = [
+            "diff-tree",
+            "-r",
+            "-z",
+            "-M20%",
+            "--diff-filter=A",
+            "--name-only",
+            before,
+            after,
+        ];
+        Ok(paths_in(&self.run("unused", &args, &[])?)
+            .map(Path::to_owned)
+            .collect())
+    }
+
     /// Lists the files that differ, by their paths from the project's root.
     pub fn changed_files(&self, before: &str, after: &str) -> Result<Vec<String>, CheckpointError> {
-        let from_root = |path: PathBuf| {
-            path.strip_prefix(self.root_in_work_tree())
-                .unwrap_or(&path)
-                .to_string_lossy()
-                .into_owned()
-        };
         Ok(self
             .differences(before, after)?
             .into_iter()
-            .map(|difference| from_root(difference.path))
+            .map(|difference| self.name_from_root(&difference.path))
             .collect())
+    }
+
+    pub(super) fn name_from_root(&self, path: &Path) -> String {
+        path.strip_prefix(self.root_in_work_tree())
+            .unwrap_or(path)
+            .to_string_lossy()
+            .into_owned()
     }
 
     pub(super) fn root_in_work_tree(&self) -> &Path {

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::error::CheckpointError;
 use super::history::{Change, History};
@@ -17,6 +18,10 @@ const EXECUTE_BITS: u32 = 0o111;
 pub(crate) struct Undone {
     pub change: Change,
     pub files: Vec<String>,
+    /// Those of `files` that are now gone.
+    pub removed: BTreeSet<String>,
+    /// The files that the turn has changed, and that cannot be taken back.
+    pub kept: Vec<String>,
 }
 
 /// Takes back the change of `turn`, or else the session's last. That may itself be an undo.
@@ -27,20 +32,28 @@ pub(crate) fn undo(
 ) -> Result<Undone, CheckpointError> {
     History::read(&checkpoints.session)?.ok_or(CheckpointError::NotRecorded)?;
     let (store, mut history) = checkpoints.open()?;
-    let change = history
+    let undone_position = history
         .changes
         .iter()
-        .rfind(|change| turn.is_none_or(|turn| change.turn == turn))
-        .ok_or(CheckpointError::NotRecorded)?
-        .clone();
-    let after = match &change.after {
-        Some(after) => after.clone(),
-        None if force && checkpoints.session.lock(std::time::Duration::ZERO).is_ok() => {
+        .rposition(|change| turn.is_none_or(|turn| change.turn == turn));
+    let undone_position = undone_position.ok_or(CheckpointError::NoSuchTurn)?;
+    let change = history.changes[undone_position].clone();
+    let after = match history.tree_after(undone_position) {
+        Some(after) if change.after.is_some() || force => after.clone(),
+        None if force && checkpoints.session.lock(Duration::ZERO).is_ok() => {
             checkpoints.record(&store, &[])?
         }
-        None => return Err(CheckpointError::Unfinished),
+        _ => return Err(CheckpointError::Unfinished),
     };
-    let mut differences = store.differences(&change.before, &after)?;
+    let unrecorded = unrecorded_before(&store, &change, &after)?;
+    let (kept, mut differences): (Vec<_>, Vec<_>) = store
+        .differences(&change.before, &after)?
+        .into_iter()
+        .partition(|difference| unrecorded.contains(&difference.path));
+    let kept = kept
+        .iter()
+        .map(|difference| store.name_from_root(&difference.path))
+        .collect();
     differences.retain(|difference| {
         !checkpoints
             .exclusions
@@ -50,6 +63,8 @@ pub(crate) fn undo(
         return Ok(Undone {
             change,
             files: Vec::new(),
+            removed: BTreeSet::new(),
+            kept,
         });
     }
 
@@ -80,14 +95,52 @@ pub(crate) fn undo(
         is_undo: true,
         before: present.clone(),
         after: None,
+        started: None,
+        skipped: Vec::new(),
     });
     history.save(&checkpoints.session)?;
     restore(&store, &change.before, &differences)?;
     let restored = checkpoints.record(&store, &affected)?;
     let files = store.changed_files(&present, &restored)?;
+    let removed = store
+        .differences(&restored, &present)?
+        .iter()
+        .filter(|difference| difference.is_new)
+        .map(|difference| store.name_from_root(&difference.path))
+        .collect();
     history.changes[position].after = Some(restored);
     history.save(&checkpoints.session)?;
-    Ok(Undone { change, files })
+    Ok(Undone {
+        change,
+        files,
+        removed,
+        kept,
+    })
+}
+
+/// Lists the files that were there before a turn, although its first checkpoint lacks them or has an old version.
+/// To remove or restore one would lose the user's data.
+fn unrecorded_before(
+    store: &Store,
+    change: &Change,
+    after: &str,
+) -> Result<BTreeSet<PathBuf>, CheckpointError> {
+    let mut paths: BTreeSet<_> = change.skipped.iter().map(PathBuf::from).collect();
+    let Some(started) = change.started else {
+        return Ok(paths);
+    };
+    // A file that seems new and is older than the turn was ignored until then, or was moved here.
+    for path in store.added_files(&change.before, after)? {
+        let created = store
+            .work_tree
+            .join(&path)
+            .symlink_metadata()
+            .and_then(|file| file.created());
+        if created.is_ok_and(|created| created < started) {
+            paths.insert(path);
+        }
+    }
+    Ok(paths)
 }
 
 /// To put a file back, git would delete a folder of that name with all that is in it.

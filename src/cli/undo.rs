@@ -36,6 +36,7 @@ struct UndoResult<'a> {
     session: &'a str,
     turn: u64,
     files: &'a [String],
+    kept: &'a [String],
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
@@ -52,14 +53,29 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             session: &session.id,
             turn,
             files: &undone.files,
+            kept: &undone.kept,
         })?;
-    } else if undone.files.is_empty() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    for file in &undone.kept {
         say!(
-            "Turn {turn} has changed no file. `wireward log diff` shows the other turns, and --turn takes one back."
+            "  kept     {} (no checkpoint has it as it was before the turn)",
+            one_line(file)
+        )?;
+    }
+    if undone.files.is_empty() {
+        say!(
+            "Turn {turn} of session {} has changed no file that can be taken back. For an earlier turn, give --turn, or a session from `wireward log list`.",
+            one_line(&session.id)
         )?;
     } else {
         for file in &undone.files {
-            say!("  {}", one_line(file))?;
+            let deed = if undone.removed.contains(file) {
+                "removed"
+            } else {
+                "restored"
+            };
+            say!("  {deed:8} {}", one_line(file))?;
         }
         let what = if undone.change.is_undo {
             "the last undo of turn"

@@ -1,10 +1,11 @@
 //! Running a command under one deadline, with bounded output.
 
 use std::io::{self, Write};
-use std::process::{ExitStatus, Stdio};
+use std::process::{ExitStatus, Output, Stdio};
+use std::sync::mpsc;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::{sleep, timeout};
@@ -150,6 +151,31 @@ pub(crate) async fn run(
     })
 }
 
+/// Works like `Command::output` and blocks the thread, but kills a command that takes longer than `limit`.
+pub(crate) fn output_within(
+    command: &mut std::process::Command,
+    limit: Duration,
+) -> io::Result<Output> {
+    let child = command
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let id = Pid::from_child(&child);
+    let (ended, wait_for_end) = mpsc::channel::<()>();
+    let watchdog = std::thread::Builder::new().spawn(move || {
+        let is_late = wait_for_end.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout);
+        is_late && kill_process(id, Signal::KILL).is_ok()
+    })?;
+    let output = child.wait_with_output();
+    drop(ended);
+    if watchdog.join().is_ok_and(|has_killed| has_killed) {
+        let program = command.get_program().display();
+        let message = format!("{program} took longer than {} s", limit.as_secs());
+        return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+    }
+    output
+}
+
 /// Sends SIGTERM, and waits a moment for the whole group to end.
 async fn let_clean_up(group: &ProcessGroup, leader: &mut Child) {
     group.terminate();
@@ -220,5 +246,17 @@ pub(crate) fn allow_open_files(wanted: u64) {
         let current = Some(wanted.min(limit.maximum.unwrap_or(wanted)));
         // If this fails, a hook that cannot start blocks like any other failed hook.
         _ = setrlimit(Resource::Nofile, Rlimit { current, ..limit });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_hangs_is_killed_at_its_limit() {
+        let mut hanging = std::process::Command::new("sleep");
+        let error = output_within(hanging.arg("987"), Duration::from_millis(1)).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
     }
 }

@@ -95,6 +95,29 @@ fn what_was_never_recorded_is_never_deleted() {
 }
 
 #[test]
+fn a_file_that_only_seems_new_is_kept_and_named() {
+    let world = project(
+        "git init -q; echo notes > .git/info/exclude; echo a > notes; mkdir data cache; echo '*' > data/.gitignore; echo b > data/db
+        echo cache > .gitignore; echo c > cache/moved; truncate -s 70M large; sleep 0.1",
+    );
+    turn(
+        &world,
+        ": > .git/info/exclude; rm data/.gitignore; mv cache/moved .; echo d > trimmed; mv trimmed large; echo e > made",
+    );
+    let said = world.run(&["undo"]).exits(0).stdout;
+    for line in [
+        "removed  made",
+        "kept     notes",
+        "kept     data/db",
+        "kept     moved",
+        "kept     large",
+    ] {
+        assert_has(&said, line);
+    }
+    assert_eq!(world.sh("cat notes data/db moved large"), "a\nb\nc\nd\n");
+}
+
+#[test]
 fn secrets_stay_out_and_pruning_removes_the_rest() {
     let world = project("echo hunter2 > .env");
     assert_eq!(
@@ -153,6 +176,19 @@ fn a_turn_that_was_cut_off_is_undone_only_by_force() {
     assert_has(world.run(&["undo"]).exits(1).stderr, "--force");
     world.run(&["undo", "--force"]).exits(0);
     assert!(!world.has("made"));
+}
+
+#[test]
+fn undoing_a_turn_that_was_cut_off_leaves_the_later_turns() {
+    let world = project("true");
+    let mut daemon = world.daemon(&["--yolo", "--session", "one"]);
+    daemon.begin_prompt("!touch first; sleep 987");
+    wait_until("the command runs", || world.has("first"));
+    daemon.signal(rustix::process::Signal::KILL);
+    daemon.exit_code();
+    turn(&world, "touch second");
+    world.run(&["undo", "--turn", "1", "--force"]).exits(0);
+    assert!(!world.has("first") && world.has("second"));
 }
 
 #[test]
