@@ -90,7 +90,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
 
 fn warn_of_faults(project: &Project) {
     let mut lint = Lint::default();
-    lint.check_file(&project.config);
+    lint.check_file(&project.config, &project.root);
     for fault in lint.errors.iter().chain(&lint.warnings) {
         tracing::warn!("{}", one_line(&fault.to_string()));
     }

@@ -113,7 +113,9 @@ fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile
         table.checked_value("redact", compile_redactions)
     });
     file.redact = redact.unwrap_or_default();
-    file.warnings = unread_entries(&top);
+    file.warnings = unread_entries(&top, |key| {
+        cure_for_top_level_key(key, top.known_keys()).is_some()
+    });
     file.warnings.extend(no_break_spaces(top.document()));
     top.report_unknown_keys(cure_for_top_level_key);
     file

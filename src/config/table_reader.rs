@@ -103,6 +103,10 @@ impl<'text, 'doc> TableReader<'text, 'doc> {
             .collect()
     }
 
+    pub fn known_keys(&self) -> &[&str] {
+        &self.known_keys
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.table.contains_key(key)
     }

@@ -19,7 +19,7 @@ pub(super) fn is_odd_space(character: char) -> bool {
 }
 
 /// `top` is the file's top level, after all of our tables have been read from it.
-pub(super) fn unread_entries(top: &TableReader) -> Vec<Fault> {
+pub(super) fn unread_entries(top: &TableReader, is_misspelt: impl Fn(&str) -> bool) -> Vec<Fault> {
     let mut faults = Vec::new();
     for (key, header) in STRAY_KEYS {
         if top.has(key) {
@@ -29,7 +29,12 @@ pub(super) fn unread_entries(top: &TableReader) -> Vec<Fault> {
             ));
         }
     }
-    for key in top.unread_tables() {
+    // A misspelt table of ours is a fault, which has a cure of its own.
+    for key in top
+        .unread_tables()
+        .into_iter()
+        .filter(|key| !is_misspelt(key))
+    {
         let cure = match key {
             "permission" | "permissions" | "policy" => {
                 "write its rules as `[[approvals.rules]]`; `[[permission.rules]]` is Kimi's, and Kimi never reads this file"

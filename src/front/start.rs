@@ -149,7 +149,7 @@ fn warn_of_typos(config: &Config) {
     let mut lint = Lint::default();
     // A config that cannot be used has a warning of its own, which must come first.
     if config.unusable.is_none() {
-        lint.check_names(&config.hooks, &config.rules);
+        lint.check_names(&config.hooks, &config.rules, &config.root);
         for fault in lint
             .errors
             .iter()

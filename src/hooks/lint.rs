@@ -33,9 +33,9 @@ pub(crate) struct Lint {
 }
 
 impl Lint {
-    pub fn check_file(&mut self, file: &ConfigFile) {
+    pub fn check_file(&mut self, file: &ConfigFile, root: &Path) {
         self.warnings.extend_from_slice(&file.warnings);
-        self.check_names(file.hooks(), &file.rules);
+        self.check_names(file.hooks(), &file.rules, root);
         for hook in file.hooks() {
             self.check_command(hook);
             self.check_variables(hook);
@@ -43,13 +43,14 @@ impl Lint {
         }
     }
 
-    /// Looks for matchers and rules that fit no tool. This reads no file.
-    pub fn check_names(&mut self, hooks: &[Subscription], rules: &[Rule]) {
+    /// Looks for matchers and rules that fit no tool or no path. This reads no file.
+    pub fn check_names(&mut self, hooks: &[Subscription], rules: &[Rule], root: &Path) {
         for hook in hooks {
             self.check_matcher(hook);
         }
         for rule in rules {
             self.check_rule(rule);
+            self.check_paths(rule, root);
         }
     }
 
@@ -141,6 +142,25 @@ impl Lint {
                 "has Windows (CRLF) line endings",
                 "save it with LF line endings",
             );
+        }
+    }
+
+    /// As in `.gitignore`, one slash starts at the project. Someone who writes `/etc/hosts` means the other thing.
+    fn check_paths(&mut self, rule: &Rule, root: &Path) {
+        if rule.path_patterns().is_none() {
+            return;
+        }
+        for pattern in &rule.patterns {
+            let Some(path) = pattern.trim_start_matches('!').strip_prefix('/') else {
+                continue;
+            };
+            let top = path.split('/').next().unwrap_or_default();
+            if !top.is_empty() && Path::new("/").join(top).is_dir() && !root.join(top).exists() {
+                self.warnings.push(rule.source.fault(
+                    format!("`{pattern}` starts at the project, which has no `{top}`"),
+                    format!("for an absolute path, write two slashes: `//{path}`"),
+                ));
+            }
         }
     }
 

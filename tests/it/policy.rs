@@ -151,3 +151,14 @@ fn presets_are_listed_and_a_misspelt_one_blocks() {
         "there is no preset `secret`",
     );
 }
+
+#[test]
+fn an_absolute_path_with_one_slash_gets_a_warning() {
+    let world = World::script();
+    world.configure(
+        "approvals.rules = [{ read = ['/etc/hosts', '/build', '//usr'], action = 'deny' }]",
+    );
+    let warnings = world.run(&["check", "--json"]).json()["warnings"].take();
+    assert_eq!(warnings.as_array().unwrap().len(), 1);
+    assert_has(warnings, "`//etc/hosts`");
+}

@@ -170,7 +170,7 @@ pub(super) async fn collect(
 
     let mut lint = Lint::default();
     for file in both_files {
-        lint.check_file(file);
+        lint.check_file(file, &files.project.root);
     }
     // A misspelt tool is both a fault that blocks and a finding of the lint.
     lint.errors.retain(|error| !files.faults.contains(error));
@@ -234,7 +234,7 @@ pub(super) async fn collect(
         untrusted: files.untrusted.as_ref().map(ToString::to_string),
         channel: approvals.channel.unwrap_or_default(),
         sandbox: SandboxRow {
-            mode: config.sandbox.mode,
+            mode: config.sandbox.mode.max(files.project.config.sandbox.mode),
             works: problem.is_none(),
             problem,
         },

@@ -128,6 +128,10 @@ fn rule_cells(rule: &RuleRow) -> [String; 5] {
         rule.subject.into(),
         match &rule.input {
             Some(input) => format!("{} with the input {input}", rule.tool),
+            // The quotes keep a pattern from being shortened as if it were a path.
+            None if rule.patterns.iter().any(|pattern| pattern.starts_with('/')) => {
+                format!("\"{}\"", rule.patterns.join("\", \""))
+            }
             None => rule.patterns.join(", "),
         },
         rule.source.clone(),

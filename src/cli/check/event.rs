@@ -130,9 +130,14 @@ fn print_text(result: &EventResult) -> io::Result<()> {
     } else {
         RED
     };
+    // That no hook matches says nothing about a call, whose effects have their reasons above.
+    let is_explained = result.verdict == CheckResult::Allow
+        && result.hooks.is_empty()
+        && !result.effects.is_empty();
+    let reason = if is_explained { "" } else { &result.reason };
     say!(
         "{style}{}{style:#} {}",
         in_words(result.verdict),
-        brief(&result.reason, 2000)
+        brief(reason, 2000)
     )
 }

@@ -144,7 +144,12 @@ fn run_and_record(
     record.status = status_of(&ended, record.limit.is_some(), view.is_prompt_blocked);
     record.error = ended.as_ref().err().map(|error| ErrorSummary {
         code: error.code(),
-        message: error.to_string(),
+        message: match (error, daemon_status.code()) {
+            (ClientError::Closed, Some(code @ 1..)) => {
+                format!("the daemon has exited with code {code}, and says why on stderr")
+            }
+            _ => error.to_string(),
+        },
     });
     record.answer = std::mem::take(&mut view.answer);
     record.add_from_log(log_start, args.limits.max_calls);
