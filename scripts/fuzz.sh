@@ -16,5 +16,6 @@ trap 'rm -rf "$project"' EXIT
 cd "$project"
 mkdir .git src deploy
 touch .env src/a.py deploy/a
-"$fuzz"/target/*/release/policy -max_total_time="${1:-600}" -max_len=512 -timeout=20 \
+fuzzer=$(echo "$fuzz"/target/*/release/policy)
+"$fuzzer" -max_total_time="${1:-600}" -max_len=512 -timeout=20 \
     -artifact_prefix="$fuzz/artifacts/" "$fuzz/corpus"
