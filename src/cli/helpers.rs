@@ -9,10 +9,10 @@ use std::process::{Command, ExitCode};
 
 use super::relay;
 use crate::engine::run_shell_shim;
+use crate::os::process::CANNOT_START;
 use crate::sandbox::{Restrictions, linux};
 
-/// A shell exits with these codes when it cannot start a command, and when it cannot find it.
-const CANNOT_START: u8 = 126;
+/// A shell exits with this code when it cannot find a command.
 const NOT_FOUND: u8 = 127;
 
 /// Returns `None` if the arguments are not those of a helper.

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
-use std::os::unix::process::ExitStatusExt;
+
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, anyhow, bail};
@@ -15,6 +15,7 @@ use super::runtime::{block_on, stop_signal};
 use crate::config::{Config, Home};
 use crate::engine::KimiFlags;
 use crate::front::sandbox::limits_of;
+use crate::os::process::shell_exit_code;
 use crate::sandbox::{Confinement, Hints, SandboxError};
 
 const NO_SANDBOX: &str = "there is no sandbox, so the command did not run";
@@ -70,9 +71,7 @@ async fn run_and_explain(mut command: Command, mut hints: Hints) -> Exit {
         return Err(SandboxError::Refused(errors.trim().into())).context(NO_SANDBOX);
     }
     io::stderr().write_all(hints.explain(&errors, !status.success()).as_bytes())?;
-    Ok(ExitCode::from(
-        status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8,
-    ))
+    Ok(ExitCode::from(shell_exit_code(status)))
 }
 
 /// Returns the end of what was copied.

@@ -73,6 +73,14 @@ pub(super) fn print_table<const N: usize>(
     Ok(())
 }
 
+pub(super) fn diff_style(line: &str) -> Style {
+    match line.chars().next() {
+        Some('+') => GREEN,
+        Some('-') => AnsiColor::Red.on_default(),
+        _ => Style::new(),
+    }
+}
+
 /// Shows a command or a diff whole.
 ///
 /// The bar at the left keeps it from passing for our own text. The count at the end shows if its start
@@ -80,11 +88,7 @@ pub(super) fn print_table<const N: usize>(
 pub(super) fn print_for_approval(details: &str) -> io::Result<()> {
     let details = visible(details);
     for line in details.lines() {
-        let style = match line.chars().next() {
-            Some('+') => GREEN,
-            Some('-') => AnsiColor::Red.on_default(),
-            _ => Style::new(),
-        };
+        let style = diff_style(line);
         print_line(&format!("  {DIM}│{DIM:#} {style}{line}{style:#}"))?;
     }
     let lines = details.lines().count();

@@ -62,7 +62,9 @@ impl TranscriptPrinter {
             Item::Hook(hook) => hook_line(hook),
             Item::Approval(approval) => approval_line(approval),
             Item::TurnEnded(status) => format!("{DIM}turn {}{DIM:#}", one_line(status)),
-            Item::Error(message) => format!("{RED}error:{RED:#} {}", brief(message, 2000)),
+            Item::Error(message) | Item::Refusal(message) => {
+                format!("{RED}error:{RED:#} {}", brief(message, 2000))
+            }
             Item::Note(note) => format!("{DIM}{}{DIM:#}", brief(note, 2000)),
         };
         self.line(&line)

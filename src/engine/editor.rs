@@ -44,13 +44,16 @@ pub(crate) struct EditorState {
     pub prompt_response: Option<RpcResult>,
     /// The mode that the editor has chosen, if it is one in which Kimi would stop asking.
     pub permissive_mode: Option<PermissiveMode>,
+    /// The mode that the editor has last asked for. If it allows more, it applies only once Kimi has agreed.
+    pub requested_mode: Option<PermissiveMode>,
     /// The latest calls' ids as the editor knows them.
     pub(super) call_ids: VecDeque<String>,
     /// The messages for the editor that wait until the log has what they tell.
     pub(super) unsent: Vec<Value>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// These are ordered by how much they allow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum PermissiveMode {
     /// Only what a rule or a hook asks about needs an approval.
     Auto,
@@ -104,6 +107,8 @@ impl Editor {
     /// Passes a call on to Kimi. A mode in which Kimi would stop asking is kept from it, because its permission
     /// requests are the second check on MCP tools.
     pub fn relay(&self, mut call: EditorCall) -> Result<(), RpcError> {
+        let mut state = lock(&self.state);
+        let mut requested = state.requested_mode;
         if let Some(mode) = call.mode_field() {
             let permissive = [PermissiveMode::Auto, PermissiveMode::Yolo]
                 .into_iter()
@@ -112,12 +117,25 @@ impl Editor {
                 *mode = "default".into();
             }
             if *mode == "default" || *mode == "plan" {
-                lock(&self.state).permissive_mode = permissive;
+                requested = permissive;
             }
         }
+        state.permissive_mode = state.permissive_mode.min(requested);
         self.calls
             .try_send(call)
-            .map_err(|_| RpcError::internal("Kimi Code has stopped taking requests."))
+            .map_err(|_| RpcError::internal("Kimi Code has stopped taking requests."))?;
+        state.requested_mode = requested;
+        Ok(())
+    }
+
+    /// Applies or forgets the mode that the editor has asked for.
+    pub(super) fn mode_answered(&self, is_accepted: bool) {
+        let mut state = lock(&self.state);
+        if is_accepted {
+            state.permissive_mode = state.requested_mode;
+        } else {
+            state.requested_mode = state.permissive_mode;
+        }
     }
 
     /// ACP's id for a call is the model's, after the number of the turn. A subagent's call has none yet.
@@ -174,5 +192,30 @@ impl Editor {
 
     pub(super) fn respond(&self, id: &Value, result: &RpcResult) {
         self.send(message::response_value(id, result));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_mode_allows_more_only_once_kimi_has_agreed_and_less_at_once() {
+        let set_mode = |mode: &str| EditorCall {
+            id: Some(1.into()),
+            method: "session/set_mode".into(),
+            params: json!({"modeId": mode}),
+        };
+        let editor = Editor::new(Value::Null, set_mode("default"));
+        for (is_accepted, expected) in [(false, None), (true, Some(PermissiveMode::Yolo))] {
+            editor.relay(set_mode("yolo")).unwrap();
+            assert_eq!(editor.permissive_mode(), None);
+            editor.mode_answered(is_accepted);
+            assert_eq!(editor.permissive_mode(), expected);
+        }
+        editor.relay(set_mode("default")).unwrap();
+        assert_eq!(editor.permissive_mode(), None);
     }
 }

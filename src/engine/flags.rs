@@ -99,6 +99,14 @@ impl FlagList {
 }
 
 impl KimiFlags {
+    /// Lists the real paths of the folders given with `--add-dir` that exist.
+    pub(crate) fn added_folders(&self) -> Vec<PathBuf> {
+        self.add_dir
+            .iter()
+            .filter_map(|folder| folder.canonicalize().ok())
+            .collect()
+    }
+
     fn set_flags(&self) -> Vec<Flag> {
         let mut flags = FlagList::default();
         flags.switch("--thinking", self.thinking);

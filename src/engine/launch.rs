@@ -32,15 +32,6 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// Lists the real paths of the folders given with `--add-dir` that exist.
-    pub fn added_folders(&self) -> Vec<PathBuf> {
-        self.flags
-            .add_dir
-            .iter()
-            .filter_map(|folder| folder.canonicalize().ok())
-            .collect()
-    }
-
     /// Returns the sandbox, if the config asks for one and it works here.
     pub(super) async fn confinement(&self) -> Option<&Confinement> {
         self.executor.sandbox()?.start().await.ok()

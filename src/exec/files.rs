@@ -71,6 +71,15 @@ pub(super) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     }
 }
 
+/// Each of our threads has a folder in `/proc`, and the first has the process's id.
+fn is_about_this_process(path: &Path) -> bool {
+    let id = path
+        .strip_prefix("/proc")
+        .ok()
+        .and_then(|rest| rest.iter().next());
+    id.is_some_and(|id| Path::new("/proc/self/task").join(id).exists())
+}
+
 /// Whether the folder is not ours, the file has another owner, or the file is a mount point.
 fn forbids_only_renaming(error: &io::Error) -> bool {
     use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
@@ -107,7 +116,7 @@ impl<'a> Place<'a> {
     /// Opens the folders of `path` one by one, and fails at any link.
     fn open(path: &'a Path, missing: MissingFolders) -> io::Result<Self> {
         // `/proc/self` would be wireward here, whose environment has secrets that the agent's lacks.
-        if path.starts_with(format!("/proc/{}", std::process::id())) {
+        if is_about_this_process(path) {
             return Err(Errno::ACCESS.into());
         }
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
@@ -216,6 +225,19 @@ mod tests {
             assert!(write(&path, b"new").is_err());
         }
         assert_eq!(read(&root.join("real/file")).unwrap(), b"old");
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn our_environment_cannot_be_read_by_the_id_of_any_thread() {
+        let thread = std::thread::spawn(|| {
+            let id = rustix::thread::gettid().as_raw_nonzero();
+            read(format!("/proc/{id}/environ").as_ref())
+        });
+        assert_eq!(
+            thread.join().unwrap().unwrap_err().kind(),
+            io::ErrorKind::PermissionDenied
+        );
     }
 
     #[test]

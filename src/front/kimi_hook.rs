@@ -49,7 +49,7 @@ pub(crate) async fn judge(
     if cfg!(feature = "plugins") && !matches!(request.event.as_str(), PRE_TOOL_USE | SESSION_END) {
         config.plugins.clear();
     }
-    let redactor = Redactor::new(&config.redact, &config.approvals.secret_env());
+    let redactor = Redactor::of(&config);
     let channel = configured_channel(&config.approvals, home, &redactor, kimi_process_id);
     let gate = Gate::new(
         config,

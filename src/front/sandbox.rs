@@ -1,6 +1,6 @@
 //! From a config to its sandbox.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::config::{Config, Home, SandboxMode};
@@ -14,13 +14,8 @@ pub(crate) fn limits_of(
     flags: &KimiFlags,
     executable: &Path,
 ) -> Limits {
-    let added_folders: Vec<PathBuf> = flags
-        .add_dir
-        .iter()
-        .filter_map(|folder| folder.canonicalize().ok())
-        .collect();
     let workspace = Workspace {
-        added_folders,
+        added_folders: flags.added_folders(),
         ..Workspace::at(&config.root)
     };
     Limits::new(config, home, workspace, executable)

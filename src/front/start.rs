@@ -108,7 +108,7 @@ pub(super) fn prepare(
         state.engine_auto_approves || (state.has_unlogged_turns && options.chaos == Some(false));
     let is_chaos_fixed = chaos.is_on() && !is_chaos_switchable;
 
-    let redactor = Redactor::new(&config.redact, &launch.secret_env);
+    let redactor = Redactor::of(&config);
     let gate_options = GateOptions {
         channel: channel.or_else(|| {
             configured_channel(&config.approvals, &launch.home, &redactor, std::process::id)
@@ -117,7 +117,7 @@ pub(super) fn prepare(
         is_chaos_switchable,
         engine_might_auto_approve: might_auto_approve && !is_chaos_fixed,
         session_approvals: state.approved_actions.clone(),
-        added_folders: launch.added_folders(),
+        added_folders: launch.flags.added_folders(),
         sandbox,
         max_calls: options.max_calls,
         is_unattended: options.is_unattended,

@@ -1,6 +1,7 @@
 //! Running a command under one deadline, with bounded output.
 
 use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Output, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -187,6 +188,14 @@ async fn let_clean_up(group: &ProcessGroup, leader: &mut Child) {
     };
     // Whatever is still there afterwards is killed.
     _ = timeout(CLEAN_UP_TIME, all_ended).await;
+}
+
+/// A shell exits with this code when it cannot start a command.
+pub(crate) const CANNOT_START: u8 = 126;
+
+/// Returns the code that a shell would report.
+pub(crate) fn shell_exit_code(status: ExitStatus) -> u8 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8
 }
 
 pub(crate) fn missing_pipe() -> io::Error {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::reader::Reader;
 use super::session_folder::SessionFolder;
 use super::transcript::{Item, Transcript};
+use crate::wire::hook::USER_PROMPT_SUBMIT;
 
 const TAIL_BYTES: u64 = 256 << 10;
 
@@ -32,12 +33,13 @@ pub(crate) fn outcome(session: &SessionFolder) -> Option<String> {
         for item in transcript.read_without_text(&record) {
             match item {
                 Item::Prompt(_) => is_in_turn = true,
-                Item::Hook(hook) if hook.event == crate::wire::hook::USER_PROMPT_SUBMIT => {
+                // Within a turn, this event is about a steer.
+                Item::Hook(hook) if hook.event == USER_PROMPT_SUBMIT && !is_in_turn => {
                     is_prompt_blocked = hook.is_blocked
                 }
                 Item::TurnEnded(status) => {
                     is_in_turn = false;
-                    outcome = Some(if is_prompt_blocked {
+                    outcome = Some(if std::mem::take(&mut is_prompt_blocked) {
                         "blocked".into()
                     } else {
                         status
@@ -46,6 +48,9 @@ pub(crate) fn outcome(session: &SessionFolder) -> Option<String> {
                 Item::Error(_) if is_in_turn || outcome.is_none() => {
                     is_in_turn = false;
                     outcome = Some("error".into());
+                }
+                Item::Refusal(_) if !is_in_turn && outcome.is_none() => {
+                    outcome = Some("error".into())
                 }
                 _ => {}
             }

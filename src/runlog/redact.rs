@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
 
+use crate::config::Config;
+
 pub(crate) const MASK: &str = "[REDACTED]";
 /// A shorter value is no real secret, and masking it would spoil ordinary text.
 const MIN_SECRET_BYTES: usize = 6;
@@ -68,6 +70,10 @@ pub(crate) struct Redactor {
 }
 
 impl Redactor {
+    pub fn of(config: &Config) -> Self {
+        Self::new(&config.redact, &config.approvals.secret_env())
+    }
+
     /// Masks the well-known shapes, `patterns`, and the values of the variables in `secret_env`.
     pub fn new(patterns: &[Regex], secret_env: &[String]) -> Self {
         let mut all = Vec::new();

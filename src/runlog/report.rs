@@ -20,6 +20,7 @@ pub(crate) struct HtmlReport<W> {
     streaming_class: Option<&'static str>,
     /// The date of the latest row.
     date: String,
+    latest_timestamp: String,
 }
 
 /// One row of the timeline.
@@ -55,17 +56,24 @@ impl<W: Write> HtmlReport<W> {
             stats: Stats::default(),
             streaming_class: None,
             date: String::new(),
+            latest_timestamp: String::new(),
         })
     }
 
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.stats.add(record);
-        for item in self.transcript.read_record(record) {
+        self.latest_timestamp.replace_range(.., &record.ts);
+        let items = self.transcript.read_record(record);
+        self.write_items(items, &record.ts)
+    }
+
+    fn write_items(&mut self, items: Vec<Item>, timestamp: &str) -> io::Result<()> {
+        for item in items {
             let Some(row) = row_of(&item) else { continue };
             if matches!(item, Item::Text(_) | Item::Think(_)) {
-                self.write_streamed(&row, &record.ts)?;
+                self.write_streamed(&row, timestamp)?;
             } else {
-                self.open_row(&row, &record.ts)?;
+                self.open_row(&row, timestamp)?;
                 writeln!(self.out, "{}</div></div>", row.html)?;
             }
         }
@@ -104,15 +112,22 @@ impl<W: Write> HtmlReport<W> {
         )
     }
 
+    /// After a crash, the log may end with a call that has no verdict.
+    fn end_timeline(&mut self) -> io::Result<()> {
+        let calls = self.transcript.finish();
+        self.write_items(calls, &self.latest_timestamp.clone())?;
+        self.close_streamed_row()
+    }
+
     /// Adds a patch from the checkpoints after the timeline.
     pub fn add_patch(&mut self, title: &str, patch: &str) -> io::Result<()> {
-        self.close_streamed_row()?;
+        self.end_timeline()?;
         writeln!(self.out, "<h2>{}</h2>{}", escape(title), diff_html(patch))
     }
 
     /// Writes the summary, which the style sheet moves above the timeline.
     pub fn end(mut self, damaged_lines: u64) -> io::Result<()> {
-        self.close_streamed_row()?;
+        self.end_timeline()?;
         self.stats.finish();
         self.stats.damaged_lines = damaged_lines;
         writeln!(self.out, "</main>\n<section>{}", figures(&self.stats))?;
@@ -155,7 +170,9 @@ fn row_of(item: &Item) -> Option<Row> {
         Item::Hook(hook) => hook_row(hook),
         Item::Approval(approval) => approval_row(approval),
         Item::TurnEnded(status) => Row::new("note", "turn", escape(status)),
-        Item::Error(message) => Row::new("failed", "error", escape(message)),
+        Item::Error(message) | Item::Refusal(message) => {
+            Row::new("failed", "error", escape(message))
+        }
         Item::Note(note) => Row::new("note", "run", escape(note)),
         Item::Usage(_) => return None,
         Item::FilesChanged(files) if files.is_empty() => return None,

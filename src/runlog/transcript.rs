@@ -45,6 +45,8 @@ pub(crate) enum Item {
     /// The status with which a turn ended.
     TurnEnded(String),
     Error(String),
+    /// A request was turned down. A turn that is running goes on.
+    Refusal(String),
     Note(String),
 }
 
@@ -439,7 +441,19 @@ struct LoggedResult {
 fn response_item(json: &str) -> Option<Item> {
     let response: LoggedResponse = serde_json::from_str(json).ok()?;
     if let Some(error) = response.error {
-        return Some(Item::Error(error.message));
+        let is_refusal = matches!(
+            error.code,
+            RpcError::WRONG_STATE
+                | RpcError::INVALID_REQUEST
+                | RpcError::INVALID_PARAMS
+                | RpcError::UNKNOWN_METHOD
+                | RpcError::PARSE
+        );
+        return Some(if is_refusal {
+            Item::Refusal(error.message)
+        } else {
+            Item::Error(error.message)
+        });
     }
     let result = response.result?;
     let status = result.status?;

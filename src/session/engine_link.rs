@@ -25,7 +25,7 @@ pub(super) struct EngineLink {
     pub works_alone: bool,
     running: RunningEngine,
     /// Whether `--afk` was given.
-    is_unattended: bool,
+    is_afk: bool,
     handshake: HandshakeState,
     /// Whether a handshake has ever succeeded. The session has then begun.
     has_session: bool,
@@ -42,7 +42,7 @@ impl EngineLink {
         Self {
             traits: engine.traits(),
             works_alone: false,
-            is_unattended: launch.flags.afk,
+            is_afk: launch.flags.afk,
             running: engine.start(launch),
             handshake: HandshakeState::NotSent,
             has_session: false,
@@ -116,7 +116,7 @@ impl EngineLink {
             recorder.change_state(|state| state.engine_auto_approves = true);
             // A later run must know that the engine has stopped asking, so it may stop only once that is saved.
             handshake.is_chaos_fixed = recorder.save_state().is_ok();
-        } else if self.is_unattended {
+        } else if self.is_afk {
             // Nobody is there to answer a question or to review a plan.
             handshake.initialize.clear_capabilities();
         }

@@ -180,8 +180,8 @@ impl Outbox {
         self.stage(&request.to_line());
     }
 
-    /// Sends whole lines that are in a log already.
-    pub fn send_replayed(&mut self, lines: &[u8]) {
+    /// Sends whole lines that get no record, because they are replayed or are for an editor.
+    pub fn send_unlogged(&mut self, lines: &[u8]) {
         self.staged.extend_from_slice(lines);
     }
 

@@ -192,7 +192,7 @@ impl PluginBridge {
 
     /// Returns the prompt with the kept messages ahead of it. A slash command must stay first, so it gets none.
     pub fn add_kept_messages(&mut self, input: UserInput) -> UserInput {
-        if self.for_next_prompt.is_empty() || input.text().starts_with('/') {
+        if self.for_next_prompt.is_empty() || input.is_slash_command() {
             return input;
         }
         input.preceded_by(std::mem::take(&mut self.for_next_prompt))

@@ -1,6 +1,7 @@
 //! What a session stores: its log and its `session.json`.
 //!
-//! Nothing here waits. If another process holds the log's lock, the write is tried again a moment later.
+//! The only wait here is for the disk, once at the end of a turn. If another process holds the log's lock,
+//! the write is tried again a moment later.
 
 use std::time::Duration;
 

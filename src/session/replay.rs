@@ -95,7 +95,7 @@ impl Replay {
     pub fn send(&mut self, chunk: &Chunk, outbox: &mut Outbox) {
         self.events += chunk.events;
         self.requests += chunk.requests;
-        outbox.send_replayed(&chunk.lines);
+        outbox.send_unlogged(&chunk.lines);
     }
 
     pub fn finish(&self, status: &'static str, outbox: &mut Outbox) {

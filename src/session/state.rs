@@ -141,7 +141,7 @@ impl Session {
             Output::Client(call) => self.handle_client_request(*call),
             Output::Unlogged(line) => services
                 .outbox
-                .send_replayed(format!("{line}\n").as_bytes()),
+                .send_unlogged(format!("{line}\n").as_bytes()),
             Output::Record(entry) => services.outbox.record(*entry, Actor::Wireward),
             Output::Warning(message) => {
                 tracing::warn!("{message}");

@@ -144,6 +144,19 @@ fn secrets_stay_out_and_pruning_removes_the_rest() {
 }
 
 #[test]
+fn a_diff_shows_no_line_of_a_private_key() {
+    let world = project("true");
+    turn(
+        &world,
+        "printf '%s\\n' before '-----BEGIN RSA PRIVATE KEY-----' hunter2 '-----END RSA PRIVATE KEY-----' after > notes",
+    );
+    assert_has(
+        world.run(&["log", "diff"]).exits(0).stdout,
+        "+before\n+[REDACTED]\n+after",
+    );
+}
+
+#[test]
 fn a_project_in_a_subfolder_follows_the_repositorys_ignore_rules() {
     let world = World::script();
     world.sh("git init -q; echo build > .gitignore; echo local > .git/info/exclude");

@@ -136,3 +136,38 @@ fn the_real_kimi_code_tells_the_installed_hook_of_an_answer() {
             .contains("rejected Shell by user")
     });
 }
+
+#[test]
+fn a_refused_steer_neither_ends_nor_blocks_its_turn() {
+    let world = World::script();
+    world.configure(&hook(
+        "UserPromptSubmit",
+        "if grep -q bad; then exit 2; fi",
+        "",
+    ));
+    let mut daemon = world.daemon(&["--yolo"]);
+    let prompt = daemon.begin_prompt("!touch began; until [ -e go ]; do sleep 0.01; done");
+    wait_until("the command runs", || world.has("began"));
+    let steer = daemon.begin("steer", json!({"user_input": "bad"}));
+    daemon.finish_with(&steer, |_| None);
+    world.write("go", "");
+    daemon.finish_with(&prompt, |_| None).ends("finished");
+    daemon.close();
+    assert_eq!(
+        world.run(&["log", "list", "--json"]).json()[0]["outcome"],
+        "finished"
+    );
+}
+
+#[test]
+fn a_blocked_prompt_exits_3_also_with_the_go_sdks_setting() {
+    let world = World::script();
+    world.configure(&hook("UserPromptSubmit", "exit 2", ""));
+    Ran::of(
+        world
+            .wireward(&["run", "hello"])
+            .env("WIREWARD_NO_HOOK_EVENTS", "1"),
+        "",
+    )
+    .exits(3);
+}

@@ -3,12 +3,11 @@
 use std::io::{self, BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use anstyle::{AnsiColor, Style};
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
 use crate::cli::args::Common;
-use crate::cli::screen::{BOLD, GREEN, print_json, say};
+use crate::cli::screen::{BOLD, diff_style, print_json, say};
 use crate::cli::session_logs::{checkpoints_of, find_with_checkpoints};
 use crate::config::{Config, Home};
 use crate::runlog::redact::Redactor;
@@ -47,12 +46,18 @@ impl Patch {
         mut visit: impl FnMut(&str) -> io::Result<()>,
     ) -> anyhow::Result<()> {
         let mut git = self.command.stdout(Stdio::piped()).spawn()?;
+        let mut is_in_key = false;
         for line in BufReader::new(git.stdout.take().context("git has no output")?).split(b'\n') {
-            visit(
-                &self
-                    .redactor
-                    .text(String::from_utf8_lossy(&line?).trim_end_matches('\r')),
-            )?;
+            let line = String::from_utf8_lossy(&line?)
+                .trim_end_matches('\r')
+                .to_owned();
+            // A private key spans lines. It ends with its last line, or with the hunk.
+            is_in_key &= line.starts_with(['+', '-', ' ']);
+            if !is_in_key {
+                visit(&self.redactor.text(&line))?;
+            }
+            is_in_key |= line.contains("-----BEGIN ") && line.contains("PRIVATE KEY");
+            is_in_key &= !line.contains("-----END ");
         }
         ensure!(git.wait()?.success(), "git cannot read the checkpoints");
         Ok(())
@@ -88,7 +93,7 @@ pub(super) fn patches(
             files: store.changed_files(&change.before, &after)?,
             title: format!("{kind} {}{remark}", change.turn),
             command: store.patch_command(&change.before, &after),
-            redactor: Redactor::new(&config.redact, &config.approvals.secret_env()),
+            redactor: Redactor::of(&config),
         });
     }
     Ok(patches)
@@ -109,11 +114,7 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     for patch in patches {
         say!("{BOLD}# {}{BOLD:#}", patch.title)?;
         patch.for_each_line(|line| {
-            let style = match line.chars().next() {
-                Some('+') => GREEN,
-                Some('-') => AnsiColor::Red.on_default(),
-                _ => Style::new(),
-            };
+            let style = diff_style(line);
             say!("{style}{}{style:#}", visible(line))
         })?;
     }

@@ -54,7 +54,7 @@ fn parse_time(text: &str) -> Result<Duration, String> {
 }
 
 /// What the run has used so far.
-pub(super) struct Usage<'a> {
+pub(super) struct Consumed<'a> {
     limits: &'a Limits,
     started: Instant,
     last_activity: Instant,
@@ -62,7 +62,7 @@ pub(super) struct Usage<'a> {
     calls: u64,
 }
 
-impl<'a> Usage<'a> {
+impl<'a> Consumed<'a> {
     pub fn new(limits: &'a Limits) -> Self {
         Self {
             limits,

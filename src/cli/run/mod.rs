@@ -206,6 +206,8 @@ fn daemon_command(
     common: &Common,
 ) -> io::Result<Command> {
     let mut daemon = common.daemon_command()?;
+    // Only the hook events tell that a prompt was blocked.
+    daemon.env_remove("WIREWARD_NO_HOOK_EVENTS");
     for flags in flags {
         daemon.args(
             SessionArgs {

@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, interval};
 
-use super::limits::{Limit, Limits, Usage};
+use super::limits::{Consumed, Limit, Limits};
 use super::prompter::Prompter;
 use super::view::View;
 use crate::client::{
@@ -26,7 +26,7 @@ pub(super) struct Turn<'a> {
     view: &'a mut View,
     has_terminal: bool,
     prompter: Prompter,
-    usage: Usage<'a>,
+    consumed: Consumed<'a>,
     prompt_id: Option<String>,
     cancelled_at: Option<Instant>,
 }
@@ -44,7 +44,7 @@ impl<'a> Turn<'a> {
             view,
             has_terminal,
             prompter: Prompter::new(has_terminal),
-            usage: Usage::new(limits),
+            consumed: Consumed::new(limits),
             prompt_id: None,
             cancelled_at: None,
         }
@@ -69,7 +69,7 @@ impl<'a> Turn<'a> {
                 received = self.client.next_with_params() => match received? {
                     (Message::Response { id, outcome }, _) if id.as_ref() == Some(&handshake_id) => {
                         outcome?;
-                        self.usage.note_activity();
+                        self.consumed.note_activity();
                         self.prompt_id = Some(self.client.start_prompt(prompt).await?);
                     }
                     (Message::Response { id, outcome }, _) if id == self.prompt_id => return status_of(outcome?),
@@ -79,7 +79,7 @@ impl<'a> Turn<'a> {
                 _ = ticks.tick() => self.tick(),
             }
             if self.cancelled_at.is_none()
-                && let Some(limit) = self.usage.passed_limit()
+                && let Some(limit) = self.consumed.passed_limit()
             {
                 self.passed_limit = Some(limit);
                 must_stop = true;
@@ -102,14 +102,14 @@ impl<'a> Turn<'a> {
     }
 
     fn handle(&mut self, message: Message, params: &str) -> std::io::Result<()> {
-        self.usage.note_activity();
+        self.consumed.note_activity();
         match message {
             Message::Event(event) => {
                 if let Event::ApprovalResponse { request_id, .. } = &event {
                     self.prompter.withdraw(request_id)?;
                 }
                 let event = AgentEvent::parse(params);
-                self.usage.count(&event.event);
+                self.consumed.count(&event.event);
                 self.view.show(event, params)?;
             }
             Message::Request { id, request } => self.prompter.add(id, request),
@@ -121,7 +121,7 @@ impl<'a> Turn<'a> {
     /// The time that a person takes to answer is not idle time.
     fn tick(&mut self) {
         if self.prompter.is_waiting() {
-            self.usage.note_activity();
+            self.consumed.note_activity();
         } else {
             self.view.spin();
         }

@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::home::kimi_cli_home;
 use crate::engine::launch::{GUARDED_ENV, Launch};
 use crate::exec::{CommandSpec, Executor, WhenFull};
+use crate::os::process::{CANNOT_START, shell_exit_code};
 use crate::os::scratch::accept_all;
 use crate::sandbox::{CommandKey, Confinement, HELPER_PATH, KimiView};
 use crate::wire::json::to_json;
@@ -28,8 +29,6 @@ const BASH_PATHS: [&str; 3] = ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bas
 /// These two paths exist only in Kimi's sandbox.
 const REAL_BASH: &str = "/dev/wireward/bash";
 const SOCKET: &str = "/dev/wireward/shell";
-/// A shell exits with this code when it cannot start a command.
-const CANNOT_START: u8 = 126;
 
 /// The shim sends the command's text as one line of JSON, and gets these back.
 #[derive(Serialize, Deserialize)]
@@ -128,10 +127,10 @@ async fn run_and_relay(
     while let Some(text) = command.next_output().await {
         send(Reply::Output(text)).await?;
     }
-    let code = command
-        .status()
-        .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
-    send(Reply::Exit(code.map_or(CANNOT_START, |code| code as u8))).await
+    send(Reply::Exit(
+        command.status().map_or(CANNOT_START, shell_exit_code),
+    ))
+    .await
 }
 
 /// This is the shim. `called_as` is the path by which it was started. Returns the command's exit code.

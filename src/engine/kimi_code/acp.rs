@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::engine::child::Child;
 use crate::engine::error::EngineFailure;
+use crate::wire::acp::notification;
 use crate::wire::json::str_of;
 use crate::wire::line::Line;
 use crate::wire::message::{self, Envelope, PartialMessage, RpcError, RpcResult};
@@ -81,7 +82,7 @@ impl Acp {
 
     pub fn notify(&self, method: &str, params: impl Serialize) -> Result<(), EngineFailure> {
         self.child
-            .send(&json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string())
+            .send(&notification(method, json!(params)).to_string())
     }
 
     pub fn respond(&self, id: &Value, result: &RpcResult) -> Result<(), EngineFailure> {

@@ -17,10 +17,10 @@ pub(super) struct AllowedCall {
     pub call: ToolCall,
     /// The script of the `terminal/create` that runs the call's command.
     script: Option<(String, CommandKey)>,
-    file: Option<FileAccess>,
+    file: Option<AllowedFile>,
 }
 
-struct FileAccess {
+struct AllowedFile {
     /// The path as Kimi will send it.
     path: PathBuf,
     /// Where the path led when the call was judged.
@@ -47,11 +47,11 @@ impl AllowedCall {
                 ));
             }
             // To show the last lines of a file, Kimi may read it twice.
-            Operation::Read { path } => file = FileAccess::new(path, 2, false, paths),
+            Operation::Read { path } => file = AllowedFile::new(path, 2, false, paths),
             Operation::Write { path, appends, .. } => {
-                file = FileAccess::new(path, appends.into(), true, paths)
+                file = AllowedFile::new(path, appends.into(), true, paths)
             }
-            Operation::Edit { path } => file = FileAccess::new(path, 1, true, paths),
+            Operation::Edit { path } => file = AllowedFile::new(path, 1, true, paths),
             _ => {}
         }
         Self { call, script, file }
@@ -71,7 +71,7 @@ impl AllowedCall {
     }
 }
 
-impl FileAccess {
+impl AllowedFile {
     fn new(path: &str, reads_left: u8, can_write: bool, paths: &PathContext) -> Option<Self> {
         let resolved = paths.file(path);
         let path = resolved.before_links.first()?.clone();

@@ -366,7 +366,7 @@ async fn open_session(
     }
     let request = schema::NewSessionRequest::new(&launch.work_dir)
         .mcp_servers(servers)
-        .additional_directories(launch.added_folders());
+        .additional_directories(launch.flags.added_folders());
     let created = acp
         .call::<schema::NewSessionResponse>("session/new", request)
         .await?;

@@ -64,6 +64,7 @@ pub(super) fn texts_in(content: &[ToolCallContent]) -> Vec<&str> {
     texts.collect()
 }
 
+/// Kimi Code takes any text that starts with a slash for a command, even a path.
 pub(super) fn is_slash_command(block: &ContentBlock) -> bool {
     text_in_block(block).is_some_and(|text| text.trim_start().starts_with('/'))
 }

@@ -467,9 +467,7 @@ impl<'a> Driver<'a> {
 
     fn begin_turn(&mut self, ticket: Ticket, input: &UserInput) -> Result<(), RpcError> {
         // This waits for the first prompt, because a session with no turn is not worth resuming.
-        SessionMapping::create(self.launch, &self.kimi.session_id).map_err(|error| {
-            RpcError::internal(format!("cannot save Kimi Code's session id: {error}"))
-        })?;
+        SessionMapping::create(self.launch, &self.kimi.session_id)?;
         self.read_journal();
         self.kimi.journal.forget_finished_subagents();
         self.turn.begin(input)?;

@@ -49,12 +49,13 @@ impl EditorRelay {
     pub fn kimi_answered(&mut self, id: u64, result: &RpcResult) -> Option<bool> {
         let mut call = self.open_calls.remove(&id)?;
         self.editor.respond(call.id.as_ref()?, result);
-        call.mode_field()
-            .filter(|_| result.is_ok())
-            .map(|mode| *mode == "plan")
+        let is_plan_mode = *call.mode_field()? == "plan";
+        self.editor.mode_answered(result.is_ok());
+        result.is_ok().then_some(is_plan_mode)
     }
 
     pub fn fail_open_calls(&mut self) {
+        self.editor.mode_answered(false);
         for id in self.open_calls.drain().filter_map(|(_, call)| call.id) {
             self.editor.respond(
                 &id,
@@ -112,7 +113,7 @@ impl EditorRelay {
 
     /// Shows the mode that the editor has chosen, where Kimi reports the one that it was given instead.
     fn restore_mode(&self, message: &mut Value) {
-        let Some(mode) = self.editor.permissive_mode() else {
+        let Some(mode) = lock(&self.editor.state).requested_mode else {
             return;
         };
         let restore = |field: Option<&mut Value>| {

@@ -79,9 +79,7 @@ pub(super) fn announce(
     if editor.session_id().is_some() {
         return Ok(());
     }
-    SessionMapping::create(launch, id).map_err(|error| {
-        RpcError::internal(format!("cannot save Kimi Code's session id: {error}"))
-    })?;
+    SessionMapping::create(launch, id)?;
     lock(&editor.state).session_id = Some(id.to_owned());
     editor.respond(
         editor.opening.id.as_ref().unwrap_or(&Value::Null),

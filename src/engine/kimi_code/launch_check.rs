@@ -40,7 +40,7 @@ pub(in crate::engine) fn check_launch(launch: &Launch) -> Result<(), EngineError
     require_utf8("the wireward executable", &launch.executable)?;
     require_utf8("wireward's state folder", &launch.home.run())?;
     require_utf8("Kimi Code's home", &kimi_code_home())?;
-    let added_folders = launch.added_folders();
+    let added_folders = launch.flags.added_folders();
     for folder in &added_folders {
         require_utf8("the added folder", folder)?;
     }

@@ -9,6 +9,7 @@ use crate::config::Home;
 use crate::engine::launch::Launch;
 use crate::os::files::{read_json, replace_private};
 use crate::runlog::session_folder::SessionFolder;
+use crate::wire::message::RpcError;
 
 const FILE_NAME: &str = "kimi-code.json";
 
@@ -38,15 +39,20 @@ impl SessionMapping {
     }
 
     /// Maps the client's session to Kimi's `session_id`, unless it is mapped already.
-    pub(super) fn create(launch: &Launch, session_id: &str) -> io::Result<()> {
+    pub(super) fn create(launch: &Launch, session_id: &str) -> Result<(), RpcError> {
         let path = Self::path(launch);
         if path.exists() {
             return Ok(());
         }
         let mapping = Self {
             session_id: session_id.into(),
-            add_dirs: launch.added_folders(),
+            add_dirs: launch.flags.added_folders(),
         };
-        replace_private(&path, serde_json::to_vec(&mapping)?)
+        let saved = serde_json::to_vec(&mapping)
+            .map_err(io::Error::from)
+            .and_then(|json| replace_private(&path, json));
+        saved.map_err(|error| {
+            RpcError::internal(format!("cannot save Kimi Code's session id: {error}"))
+        })
     }
 }

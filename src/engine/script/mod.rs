@@ -60,7 +60,7 @@ pub(super) async fn run(
                     }
                     status("cancelled")
                 }
-                Some(Command::Request(ticket, EngineRequest::Prompt(input))) => {
+                Some(Command::Request(ticket, EngineRequest::Prompt(input))) if !is_in_turn => {
                     let steps = script.next_turn(&input);
                     turn.set(Turn::new(launch, &state, out.queue()).play(input, steps).fuse());
                     prompt_ticket = ticket;

@@ -21,6 +21,7 @@ use crate::session::{self, DaemonError};
 use crate::wire::acp::{self, FOR_EDITOR, PROMPT};
 use crate::wire::approval::ApprovalResponse;
 use crate::wire::event_view::{AgentEvent, EventView};
+use crate::wire::initialize::PROTOCOL_VERSION;
 use crate::wire::line::{Line, LineReader};
 use crate::wire::message::{self, Envelope, RpcError, RpcResult};
 use crate::wire::server_request::ServerRequest;
@@ -90,7 +91,7 @@ pub(super) async fn run(opening_id: Value, options: Options, link: Link) {
 impl Bridge {
     async fn serve(&mut self, from_session: DuplexStream) -> io::Result<()> {
         let capabilities = json!({"supports_question": true, "supports_plan_mode": true});
-        self.request("initialize", json!({"protocol_version": "1.10", "client": {"name": "wireward acp"}, "capabilities": capabilities})).await;
+        self.request("initialize", json!({"protocol_version": PROTOCOL_VERSION, "client": {"name": "wireward acp"}, "capabilities": capabilities})).await;
         let mut lines = LineReader::new(from_session);
         loop {
             tokio::select! {
@@ -173,13 +174,17 @@ impl Bridge {
             }
             (_, id) => {
                 let relayed = self.link.editor.relay(call);
-                self.chaos
-                    .set(self.link.editor.permissive_mode() == Some(PermissiveMode::Yolo));
+                self.follow_mode();
                 if let (Some(id), Err(error)) = (id, relayed) {
                     self.respond(&id, &Err(error)).await;
                 }
             }
         }
+    }
+
+    fn follow_mode(&self) {
+        self.chaos
+            .set(self.link.editor.permissive_mode() == Some(PermissiveMode::Yolo));
     }
 
     /// Each request to the session has its method for its id.
@@ -192,7 +197,11 @@ impl Bridge {
             message.method(),
             message.id.as_ref().and_then(Value::as_str),
         ) {
-            (Some(FOR_EDITOR), _) => self.tell_editor(params.to_owned()).await,
+            (Some(FOR_EDITOR), _) => {
+                // This may be the answer that makes a new mode apply.
+                self.follow_mode();
+                self.tell_editor(params.to_owned()).await
+            }
             (Some("request"), Some(id)) => {
                 self.ask_permission(id, message.params().unwrap_or_default())
                     .await

@@ -225,7 +225,9 @@ impl Router {
         }
         let editor = Arc::new(Editor::new(self.introduction.clone(), call));
         if options.chaos == Some(true) {
-            lock(&editor.state).permissive_mode = Some(PermissiveMode::Yolo);
+            let mut state = lock(&editor.state);
+            state.permissive_mode = Some(PermissiveMode::Yolo);
+            state.requested_mode = state.permissive_mode;
         }
         let (call_sender, calls) = mpsc::channel(QUEUE_LENGTH);
         let stop = CancellationToken::new();
