@@ -82,12 +82,15 @@ struct LineAnalysis {
     globber: Globber,
     /// Whether an earlier step writes, so that a glob may match files that do not exist yet.
     has_written: bool,
+    /// Whether any word so far is a path such as `/dev/stdin`.
+    names_descriptor: bool,
     guess_depth: usize,
 }
 
 impl LineAnalysis {
     fn steps(&mut self, steps: Vec<Step>) -> Result<Vec<Effect>, TooManyMatches> {
         let mut effects = Vec::new();
+        let mut if_reopened = Vec::new();
         for step in steps {
             match step {
                 Step::Command(command) => effects.push(Effect::Exec(self.command(command)?.into())),
@@ -98,11 +101,23 @@ impl LineAnalysis {
                 } => {
                     for target in self.expand(&[target], folder.as_deref())? {
                         effects.extend(effects_of_redirect(access, &target, folder.as_deref()));
+                        if_reopened.push((access, target, folder.clone()));
                     }
                     self.has_written |= access == Access::Write
                         && !matches!(effects.last(), Some(Effect::Exec(_)) | None);
                 }
                 Step::Unknown(cause) => effects.push(Effect::Opaque(cause.into())),
+            }
+        }
+        // In `echo x <FILE >/dev/stdin`, the file that was opened for reading is opened again for writing.
+        if self.names_descriptor {
+            for (access, target, folder) in if_reopened {
+                let other_access = match access {
+                    Access::Read => Access::Write,
+                    Access::Write => Access::Read,
+                };
+                let reopened = effects_of_redirect(other_access, &target, folder.as_deref());
+                effects.extend(reopened.into_iter().map(Effect::possible));
             }
         }
         Ok(effects)
@@ -132,6 +147,7 @@ impl LineAnalysis {
                 }
             }
         }
+        self.names_descriptor |= expanded.iter().any(Word::names_descriptor);
         Ok(expanded)
     }
 
@@ -143,12 +159,14 @@ impl LineAnalysis {
             folder,
         } = command;
         let expanded = self.expand(&argv, folder.as_deref())?;
-        let mut found = programs::examine(&expanded, folder.clone());
+        let mut found = programs::examine(&expanded, folder.clone(), self.has_written);
         self.has_written |= found.role != Role::Reads;
-        for wrapper in &wrappers {
-            found
-                .effects
-                .extend(programs::effects_of_wrapper(wrapper, folder.as_deref()));
+        for file in wrappers
+            .iter()
+            .flat_map(|wrapper| shell::input_files_of(wrapper))
+        {
+            let reads = Effect::of_path(FileAccess::Read, &file, folder.as_deref(), None);
+            found.effects.extend(reads);
         }
         // Removing every name that `*` matches empties the folder.
         if found.removes_trees()
@@ -164,7 +182,7 @@ impl LineAnalysis {
                     Some(&Tree::default()),
                 )
                 .into_iter()
-                .map(|effect| Effect::Possible(effect.into())),
+                .map(Effect::possible),
             );
         }
         for line in std::mem::take(&mut found.possible_lines) {
@@ -196,10 +214,7 @@ impl LineAnalysis {
         self.guess_depth += 1;
         let effects = self.steps(steps);
         self.guess_depth -= 1;
-        Ok(effects?
-            .into_iter()
-            .map(|effect| Effect::Possible(effect.into()))
-            .collect())
+        Ok(effects?.into_iter().map(Effect::possible).collect())
     }
 }
 

@@ -129,7 +129,7 @@ impl Effect {
                     is_tree: tree.is_some(),
                 },
             ),
-            Self::Possible(touch(guess).into()),
+            touch(guess).possible(),
         ]
     }
 
@@ -142,6 +142,10 @@ impl Effect {
             Some(host) => Self::of_host(host),
             None => Self::Opaque("the URL's host cannot be read".into()),
         }
+    }
+
+    pub(super) fn possible(self) -> Self {
+        Self::Possible(self.into())
     }
 
     pub(super) fn of_host(host: &str) -> Self {

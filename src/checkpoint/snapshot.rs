@@ -27,12 +27,7 @@ pub(crate) struct Exclusions {
 impl Exclusions {
     pub fn new(config: &Config, home: &Home) -> Self {
         Self {
-            policy: Policy::new(
-                config.rules.clone(),
-                config.presets.clone(),
-                &config.root,
-                home,
-            ),
+            policy: Policy::of(config, home),
             workspace: Workspace::at(&config.root),
             state_folder: canonical_or_same(home.state_dir()),
         }

@@ -194,7 +194,7 @@ impl HookRunner {
                 selection.client_hooks.extend(hook.select(request).await);
             }
         }
-        if request.event == PRE_TOOL_USE && self.plugins.judge_calls() {
+        if request.event == PRE_TOOL_USE && self.plugins.must_see_calls() {
             selection.plugin_count = self.plugins.len();
         }
         selection

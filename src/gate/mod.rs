@@ -117,18 +117,13 @@ pub(crate) struct Examination {
 impl Gate {
     /// `work_dir` must be canonical.
     pub fn new(
-        mut config: Config,
+        config: Config,
         home: &Home,
         work_dir: &Path,
         session_id: &str,
         options: GateOptions,
     ) -> Self {
-        let policy = Policy::new(
-            std::mem::take(&mut config.rules),
-            config.presets.clone(),
-            &config.root,
-            home,
-        );
+        let policy = Policy::of(&config, home);
         let mut added_folders = options.added_folders;
         // The policy need not ask about a folder that the user has made writable for commands.
         if config.sandbox.mode != SandboxMode::Off {
@@ -369,7 +364,7 @@ impl Gate {
                 call,
                 state: CallState::PassedHooks,
             }) => {
-                self.add_rule(&mut facts, || call.clone(), engine, link)
+                self.add_ruling(&mut facts, || call.clone(), engine, link)
                     .await;
                 call
             }
@@ -409,7 +404,7 @@ impl Gate {
         let results = self.hooks.run(event, link).await;
         let mut facts = Facts::of_hooks(results.veto, results.verdict);
         if is_call && facts.veto.is_none() {
-            self.add_rule(
+            self.add_ruling(
                 &mut facts,
                 || ToolCall::from_hook(request),
                 event.engine,
@@ -439,7 +434,7 @@ impl Gate {
     }
 
     /// `call` is a function, because most sessions have no rules and need not copy the call's arguments.
-    async fn add_rule(
+    async fn add_ruling(
         &self,
         facts: &mut Facts,
         call: impl FnOnce() -> ToolCall,

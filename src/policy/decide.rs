@@ -60,7 +60,7 @@ fn decide_unasked(facts: &Facts) -> Decision {
     if !facts.needs_approval {
         return Decision::allow(Decider::Default, facts.hooks.reason());
     }
-    if facts.is_approved_for_session {
+    if facts.is_approved_for_session && *by_rules != RuleVerdict::Suspect {
         return Decision::allow(Decider::SessionApproval, "Approved for the session.");
     }
     Decision::ask(Decider::Default, rules_reason)
@@ -200,7 +200,7 @@ mod tests {
             // 9. An approval for the session.
             ("needs-yes session permission-no no", Allow, SessionApproval, "for the session"),
             ("needs-yes no-rule", Ask, Default, "no-rule"),
-            ("needs-yes suspect", Ask, Default, "suspect"),
+            ("needs-yes suspect session", Ask, Default, "suspect"),
             ("needs-yes hook-allows", Ask, Default, ""),
             // 10. A PermissionRequest hook.
             ("needs-yes permission-no yes", Block, Hook, "permission-no"),

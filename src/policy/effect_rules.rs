@@ -94,13 +94,7 @@ impl EffectJudge<'_> {
             .rules
             .restricting()
             .find(|rule| rule.tool_subject().is_none())
-            .map(|rule| Ruling {
-                verdict: rule.action.into(),
-                reason: format!(
-                    "The rule at {} cannot be checked: this {deed}.",
-                    rule.source
-                ),
-            });
+            .map(|rule| Ruling::by_unchecked_rule(rule, &deed));
         let by_presets = self.presets.iter().filter_map(|preset| {
             let verdict = match preset {
                 Preset::ReadOnly => return None,
@@ -108,13 +102,7 @@ impl EffectJudge<'_> {
                 Preset::Destructive => RuleVerdict::AskPerson,
                 Preset::Secrets => RuleVerdict::Deny,
             };
-            Some(Ruling::new(
-                verdict,
-                format!(
-                    "The `{}` preset cannot be checked: this {deed}.",
-                    preset.name()
-                ),
-            ))
+            Some(Ruling::by_unchecked_preset(*preset, verdict, &deed))
         });
         Ruling::strictest(by_rule.into_iter().chain(by_presets))
             .or_stricter(Ruling::no_rule(effect))

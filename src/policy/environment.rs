@@ -1,6 +1,6 @@
 //! The variables and wrappers under which a command is still the one that a rule allows.
 
-use crate::call::shell::{Word, system_program};
+use crate::call::shell::{Word, is_local_variable, system_program};
 
 /// These change only how a program reports, whatever their value is.
 const HARMLESS_VARIABLES: &str = "CARGO_TERM_COLOR CI CLICOLOR COLUMNS DEBUG FORCE_COLOR LANG LC_ALL LC_COLLATE LC_CTYPE LC_MESSAGES LC_TIME LINES NODE_ENV \
@@ -20,17 +20,8 @@ pub(super) fn harmful_variable(assignments: &[Word]) -> Option<&str> {
         .find(|name| !is_harmless(name))
 }
 
-/// By convention, a name in lower case is the line's own. Few programs break that convention.
 fn is_harmless(name: &str) -> bool {
-    let is_lower_case = name
-        .chars()
-        .all(|letter| matches!(letter, 'a'..='z' | '0'..='9' | '_'));
-    let is_read_by_programs = name.ends_with("proxy")
-        || name.ends_with("path") && name.len() <= "manpath".len()
-        || ["npm_", "pnpm_", "yarn_"]
-            .iter()
-            .any(|start| name.starts_with(start));
-    (is_lower_case && !is_read_by_programs)
+    is_local_variable(name)
         || HARMLESS_VARIABLES
             .split_ascii_whitespace()
             .any(|known| known == name)

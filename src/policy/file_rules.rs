@@ -81,20 +81,15 @@ impl FileJudge<'_> {
             .restricting()
             .find(|rule| self.patterns(rule).is_some());
         let by_rule = rule.map_or(Ruling::HARMLESS, |rule| {
-            Ruling::new(
-                rule.action.into(),
-                format!(
-                    "The rule at {} cannot be checked: this {deed}.",
-                    rule.source
-                ),
-            )
+            Ruling::by_unchecked_rule(rule, deed)
         });
         if !self.presets.contains(&Preset::Secrets) {
             return by_rule;
         }
-        by_rule.or_stricter(Ruling::new(
+        by_rule.or_stricter(Ruling::by_unchecked_preset(
+            Preset::Secrets,
             RuleVerdict::Deny,
-            format!("The `secrets` preset cannot be checked: this {deed}."),
+            deed,
         ))
     }
 
@@ -209,6 +204,18 @@ impl FileJudge<'_> {
                 RuleVerdict::AskPerson,
                 &format!("{deed}, with all that is in it"),
             )
+            .adding("Write the path out.");
+        }
+        // The sandbox hides what may not be read, but not what may be read after a question.
+        let asking_rule = self
+            .rules
+            .with_action(RuleAction::Ask)
+            .find(|rule| self.access == FileAccess::Read && self.patterns(rule).is_some());
+        if let Some(rule) = asking_rule {
+            return Ruling {
+                verdict: RuleVerdict::Suspect,
+                ..Ruling::by_unchecked_rule(rule, &deed)
+            }
             .adding("Write the path out.");
         }
         let protection = self.any_protection(&deed);

@@ -16,12 +16,21 @@ use super::workspace::Workspace;
 use crate::call::{Effect, FileAccess, Operation, ToolCall, effects_of};
 use crate::config::home::KimiFolders;
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
-use crate::config::{Home, HostPattern, PatternBases, Preset, SearchRoot};
+use crate::config::{Config, Home, HostPattern, PatternBases, Preset, SearchRoot};
 
 #[derive(Debug)]
 pub(crate) struct Policy(RuleSet);
 
 impl Policy {
+    pub fn of(config: &Config, home: &Home) -> Self {
+        Self::new(
+            config.rules.clone(),
+            config.presets.clone(),
+            &config.root,
+            home,
+        )
+    }
+
     /// `root` is the project's folder.
     pub fn new(rules: Vec<Rule>, presets: BTreeSet<Preset>, root: &Path, home: &Home) -> Self {
         Self(RuleSet {

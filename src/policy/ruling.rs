@@ -13,7 +13,8 @@ pub(crate) enum RuleVerdict {
     NoRule,
     /// A computed path may be one that a rule protects, so no rule can allow it.
     UnknownPath,
-    /// A computed word may make it a command that a rule restricts, so nothing can allow it.
+    /// A computed word may make it something that a rule restricts and that the sandbox does not stop.
+    /// Neither a rule, nor the sandbox, nor an approval for the session can allow it.
     Suspect,
     Ask,
     /// A person must be asked, even in chaos mode.
@@ -63,6 +64,19 @@ impl Ruling {
 
     pub(super) fn by_preset(preset: Preset, verdict: RuleVerdict, deed: &str) -> Self {
         Self::by(&format!("`{}` preset", preset.name()), verdict, deed)
+    }
+
+    /// The call hides what `rule` is about, so the rule is taken to match.
+    pub(super) fn by_unchecked_rule(rule: &Rule, deed: &str) -> Self {
+        let source = &rule.source;
+        let reason = format!("The rule at {source} cannot be checked: this {deed}.");
+        Self::new(rule.action.into(), reason)
+    }
+
+    pub(super) fn by_unchecked_preset(preset: Preset, verdict: RuleVerdict, deed: &str) -> Self {
+        let name = preset.name();
+        let reason = format!("The `{name}` preset cannot be checked: this {deed}.");
+        Self::new(verdict, reason)
     }
 
     fn by(authority: &str, verdict: RuleVerdict, deed: &str) -> Self {

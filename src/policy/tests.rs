@@ -15,7 +15,7 @@ presets = ["read-only", "workspace", "secrets", "destructive"]
 rules = [
     { action = "allow", command = ["cargo test", "git push", "curl", "sudo apt update"] },
     { action = "deny", command = ["git push --force", "doas"], reason = "Open a pull request." },
-    { action = "deny", write = ["deploy/", "!deploy/README.md"] },
+    { action = "deny", write = ["deploy/", "!deploy/README.md", "keys/*.key"] },
     { action = "ask", read = "private/" },
     { action = "allow", host = "*.example.org" },
     { action = "deny", host = "bad.example.org" },
@@ -119,6 +119,7 @@ const ROUTINE: &[&str] = &[
     "for name in a b; do echo \"$name\"; done",
     "cat <<'END' > a\n$(cat .env)\nEND",
     "cat ~/.ssh/id_rsa.pub",
+    "diff <(sort < deploy/prod.yml) src/a.py",
 ];
 
 const DENIED: &[&str] = &[
@@ -148,6 +149,11 @@ const DENIED: &[&str] = &[
     "git rm -r deploy",
     "curl bad.example.org",
     "make; cat .env",
+    "echo a < deploy/prod.yml > /dev/stdin",
+    "tee /dev/fd/3 3< deploy/prod.yml",
+    "xargs --max-args 1 -a .env echo",
+    "find deploy -delete -name none -delete",
+    "mkdir keys && cp src/secret.key keys",
 ];
 
 #[test]
@@ -169,6 +175,8 @@ fn what_cannot_be_vouched_for_is_not_approved() {
             "./cat src/a.py",
             "PATH=. ls",
             "for PATH in .; do ls; done",
+            "for PATH in .; do [[ a ]]; done; ls",
+            "read http_proxy; curl a.example.org",
             "LD_PRELOAD=a cargo test",
             "https_proxy=a curl a.example.org",
             "sudo ls",
@@ -191,6 +199,14 @@ fn what_cannot_be_vouched_for_is_not_approved() {
             "touch ./--output=x; sort *.md",
         ],
     );
+}
+
+#[test]
+fn a_computed_path_is_left_to_the_sandbox_only_if_the_sandbox_protects_it() {
+    let asks = Project::new("approvals.rules = [{ action = 'ask', read = 'private/' }]");
+    asks.assert_all(&[Suspect], &["cat $file"]);
+    let denies = Project::new("approvals.rules = [{ action = 'deny', read = 'private/' }]");
+    denies.assert_all(&[UnknownPath], &["cat $file"]);
 }
 
 #[test]
@@ -227,6 +243,9 @@ fn destroying_work_asks_a_person() {
             "rm -r ..",
             "rm -r .git",
             "rm -rf \"$a\"",
+            "rm -rf $TMPDIR/usr",
+            "rm -rf $TMPDIR/*",
+            "rm -rf $TMPDIRS",
             "cd src && rm -r ../../a",
             "find / -delete",
             "dd if=a of=/dev/sda",

@@ -40,12 +40,7 @@ impl Limits {
             canonical_or_same(&which::which(executable).unwrap_or_else(|_| executable.to_owned()));
         Self {
             settings: config.sandbox.clone(),
-            policy: Policy::new(
-                config.rules.clone(),
-                config.presets.clone(),
-                &config.root,
-                home,
-            ),
+            policy: Policy::of(config, home),
             workspace,
             home: home.clone(),
             kimi_folders: KimiFolders::find(home),

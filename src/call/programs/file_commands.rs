@@ -12,16 +12,24 @@ use crate::os::paths::user_home;
 pub(super) fn remove(arguments: &Arguments, found: &mut Findings) {
     let tree = arguments.has("--recursive").then(Tree::default);
     for word in arguments.words() {
-        // By convention this variable names a temporary folder.
-        match word
-            .text
-            .strip_prefix("$TMPDIR")
-            .filter(|rest| word.as_literal().is_none() && !rest.contains(['$', '.']))
-        {
-            Some(_) => found.touch(Remove, &Word::computed("$TMPDIR"), None),
-            None => found.touch(Remove, word, tree.as_ref()),
+        if is_in_temporary_folder(word) {
+            found.touch(Remove, &Word::computed("$TMPDIR"), None);
+        } else {
+            found.touch(Remove, word, tree.as_ref());
         }
     }
+}
+
+/// By convention `$TMPDIR` names a temporary folder. It is often not set, and `$TMPDIR/home` is then `/home`.
+fn is_in_temporary_folder(word: &Word) -> bool {
+    let Some(rest) = word.text.strip_prefix("$TMPDIR") else {
+        return false;
+    };
+    let is_plain = rest
+        .chars()
+        .all(|letter| letter.is_alphanumeric() || "/_-".contains(letter));
+    let is_new_name = is_plain && rest.starts_with('/') && !Path::new(rest).exists();
+    word.as_literal().is_none() && (rest.is_empty() || is_new_name)
 }
 
 pub(super) fn shred(arguments: &Arguments, found: &mut Findings) {
@@ -70,7 +78,7 @@ pub(super) fn following_links() -> Tree {
     }
 }
 
-/// Pairs each source with the path that it will have.
+/// Pairs each source with each path that it may get.
 fn pairs(arguments: &Arguments, found: &Findings) -> Vec<(Word, Word)> {
     let mut sources: Vec<_> = arguments.words().collect();
     let named_folder = arguments.values("--target-directory").last();
@@ -81,6 +89,11 @@ fn pairs(arguments: &Arguments, found: &Findings) -> Vec<(Word, Word)> {
         || sources.len() > 1
         || target.text.ends_with('/')
         || found.path_of(target).is_some_and(|path| path.is_dir());
+    // In `mkdir out && cp a out`, the folder does not exist yet when the line is judged.
+    let may_become_folder =
+        found.follows_write && found.path_of(target).is_some_and(|path| !path.exists());
+    let may_be_folder =
+        (is_surely_folder || may_become_folder) && !arguments.has("--no-target-directory");
     let mut pairs = Vec::new();
     for source in sources {
         let name = source
@@ -95,15 +108,12 @@ fn pairs(arguments: &Arguments, found: &Findings) -> Vec<(Word, Word)> {
         } else {
             source
         };
-        let goes_inside = is_surely_folder && !arguments.has("--no-target-directory");
-        pairs.push((
-            source.clone(),
-            if goes_inside {
-                known_as_well.with_text(&inside)
-            } else {
-                target.clone()
-            },
-        ));
+        if may_be_folder {
+            pairs.push((source.clone(), known_as_well.with_text(&inside)));
+        }
+        if !may_be_folder || !is_surely_folder {
+            pairs.push((source.clone(), target.clone()));
+        }
     }
     pairs
 }

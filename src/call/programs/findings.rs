@@ -9,6 +9,8 @@ use crate::call::tree::Tree;
 pub(in crate::call) struct Findings {
     /// This is `None` if the line does not tell where the command runs.
     pub folder: Option<PathBuf>,
+    /// Whether an earlier command of the line may have changed what is on the disk.
+    pub(super) follows_write: bool,
     pub role: Role,
     pub danger: Option<&'static str>,
     pub may_hide_danger: bool,
@@ -21,6 +23,7 @@ impl Findings {
     pub(super) fn new(folder: Option<PathBuf>, role: Role) -> Self {
         Self {
             folder,
+            follows_write: false,
             role,
             danger: None,
             may_hide_danger: false,

@@ -15,7 +15,7 @@ mod tests;
 mod text_commands;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 pub(super) use arguments::{Arguments, GivenOption};
@@ -23,7 +23,7 @@ use findings::Findings;
 use row::{Operands, Row};
 use table::{ANSWERS_VERSION, RUNS_ITS_OPERANDS, TABLE};
 
-use super::effect::{Effect, FileAccess, Role};
+use super::effect::Role;
 use super::shell::{Word, is_wrapper, system_program};
 
 /// A command in another's operands is looked for at this many places.
@@ -143,7 +143,9 @@ pub(crate) fn destructive_commands() -> Vec<&'static str> {
 }
 
 /// Works out what a command does. Its globs must have been expanded.
-pub(super) fn examine(argv: &[Word], folder: Option<PathBuf>) -> Findings {
+///
+/// `follows_write` says that an earlier command of the line may have changed what is on the disk.
+pub(super) fn examine(argv: &[Word], folder: Option<PathBuf>, follows_write: bool) -> Findings {
     let Some((program, words)) = argv.split_first() else {
         // The command only assigns variables, which the policy looks at by itself.
         return Findings::new(folder, Role::Reads);
@@ -158,6 +160,7 @@ pub(super) fn examine(argv: &[Word], folder: Option<PathBuf>) -> Findings {
     }
     let reading = Reading::of(argv);
     let mut found = Findings::new(folder, reading.row.map_or(Role::Unknown, |row| row.role));
+    found.follows_write = follows_write;
     if reading.name.split(' ').next() == Some("git") {
         git::apply_global_options(&reading.global, &mut found);
     }
@@ -225,20 +228,4 @@ fn guess_commands(reading: &Reading, words: &[Word], found: &mut Findings) {
             found.possible_lines.push(word.text.clone());
         }
     }
-}
-
-/// Of the wrappers' own options, only the `-a` of xargs names a file.
-pub(super) fn effects_of_wrapper(wrapper: &[Word], folder: Option<&Path>) -> Vec<Effect> {
-    let Some((program, words)) = wrapper.split_first() else {
-        return Vec::new();
-    };
-    let mut arguments = Arguments::default();
-    if system_program(program) == Some("xargs") {
-        arguments.read(words, "-a< -d= -E= -I= -L= -n= -P= -s=", true);
-    }
-    arguments
-        .read_files
-        .iter()
-        .flat_map(|file| Effect::of_path(FileAccess::Read, file, folder, None))
-        .collect()
 }

@@ -170,6 +170,7 @@ pub(super) fn find(arguments: &Arguments, found: &mut Findings) {
     }
     // The names limit what is deleted only in a plain list of tests that ends in the action.
     let is_plain = !arguments.has("! , -o -or -not")
+        && arguments.named("-delete").count() == 1
         && arguments
             .options
             .last()

@@ -143,7 +143,7 @@ fn what_the_table_calls_read_only_leaves_a_tree_unchanged() {
                         .collect();
                     let line = argv.join(" ");
                     let words: Vec<_> = argv.iter().map(Word::literal).collect();
-                    if examine(&words, Some(folder.path().join("tree"))).role != Role::Reads
+                    if examine(&words, Some(folder.path().join("tree")), false).role != Role::Reads
                         || starts_with_any(&line, &NEVER_END)
                     {
                         continue;

@@ -2,7 +2,7 @@
 
 use super::arguments::Arguments;
 use super::findings::Findings;
-use crate::call::shell::Word;
+use crate::call::shell::{Word, is_local_variable};
 
 /// Code with one of these words may hand a string to a shell.
 const RUNS_A_STRING: [&str; 6] = ["system", "subprocess", "popen", "exec", "spawn", "`"];
@@ -35,11 +35,7 @@ pub(super) fn set(arguments: &Arguments, found: &mut Findings) {
 }
 
 pub(super) fn read(arguments: &Arguments, found: &mut Findings) {
-    let is_local = |name: &Word| {
-        name.as_literal().is_some_and(|name| {
-            name.chars().all(|letter| letter.is_ascii_lowercase()) && name != "path"
-        })
-    };
+    let is_local = |name: &Word| name.as_literal().is_some_and(is_local_variable);
     found.doubt_if(!arguments.words().all(is_local));
 }
 

@@ -18,8 +18,8 @@ use std::time::Duration;
 
 pub(crate) use step::{Access, Command, Step};
 pub(crate) use syntax::ParseError;
-pub(crate) use word::Word;
-pub(crate) use wrappers::{is_wrapper, system_program};
+pub(crate) use word::{Word, is_local_variable};
+pub(crate) use wrappers::{input_files_of, is_wrapper, system_program};
 
 use crate::os::threads::{WORKER_STACK_BYTES, is_on_worker, run_on_large_stack};
 

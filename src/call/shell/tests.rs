@@ -73,7 +73,7 @@ fn substitutions_run_wherever_they_stand() {
     check(&[
         (
             "e $(a) `b` <(c) \"$(d)\"",
-            "a; b; c; d; e $(…) $(…) /dev/fd/63 $(…)",
+            "a; b; c; d; e $(…) $(…) /dev/fd/063 $(…)",
         ),
         ("e '$(a)' \"\\$(b)\" \"<(c)\"", "e $(a) $(b) <(c)"),
         ("X=$(a) e", "a; e"),

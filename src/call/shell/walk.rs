@@ -7,7 +7,7 @@ use rable::{CasePattern, ListItem, ListOperator, Node, NodeKind};
 use super::folders::{After, Folders};
 use super::step::{Access, Command, Step};
 use super::syntax::{MAX_NESTING, MAX_STEP_BYTES, MAX_STEPS, ParseError, Parser};
-use super::word::{Word, evaluates_text, expand};
+use super::word::{Word, evaluates_text, expand, is_local_variable};
 use super::wrappers::{Unwrapped, Wrapped, commands_of_find, system_program, unwrap};
 
 /// What starts a substitution in the body of a heredoc, and in any other text.
@@ -186,6 +186,11 @@ impl Walker {
                 let values = self.words(words.as_deref().unwrap_or_default(), folders)?;
                 let assign = |value: &Word| Word::computed(format!("{var}={}", value.text));
                 self.assignments.extend(values.iter().map(assign));
+                // The variable keeps its last value after the loop, even if the body has no command.
+                if !is_local_variable(var) {
+                    self.assignments.push(Word::computed(format!("{var}=$@")));
+                    self.push_command(&[], folders)?;
+                }
                 self.repeated(&[body], folders)
             }
             NodeKind::ForArith {

@@ -6,8 +6,9 @@ use rable::{Node, NodeKind};
 
 use crate::os::paths::{home_of, user_home};
 
-/// The path that bash passes in place of a process substitution.
-const PIPE_PATH: &str = "/dev/fd/63";
+/// This stands for the path that bash passes in place of a process substitution. The kernel knows no
+/// descriptor by a number that starts with 0, so a line cannot use this path to open a file again.
+const PIPE_PATH: &str = "/dev/fd/063";
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Word {
@@ -31,6 +32,12 @@ enum WordKind {
 }
 
 impl Word {
+    /// Whether the word holds a path such as `/dev/stdin`, which opens the file behind a descriptor again.
+    pub fn names_descriptor(&self) -> bool {
+        let text = self.text.replace(PIPE_PATH, "");
+        text.contains("/dev/std") || text.contains("/dev/fd/")
+    }
+
     fn new(text: impl Into<String>, kind: WordKind) -> Self {
         Self {
             text: text.into(),
@@ -82,6 +89,18 @@ impl Word {
     pub fn as_literal(&self) -> Option<&str> {
         (self.kind == WordKind::Literal).then_some(&self.text)
     }
+}
+
+/// By convention, a name in lower case is the line's own. Few programs break that convention.
+pub(crate) fn is_local_variable(name: &str) -> bool {
+    let is_lower_case = name
+        .chars()
+        .all(|letter| matches!(letter, 'a'..='z' | '0'..='9' | '_'));
+    let is_search_path = name.ends_with("path") && name.len() <= "manpath".len();
+    let is_npm_setting = ["npm_", "pnpm_", "yarn_"]
+        .iter()
+        .any(|start| name.starts_with(start));
+    is_lower_case && !is_search_path && !is_npm_setting && !name.ends_with("proxy")
 }
 
 impl fmt::Display for Word {

@@ -121,7 +121,11 @@ impl Arguments<'_> {
 }
 
 pub(crate) fn is_wrapper(program: &str) -> bool {
-    WRAPPERS.iter().any(|syntax| syntax.program == program)
+    syntax_of(program).is_some()
+}
+
+fn syntax_of(program: &str) -> Option<&'static Syntax> {
+    WRAPPERS.iter().find(|syntax| syntax.program == program)
 }
 
 /// Returns the name of the program, if it is one that the system provides.
@@ -134,13 +138,35 @@ pub(crate) fn system_program(word: &Word) -> Option<&str> {
     (!name.contains('/')).then_some(name)
 }
 
+/// Lists the files that a wrapper itself reads. Of all their options, only the `-a` of xargs names one.
+pub(crate) fn input_files_of(wrapper: &[Word]) -> Vec<Word> {
+    let program = wrapper.first().and_then(system_program);
+    let Some(
+        syntax @ Syntax {
+            program: "xargs", ..
+        },
+    ) = program.and_then(syntax_of)
+    else {
+        return Vec::new();
+    };
+    let Some(arguments) = read_options(syntax, &wrapper[1..]) else {
+        return Vec::new();
+    };
+    arguments
+        .options
+        .into_iter()
+        .filter(|(option, _)| *option == "-a")
+        .filter_map(|(_, file)| file)
+        .collect()
+}
+
 pub(super) fn unwrap(argv: &[Word]) -> Unwrapped {
     let Some(program) = argv.first().and_then(system_program) else {
         return Unwrapped::Plain;
     };
     let unwrapped = if SHELLS.contains(&program) {
         unwrap_shell(argv)
-    } else if let Some(syntax) = WRAPPERS.iter().find(|syntax| syntax.program == program) {
+    } else if let Some(syntax) = syntax_of(program) {
         unwrap_command(syntax, argv)
     } else {
         Some(Unwrapped::Plain)
