@@ -205,6 +205,10 @@ impl Api {
             }) if attachment.is_some() => {
                 Err(ApiError::AttachmentRefused(format!("{status}: {message}")))
             }
+            // A large upload can time out, and the model chooses the size, so this must not count as unreachable.
+            Err(ApiError::Unreachable(cause)) if attachment.is_some() => {
+                Err(ApiError::AttachmentRefused(cause))
+            }
             posted => posted,
         }
     }
