@@ -2,7 +2,7 @@
 
 use super::dialect::{quotes, source_of};
 use crate::config::{Fault, Subscription};
-use crate::wire::hook::{NOTIFICATION, POST_TOOL_USE, SESSION_START, USER_PROMPT_SUBMIT};
+use crate::wire::hook::{NOTIFICATION, POST_TOOL_USE, takes_context};
 
 /// Each of Claude Code's tools that has another name on Kimi, with that name.
 pub(super) const RENAMED_TOOLS: [(&str, &str); 4] = [
@@ -46,8 +46,7 @@ pub(super) fn unmet_needs(hook: &Subscription) -> Vec<Fault> {
             );
         }
     }
-    let takes_context = matches!(hook.event.as_str(), USER_PROMPT_SUBMIT | SESSION_START);
-    if source.contains("additionalContext") && !takes_context {
+    if source.contains("additionalContext") && !takes_context(&hook.event) {
         add(
             format!(
                 "`additionalContext` does not reach the model from {}",

@@ -11,7 +11,7 @@ use crate::config::{OnError, Subscription};
 use crate::os::files::first_bytes;
 use crate::os::process::{self, Finished};
 use crate::text::{ascii_json, clip};
-use crate::wire::hook::{SESSION_START, USER_PROMPT_SUBMIT};
+use crate::wire::hook::takes_context;
 use crate::wire::hook_output::{DECISION_WORDS, context_in};
 use crate::wire::json::to_json;
 
@@ -68,8 +68,7 @@ pub(super) async fn run_hook(
             let output = output_of(&finished, hook);
             let outcome = interpret(&output, question, hook.on_error);
             if output.exit == Exit::Code(0) {
-                let takes_context = matches!(question.event, USER_PROMPT_SUBMIT | SESSION_START);
-                let context = if takes_context {
+                let context = if takes_context(question.event) {
                     context_in(output.stdout.trim())
                 } else {
                     String::new()

@@ -47,6 +47,11 @@ pub(crate) fn is_gate_event(event: &str) -> bool {
     matches!(event, PRE_TOOL_USE | USER_PROMPT_SUBMIT)
 }
 
+/// Whether what a hook prints on this event is passed to the model.
+pub(crate) fn takes_context(event: &str) -> bool {
+    matches!(event, USER_PROMPT_SUBMIT | SESSION_START)
+}
+
 /// Whether the event's target is a tool's name.
 pub(crate) fn is_about_a_tool(event: &str) -> bool {
     event.contains("ToolUse") || event.starts_with("Permission")

@@ -1,4 +1,4 @@
-//! Wire's messages and line framing. This module knows nothing of the rest of wireward.
+//! Wire's messages and line framing. Of the rest of wireward, this module uses only `text`.
 //!
 //! Messages that wireward passes on stay raw JSON, so that fields which it does not know survive.
 //! Each is wrapped in a type whose methods read the few fields that wireward acts on.

@@ -85,13 +85,13 @@ impl TryFrom<Value> for UserInput {
     fn try_from(input: Value) -> Result<Self, Self::Error> {
         match &input {
             Value::String(_) => Ok(Self::of(input)),
-            Value::Array(parts) if parts.iter().all(is_content_part) => Ok(Self::of(input)),
+            Value::Array(parts) if parts.iter().all(is_known_part) => Ok(Self::of(input)),
             _ => Err("expected text or a list of content parts"),
         }
     }
 }
 
-fn is_content_part(part: &Value) -> bool {
+fn is_known_part(part: &Value) -> bool {
     match str_of(part, "type") {
         kind @ ("text" | "think") => part[kind].is_string(),
         kind @ ("image_url" | "audio_url" | "video_url") => part[kind]["url"].is_string(),

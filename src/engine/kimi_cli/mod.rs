@@ -153,14 +153,27 @@ impl KimiCli<'_> {
     }
 
     fn send_command(&mut self, command: Command) -> Result<(), EngineFailure> {
-        let Command::Request(ticket, request) = command else {
-            if self.is_in_turn() {
-                self.answers_behind_cancel.get_or_insert_default();
-            }
-            return self
-                .child
-                .send(&message::request("cancel", "cancel", json!({})));
-        };
+        match command {
+            Command::Request(ticket, request) => self.send_request(ticket, request),
+            Command::Cancel => self.send_cancel(),
+            // An editor is only ever served by Kimi Code.
+            Command::Editor(_) => Ok(()),
+        }
+    }
+
+    fn send_cancel(&mut self) -> Result<(), EngineFailure> {
+        if self.is_in_turn() {
+            self.answers_behind_cancel.get_or_insert_default();
+        }
+        self.child
+            .send(&message::request("cancel", "cancel", json!({})))
+    }
+
+    fn send_request(
+        &mut self,
+        ticket: Ticket,
+        request: EngineRequest,
+    ) -> Result<(), EngineFailure> {
         let (method, params) = match request {
             EngineRequest::Initialize(handshake) => (
                 "initialize",

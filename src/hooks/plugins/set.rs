@@ -72,7 +72,7 @@ impl Plugins {
     }
 
     /// Whether a tool call must go before the plugins. One that failed to load might have judged it.
-    pub(crate) fn judge_calls(&self) -> bool {
+    pub(crate) fn must_see_calls(&self) -> bool {
         self.may_export(Export::ToolCall)
             || self.threads.iter().any(PluginThread::has_failed_to_load)
     }
