@@ -15,6 +15,7 @@ mod config;
 #[cfg(feature = "discord")]
 mod discord;
 mod effects;
+mod endurance;
 mod exec;
 mod export;
 mod faults;

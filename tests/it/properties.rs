@@ -1,4 +1,4 @@
-//! Seeded random runs. `WIREWARD_SOAK=1`, which `scripts/soak.sh` sets, makes each one long.
+//! Seeded random runs of the session and the log. `WIREWARD_SOAK=1`, which `scripts/soak.sh` sets, makes each one long.
 
 use std::collections::HashMap;
 
@@ -6,14 +6,6 @@ use rustix::process::Signal;
 use wireward::runlog::{Reader, RunLog};
 
 use crate::support::*;
-
-fn rounds(quick: u64, soak: u64) -> u64 {
-    if std::env::var_os("WIREWARD_SOAK").is_some() {
-        soak
-    } else {
-        quick
-    }
-}
 
 #[test]
 fn any_interleaving_gives_one_reply_for_each_request() {
@@ -216,42 +208,9 @@ fn a_mix_of_hooks_under_load_gets_right_answers_and_leaks_nothing() {
         world.wait_until_none_runs("sleep 305");
     };
     daemon.hook("PreToolUse", "fine", json!({}));
-    let (descriptors, _, _) = footprint(daemon.child.id());
+    let idle = Footprint::of(&daemon);
     load(&mut daemon, rounds(100, 2000));
-    let (_, _, warm_memory) = footprint(daemon.child.id());
+    let warm = Footprint::of(&daemon);
     load(&mut daemon, rounds(300, 10_000));
-    wait_until(
-        "descriptors and children are as before",
-        || matches!(footprint(daemon.child.id()), (open, 0, _) if open <= descriptors),
-    );
-    println!(
-        "resident memory: {} KiB warm, {} KiB at the end",
-        warm_memory >> 10,
-        footprint(daemon.child.id()).2 >> 10
-    );
-    if rounds(0, 1) == 1 {
-        assert!(footprint(daemon.child.id()).2 < warm_memory + (1 << 20));
-    }
-}
-
-/// A process's open descriptors, children (zombies too) and resident bytes.
-fn footprint(id: u32) -> (usize, usize, u64) {
-    let (mut system, pid) = (sysinfo::System::new(), sysinfo::Pid::from_u32(id));
-    system.refresh_processes_specifics(
-        sysinfo::ProcessesToUpdate::All,
-        true,
-        sysinfo::ProcessRefreshKind::nothing()
-            .without_tasks()
-            .with_memory(),
-    );
-    let process = system.process(pid).unwrap();
-    (
-        process.open_files().unwrap(),
-        system
-            .processes()
-            .values()
-            .filter(|other| other.parent() == Some(pid))
-            .count(),
-        process.memory(),
-    )
+    Footprint::assert_no_leak(&daemon, &idle, &warm);
 }

@@ -5,6 +5,7 @@ mod daemon;
 pub mod discord;
 mod editor;
 mod model;
+mod soak;
 
 use std::fs;
 use std::io::Write;
@@ -17,6 +18,7 @@ pub use daemon::*;
 pub use editor::Editor;
 pub use model::Model;
 pub use serde_json::{Value, json};
+pub use soak::{Footprint, rounds};
 use tempfile::TempDir;
 
 pub const WIREWARD: &str = env!("CARGO_BIN_EXE_wireward");
