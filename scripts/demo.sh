@@ -1,29 +1,35 @@
 #!/bin/sh
-# Plays one turn in a temporary project: a guard blocks one write and allows another, and the run log shows both.
-# The script engine stands in for the model, so this needs no account. Its tools and the guard really run.
+# Plays one turn in a temporary project: a routine command runs unasked, a forbidden one is blocked, a script is
+# confined if the sandbox works here, and an edit is undone. A script stands in for the model, so this needs no account.
+# With an argument, the session's HTML report is written to that file.
 set -eu
+report=${1:+$(realpath "$(dirname "$1")")/$(basename "$1")}
 cd "$(dirname "$0")/.."
 cargo build --locked
 PATH="$(cd "${CARGO_TARGET_DIR:-target}/debug" && pwd):$PATH"
-script="$PWD/config/demo.json"
+export WIREWARD_SCRIPT="$PWD/config/demo.json"
 
-folder=$(mktemp -d)
+folder=$(mktemp -d /tmp/demo.XXXXXX)
 trap 'rm -rf "$folder"' EXIT
 export WIREWARD_HOME="$folder/home"
 mkdir "$folder/project"
 cd "$folder/project"
+printf '# Notes\nWritten by hand.\n' >notes.md
+echo 'KEY=not-for-the-agent' >.env
+echo 'cat .env' >peek.sh
 
 show() {
     printf '\n$ %s\n' "$*"
     "$@"
 }
 
-cp "$script" demo.json
 show wireward init
-show wireward run --script demo.json --yolo "Set up this project"
-show ls -A
-show wireward log show
-printf '\nThe record of the block, as it stands in events.jsonl:\n'
-wireward log show --kind hook_resolved --json | sed -n 1p
+# Without a terminal, a call that needs an approval is rejected. Where there is no sandbox, the script is one.
+show wireward run --session demo "Tidy up the notes" </dev/null
+show wireward log diff
+[ -z "$report" ] || wireward log report -o "$report"
+show wireward undo
+show cat notes.md
 
-test -e notes.md && test ! -e .env
+grep -q 'by hand' notes.md
+! wireward log show --json | grep -q not-for-the-agent
