@@ -12,43 +12,97 @@ const KIMIS: [(Engine, &str); 2] = [
 ];
 const ROUNDS: usize = 21;
 
+/// Published guards are mostly in Python, and none does less than this one.
+const PYTHON_GUARD: &str = "import json, sys; json.load(sys.stdin); open('runs', 'a').write('\n')";
+
+type Prompt = Box<dyn FnMut()>;
+
+/// Times 20 calls in a new session. A growing context would slow Kimi and flatter the ratio.
+fn time_turn(
+    engine: Engine,
+    start: impl Fn(&World) -> Prompt,
+    count_judged: impl Fn(&World) -> usize,
+) -> f64 {
+    let steps: Value = (0..20)
+        .map(|n| shell(&format!("echo {n}")))
+        .chain([say("ok")])
+        .collect();
+    let world = World::outside_tmp(engine, json!([steps]));
+    world.executable("guard.sh", "#!/bin/sh\necho >> runs\n");
+    world.write("guard.py", PYTHON_GUARD);
+    world.sh("git init -q");
+    let mut prompt = start(&world);
+    let elapsed = seconds(&mut prompt);
+    assert_eq!(count_judged(&world), 20);
+    elapsed
+}
+
+fn guard_runs(world: &World) -> usize {
+    world.read("runs").len()
+}
+
+fn confined_commands(world: &World) -> usize {
+    world
+        .logged("sandbox")
+        .iter()
+        .filter(|record| record["confined"] == true)
+        .count()
+}
+
+fn guard(command: &str) -> String {
+    hook("PreToolUse", command, "matcher = 'Shell|Bash'")
+}
+
 pub fn turns() {
-    for (engine, name) in KIMIS {
-        let steps: Value = (0..20)
-            .map(|n| shell(&format!("echo {n}")))
-            .chain([say("ok")])
-            .collect();
-        let guard = hook("PreToolUse", "./guard.sh", "matcher = 'Shell|Bash'");
-        // A new session each time: a growing context would slow Kimi and flatter the ratio.
-        let turn = |start: &dyn Fn(&World) -> Box<dyn FnMut()>| {
-            let world = World::new(engine, json!([steps]));
-            world.executable("guard.sh", "#!/bin/sh\necho >> runs\n");
-            let mut prompt = start(&world);
-            let elapsed = seconds(&mut prompt);
-            assert_eq!(world.read("runs").len(), 20);
-            elapsed
+    let guard = guard("./guard.sh");
+    for ((engine, name), at_most) in KIMIS.into_iter().zip([1.05, 1.0]) {
+        let with_guard = |world: &World| {
+            world.configure(&guard);
+            under_wireward(world, &["--yolo"])
         };
         let times = side_by_side(
             ROUNDS,
-            || turn(&|world| under_wireward(world, &guard)),
-            || turn(&|world| by_itself(world, &guard)),
+            || time_turn(engine, with_guard, guard_runs),
+            || time_turn(engine, |world| by_itself(world, &guard), guard_runs),
         );
         time_row(
             &format!("A turn of 20 guarded calls on {name}"),
             times,
             "Kimi running the guard",
-            1.05,
+            at_most,
         );
     }
 }
 
-fn under_wireward(world: &World, guard: &str) -> Box<dyn FnMut()> {
-    world.configure(guard);
-    let mut daemon = Pipe::start(&mut world.wireward(&["--yolo"])).greeted();
+pub fn turns_with_everything() {
+    // The `python3` on the PATH may be a version manager's script, which would slow the baseline.
+    let python = World::script().sh("python3 -c 'import sys; print(sys.executable)'");
+    let guard = guard(&format!("{} guard.py", python.trim()));
+    let after_init = |world: &World| {
+        world.run(&["init"]).exits(0);
+        under_wireward(world, &[])
+    };
+    for (engine, name) in KIMIS {
+        let times = side_by_side(
+            ROUNDS,
+            || time_turn(engine, after_init, confined_commands),
+            || time_turn(engine, |world| by_itself(world, &guard), guard_runs),
+        );
+        time_row(
+            &format!("The same turn with all that `init` writes, on {name}"),
+            times,
+            "Kimi with a one-line Python guard",
+            1.0,
+        );
+    }
+}
+
+fn under_wireward(world: &World, args: &[&str]) -> Prompt {
+    let mut daemon = Pipe::start(&mut world.wireward(args)).greeted();
     Box::new(move || daemon.prompt("[[0]]"))
 }
 
-fn by_itself(world: &World, guard: &str) -> Box<dyn FnMut()> {
+fn by_itself(world: &World, guard: &str) -> Prompt {
     world.add_to_kimis_config(guard);
     let mut command = world.command(&world.kimi());
     if world.engine == Engine::KimiCli {

@@ -15,8 +15,9 @@ mod streams;
 
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 10] = [
+const GROUPS: [(&str, fn()); 12] = [
     ("hook", small::hooks),
+    ("safety", small::safety_check),
     ("plugin", small::plugin),
     ("policy", small::policy),
     ("sandbox", sandbox::commands),
@@ -25,6 +26,7 @@ const GROUPS: [(&str, fn()); 10] = [
     ("rates", streams::rates),
     ("memory", streams::memory),
     ("turns", kimis::turns),
+    ("init", kimis::turns_with_everything),
     ("stop", kimis::stop),
 ];
 

@@ -42,11 +42,32 @@ pub fn hooks() {
     let mut script = world.command(world.path("guard.sh").to_str().unwrap());
     let times = side_by_side(3000, || verdict(&mut daemon), || bare(&mut script));
     time_row(
-        "A trivial hook, request to reply, logged",
+        if cfg!(feature = "plugins") {
+            "A trivial hook, with plugins built in"
+        } else {
+            "A trivial hook, request to reply, logged"
+        },
         times,
         "bare spawn and wait",
         1.3,
     );
+}
+
+pub fn safety_check() {
+    let (_world, mut trivial) = with_trivial_hook();
+    let (_world, mut checked) = guarded_by(
+        "guard.sh",
+        include_str!("../../config/hooks/safety-check.sh"),
+        &hook("PreToolUse", "./guard.sh", ""),
+    );
+    let write = |daemon: &mut Pipe| {
+        let input = json!({"tool_name": "WriteFile", "tool_input": {"path": "src/README.md", "content": "word\n".repeat(200)}});
+        let request = json!({"event": "PreToolUse", "target": "WriteFile", "input_data": input});
+        assert_eq!(daemon.call("hook", request)["action"], "allow");
+        daemon.round_trip
+    };
+    let times = side_by_side(1000, || write(&mut checked), || write(&mut trivial));
+    time_row("The default safety check", times, "the trivial hook", 3.0);
 }
 
 pub fn plugin() {

@@ -62,7 +62,7 @@ pub fn rates() {
     let (relayed, replayed) = (0..9).map(measure).unzip();
     let rows = [
         ("Relaying and logging 100,000 events", median(relayed), 25.0),
-        ("Replay of 100,000 events", median(replayed), 100.0),
+        ("Replay of 100,000 events", median(replayed), 300.0),
     ];
     for ((what, ours, at_least), baseline) in rows.into_iter().zip(baselines) {
         let ratio = ours / baseline;
