@@ -59,11 +59,7 @@ fn end_descendants_after_input() {
 }
 
 fn signal_descendants(signal: Signal) {
-    let processes = ProcessTree::snapshot();
-    let mut descendants: Vec<_> = processes.descendants(std::process::id()).collect();
-    // Parents go first, or a shell would see its child die and start its next command.
-    descendants.sort_by_cached_key(|id| processes.ancestry(*id).count());
-    for id in descendants {
+    for id in ProcessTree::snapshot().descendants(std::process::id()) {
         send_signal(id, signal);
     }
 }

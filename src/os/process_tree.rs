@@ -89,18 +89,25 @@ impl ProcessTree {
 
     /// Kills a process and its descendants, including those that left its group.
     pub fn kill_with_descendants(&self, root: u32) {
-        for id in self.descendants(root).chain([root]) {
+        send_signal(root, Signal::KILL);
+        for id in self.descendants(root) {
             send_signal(id, Signal::KILL);
         }
     }
 
-    pub fn descendants(&self, root: u32) -> impl Iterator<Item = u32> {
-        let ids = self.0.processes().keys().map(|pid| pid.as_u32());
-        ids.filter(move |id| {
-            self.ancestry(*id)
-                .skip(1)
-                .any(|ancestor| ancestor.id == root)
-        })
+    /// Lists a process's descendants, each parent before its children.
+    ///
+    /// Signals must be sent in this order, or a shell would see its child die and start its next command.
+    pub fn descendants(&self, root: u32) -> Vec<u32> {
+        let mut descendants = Vec::new();
+        for id in self.0.processes().keys().map(|pid| pid.as_u32()) {
+            let generation = self.ancestry(id).position(|ancestor| ancestor.id == root);
+            if let Some(generation @ 1..) = generation {
+                descendants.push((generation, id));
+            }
+        }
+        descendants.sort_unstable();
+        descendants.into_iter().map(|(_, id)| id).collect()
     }
 
     /// Kills the processes of the session that `leader` has started with `setsid`.
@@ -113,5 +120,36 @@ impl ProcessTree {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::os::unix::process::CommandExt;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn descendants_are_listed_with_each_parent_before_its_children() {
+        let chain =
+            r#"echo $$; if [ $1 = 0 ]; then exec sleep 60; fi; sh -c "$0" "$0" $(($1 - 1)); true"#;
+        let mut root = Command::new("sh")
+            .args(["-c", chain, chain, "6"])
+            .process_group(0)
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let group = ProcessGroup::led_by(Some(root.id()));
+        let lines = BufReader::new(root.stdout.take().unwrap()).lines();
+        let started: Vec<u32> = lines
+            .take(7)
+            .map(|line| line.unwrap().parse().unwrap())
+            .collect();
+
+        assert_eq!(ProcessTree::snapshot().descendants(root.id()), started[1..]);
+        drop(group);
+        root.wait().unwrap();
     }
 }
