@@ -1,6 +1,6 @@
 #!/bin/sh
 # PreToolUse: refuses writes to secrets. It runs for every write, so it starts only one program, grep,
-# unless a path has a capital letter or a link in it.
+# unless a path has a link in it.
 set -u
 export LC_ALL=C
 
@@ -9,11 +9,21 @@ refuse() {
     exit 2
 }
 
+# replace_all TEXT OLD NEW leaves its result in $replaced. Printing it would take a new process.
+replace_all() {
+    replaced=$1
+    while [ "$replaced" != "${replaced#*"$2"}" ]; do
+        replaced=${replaced%%"$2"*}$3${replaced#*"$2"}
+    done
+}
+
 is_secret() {
     name=/$1
-    case $name in
-    *[[:upper:]]*) name=$(printf %s "$name" | tr '[:upper:]' '[:lower:]') ;;
-    esac
+    # Some file systems ignore case, so the name is compared in lower case.
+    for letters in Aa Bb Cc Dd Ee Ff Gg Hh Ii Jj Kk Ll Mm Nn Oo Pp Qq Rr Ss Tt Uu Vv Ww Xx Yy Zz; do
+        replace_all "$name" "${letters%?}" "${letters#?}"
+        name=$replaced
+    done
     # A slash or a dot at the end still names the same file.
     while [ "$name" != "${name%/}" ] || [ "$name" != "${name%/.}" ]; do
         name=${name%/*}
@@ -46,9 +56,8 @@ while IFS= read -r field; do
     path=${field#*:*\"}
     path=${path%\"}
     # JSON may write a slash with a backslash before it.
-    while [ "$path" != "${path#*\\/}" ]; do
-        path=${path%%\\/*}/${path#*\\/}
-    done
+    replace_all "$path" '\/' /
+    path=$replaced
     # A link with a harmless name may lead to a secret.
     if is_secret "$path" || { has_link "$path" && is_secret "$(readlink -f -- "$path")"; }; then
         refuse "$path may hold secrets, so it must not be written. Ask the user to edit it."
