@@ -13,7 +13,7 @@ const KIMIS: [(Engine, &str); 2] = [
 const ROUNDS: usize = 21;
 
 /// Published guards are mostly in Python, and none does less than this one.
-const PYTHON_GUARD: &str = "import json, sys; json.load(sys.stdin); open('runs', 'a').write('\n')";
+const PYTHON_GUARD: &str = "import json, sys; json.load(sys.stdin); open('runs', 'a').write('x')";
 
 type Prompt = Box<dyn FnMut()>;
 
