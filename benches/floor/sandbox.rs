@@ -10,7 +10,7 @@ use crate::{side_by_side, time_row};
 
 const ROUNDS: usize = 200;
 
-/// A repository with the config that `init` writes, and with 100 files in each of its `folders`.
+/// A repository with the policy and the sandbox that `init` writes, and with 100 files in each of its `folders`.
 fn project(folders: usize) -> World {
     let world = World::outside_tmp(Engine::Script, json!([]));
     for number in 0..folders * 100 {
@@ -21,16 +21,10 @@ fn project(folders: usize) -> World {
     }
     world.sh("git init -q");
     world.run(&["init"]).exits(0);
-    // The hook on Stop would be timed with each turn.
-    world.configure(
-        world
-            .read(".kimi/config.toml")
-            .split("[[hooks]]")
-            .next()
-            .map(|start| format!("hooks = []\n{start}"))
-            .as_deref()
-            .unwrap(),
-    );
+    // The checkpoints and the hook on Stop would be timed with each turn, and they are no part of the sandbox.
+    let config = world.read(".kimi/config.toml");
+    let (policy_and_sandbox, _) = config.split_once("\n[log]").unwrap();
+    world.configure(&format!("hooks = []\n{policy_and_sandbox}"));
     std::thread::sleep(Duration::from_secs(3));
     world
 }
