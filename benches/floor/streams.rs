@@ -37,40 +37,41 @@ fn rate(server: &mut Pipe, method: &str) -> f64 {
 }
 
 pub fn rates() {
-    let kimi_after = |reply: String, methods: &[&str]| {
-        let world = World::new(Engine::KimiCli, json!([]));
-        world.use_kimis_scripted_model(&[&reply]);
-        let mut kimi = Pipe::start(world.command(&world.kimi()).arg("--wire")).greeted();
-        methods
-            .iter()
-            .fold(0.0, |_, method| rate(&mut kimi, method))
-    };
-    let baselines = [
-        kimi_after("text: word\n".repeat(100_000), &["prompt"]),
-        // Text and thinking take turns, as kimi-cli would otherwise store them as one event.
-        kimi_after(
-            "think: word\ntext: word\n".repeat(50_000),
-            &["prompt", "replay"],
-        ),
-    ];
-
     let world = flood(100_000);
-    let measure = |round: u32| {
-        let mut daemon = start_on_flood(&world, &round.to_string());
-        (rate(&mut daemon, "prompt"), rate(&mut daemon, "replay"))
-    };
-    let (relayed, replayed) = (0..9).map(measure).unzip();
-    let rows = [
-        ("Relaying and logging 100,000 events", median(relayed), 25.0),
-        ("Replay of 100,000 events", median(replayed), 300.0),
-    ];
-    for ((what, ours, at_least), baseline) in rows.into_iter().zip(baselines) {
-        let ratio = ours / baseline;
-        println!(
-            "| {what} | {ours:.0}/s | {baseline:.0}/s (kimi-cli) | {ratio:.0} × | at least {at_least} ×{} |",
-            missed(ratio < at_least)
-        );
-    }
+
+    let (_world, mut kimi) = kimi_cli_that_says(&"text: word\n".repeat(100_000));
+    let streamed = rate(&mut kimi, "prompt");
+    let relay = |round: u32| rate(&mut start_on_flood(&world, &round.to_string()), "prompt");
+    let relayed = median((0..9).map(relay).collect());
+    rate_row(
+        "Relaying and logging 100,000 events",
+        (relayed, streamed),
+        25.0,
+    );
+
+    // Text and thinking take turns, as kimi-cli would otherwise store them as one event.
+    let (_world, mut kimi) = kimi_cli_that_says(&"think: word\ntext: word\n".repeat(50_000));
+    kimi.prompt("go");
+    let mut daemon = start_on_flood(&world, "0");
+    // One replay of ours is too short to stand against one of kimi-cli's, which takes many seconds.
+    let replay_often = || median((0..21).map(|_| rate(&mut daemon, "replay")).collect());
+    let rates = side_by_side(3, replay_often, || rate(&mut kimi, "replay"));
+    rate_row("Replay of 100,000 events", rates, 300.0);
+}
+
+fn kimi_cli_that_says(reply: &str) -> (World, Pipe) {
+    let world = World::new(Engine::KimiCli, json!([]));
+    world.use_kimis_scripted_model(&[reply]);
+    let kimi = Pipe::start(world.command(&world.kimi()).arg("--wire")).greeted();
+    (world, kimi)
+}
+
+fn rate_row(what: &str, (ours, baseline): (f64, f64), at_least: f64) {
+    let ratio = ours / baseline;
+    println!(
+        "| {what} | {ours:.0}/s | {baseline:.0}/s (kimi-cli) | {ratio:.0} × | at least {at_least} ×{} |",
+        missed(ratio < at_least)
+    );
 }
 
 pub fn memory() {
