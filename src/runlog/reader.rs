@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -153,11 +153,22 @@ impl Reader {
             self.line.clear();
         }
         let count = self
-            .source
-            .read_until(b'\n', &mut self.line)
+            .append_rest_of_line()
             .map_err(|cause| LogError::new("read", &self.path, cause))?;
         self.position += count as u64;
         Ok(count > 0 && self.has_whole_line())
+    }
+
+    /// Returns how many bytes it has added to `line`.
+    fn append_rest_of_line(&mut self) -> io::Result<usize> {
+        // The search in `read_until` does not use vector instructions, and would take a quarter of a replay's time.
+        let buffered = self.source.buffer();
+        let Some(end) = memchr::memchr(b'\n', buffered) else {
+            return self.source.read_until(b'\n', &mut self.line);
+        };
+        self.line.extend_from_slice(&buffered[..=end]);
+        self.source.consume(end + 1);
+        Ok(end + 1)
     }
 
     fn has_whole_line(&self) -> bool {
