@@ -15,10 +15,11 @@ use crate::wire::message::RpcError;
 use crate::wire::raw_event::{EVENT_PREFIX, Tagged};
 use crate::wire::server_request::ServerRequest;
 
-const CHUNK_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 128 << 10;
+/// With fewer than this, the thread that reads the log often has to wait while the client is being served.
+const CHUNKS_AHEAD: usize = 4;
 
 /// Whole lines for the client, with a count of each kind.
-#[derive(Default)]
 pub(super) struct Chunk {
     lines: Vec<u8>,
     events: u64,
@@ -26,6 +27,15 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
+    fn new() -> Self {
+        Self {
+            // The last line of a chunk ends past `CHUNK_BYTES`, and growing the buffer for it would copy all the others.
+            lines: Vec::with_capacity(CHUNK_BYTES + CHUNK_BYTES / 8),
+            events: 0,
+            requests: 0,
+        }
+    }
+
     /// Of the requests, only questions are sent again. A client would act on any other a second time.
     fn add(&mut self, record: &Record, sends_hook_events: bool) {
         match Entry::decode_message(record) {
@@ -68,7 +78,7 @@ struct ReplayResult {
 impl Replay {
     /// Starts to replay the log as far as it goes now.
     pub fn start(ticket: Ticket, folder: &SessionFolder, sends_hook_events: bool) -> Self {
-        let (sender, chunks) = mpsc::channel(2);
+        let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
         let path = folder.log_path();
         let length = folder.log_bytes();
         tokio::task::spawn_blocking(move || {
@@ -138,14 +148,14 @@ fn send_chunks(
             .map_err(|_| ReadingEnd::Cancelled)
     };
     let mut reader = Reader::open(path)?;
-    let mut chunk = Chunk::default();
+    let mut chunk = Chunk::new();
     let read = reader.for_each(|record, position| {
         if position > length {
             return Err(ReadingEnd::CaughtUp);
         }
         chunk.add(record, sends_hook_events);
         if chunk.lines.len() >= CHUNK_BYTES {
-            send(std::mem::take(&mut chunk))?;
+            send(std::mem::replace(&mut chunk, Chunk::new()))?;
         }
         Ok(())
     });
