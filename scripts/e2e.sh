@@ -8,4 +8,6 @@ source scripts/kimis.sh
 config/plugins/build.sh "$e2e/plugins"
 export E2E_PLUGINS="$e2e/plugins"
 
+# Only root can mount the small and the case-insensitive disks that a few tests need.
+[ "$(id -u)" = 0 ] || set -- --skip needs_root "$@"
 cargo test --locked --all-features --test it -- --ignored "$@"

@@ -21,7 +21,7 @@ const GROUPS: [(&str, fn()); 12] = [
     ("plugin", small::plugin),
     ("policy", small::policy),
     ("sandbox", sandbox::commands),
-    ("checkpoint", checkpoints::with_few_changes),
+    ("checkpoint", checkpoints::all),
     ("start", small::start),
     ("rates", streams::rates),
     ("memory", streams::memory),

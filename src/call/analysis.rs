@@ -195,6 +195,7 @@ impl LineAnalysis {
             expanded,
             cwd: found.folder.map(ResolvedPath::of_kernel_path),
             role: found.role,
+            writing: found.writing,
             danger: found.danger,
             may_hide_danger: found.may_hide_danger,
             effects: found.effects,

@@ -52,6 +52,17 @@ pub(crate) enum Role {
     Unknown,
 }
 
+/// What a program does to a file that it writes, and so to the file's other names.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Writing {
+    InPlace,
+    /// It moves the file, or puts a new one in its place.
+    ByReplacing,
+    /// It replaces the file, but refuses one that has another name.
+    ByCompressing,
+    OnlyMetadata,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Exec {
     /// The `NAME=value` words that apply to the command.
@@ -65,6 +76,7 @@ pub(crate) struct Exec {
     /// This is `None` if the line does not tell where the command runs.
     pub cwd: Option<ResolvedPath>,
     pub role: Role,
+    pub writing: Writing,
     /// How the command destroys work, if it does so whatever its paths are.
     pub danger: Option<&'static str>,
     /// Whether other arguments could make the program destroy work, and some of them are computed.

@@ -1,15 +1,37 @@
-//! Recording the project's files around each turn, and taking a turn's changes back.
+//! Recording the project around each turn, and taking a turn's changes back.
 //!
-//! Git does the recording, in a store of our own for each project. The user's repository is only ever read.
+//! | Part | Job |
+//! |---|---|
+//! | `tree`, `trees` | What a snapshot holds, and reading and comparing snapshots. |
+//! | `scan` | Takes a snapshot. |
+//! | `store`, `sweep` | Keeps a project's snapshots, and deletes those that are no longer needed. |
+//! | `history`, `recorder` | A session's list of changes, and the checkpoints around its turns. |
+//! | `coverage` | Tells the policy what undo could not bring back. |
+//! | `changes`, `patch` | What a change has changed, as paths and as a diff. |
+//! | `undo` | Plans an undo, and carries the plan out. |
+//! | `migration` | Converts what earlier releases stored. |
 
+mod changes;
+mod coverage;
 mod error;
+mod git;
 mod history;
+mod migration;
+mod patch;
 mod recorder;
-mod snapshot;
+mod scan;
 mod store;
+mod sweep;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod trees;
 mod undo;
 
-pub(crate) use history::History;
+pub(crate) use coverage::{Coverage, ExpectedCoverage};
+pub(crate) use error::CheckpointError;
+pub(crate) use history::{Header, start_of_interrupted_undo};
+pub(crate) use patch::{Patch, Patches};
 pub(crate) use recorder::Checkpoints;
-pub(crate) use store::Store;
-pub(crate) use undo::undo;
+pub(crate) use sweep::prune;
+pub(crate) use undo::{Deed, Kept, Request, Turns, Undone, undo};

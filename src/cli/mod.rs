@@ -20,6 +20,7 @@ mod run;
 mod runtime;
 mod sandbox;
 mod screen;
+mod session_checkpoints;
 mod session_logs;
 mod transcript_printer;
 mod trust;

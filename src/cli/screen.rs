@@ -25,9 +25,14 @@ macro_rules! say {
 }
 pub(super) use say;
 
-/// A reader that has gone, such as `head`, is no error. The command goes on, and ends with its own exit code.
 pub(super) fn print_line(line: &str) -> io::Result<()> {
-    match anstream::stdout().write_all(format!("{line}\n").as_bytes()) {
+    write_lines(|out| writeln!(out, "{line}"))
+}
+
+/// A reader that has gone, such as `head`, is no error. The command goes on, and ends with its own exit code.
+pub(super) fn write_lines(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = io::BufWriter::new(anstream::stdout());
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written,
     }

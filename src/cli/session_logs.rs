@@ -4,8 +4,7 @@ use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::args::Common;
-use crate::checkpoint::{Checkpoints, History};
-use crate::config::{Config, Home};
+use crate::config::Home;
 use crate::engine::SessionMapping;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::{Reader, Record};
@@ -106,34 +105,4 @@ pub(super) fn read(
     }
     visited?;
     Ok(reader.damaged_lines())
-}
-
-/// Opens a session's checkpoints, under the policy that its project has today.
-pub(super) fn checkpoints_of(
-    home: &Home,
-    session: &SessionFolder,
-    common: &Common,
-) -> anyhow::Result<Checkpoints> {
-    let root =
-        History::read(session)?.map_or_else(|| common.work_dir(), |history| Ok(history.root))?;
-    // Nothing of the project's is run here, and its rules can only leave files out. So it needs no trust.
-    Ok(Checkpoints::new(
-        &Config::load(home, &root, true),
-        home,
-        session,
-    ))
-}
-
-/// Finds the session that is named, or else this project's latest that has checkpoints.
-pub(super) fn find_with_checkpoints(
-    home: &Home,
-    common: &Common,
-    id: Option<&str>,
-) -> anyhow::Result<SessionFolder> {
-    if id.is_some_and(|id| id != "latest") {
-        return find(home, common, id);
-    }
-    let work_dir = common.work_dir()?;
-    let is_here = |session: &SessionFolder| matches!(History::read(session), Ok(Some(history)) if work_dir.starts_with(&history.root));
-    SessionFolder::list(home, None).into_iter().find(is_here).context("no session of this project has checkpoints; they are made with `checkpoints = true` under [log]")
 }

@@ -111,7 +111,7 @@ impl Config {
                 .config
                 .checkpoints
                 .or(user.checkpoints)
-                .unwrap_or(false),
+                .unwrap_or(true),
             fingerprint,
             redact: [user.redact, project.config.redact].concat(),
             warnings: [user.warnings, project.config.warnings].concat(),

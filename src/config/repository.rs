@@ -4,6 +4,10 @@ use std::path::{Path, PathBuf};
 
 use crate::os::files::read_text;
 
+/// A `commondir` file sends git to another folder for its config. The sandbox puts this one into a git folder that has
+/// none, and it names that very folder. Without the slash, libgit2 would not take it for a relative path.
+pub(crate) const COMMON_DIR_PLACEHOLDER: &str = "./\n";
+
 /// A folder's place in a repository. All paths are canonical.
 #[derive(Debug, Clone)]
 pub(crate) struct Checkout {
@@ -51,6 +55,18 @@ impl Checkout {
             common_dir,
             git_dir,
         })
+    }
+
+    /// Works like [`Self::around`]. A command can write a `.git` that points anywhere, so here a git folder counts
+    /// only where git itself would put it.
+    pub fn made_by_git(folder: &Path) -> Option<Self> {
+        let checkout = Self::around(folder)?;
+        let is_linked_worktree = checkout.git_dir != checkout.common_dir;
+        let is_above = checkout.top.ancestors().any(|above| {
+            checkout.git_dir == above.join(".git")
+                || checkout.git_dir.starts_with(above.join(".git/modules"))
+        });
+        (is_linked_worktree || is_above).then_some(checkout)
     }
 
     /// If this is a linked worktree, returns the folder of the main checkout that matches `folder`.

@@ -1,32 +1,20 @@
 //! Reading and writing the agent's files, by paths that have no links in them.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::Path;
 
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
+
+use crate::os::folder::Folder;
 
 const MAX_READ_BYTES: u64 = 64 << 20;
 
-/// Without `NONBLOCK`, opening a FIFO would wait for its other end.
-const OPEN_FLAGS: OFlags = OFlags::NOFOLLOW
-    .union(OFlags::CLOEXEC)
-    .union(OFlags::NONBLOCK)
-    .union(OFlags::NOCTTY);
-
-/// On Linux, a folder that may be entered but not listed can be opened too.
-#[cfg(target_os = "linux")]
-const FOLDER_FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::PATH);
-#[cfg(not(target_os = "linux"))]
-const FOLDER_FLAGS: OFlags = OFlags::DIRECTORY;
-
-/// The umask narrows these modes.
-const NEW_FILE_MODE: Mode = Mode::from_raw_mode(0o666);
-const NEW_FOLDER_MODE: Mode = Mode::from_raw_mode(0o777);
+/// The umask narrows this mode.
+const NEW_FILE_MODE: u32 = 0o666;
 
 pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
     let file = Place::open(path, MissingFolders::Fail)?.open_file(OFlags::RDONLY)?;
@@ -108,7 +96,7 @@ enum MissingFolders {
 
 /// A name in an open folder.
 struct Place<'a> {
-    folder: OwnedFd,
+    folder: Folder,
     name: &'a OsStr,
 }
 
@@ -119,28 +107,15 @@ impl<'a> Place<'a> {
         if is_about_this_process(path) {
             return Err(Errno::ACCESS.into());
         }
-        let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-            return Err(Errno::ISDIR.into());
+        let (folder, name) = match missing {
+            MissingFolders::Create => Folder::created_around(path)?,
+            MissingFolders::Fail => Folder::around(path)?,
         };
-        let flags = OPEN_FLAGS | FOLDER_FLAGS;
-        let mut folder = openat(CWD, "/", flags, Mode::empty())?;
-        for step in parent.iter().skip(1) {
-            let mut opened = openat(&folder, step, flags, Mode::empty());
-            if missing == MissingFolders::Create && matches!(opened, Err(Errno::NOENT)) {
-                match mkdirat(&folder, step, NEW_FOLDER_MODE) {
-                    Ok(()) | Err(Errno::EXIST) => {
-                        opened = openat(&folder, step, flags, Mode::empty())
-                    }
-                    Err(error) => return Err(error.into()),
-                }
-            }
-            folder = opened?;
-        }
         Ok(Self { folder, name })
     }
 
     fn open_file(&self, access: OFlags) -> io::Result<File> {
-        Ok(openat(&self.folder, self.name, OPEN_FLAGS | access, Mode::empty())?.into())
+        self.folder.open(self.name, access)
     }
 
     fn replace(&self, content: &[u8], old: Option<&Metadata>) -> io::Result<()> {
@@ -151,39 +126,43 @@ impl<'a> Place<'a> {
             }
             file.write_all(content)
         };
-        let temporary = format!(".wireward-{}", uuid::Uuid::new_v4().simple());
+        let temporary = OsString::from(format!(".wireward-{}", uuid::Uuid::new_v4().simple()));
         let mut replaced = self.create(&temporary, fill);
         if replaced.is_ok() {
-            replaced = renameat(&self.folder, &temporary, &self.folder, self.name)
-                .map_err(io::Error::from);
+            replaced = self.folder.rename(&temporary, self.name);
         }
         if replaced.is_err() {
             // The file may not have been created at all.
-            _ = unlinkat(&self.folder, &temporary, AtFlags::empty());
+            _ = self.folder.remove_file(&temporary);
         }
         replaced
     }
 
-    fn create(&self, name: &str, fill: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
+    fn create(&self, name: &OsStr, fill: impl Fn(&File) -> io::Result<()>) -> io::Result<()> {
         // Where the file system can, the file gets its name only when it is whole. A crash then leaves nothing.
         #[cfg(target_os = "linux")]
-        if let Ok(unnamed) = openat(
+        if let Ok(unnamed) = rustix::fs::openat(
             &self.folder,
             ".",
             OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC,
-            NEW_FILE_MODE,
+            NEW_FILE_MODE.into(),
         ) {
             let file = File::from(unnamed);
             fill(&file)?;
             let descriptor = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
-            if rustix::fs::linkat(CWD, descriptor, &self.folder, name, AtFlags::SYMLINK_FOLLOW)
-                .is_ok()
+            if rustix::fs::linkat(
+                rustix::fs::CWD,
+                descriptor,
+                &self.folder,
+                name,
+                rustix::fs::AtFlags::SYMLINK_FOLLOW,
+            )
+            .is_ok()
             {
                 return Ok(());
             }
         }
-        let flags = OPEN_FLAGS | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-        fill(&openat(&self.folder, name, flags, NEW_FILE_MODE)?.into())
+        fill(&self.folder.create_file(name, NEW_FILE_MODE)?)
     }
 }
 

@@ -109,6 +109,9 @@ pub(super) fn prepare(
     let is_chaos_fixed = chaos.is_on() && !is_chaos_switchable;
 
     let redactor = Redactor::of(&config);
+    let checkpoints = config
+        .checkpoints
+        .then(|| Checkpoints::new(&config, &launch.home, &launch.session));
     let gate_options = GateOptions {
         channel: channel.or_else(|| {
             configured_channel(&config.approvals, &launch.home, &redactor, std::process::id)
@@ -119,13 +122,17 @@ pub(super) fn prepare(
         session_approvals: state.approved_actions.clone(),
         added_folders: launch.flags.added_folders(),
         sandbox,
+        coverage: checkpoints
+            .as_ref()
+            .map(|checkpoints| checkpoints.coverage.clone()),
+        expected_gaps: None,
         max_calls: options.max_calls,
         is_unattended: options.is_unattended,
     };
     let setup = SessionSetup {
-        checkpoints: config
-            .checkpoints
-            .then(|| Checkpoints::new(&config, &launch.home, &launch.session)),
+        checkpoints,
+        // A program that embeds the daemon may be drawing on the terminal itself.
+        shows_progress: options.is_executable_running,
         gate: Gate::new(config, &launch.home, &launch.work_dir, &id, gate_options),
         log: RunLog::new(&launch.session.log_path(), redactor),
         engine,

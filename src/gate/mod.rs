@@ -9,6 +9,7 @@ mod call_matcher;
 mod chaos;
 mod client_hook;
 mod event;
+mod held_files;
 mod hook_runner;
 mod ledger;
 mod link;
@@ -37,6 +38,7 @@ use crate::call::{
     Operation, PathContext, ToolCall, approval_request, call_shown_in, overlong_path,
     starts_background_agent,
 };
+use crate::checkpoint::Coverage;
 use crate::config::{Config, Home, SandboxMode};
 use crate::engine::EngineTraits;
 use crate::hooks::plugins::Plugins;
@@ -44,7 +46,8 @@ use crate::hooks::{HookKind, HookReport, context_of, verdict_of};
 use crate::os::paths::follow_links;
 use crate::os::threads::lock;
 use crate::policy::{
-    Action, ChannelAnswer, Decider, Decision, Facts, Policy, Ruling, Verdict, Veto, decide,
+    Action, ChannelAnswer, Decider, Decision, Facts, Policy, Ruling, UndoGaps, Verdict, Veto,
+    decide,
 };
 use crate::runlog::entry::{Entry, GateChecked, SandboxRecord};
 use crate::sandbox::Sandbox;
@@ -83,6 +86,10 @@ pub(crate) struct GateOptions {
     /// The real paths of the folders given with `--add-dir`.
     pub added_folders: Vec<PathBuf>,
     pub sandbox: Option<Arc<Sandbox>>,
+    /// What the running turn's checkpoint lacks, if checkpoints are taken.
+    pub coverage: Option<Arc<Coverage>>,
+    /// What stands in for `coverage` where no turn runs.
+    pub expected_gaps: Option<Arc<dyn UndoGaps>>,
     pub max_calls: Option<u64>,
     /// Whether there is no person behind the client.
     pub is_unattended: bool,
@@ -104,6 +111,7 @@ pub(crate) struct Gate {
     hooks: HookRunner,
     matcher: CallMatcher,
     sandbox: Option<SandboxFacts>,
+    coverage: Option<Arc<Coverage>>,
     approver: Approver,
     ledger: Mutex<Ledger>,
 }
@@ -123,7 +131,11 @@ impl Gate {
         session_id: &str,
         options: GateOptions,
     ) -> Self {
-        let policy = Policy::of(&config, home);
+        let gaps = options
+            .coverage
+            .clone()
+            .map(|coverage| coverage as Arc<dyn UndoGaps>);
+        let policy = Policy::of(&config, home).with_undo_gaps(gaps.or(options.expected_gaps));
         let mut added_folders = options.added_folders;
         // The policy need not ask about a folder that the user has made writable for commands.
         if config.sandbox.mode != SandboxMode::Off {
@@ -155,6 +167,7 @@ impl Gate {
             approves_at_hook: options.engine_might_auto_approve || options.channel.is_some(),
             matcher: CallMatcher::new(policy, &config.root, work_dir, added_folders),
             sandbox: options.sandbox.map(SandboxFacts::new),
+            coverage: options.coverage,
             approver: Approver::new(
                 &config.approvals,
                 options.channel,
@@ -215,6 +228,7 @@ impl Gate {
         self.may_block_calls()
             || self.may_reject_without_person
             || self.matcher.has_rules()
+            || self.coverage.is_some()
             || self.hooks.has_pinned_files()
             || self.hook_counts().contains_key(PERMISSION_REQUEST)
     }
@@ -320,6 +334,14 @@ impl Gate {
             preliminary
         };
 
+        if let Some(coverage) = self.coverage.as_ref().filter(|_| decision.allows()) {
+            link.unless_withdrawn(held_files::make_way_for(
+                &call,
+                self.paths(event.engine),
+                coverage,
+            ))
+            .await;
+        }
         if link.can_ask_client {
             let state = if !decision.allows() {
                 CallState::Blocked {

@@ -79,6 +79,20 @@ pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     listing.flatten().map(|entry| entry.path())
 }
 
+/// Returns how many bytes may be written to a folder's disk, so that 1 GiB stays free, or a tenth of a small disk.
+pub(crate) fn spare_bytes(folder: &Path) -> io::Result<u64> {
+    let disk = rustix::fs::statvfs(folder)?;
+    // Some file systems do not tell their size.
+    if disk.f_blocks == 0 {
+        return Ok(u64::MAX);
+    }
+    let left_free = (disk.f_blocks.saturating_mul(disk.f_frsize) / 10).min(1 << 30);
+    Ok(disk
+        .f_bavail
+        .saturating_mul(disk.f_frsize)
+        .saturating_sub(left_free))
+}
+
 /// Takes a file's lock. Fails with `WouldBlock` if another process still holds it after `timeout`.
 pub(crate) fn lock_within(file: &File, timeout: Duration) -> io::Result<()> {
     let start = Instant::now();

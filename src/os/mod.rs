@@ -2,9 +2,11 @@
 
 pub(crate) mod clock;
 pub(crate) mod files;
+pub(crate) mod folder;
 pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod process_tree;
+pub(crate) mod progress;
 pub(crate) mod scratch;
 pub(crate) mod stdio;
 pub(crate) mod threads;

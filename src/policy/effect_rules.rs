@@ -7,7 +7,7 @@ use super::file_rules::FileJudge;
 use super::rule_set::RuleSet;
 use super::ruling::{RuleVerdict, Ruling};
 use super::workspace::Workspace;
-use crate::call::Effect;
+use crate::call::{Effect, Writing};
 use crate::config::Preset;
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
 
@@ -24,6 +24,8 @@ pub(super) struct EffectJudge<'a> {
     pub presets: BTreeSet<Preset>,
     /// That tool needs no approval, so a host that cannot be told would pass unless it is stopped.
     pub is_fetch_tool: bool,
+    /// How the program that has these effects writes.
+    pub writing: Writing,
 }
 
 impl EffectJudge<'_> {
@@ -42,6 +44,7 @@ impl EffectJudge<'_> {
                     judged.extend(
                         Self {
                             presets: command.presets,
+                            writing: exec.writing,
                             ..self.clone()
                         }
                         .each(&exec.effects),
@@ -53,6 +56,7 @@ impl EffectJudge<'_> {
                     presets: &self.presets,
                     workspace: self.workspace,
                     access: *access,
+                    writing: self.writing,
                 }
                 .judge(files),
                 Effect::Fetch(host) => self.connection(host, effect),

@@ -7,7 +7,7 @@ use super::presets::{destructive, secrets, workspace};
 use super::rule_set::RuleSet;
 use super::ruling::{RuleVerdict, Ruling};
 use super::workspace::Workspace;
-use crate::call::{FileAccess, Files, ResolvedPath, Tree};
+use crate::call::{FileAccess, Files, ResolvedPath, Tree, Writing};
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
 use crate::config::{PathPatterns, Preset};
 
@@ -16,6 +16,7 @@ pub(super) struct FileJudge<'a> {
     pub presets: &'a BTreeSet<Preset>,
     pub workspace: &'a Workspace,
     pub access: FileAccess,
+    pub writing: Writing,
 }
 
 impl FileJudge<'_> {
@@ -183,6 +184,10 @@ impl FileJudge<'_> {
         if applies(Preset::Destructive)
             && let Some(danger) =
                 destructive::danger_of(self.access, path, tree, self.rules, self.workspace)
+                    .map(str::to_owned)
+                    .or_else(|| {
+                        destructive::loss_of(self.access, self.writing, path, tree, self.rules)
+                    })
         {
             ruling = ruling.or_stricter(Ruling::by_preset(
                 Preset::Destructive,

@@ -19,6 +19,7 @@ pub(crate) mod session_approval;
 #[cfg(test)]
 mod tests;
 mod tool_rules;
+mod undo_gaps;
 mod workspace;
 
 pub(crate) use decide::decide;
@@ -28,4 +29,5 @@ pub use hook_verdict::Verdict;
 pub(crate) use protection::Protection;
 pub(crate) use rules::Policy;
 pub(crate) use ruling::{RuleVerdict, Ruling};
+pub(crate) use undo_gaps::{Harm, UndoGaps};
 pub(crate) use workspace::Workspace;

@@ -1,7 +1,9 @@
 //! The rules of a session, with the folders that their paths start from.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::undo_gaps::UndoGaps;
 use crate::config::home::KimiFolders;
 use crate::config::rule::{Rule, RuleAction};
 use crate::config::{PatternBases, Preset};
@@ -12,6 +14,8 @@ pub(super) struct RuleSet {
     pub presets: BTreeSet<Preset>,
     pub bases: PatternBases,
     pub kimi_folders: KimiFolders,
+    /// This is `None` where no checkpoints are taken.
+    pub undo_gaps: Option<Arc<dyn UndoGaps>>,
 }
 
 impl RuleSet {

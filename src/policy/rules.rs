@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::command_rules;
 use super::effect_rules::{EffectJudge, EffectRuling};
@@ -12,8 +13,9 @@ use super::protection::Protection;
 use super::rule_set::RuleSet;
 use super::ruling::{RuleVerdict, Ruling};
 use super::tool_rules;
+use super::undo_gaps::UndoGaps;
 use super::workspace::Workspace;
-use crate::call::{Effect, FileAccess, Operation, ToolCall, effects_of};
+use crate::call::{Effect, FileAccess, Operation, ToolCall, Writing, effects_of};
 use crate::config::home::KimiFolders;
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
 use crate::config::{Config, Home, HostPattern, PatternBases, Preset, SearchRoot};
@@ -38,6 +40,15 @@ impl Policy {
             presets,
             bases: PatternBases::new(root),
             kimi_folders: KimiFolders::find(home),
+            undo_gaps: None,
+        })
+    }
+
+    /// Lets the `destructive` preset ask before a file is lost that the checkpoints lack.
+    pub fn with_undo_gaps(self, undo_gaps: Option<Arc<dyn UndoGaps>>) -> Self {
+        Self(RuleSet {
+            undo_gaps,
+            ..self.0
         })
     }
 
@@ -114,6 +125,7 @@ impl Policy {
                 presets: &self.0.presets,
                 workspace,
                 access,
+                writing: Writing::InPlace,
             }
             .protection(path, is_folder)
             .verdict
@@ -200,6 +212,7 @@ impl Policy {
             workspace,
             presets: &self.0.presets - &exemptions,
             is_fetch_tool: matches!(call.operation(), Operation::Fetch { .. }),
+            writing: Writing::InPlace,
         };
         judge.each(effects)
     }

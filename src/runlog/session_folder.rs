@@ -79,7 +79,7 @@ impl SessionFolder {
         sessions
     }
 
-    fn with_log_at(path: PathBuf) -> Option<Self> {
+    pub fn with_log_at(path: PathBuf) -> Option<Self> {
         let id = path.file_name()?.to_str()?.to_owned();
         let session = Self { id, path };
         session.log_path().is_file().then_some(session)

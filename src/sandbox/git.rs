@@ -8,13 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::placeholders::Placeholder;
-use crate::config::repository::Checkout;
+use crate::config::repository::{COMMON_DIR_PLACEHOLDER, Checkout};
 use crate::os::files::entries;
 use crate::os::paths::{follow_links, user_home};
-
-/// A `commondir` file sends git to another folder for its config. This one names the folder that it is in.
-/// Without the slash, libgit2 would not take it for a relative path.
-const OWN_COMMON_DIR: &str = "./\n";
 
 #[derive(Debug)]
 pub(super) struct Repository {
@@ -55,17 +51,6 @@ impl ControlPath {
 }
 
 impl Repository {
-    /// A command can write a `.git` that points anywhere, so a git folder counts only where git itself would put it.
-    pub fn checkout_around(folder: &Path) -> Option<Checkout> {
-        let checkout = Checkout::around(folder)?;
-        let is_linked_worktree = checkout.git_dir != checkout.common_dir;
-        let is_above = checkout.top.ancestors().any(|above| {
-            checkout.git_dir == above.join(".git")
-                || checkout.git_dir.starts_with(above.join(".git/modules"))
-        });
-        (is_linked_worktree || is_above).then_some(checkout)
-    }
-
     pub fn read(checkout: Checkout, git: Option<&Path>) -> Self {
         let named_by_config = git
             .map(|git| paths_in_config(git, &checkout))
@@ -85,7 +70,7 @@ impl Repository {
         let mut paths = vec![
             ControlPath::folder(common_dir.join("hooks")),
             ControlPath::file(common_dir.join("config"), ""),
-            ControlPath::file(common_dir.join("commondir"), OWN_COMMON_DIR),
+            ControlPath::file(common_dir.join("commondir"), COMMON_DIR_PLACEHOLDER),
         ];
         paths.extend(
             ["modules", "worktrees", "config.worktree"]

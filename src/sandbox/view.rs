@@ -13,6 +13,7 @@ use super::placeholders::{Placeholder, Placeholders};
 use super::protected_files::ProtectedFiles;
 use crate::config::SearchRoot;
 use crate::config::home::{KIMI_CREDENTIALS, MCP_CONFIG_PLACEHOLDER};
+use crate::config::repository::Checkout;
 use crate::os::files::{replace_private, sha256};
 use crate::policy::Protection;
 
@@ -49,7 +50,7 @@ impl View {
         };
         let mut search_roots = limits.policy.search_roots();
         // The secrets of a linked worktree are usually in the main checkout, because git ignores them.
-        let main_checkout = Repository::checkout_around(&limits.workspace.root)
+        let main_checkout = Checkout::made_by_git(&limits.workspace.root)
             .and_then(|checkout| checkout.in_main_checkout(&checkout.top));
         search_roots.extend(
             projects(limits)
@@ -76,7 +77,7 @@ impl View {
 
     /// Lists the paths that decide which programs run outside the sandbox, whether or not they exist.
     pub fn control_paths(&mut self, limits: &Limits) -> Vec<ControlPath> {
-        for checkout in projects(limits).filter_map(|folder| Repository::checkout_around(folder)) {
+        for checkout in projects(limits).filter_map(|folder| Checkout::made_by_git(folder)) {
             let changed = checkout
                 .common_dir
                 .join("config")
@@ -128,8 +129,7 @@ impl View {
             .iter()
             .filter(|folder| limits.is_in_writable_folder(folder) && folder.is_dir())
         {
-            let top =
-                Repository::checkout_around(folder).map_or(folder.clone(), |checkout| checkout.top);
+            let top = Checkout::made_by_git(folder).map_or(folder.clone(), |checkout| checkout.top);
             paths.push(ControlPath::folder(folder.join(".kimi-code")));
             paths.push(ControlPath::file(
                 top.join(".mcp.json"),

@@ -93,7 +93,14 @@ fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services:
                 .plugins
                 .finish_rewrite(original, result, &mut services.outbox)
         }
-        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::Observer | Job::Checkpoint => {}
+        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::Observer => {}
+        Job::Checkpoint => {
+            if let (Activity::Turn(turn), JobResult::Checkpoint { note_for_model }) =
+                (activity, result)
+            {
+                turn.checkpoint_taken(note_for_model);
+            }
+        }
         Job::SessionStart => services.start_context = result.into_decision(SESSION_START).context,
     }
 }

@@ -76,6 +76,11 @@ pub(super) enum JobResult {
     Decision(Decision),
     Answer(RpcResult),
     Event(RawEvent),
+    /// The checkpoint before a turn has been taken.
+    Checkpoint {
+        /// What the model must be told of undos since its last turn.
+        note_for_model: Option<String>,
+    },
     /// The task was withdrawn, has panicked, or had nothing to return.
     Nothing,
 }

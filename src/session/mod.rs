@@ -57,6 +57,8 @@ pub(crate) struct SessionSetup {
     pub engine: Engine,
     pub launch: Launch,
     pub checkpoints: Option<Checkpoints>,
+    /// Whether a checkpoint that takes long shows its progress, if stderr is a terminal.
+    pub shows_progress: bool,
     pub log: RunLog,
     pub state: SessionState,
     pub input_is_file: bool,
@@ -82,7 +84,9 @@ pub(crate) async fn serve(
         outbox,
         engine,
         questions,
-        setup.checkpoints.map(TurnCheckpoints::new),
+        setup
+            .checkpoints
+            .map(|checkpoints| TurnCheckpoints::new(checkpoints, setup.shows_progress)),
     );
     services.log_start();
     let mut session = Session::new(services, RequestQueue::new(setup.input_is_file));

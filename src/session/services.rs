@@ -7,7 +7,7 @@ use super::engine_link::{EngineLink, HandshakeState};
 use super::jobs::Jobs;
 use super::outbox::Outbox;
 use super::plugin_bridge::PluginBridge;
-use super::turn_checkpoints::{Moment, TurnCheckpoints};
+use super::turn_checkpoints::TurnCheckpoints;
 use crate::engine::Ticket;
 use crate::gate::Gate;
 use crate::policy::Veto;
@@ -68,13 +68,6 @@ impl Services {
             tracing::warn!("{}", one_line(&reason));
             self.outbox
                 .record(Entry::diagnostic(reason), Actor::Wireward);
-        }
-    }
-
-    /// Does nothing if the config asks for no checkpoints.
-    pub fn start_checkpoint(&mut self, moment: Moment) {
-        if let Some(checkpoints) = &self.checkpoints {
-            checkpoints.start(moment, self.outbox.recorder.state().turns, &mut self.jobs);
         }
     }
 

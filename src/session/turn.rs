@@ -10,7 +10,6 @@ use super::jobs::{Job, Jobs};
 use super::outbox::{IfUnlogged, Outbox};
 use super::recorder::WriteStatus;
 use super::services::Services;
-use super::turn_checkpoints::Moment;
 use crate::engine::{Command, EngineRequest, Ticket};
 use crate::gate::{Gate, GateEvent};
 use crate::policy::{Decision, Veto};
@@ -36,8 +35,10 @@ pub(super) struct Turn {
     /// Whether the engine has sent TurnEnd, so that a cancel comes too late.
     pub has_seen_turn_end: bool,
     withdrawn_approvals: Vec<ApprovalResponse>,
-    /// Whether the checkpoint before the turn has been started, and the one after it has not.
+    /// Whether the checkpoint before the turn has been taken, and the one after it has not been started.
     pub owes_checkpoint: bool,
+    /// Whether the model has been sent a prompt that tells of an undo.
+    has_told_of_undo: bool,
 }
 
 pub(super) struct Steer {
@@ -71,6 +72,7 @@ impl Turn {
             has_seen_turn_end: false,
             withdrawn_approvals: Vec::new(),
             owes_checkpoint: false,
+            has_told_of_undo: false,
         }
     }
 
@@ -149,6 +151,12 @@ impl Turn {
         }
     }
 
+    pub fn checkpoint_taken(&mut self, note_for_model: Option<String>) {
+        self.owes_checkpoint = true;
+        // Kimi would take added text for the arguments of a slash command, so the note waits for the next prompt.
+        self.prompt.undo_note = note_for_model.filter(|_| !self.prompt.is_slash_command());
+    }
+
     /// Keeps the ApprovalResponse of a withdrawn request. Kimi sends those after TurnEnd, and so do we.
     pub fn send_after_end(&mut self, response: ApprovalResponse) {
         self.withdrawn_approvals.push(response);
@@ -162,6 +170,7 @@ impl Turn {
     }
 
     pub fn cancel(&mut self, services: &mut Services) {
+        services.jobs.withdraw(|job| matches!(job, Job::Checkpoint));
         if self.has_seen_turn_end || !matches!(self.phase, Phase::Running) {
             services.engine.stop_background_work();
         }
@@ -213,9 +222,18 @@ impl Turn {
             self.send_prompt(services);
         }
         // A hook such as a formatter may still be writing, so the checkpoint waits for it as the reply does.
-        if self.owes_checkpoint && self.is_ready_to_reply(&services.jobs) {
+        if self.owes_checkpoint
+            && self.is_ready_to_reply(&services.jobs)
+            && let Some(checkpoints) = &services.checkpoints
+        {
             self.owes_checkpoint = false;
-            services.start_checkpoint(Moment::AfterTurn);
+            let number = services.outbox.recorder.state().turns;
+            checkpoints.after_turn(
+                number,
+                self.has_told_of_undo,
+                self.is_aborted(),
+                &mut services.jobs,
+            );
         }
         if self.is_aborted() {
             return;
@@ -259,8 +277,9 @@ impl Turn {
                 Job::Prompt { turn: self.ticket },
                 prompt_event(&self.prompt, &services.gate),
             );
-            self.owes_checkpoint = true;
-            services.start_checkpoint(Moment::BeforeTurn);
+            if let Some(checkpoints) = &services.checkpoints {
+                checkpoints.before_turn(services.outbox.recorder.state().turns, &mut services.jobs);
+            }
             self.phase = Phase::Judging;
         }
     }
@@ -274,6 +293,7 @@ impl Turn {
         if self.is_logged(services) {
             self.phase = Phase::Running;
             let prompt = std::mem::take(&mut self.prompt);
+            self.has_told_of_undo = prompt.undo_note.is_some();
             services
                 .engine
                 .send(Command::Request(self.ticket, EngineRequest::Prompt(prompt)));

@@ -12,6 +12,8 @@ pub(crate) struct UserInput {
     content: Value,
     /// What hooks have added. The model gets this, and the client is not shown it.
     context: Vec<String>,
+    /// What the model is told of an undo since its last turn. The client is not shown this either.
+    pub undo_note: Option<String>,
 }
 
 /// The parameters of `prompt` and `steer`, and the payload of the events that echo them.
@@ -37,6 +39,7 @@ impl UserInput {
         Self {
             content,
             context: Vec::new(),
+            undo_note: None,
         }
     }
 
@@ -53,14 +56,17 @@ impl UserInput {
         self.context.extend(context);
     }
 
-    /// Returns the input with a further text part for what hooks have added, if they have.
+    /// Returns the input with a further text part for what has been added, if anything has.
     pub fn for_model(&self) -> Self {
-        if self.context.is_empty() {
+        let of_hooks = (!self.context.is_empty())
+            .then(|| format!("The project's hooks add:\n{}", self.context.join("\n\n")));
+        let additions: Vec<_> = self.undo_note.clone().into_iter().chain(of_hooks).collect();
+        if additions.is_empty() {
             return self.clone();
         }
         let note = format!(
-            "<system-reminder>\nThe project's hooks add:\n{}\n</system-reminder>",
-            self.context.join("\n\n")
+            "<system-reminder>\n{}\n</system-reminder>",
+            additions.join("\n\n")
         );
         Self::of([self.parts(), parts_of(&note.into())].concat().into())
     }

@@ -135,7 +135,7 @@ fn answer_is_cut(engine: Engine) {
     let result = result_of(&world, &[], 0);
     assert_eq!(
         (&result["truncated"], &result["changed_files"]),
-        (&json!(true), &Value::Null)
+        (&json!(true), &json!([]))
     );
 }
 

@@ -5,9 +5,21 @@ use std::path::Path;
 use super::arguments::Arguments;
 use super::findings::Findings;
 use crate::call::effect::FileAccess::{Read, Remove, Write};
+use crate::call::effect::Writing;
 use crate::call::shell::Word;
 use crate::call::tree::Tree;
 use crate::os::paths::user_home;
+
+/// `name` is a program with its subcommand. One that is not listed here is taken to write in place.
+pub(super) fn writing_of(name: &str) -> Writing {
+    match name {
+        "chgrp" | "chmod" | "chown" | "mkdir" | "rmdir" | "touch" => Writing::OnlyMetadata,
+        "bzip2" | "gunzip" | "gzip" | "xz" | "zstd" => Writing::ByCompressing,
+        "git checkout" | "git mv" | "git restore" | "git rm" | "install" | "ln" | "mv" | "perl"
+        | "sed" => Writing::ByReplacing,
+        _ => Writing::InPlace,
+    }
+}
 
 pub(super) fn remove(arguments: &Arguments, found: &mut Findings) {
     let tree = arguments.has("--recursive").then(Tree::default);

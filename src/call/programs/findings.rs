@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::call::effect::{Effect, FileAccess, Files, Role};
+use crate::call::effect::{Effect, FileAccess, Files, Role, Writing};
 use crate::call::shell::Word;
 use crate::call::tree::Tree;
 
@@ -12,6 +12,7 @@ pub(in crate::call) struct Findings {
     /// Whether an earlier command of the line may have changed what is on the disk.
     pub(super) follows_write: bool,
     pub role: Role,
+    pub writing: Writing,
     pub danger: Option<&'static str>,
     pub may_hide_danger: bool,
     pub effects: Vec<Effect>,
@@ -25,6 +26,7 @@ impl Findings {
             folder,
             follows_write: false,
             role,
+            writing: Writing::InPlace,
             danger: None,
             may_hide_danger: false,
             effects: Vec::new(),

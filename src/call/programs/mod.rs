@@ -161,6 +161,7 @@ pub(super) fn examine(argv: &[Word], folder: Option<PathBuf>, follows_write: boo
     let reading = Reading::of(argv);
     let mut found = Findings::new(folder, reading.row.map_or(Role::Unknown, |row| row.role));
     found.follows_write = follows_write;
+    found.writing = file_commands::writing_of(&reading.name);
     if reading.name.split(' ').next() == Some("git") {
         git::apply_global_options(&reading.global, &mut found);
     }

@@ -6,12 +6,14 @@ mod diagnostics_text;
 mod event;
 
 use anyhow::bail;
+use std::sync::Arc;
 
 use super::args::Common;
 use super::exit::{Exit, success_if};
 use super::runtime::block_on;
 use super::screen::print_json;
 use super::session_logs::find_preferring;
+use crate::checkpoint::ExpectedCoverage;
 use crate::config::{Config, Home};
 use crate::engine::{EngineTraits, KimiFlags};
 use crate::front::dry_run::DryRun;
@@ -61,12 +63,16 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             &KimiFlags::default(),
             &std::env::current_exe()?,
         );
+        let expected_gaps = config
+            .checkpoints
+            .then(|| Arc::new(ExpectedCoverage::new(&config.root, &home)) as _);
         let dry_run = DryRun::new(
             config,
             &home,
             &work_dir,
             GateOptions {
                 sandbox,
+                expected_gaps,
                 ..GateOptions::default()
             },
         );

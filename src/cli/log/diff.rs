@@ -1,15 +1,15 @@
 //! `wireward log diff`.
 
-use std::io::{self, BufRead, BufReader};
-use std::process::{Command, Stdio};
+use std::io;
 
-use anyhow::{Context, ensure};
 use serde::Serialize;
 
+use crate::checkpoint::{CheckpointError, Patch, Patches};
 use crate::cli::args::Common;
-use crate::cli::screen::{BOLD, diff_style, print_json, say};
-use crate::cli::session_logs::{checkpoints_of, find_with_checkpoints};
+use crate::cli::screen::{BOLD, diff_style, print_json, say, write_lines};
+use crate::cli::session_checkpoints::{checkpoints_of, session_to_show};
 use crate::config::{Config, Home};
+use crate::os::progress::Progress;
 use crate::runlog::redact::Redactor;
 use crate::runlog::session_folder::SessionFolder;
 use crate::text::visible;
@@ -25,97 +25,102 @@ pub(in crate::cli) struct Args {
     json: bool,
 }
 
-/// What one turn, or one undo, has changed.
 #[derive(Serialize)]
-pub(super) struct Patch {
+struct ChangeRow {
     turn: u64,
     is_undo: bool,
     files: Vec<String>,
-    #[serde(skip)]
-    pub title: String,
-    #[serde(skip)]
-    command: Command,
-    #[serde(skip)]
+}
+
+/// A session's changes, with secrets masked as they are in the log.
+pub(super) struct Diff {
+    patches: Patches,
     redactor: Redactor,
 }
 
-impl Patch {
-    /// Secrets are masked as they are in the log.
+impl Diff {
+    pub fn of(home: &Home, session: &SessionFolder, common: &Common) -> anyhow::Result<Self> {
+        let config = Config::load(home, session.work_dir().unwrap_or_default().as_ref(), true);
+        Ok(Self {
+            patches: Patches::of(
+                &checkpoints_of(home, session, common)?,
+                &Progress::on_terminal(),
+            )?,
+            redactor: Redactor::of(&config),
+        })
+    }
+
+    /// Turns that have changed nothing are left out, and so is whatever was edited between two turns.
+    pub fn patches(&self) -> impl Iterator<Item = Result<Patch<'_>, CheckpointError>> {
+        self.patches.iter().filter(|patch| match patch {
+            Err(expired @ CheckpointError::Expired(_)) => {
+                tracing::warn!("{expired}");
+                false
+            }
+            _ => true,
+        })
+    }
+
     pub fn for_each_line(
-        mut self,
+        &self,
+        patch: &Patch,
         mut visit: impl FnMut(&str) -> io::Result<()>,
-    ) -> anyhow::Result<()> {
-        let mut git = self.command.stdout(Stdio::piped()).spawn()?;
+    ) -> io::Result<()> {
         let mut is_in_key = false;
-        for line in BufReader::new(git.stdout.take().context("git has no output")?).split(b'\n') {
-            let line = String::from_utf8_lossy(&line?)
-                .trim_end_matches('\r')
-                .to_owned();
+        patch.write(&mut |line| {
             // A private key spans lines. It ends with its last line, or with the hunk.
             is_in_key &= line.starts_with(['+', '-', ' ']);
             if !is_in_key {
-                visit(&self.redactor.text(&line))?;
+                visit(&self.redactor.text(line))?;
             }
             is_in_key |= line.contains("-----BEGIN ") && line.contains("PRIVATE KEY");
             is_in_key &= !line.contains("-----END ");
-        }
-        ensure!(git.wait()?.success(), "git cannot read the checkpoints");
-        Ok(())
+            Ok(())
+        })
     }
 }
 
-/// Turns that have changed nothing are left out, and so is whatever was edited between two turns.
-pub(super) fn patches(
-    home: &Home,
-    session: &SessionFolder,
-    common: &Common,
-) -> anyhow::Result<Vec<Patch>> {
-    let config = Config::load(home, session.work_dir().unwrap_or_default().as_ref(), true);
-    let (store, changes) = checkpoints_of(home, session, common)?.changes()?;
-    let mut patches = Vec::new();
-    for (change, after) in changes
-        .into_iter()
-        .filter(|(change, after)| change.before != *after)
-    {
-        let kind = if change.is_undo {
-            "The undo of turn"
-        } else {
-            "The changes of turn"
-        };
-        let remark = if change.after.is_none() {
-            ", which did not end, with all that was changed after it"
-        } else {
-            ""
-        };
-        patches.push(Patch {
-            turn: change.turn,
-            is_undo: change.is_undo,
-            files: store.changed_files(&change.before, &after)?,
-            title: format!("{kind} {}{remark}", change.turn),
-            command: store.patch_command(&change.before, &after),
-            redactor: Redactor::of(&config),
-        });
-    }
-    Ok(patches)
+pub(super) fn title_of(patch: &Patch) -> String {
+    let kind = if patch.is_undo {
+        "The undo of turn"
+    } else {
+        "The changes of turn"
+    };
+    let remark = if patch.has_ended {
+        ""
+    } else {
+        ", which did not end, with all that was changed after it"
+    };
+    format!("{kind} {}{remark}", patch.turn)
 }
 
 pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<()> {
-    let patches = patches(
+    let diff = Diff::of(
         home,
-        &find_with_checkpoints(home, common, args.session.as_deref())?,
+        &session_to_show(home, common, args.session.as_deref())?,
         common,
     )?;
     if args.json {
-        return Ok(print_json(&patches)?);
+        let row = |patch: Patch| ChangeRow {
+            turn: patch.turn,
+            is_undo: patch.is_undo,
+            files: patch.files(),
+        };
+        let rows: Result<Vec<_>, _> = diff.patches().map(|patch| patch.map(row)).collect();
+        return Ok(print_json(&rows?)?);
     }
-    if patches.is_empty() {
+    let mut patches = diff.patches().peekable();
+    if patches.peek().is_none() {
         say!("The session has changed no file.")?;
     }
     for patch in patches {
-        say!("{BOLD}# {}{BOLD:#}", patch.title)?;
-        patch.for_each_line(|line| {
-            let style = diff_style(line);
-            say!("{style}{}{style:#}", visible(line))
+        let patch = patch?;
+        write_lines(|out| {
+            writeln!(out, "{BOLD}# {}{BOLD:#}", title_of(&patch))?;
+            diff.for_each_line(&patch, |line| {
+                let style = diff_style(line);
+                writeln!(out, "{style}{}{style:#}", visible(line))
+            })
         })?;
     }
     Ok(())

@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::Context;
 use serde::Serialize;
 
-use crate::checkpoint::{History, Store};
+use crate::checkpoint;
 use crate::cli::args::Common;
 use crate::cli::screen::{print_json, say};
 use crate::cli::session_logs::in_scope;
 use crate::config::Home;
+use crate::os::progress::Progress;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::work_dirs;
 use crate::text::one_line;
@@ -47,12 +48,28 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
             .is_ok_and(|age| age > args.older_than);
         if is_old && let Ok(_lock) = session.lock(Duration::ZERO) {
             if !args.dry_run {
-                delete(home, &session)?;
+                delete(&session)?;
                 work_dirs::forget(home, &session.id);
             }
             pruned.push(session.id);
         }
     }
+    // The stores are swept once, however many sessions have gone.
+    let errors = if args.dry_run {
+        Vec::new()
+    } else {
+        checkpoint::prune(home, &Progress::on_terminal())
+    };
+    print(args, pruned)?;
+    match errors.into_iter().next() {
+        Some(error) => {
+            Err(error).context("cannot delete all the checkpoints that are no longer needed")
+        }
+        None => Ok(()),
+    }
+}
+
+fn print(args: &Args, pruned: Vec<String>) -> anyhow::Result<()> {
     if args.json {
         return Ok(print_json(&PruneResult {
             pruned,
@@ -70,12 +87,7 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     Ok(say!("{done} {} session(s).", pruned.len())?)
 }
 
-fn delete(home: &Home, session: &SessionFolder) -> anyhow::Result<()> {
-    if let Ok(Some(history)) = History::read(session) {
-        Store::open(home, &history)
-            .and_then(|store| store.forget(session))
-            .with_context(|| format!("cannot delete the checkpoints of {}", session.id))?;
-    }
+fn delete(session: &SessionFolder) -> anyhow::Result<()> {
     std::fs::remove_dir_all(&session.path)
         .with_context(|| format!("cannot delete {}", session.path.display()))?;
     if let Some(work_dirs_folder) = session.path.parent() {

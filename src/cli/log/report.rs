@@ -1,13 +1,13 @@
 //! `wireward log report`.
 
 use std::fs::File;
-use std::io::BufWriter;
+use std::io::{self, BufWriter};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 
-use super::diff::patches;
-use crate::checkpoint::History;
+use super::diff::{Diff, title_of};
+use crate::checkpoint::{Header, Patch};
 use crate::cli::args::Common;
 use crate::cli::screen::say;
 use crate::cli::session_logs::{find, read};
@@ -38,22 +38,30 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     let file = File::create(&args.output).with_context(|| format!("cannot write {output}"))?;
     let mut report = HtmlReport::begin(BufWriter::new(file), &session.id)?;
     let damaged_lines = read(&session, true, |record| Ok(report.add(record)?))?;
-    if History::read(&session)?.is_some() {
-        for patch in patches(home, &session, common)? {
-            let mut text = String::new();
-            let title = patch.title.clone();
-            patch.for_each_line(|line| {
-                if text.len() < MAX_PATCH_BYTES {
-                    text += &format!("{line}\n");
-                }
-                Ok(())
-            })?;
-            if text.len() >= MAX_PATCH_BYTES {
-                text += "… `wireward log diff` shows the rest.";
-            }
-            report.add_patch(&title, &text)?;
+    if Header::read(&session)?.is_some() {
+        let diff = Diff::of(home, &session, common)?;
+        for patch in diff.patches() {
+            let patch = patch?;
+            report.add_patch(&title_of(&patch), &start_of(&diff, &patch)?)?;
         }
     }
     report.end(damaged_lines)?;
     Ok(say!("Wrote {output}")?)
+}
+
+fn start_of(diff: &Diff, patch: &Patch) -> io::Result<String> {
+    let mut text = String::new();
+    let written = diff.for_each_line(patch, |line| {
+        if text.len() >= MAX_PATCH_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        text.extend([line, "\n"]);
+        Ok(())
+    });
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            Ok(text + "… `wireward log diff` shows the rest.")
+        }
+        written => written.map(|()| text),
+    }
 }

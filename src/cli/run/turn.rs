@@ -70,6 +70,7 @@ impl<'a> Turn<'a> {
                     (Message::Response { id, outcome }, _) if id.as_ref() == Some(&handshake_id) => {
                         outcome?;
                         self.consumed.note_activity();
+                        self.view.leave_terminal_to_daemon()?;
                         self.prompt_id = Some(self.client.start_prompt(prompt).await?);
                     }
                     (Message::Response { id, outcome }, _) if id == self.prompt_id => return status_of(outcome?),

@@ -28,6 +28,8 @@ pub(super) struct View {
     printer: TranscriptPrinter,
     spinner: Option<ProgressBar>,
     spinner_message: &'static str,
+    /// Before the turn begins and after it has ended, the daemon may be showing the progress of a checkpoint.
+    is_daemon_drawing: bool,
     pub is_prompt_blocked: bool,
 }
 
@@ -45,6 +47,7 @@ impl View {
             printer: TranscriptPrinter::new(),
             spinner: None,
             spinner_message,
+            is_daemon_drawing: false,
             is_prompt_blocked: false,
         }
     }
@@ -67,6 +70,8 @@ impl View {
             EventView::ToolCall { .. } | EventView::StepBegin if subagent.is_none() => {
                 self.answer.clear()
             }
+            EventView::TurnBegin(_) if subagent.is_none() => self.is_daemon_drawing = false,
+            EventView::TurnEnd if subagent.is_none() => self.leave_terminal_to_daemon()?,
             _ => {}
         }
         self.stop_spinner();
@@ -89,8 +94,13 @@ impl View {
         self.printer.flush()
     }
 
+    pub fn leave_terminal_to_daemon(&mut self) -> io::Result<()> {
+        self.is_daemon_drawing = true;
+        self.pause()
+    }
+
     pub fn spin(&mut self) {
-        if !self.printer.is_in_mid_line() {
+        if !self.is_daemon_drawing && !self.printer.is_in_mid_line() {
             let spinner = self.spinner.get_or_insert_with(|| {
                 ProgressBar::new_spinner().with_message(self.spinner_message)
             });

@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::super::rule_set::RuleSet;
+use super::super::undo_gaps::Harm;
 use super::super::workspace::Workspace;
-use crate::call::{FileAccess, ResolvedPath, Tree};
+use crate::call::{FileAccess, ResolvedPath, Tree, Writing};
 
 const DISKS: [&str; 8] = [
     "/dev/sd",
@@ -58,4 +59,46 @@ pub(in crate::policy) fn danger_of(
             }
             _ => None,
         })
+}
+
+/// Says which file this access would destroy for good, because the checkpoints lack it.
+pub(in crate::policy) fn loss_of(
+    access: FileAccess,
+    writing: Writing,
+    path: &ResolvedPath,
+    tree: Option<&Tree>,
+    rules: &RuleSet,
+) -> Option<String> {
+    let gaps = rules.undo_gaps.as_ref()?;
+    let harm = match (access, writing) {
+        (FileAccess::Read, _) | (FileAccess::Write, Writing::OnlyMetadata) => return None,
+        (FileAccess::Write, Writing::InPlace) => Harm::Overwriting,
+        (FileAccess::Write, Writing::ByReplacing | Writing::ByCompressing)
+        | (FileAccess::Remove, _) => Harm::Deletion,
+    };
+    let mut reached = path
+        .after_links
+        .iter()
+        .filter(|real| tree.is_some() || !real.is_dir());
+    let mut lost = reached.find_map(|real| gaps.first_lost(real, harm))?;
+    let picks_files =
+        |tree: &&Tree| tree.copied_from.is_some() || tree.skips_ignored || !tree.globs.is_empty();
+    if let Some(tree) = tree
+        .filter(picks_files)
+        .filter(|_| path.after_links.iter().all(|real| real.is_dir()))
+    {
+        let picked = tree.find(|file, is_folder| {
+            if is_folder {
+                None
+            } else {
+                gaps.first_lost(file, harm)
+            }
+        });
+        // In a folder that is too large to look through, the file counts as picked.
+        lost = picked.unwrap_or(Some(lost))?;
+    }
+    Some(format!(
+        "and undo could not bring back {}, as no checkpoint has a copy",
+        lost.display()
+    ))
 }

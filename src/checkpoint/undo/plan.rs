@@ -1,0 +1,169 @@
+//! What an undo is going to do. The plan is stored before anything is changed, and each step can be repeated. So an
+//! undo that fails or is killed is finished by carrying out the same plan again.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::tree::{Node, Omission};
+use crate::checkpoint::trees::Difference;
+
+/// Like a snapshot, this is stored with `postcard`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(in crate::checkpoint) struct Plan {
+    /// These are sorted by path, so a folder comes before what is in it.
+    pub(super) steps: Vec<Step>,
+    pub(super) refs: Vec<RefStep>,
+    pub(super) stashes: Vec<StashStep>,
+    /// The git folders that are changed, sorted.
+    pub(super) repositories: Vec<OsString>,
+    pub(super) kept: Vec<Kept>,
+    /// What stays in repositories, in whole sentences.
+    pub(super) notes: Vec<String>,
+}
+
+/// `None` stands for nothing being at the path.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Step {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub from: Option<Node>,
+    pub to: Option<Node>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct RefStep {
+    #[serde(with = "any_path")]
+    pub git_dir: PathBuf,
+    /// `HEAD`, or a full name such as `refs/heads/main`.
+    pub name: String,
+    pub from: Option<Target>,
+    pub to: Option<Target>,
+}
+
+/// What a ref points to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) enum Target {
+    Object(String),
+    Ref(String),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct StashStep {
+    #[serde(with = "any_path")]
+    pub git_dir: PathBuf,
+    /// The whole stash as it is to be, oldest first.
+    pub entries: Vec<StashEntry>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct StashEntry {
+    pub commit: String,
+    pub message: String,
+}
+
+/// A change that is not taken back.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Kept {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub reason: Reason,
+    /// Whether the change has deleted it.
+    pub is_gone: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Reason {
+    NewAndIgnored,
+    ChangedSince,
+    NotRecorded(Omission),
+    Denied,
+    Special,
+    Damaged,
+    MovedHere,
+    /// It is new, and the file with this name is lost.
+    MayHoldLost(String),
+    OtherSession(String),
+    DatabaseInUse,
+    NotEmpty,
+    InTheWay,
+    NewRepository,
+    Placeholder,
+    Failed(String),
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::NewAndIgnored => "it is new, and git ignores it",
+            Self::ChangedSince => "it has changed since",
+            Self::NotRecorded(Omission::Large) => "it was too large to copy",
+            Self::NotRecorded(Omission::OverBudget) => "the checkpoint had no room for it",
+            Self::NotRecorded(Omission::Busy) => {
+                "it was being written to when the checkpoint was taken"
+            }
+            Self::NotRecorded(Omission::Unreadable) => "it could not be read",
+            Self::NotRecorded(Omission::Rebuilt) => "a tool rebuilds it, so no checkpoint holds it",
+            Self::Denied => "the policy denies reading it, so no checkpoint holds it",
+            Self::Special => "it is a socket, a pipe or a device",
+            Self::Damaged => "its copy is damaged",
+            Self::MovedHere => "it is older than the turn, and may be the only copy",
+            Self::MayHoldLost(name) => return write!(out, "it may hold what is left of {name}"),
+            Self::OtherSession(id) => return write!(out, "the session {id} may have changed it"),
+            Self::DatabaseInUse => "a file of this database has changed since, or was not recorded",
+            Self::NotEmpty => "it is not empty",
+            Self::InTheWay => "something else stands in its place, or in that of its folder",
+            Self::NewRepository => "it is a new repository, which only --commits removes",
+            Self::Placeholder => "a running session needs it, and removes it when it ends",
+            Self::Failed(cause) => cause,
+        })
+    }
+}
+
+impl Plan {
+    pub(super) fn changes_nothing(&self) -> bool {
+        self.steps.is_empty() && self.refs.is_empty() && self.stashes.is_empty()
+    }
+
+    /// Returns the outermost of the changed git folders that holds a path.
+    pub(super) fn repository_of(&self, path: &Path) -> Option<&Path> {
+        self.repositories
+            .iter()
+            .map(Path::new)
+            .find(|git_dir| path.starts_with(git_dir))
+    }
+
+    /// Whether carrying out the plan may have made this difference.
+    pub fn accounts_for(&self, difference: &Difference) -> bool {
+        self.steps
+            .binary_search_by(|step| step.path.cmp(&difference.path))
+            .is_ok()
+            || self.repository_of(&difference.path).is_some()
+    }
+}
+
+/// Says which repository a sentence is about, unless that is the project's own.
+pub(super) fn note_about(git_dir: &Path, sentence: &str) -> String {
+    if git_dir == Path::new(".git") || git_dir.is_absolute() {
+        return sentence.to_owned();
+    }
+    format!("In {}: {sentence}", git_dir.display())
+}
+
+/// Serde's own way fails on a path that is not UTF-8.
+mod any_path {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(deserializer).map(PathBuf::from)
+    }
+}

@@ -1,0 +1,16 @@
+//! What the policy needs to know of the checkpoints, which lie in a layer above it.
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Harm {
+    /// The file loses its name, and a hard link still has its content.
+    Deletion,
+    Overwriting,
+}
+
+pub(crate) trait UndoGaps: Debug + Send + Sync {
+    /// Returns a file at a real path, or below it, that undo could not bring back after this harm.
+    fn first_lost(&self, path: &Path, harm: Harm) -> Option<PathBuf>;
+}

@@ -1,0 +1,41 @@
+//! What `wireward log diff` shows.
+
+use super::*;
+
+#[test]
+fn a_diff_shows_no_line_of_a_private_key() {
+    let world = project("true");
+    turn(
+        &world,
+        "printf '%s\\n' before '-----BEGIN RSA PRIVATE KEY-----' hunter2 '-----END RSA PRIVATE KEY-----' after > notes",
+    );
+    assert_has(
+        world.run(&["log", "diff"]).exits(0).stdout,
+        "+before\n+[REDACTED]\n+after",
+    );
+}
+
+#[test]
+fn git_can_read_the_diff() {
+    let world =
+        repository("seq 1 200 > numbers; seq 1 5 > old; echo a > gone; printf 'no end' > short");
+    turn(
+        &world,
+        "seq 0 210 | grep -v '7$' > numbers; mv old new; rm gone; : > empty; echo b > made; echo ' yet' >> short; chmod +x a.txt",
+    );
+    let after = world.sh(LISTING);
+    world.write("../patch", &world.run(&["log", "diff"]).exits(0).stdout);
+    undo(&world, &[]);
+    world.sh("git apply ../patch");
+    assert_eq!(world.sh(LISTING), after);
+}
+
+#[test]
+fn a_large_file_is_named_without_its_content() {
+    let world = project("true");
+    turn(&world, LARGE);
+    assert_has(
+        world.run(&["log", "diff"]).exits(0).stdout,
+        "Files /dev/null and b/large.bin differ",
+    );
+}
