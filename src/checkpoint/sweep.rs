@@ -72,6 +72,7 @@ pub(super) fn sweep(home: &Home, store: Store, limit: u64) -> Result<()> {
     for (session, history, _) in histories.iter().filter(|(_, _, is_modified)| *is_modified) {
         history.save(session)?;
     }
+    store.held.release(&HashSet::new())?;
     Ok(store.retain(&needed.objects, &needed.held, needed.bytes)?)
 }
 

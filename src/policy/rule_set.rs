@@ -1,6 +1,7 @@
 //! The rules of a session, with the folders that their paths start from.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::undo_gaps::UndoGaps;
@@ -14,6 +15,8 @@ pub(super) struct RuleSet {
     pub presets: BTreeSet<Preset>,
     pub bases: PatternBases,
     pub kimi_folders: KimiFolders,
+    /// The real path of the folder in which checkpoints keep their copies.
+    pub checkpoints: PathBuf,
     /// This is `None` where no checkpoints are taken.
     pub undo_gaps: Option<Arc<dyn UndoGaps>>,
 }

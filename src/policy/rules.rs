@@ -19,6 +19,7 @@ use crate::call::{Effect, FileAccess, Operation, ToolCall, Writing, effects_of};
 use crate::config::home::KimiFolders;
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
 use crate::config::{Config, Home, HostPattern, PatternBases, Preset, SearchRoot};
+use crate::os::paths::follow_links;
 
 #[derive(Debug)]
 pub(crate) struct Policy(RuleSet);
@@ -40,6 +41,7 @@ impl Policy {
             presets,
             bases: PatternBases::new(root),
             kimi_folders: KimiFolders::find(home),
+            checkpoints: follow_links(&home.checkpoints()).unwrap_or_else(|| home.checkpoints()),
             undo_gaps: None,
         })
     }

@@ -7,11 +7,13 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use similar::{Algorithm, DiffOp, DiffTag, capture_diff_slices_deadline, group_diff_ops};
+use similar::{Algorithm, DiffOp, DiffTag, capture_diff_deadline, group_diff_ops};
 
 const CONTEXT_LINES: usize = 3;
 /// A text with more lines than this is shown as replaced whole.
-const MAX_COMPARED_LINES: usize = 1_000_000;
+const MAX_HASHED_LINES: usize = 1_000_000;
+/// So is the stretch from the first change to the last, if it is longer than this. Comparing takes 200 bytes a line.
+const MAX_COMPARED_LINES: usize = 250_000;
 /// After this long, the comparison settles for a diff that is longer than it need be.
 const COMPARING_TIME: Duration = Duration::from_secs(2);
 const MAX_SHOWN_LINE_BYTES: u64 = 256 << 10;
@@ -61,12 +63,12 @@ impl Text {
                 hasher.write(&self.buffer);
             }
             count += 1;
-            if count <= MAX_COMPARED_LINES {
+            if count <= MAX_HASHED_LINES {
                 hashes.push(hasher.finish());
             }
         }
         self.source.rewind()?;
-        Ok((count, (count <= MAX_COMPARED_LINES).then_some(hashes)))
+        Ok((count, (count <= MAX_HASHED_LINES).then_some(hashes)))
     }
 
     /// Ranges must be asked for in order.
@@ -97,12 +99,7 @@ impl Text {
 pub(super) fn write_hunks(mut old: Text, mut new: Text, sink: Sink) -> io::Result<()> {
     let operations = match (old.hash_lines()?, new.hash_lines()?) {
         ((0, _), (0, _)) => Vec::new(),
-        ((1.., Some(old)), (1.., Some(new))) => capture_diff_slices_deadline(
-            Algorithm::Myers,
-            &old,
-            &new,
-            Some(Instant::now() + COMPARING_TIME),
-        ),
+        ((1.., Some(old)), (1.., Some(new))) => compare(&old, &new),
         ((old_len, _), (new_len, _)) => vec![DiffOp::Replace {
             old_index: 0,
             old_len,
@@ -128,6 +125,46 @@ pub(super) fn write_hunks(mut old: Text, mut new: Text, sink: Sink) -> io::Resul
         }
     }
     Ok(())
+}
+
+fn compare(old: &[u64], new: &[u64]) -> Vec<DiffOp> {
+    let is_equal = |(one, other): &(&u64, &u64)| one == other;
+    let start = old.iter().zip(new).take_while(is_equal).count();
+    let end = old[start..]
+        .iter()
+        .rev()
+        .zip(new[start..].iter().rev())
+        .take_while(is_equal)
+        .count();
+    let (old_len, new_len) = (old.len() - start - end, new.len() - start - end);
+    let equal = |old_index, new_index, len| {
+        (len > 0).then_some(DiffOp::Equal {
+            old_index,
+            new_index,
+            len,
+        })
+    };
+    let mut operations = Vec::from_iter(equal(0, 0, start));
+    if old_len.max(new_len) > MAX_COMPARED_LINES {
+        operations.push(DiffOp::Replace {
+            old_index: start,
+            old_len,
+            new_index: start,
+            new_len,
+        });
+    } else {
+        let deadline = Some(Instant::now() + COMPARING_TIME);
+        operations.extend(capture_diff_deadline(
+            Algorithm::Myers,
+            old,
+            start..start + old_len,
+            new,
+            start..start + new_len,
+            deadline,
+        ));
+    }
+    operations.extend(equal(start + old_len, start + new_len, end));
+    operations
 }
 
 /// Spells the lines of one side of a hunk, as its header has them.

@@ -8,7 +8,7 @@ use super::budget::Budgets;
 use super::exclusions;
 use super::item::{Item, Parent};
 use super::request::{Purpose, Request};
-use crate::checkpoint::tree::{Id, Kind, Node, Omission, Snapshot, Stamp};
+use crate::checkpoint::tree::{Id, Kind, Listing, Node, Omission, Snapshot, Stamp};
 use crate::os::files::is_absent;
 use crate::os::folder::{Folder, Status};
 
@@ -86,11 +86,26 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// A file that was changed in the very tick of the previous scan may have changed again, with the same stamp.
     fn is_unchanged(&self, stamp: &Stamp, status: &Status) -> bool {
-        let has_coarse_clock = stamp.changed % 1_000_000 == 0;
+        *stamp == Stamp::from(status) && self.was_settled(status)
+    }
+
+    /// Whether its last change came before the previous scan. A second change in the same tick leaves the same stamp.
+    pub fn was_settled(&self, status: &Status) -> bool {
+        let has_coarse_clock = status.changed % 1_000_000 == 0;
         let tick = if has_coarse_clock { COARSEST_TICK } else { 0 };
-        *stamp == Stamp::from(status) && stamp.changed.saturating_add(tick) < self.previous_time
+        status.changed.saturating_add(tick) < self.previous_time
+    }
+
+    /// Takes the files of a listing over without looking at them. Returns false if they have to be recorded anew.
+    pub fn take_over(&self, listing: &Listing) -> bool {
+        let nodes = || listing.entries.iter().map(|(_, node)| node);
+        let has_copy = |node: &Node| matches!(node.kind, Kind::File(id) if self.passes_spot_check(id, node.stamp.version.size));
+        if !self.is_policy_same || !nodes().all(has_copy) {
+            return false;
+        }
+        nodes().for_each(|node| self.budgets.add_copy(node.class, node.stamp.version.size));
+        true
     }
 
     fn passes_spot_check(&self, id: Id, size: u64) -> bool {

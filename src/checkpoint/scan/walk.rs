@@ -93,6 +93,14 @@ impl Walk<'_> {
         let known = item.previous.and_then(Node::subtree);
         let previous: Option<Listing> =
             known.and_then(|subtree| self.request.store.objects.get(subtree.listing).ok());
+        if let Some(listing) = &previous
+            && self.holds_same_git_objects(parent, item)
+            && self.files.take_over(listing)
+        {
+            self.budgets
+                .add_names(item.class, listing.entries.len(), listing.entries.len());
+            return Ok(known.cloned().map(Kind::Folder));
+        }
         let listing = match self.list(parent, item, &path, previous.as_ref())? {
             Ok(listing) => listing,
             Err(omission) => return Ok(Some(Kind::Unlisted(omission))),
@@ -105,6 +113,19 @@ impl Walk<'_> {
             },
             repository: is_repository.then(|| birth_of(&path)),
         })))
+    }
+
+    /// Git never rewrites an object, and a repository can have as many as it has files. So before a turn, the time of
+    /// their folder stands for them all. After it each is looked at, because the turn may have damaged one.
+    fn holds_same_git_objects(&self, parent: &Parent, item: &Item) -> bool {
+        self.request.purpose == Purpose::Opening
+            && parent.class == Class::Git
+            && parent.path.ends_with("objects")
+            && item.name.len() == 2
+            && item
+                .previous
+                .is_some_and(|previous| previous.stamp.version.inode == item.status.inode)
+            && self.files.was_settled(&item.status)
     }
 
     fn reason_to_skip(&self, parent: &Parent, item: &Item, path: &Path) -> Option<Omission> {

@@ -92,7 +92,9 @@ fn is_last_copy(path: &Path, change: &Changed, restored: &Restored) -> bool {
     ) else {
         return false;
     };
-    let has_twin = restored.inodes.contains(&file.ino())
+    let has_twin = [file.ino(), after.stamp.version.inode]
+        .iter()
+        .any(|inode| restored.inodes.contains(inode))
         || matches!(after.kind, Kind::File(id) if restored.contents.contains(&id));
     // Where the file system has no time of creation, that of the last write survives a move too.
     let created = file.created().or_else(|_| file.modified());

@@ -166,8 +166,13 @@ impl Repository<'_> {
 
     fn is_destroyed(&self, draft: &Draft) -> Result<bool> {
         let Reverted { before, after, .. } = self.change;
-        if Self::identity(draft, before, self.git_dir)?
-            != Self::identity(draft, after, self.git_dir)?
+        let identity = Self::identity(draft, after, self.git_dir)?;
+        // Some file systems give a folder a new inode at any time, so that alone proves nothing.
+        let has_lost_objects = self.differences.iter().any(|difference| {
+            self.kind_of(difference) == GitPath::Object && difference.after.is_none()
+        });
+        if identity != Self::identity(draft, before, self.git_dir)?
+            && (identity.is_none() || has_lost_objects)
         {
             return Ok(true);
         }

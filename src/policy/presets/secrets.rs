@@ -87,7 +87,9 @@ fn starting_at(start: &str, pattern: &str) -> String {
 
 /// If the lists above ever failed to compile, every path would count as a secret.
 pub(in crate::policy) fn is_secret(path: &Path, is_folder: bool, rules: &RuleSet) -> bool {
-    rules.kimi_folders.holds_credentials(path)
+    // Checkpoints have plain copies from every project, also from those whose policy protects nothing.
+    path.starts_with(&rules.checkpoints)
+        || rules.kimi_folders.holds_credentials(path)
         || PATTERNS
             .as_ref()
             .is_none_or(|patterns| patterns.contains(path, is_folder, &rules.bases))

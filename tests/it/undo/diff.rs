@@ -31,6 +31,14 @@ fn git_can_read_the_diff() {
 }
 
 #[test]
+fn a_small_change_in_a_long_file_is_a_small_diff() {
+    let world = project("seq 400000 > numbers");
+    turn(&world, "grep -vx 300000 numbers > new; mv new numbers");
+    let diff = world.run(&["log", "diff"]).exits(0).stdout;
+    assert!(diff.ends_with("@@ -299997,7 +299997,6 @@\n 299997\n 299998\n 299999\n-300000\n 300001\n 300002\n 300003\n"), "{diff}");
+}
+
+#[test]
 fn a_large_file_is_named_without_its_content() {
     let world = project("true");
     turn(&world, LARGE);

@@ -373,6 +373,26 @@ fn a_person_is_asked_before_a_large_file_is_overwritten() {
 }
 
 #[test]
+fn a_rule_can_let_a_large_file_be_overwritten() {
+    let world = World::script();
+    world.configure("approvals.presets = 'destructive'\n[[approvals.rules]]\naction = 'allow'\nwrite = '*.bin'\noverrides = ['destructive']");
+    world.sh(LARGE);
+    assert_eq!(question_about(&world, "echo > large.bin"), None);
+}
+
+#[test]
+fn a_change_deep_in_a_rebuilt_folder_is_named() {
+    let world = project(
+        "echo node_modules > .gitignore; mkdir -p node_modules/x/y app/node_modules; echo a > node_modules/x/y/z.js",
+    );
+    turn(&world, "echo b >> node_modules/x/y/z.js");
+    assert_eq!(
+        world.run(&["undo", "--json"]).exits(0).json()["kept"],
+        json!(["node_modules"])
+    );
+}
+
+#[test]
 fn a_large_file_can_be_compressed_and_comes_back() {
     let world = World::script();
     world.configure("approvals.presets = 'destructive'");

@@ -32,6 +32,19 @@ fn secrets_stay_out_and_pruning_removes_the_rest() {
 }
 
 #[test]
+fn the_secrets_preset_keeps_the_agent_out_of_the_store() {
+    let world = project("true");
+    turn(&world, "true");
+    let checked = world.run(&[
+        "check",
+        "--json",
+        "--command",
+        "grep -r KEY ../wireward/checkpoints",
+    ]);
+    assert_eq!(checked.json()["verdict"], "block");
+}
+
+#[test]
 fn pruning_frees_a_deleted_large_file_and_what_deleted_sessions_have_left() {
     let world = project(LARGE);
     turn_of(&world, "old", "rm large.bin");
