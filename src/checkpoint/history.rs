@@ -47,6 +47,8 @@ pub(super) struct Change {
     pub is_cut_off: bool,
     /// Whether the store no longer has its snapshots.
     pub is_expired: bool,
+    /// Whether it was converted from version 1, and so knows no ignored file, mode or repository.
+    pub is_migrated: bool,
     pub undo: Option<Undo>,
 }
 
@@ -126,6 +128,7 @@ impl History {
             after: None,
             is_cut_off: false,
             is_expired: false,
+            is_migrated: false,
             undo,
         });
     }
@@ -147,20 +150,20 @@ impl History {
         (is_planned && last.after.is_none()).then_some(last)
     }
 
-    /// Says for each change whether it still stands, because no undo that stands has taken it back.
-    pub fn standing(&self) -> Vec<bool> {
-        let mut stands = vec![true; self.changes.len()];
+    /// Lists, for each change, the undos that have taken it back and have not been taken back themselves.
+    pub fn undos_in_effect(&self) -> Vec<Vec<&Undo>> {
+        let mut undos: Vec<Vec<&Undo>> = vec![Vec::new(); self.changes.len()];
         for (position, change) in self.changes.iter().enumerate().rev() {
             if let Some(undo) = &change.undo
-                && stands[position]
+                && undos[position].is_empty()
                 && change.has_ended()
             {
                 for reverted in undo.reverts.iter().filter(|reverted| **reverted < position) {
-                    stands[*reverted] = false;
+                    undos[*reverted].push(undo);
                 }
             }
         }
-        stands
+        undos
     }
 }
 

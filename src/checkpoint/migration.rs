@@ -118,8 +118,13 @@ pub(super) fn migrate(
     };
     progress.begin("converting the checkpoints of an earlier release");
     let old_store = old.store(home);
+    let git = Git::at(&old_store, &old.root)?;
+    // If git fails for a reason of its own, such as a fault in its config, the changes must not count as damaged.
+    if is_old_store(&old_store) && old_store.join("objects").is_dir() {
+        git.run(&["rev-parse", "--git-dir"])?;
+    }
     let mut converter = Converter {
-        git: Git::at(&old_store, &old.root)?,
+        git,
         blobs: None,
         copies: HashMap::new(),
         objects: &store.objects,
@@ -193,6 +198,7 @@ impl Converter<'_> {
                 after: after.map(|_| end),
                 is_cut_off: change.after.is_none() && after.is_some(),
                 is_expired,
+                is_migrated: true,
                 undo: change.is_undo.then(|| Undo {
                     reverts: Vec::from_iter(
                         old_changes[..position]

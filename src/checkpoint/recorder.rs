@@ -181,7 +181,10 @@ impl Checkpoints {
         // If another session is using the store, a later turn makes room.
         if is_full && let Some(store) = Store::try_open(&folder, Access::Exclusive)? {
             progress.begin("deleting old checkpoints");
-            sweep::sweep(&self.home, store, self.limits.store_bytes / 4 * 3)?;
+            let known = sweep::sessions_by_store(&self.home)
+                .remove(&folder)
+                .unwrap_or_default();
+            sweep::sweep(&self.home, store, &known, self.limits.store_bytes / 4 * 3)?;
         }
         Ok(names_of(&changed))
     }

@@ -1,35 +1,59 @@
 //! Deleting what no session needs, and the oldest changes of a store that is full.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use tokio_util::sync::CancellationToken;
 
 use super::error::{CheckpointError, Result};
-use super::history::{Change, History};
+use super::history::{self, Change, Header, History};
 use super::migration;
-use super::store::{Access, Objects, Store, space_for};
+use super::store::{self, Access, Objects, Store, space_for};
 use super::tree::{Id, Kind, Listing, Node, Snapshot, Version};
 use crate::config::Home;
 use crate::os::files::entries;
 use crate::os::progress::Progress;
+use crate::runlog::session_folder::SessionFolder;
 
 /// Frees what deleted sessions have left in any store. One store that fails does not stop the others.
 pub(crate) fn prune(home: &Home, progress: &Progress) -> Vec<CheckpointError> {
     let mut errors = migration::migrate_all(home, progress);
     progress.begin("deleting checkpoints");
+    let mut sessions = sessions_by_store(home);
     for folder in entries(&home.checkpoints())
         .filter(|folder| folder.is_dir() && !migration::is_old_store(folder))
     {
+        let known = sessions.remove(&folder).unwrap_or_default();
         let swept = Store::open(folder, Access::Exclusive, &CancellationToken::new())
-            .and_then(|store| sweep(home, store, u64::MAX));
+            .and_then(|store| sweep(home, store, &known, u64::MAX));
         errors.extend(swept.err());
     }
     errors
 }
 
+pub(super) fn sessions_by_store(home: &Home) -> HashMap<PathBuf, Vec<SessionFolder>> {
+    let mut sessions: HashMap<_, Vec<_>> = HashMap::new();
+    for session in SessionFolder::list(home, None) {
+        if let Ok(Some(header)) = Header::read(&session)
+            && header.version >= history::VERSION
+        {
+            sessions
+                .entry(store::folder_of(home, &header.root))
+                .or_default()
+                .push(session);
+        }
+    }
+    sessions
+}
+
 /// Keeps the newest changes that fit into `limit` bytes, and always the very newest. The lock must be exclusive.
-pub(super) fn sweep(home: &Home, store: Store, limit: u64) -> Result<()> {
+///
+/// The store's own list has the sessions that began after `known` was made, and `known` makes up for damage to that list.
+pub(super) fn sweep(home: &Home, store: Store, known: &[SessionFolder], limit: u64) -> Result<()> {
+    known
+        .iter()
+        .try_for_each(|session| store.register(home, session))?;
     let mut histories = Vec::new();
     for session in store.sessions(home)? {
         match History::read(&session) {
@@ -55,8 +79,14 @@ pub(super) fn sweep(home: &Home, store: Store, limit: u64) -> Result<()> {
     let mut needed = Needed::default();
     let mut is_full = false;
     for (rank, (number, position, change)) in changes.into_iter().enumerate() {
-        // A change that has not ended may be a turn that is running.
-        let must_stay = rank == 0 || change.after.is_none();
+        // A change that has not ended may be a turn that is running, or an undo that is still to be finished.
+        let interrupted = histories[number]
+            .1
+            .interrupted_undo()
+            .and_then(|change| change.undo.as_ref());
+        let must_stay = rank == 0
+            || change.after.is_none()
+            || interrupted.is_some_and(|undo| undo.reverts.contains(&position));
         if must_stay || !is_full {
             let more = needed.beyond(&store.objects, &change)?;
             is_full |= needed.bytes + more.bytes > limit;

@@ -197,6 +197,11 @@ impl Node {
         }
     }
 
+    /// Returns the mode and the owner.
+    pub fn access(&self) -> (u32, (u32, u32)) {
+        (self.mode, self.owner)
+    }
+
     pub fn is_folder(&self) -> bool {
         matches!(self.kind, Kind::Folder(_) | Kind::Unlisted(_))
     }
@@ -241,7 +246,7 @@ pub(super) fn is_same(one: Option<&Node>, other: Option<&Node>) -> bool {
     match (one, other) {
         (Some(one), Some(other)) => {
             let has_no_mode = matches!(one.kind, Kind::Link(_));
-            one.has_content_of(other) && (has_no_mode || one.mode == other.mode)
+            one.has_content_of(other) && (has_no_mode || one.access() == other.access())
         }
         (None, None) => true,
         _ => false,

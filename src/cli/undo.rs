@@ -75,6 +75,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             return print_json(&UndoResult::new(&session.id, undone));
         }
         print_paths(undone)?;
+        if !undone.is_redo && undone.kept.iter().any(|kept| kept.reason.can_be_lifted()) {
+            say!(
+                "Once that is out of the way, `wireward undo --to {}` takes back the rest, and any later turn.",
+                undone.turns.0
+            )?;
+        }
         say!(
             "{}",
             one_line(&conclusion(undone, &session.id, args.session.is_some()))
@@ -177,6 +183,8 @@ fn conclusion(undone: &Undone, session: &str, is_session_named: bool) -> String 
         format!("Finished the interrupted undo of {what} of session {session}. {again}")
     } else if undone.has_acted {
         format!("Took back {what} of session {session}. {again}")
+    } else if !undone.kept.is_empty() || !undone.notes.is_empty() {
+        format!("Nothing was taken back of {what} of session {session}.")
     } else {
         format!(
             "In {what}, the session {session} has changed no file that is still to be taken back. \

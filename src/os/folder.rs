@@ -34,6 +34,7 @@ pub(crate) struct Status {
     pub mode: u32,
     pub owner: (u32, u32),
     pub inode: u64,
+    pub links: u64,
     pub size: u64,
     /// The `mtime`, in nanoseconds since 1970.
     pub modified: i64,
@@ -62,6 +63,7 @@ impl From<Stat> for Status {
             mode: stat.st_mode as u32 & PERMISSION_BITS,
             owner: (stat.st_uid, stat.st_gid),
             inode: stat.st_ino as u64,
+            links: stat.st_nlink as u64,
             size: stat.st_size as u64,
             modified: nanoseconds(stat.st_mtime as i64, stat.st_mtime_nsec as i64),
             changed: nanoseconds(stat.st_ctime as i64, stat.st_ctime_nsec as i64),

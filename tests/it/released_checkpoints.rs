@@ -128,7 +128,8 @@ fn every_stored_change_is_shown_as_it_was() {
 fn every_stored_turn_can_be_undone() {
     let world = restored_world();
     let said = world.run(&["undo", "work", "--to", "1"]).exits(0).stdout;
-    assert_has(said, "kept     large.bin");
+    assert_has(&said, "kept     large.bin");
+    assert_has(&said, "It holds no ignored files and no repository");
     assert_eq!(
         world.sh("ls . src; cat src/a.txt docs/guide.md; readlink link; od -An -c data.bin | tr -d ' '; test ! -x tool.sh"),
         ".:\napp\ncut.txt\ndata.bin\ndocs\nlarge.bin\nlink\nsrc\ntool.sh\n\nsrc:\na.txt\nkeep.txt\none\nguide\nsrc/a.txt\n\\0001\n"
@@ -139,7 +140,7 @@ fn every_stored_turn_can_be_undone() {
     world.run(&["undo", "inner"]).exits(0);
     assert_eq!(world.read("app/page.txt"), "old\n");
     world.run(&["undo", "cut"]).exits(1);
-    world.run(&["undo", "cut", "--force"]).exits(0);
+    world.run(&["undo", "cut", "--force", "--commits"]).exits(0);
     assert!(
         !world.has("cut.txt")
             && world.has("src/keep.txt")
@@ -177,7 +178,7 @@ fn pruning_keeps_the_other_stored_sessions_and_deletes_the_old_stores() {
 }
 
 #[test]
-fn without_git_a_stored_session_waits_unharmed() {
+fn without_a_working_git_a_stored_session_waits_unharmed() {
     let world = restored_world();
     for args in [
         &["undo", "work"][..],
@@ -185,6 +186,9 @@ fn without_git_a_stored_session_waits_unharmed() {
     ] {
         let ran = Ran::of(world.wireward(args).env("PATH", "/nowhere"), "");
         assert_has(ran.exits(1).stderr, "git is not installed");
+        world.write("../home/.gitconfig", "[broken");
+        assert_has(world.run(args).exits(1).stderr, "bad config");
+        world.write("../home/.gitconfig", "");
     }
     world.run(&["undo", "work"]).exits(0);
     assert_eq!(world.read("src/a.txt"), "two\n");

@@ -58,10 +58,17 @@ impl Held {
         self.folder.join(format!("{inode}_{size}_{modified}"))
     }
 
-    /// Whether the file is held, and has not been written to since.
+    /// Describes the file that is held for a version, if one is.
+    ///
+    /// One that has been written to since counts only once it has no other name. It is then better than nothing.
+    pub fn status(&self, version: Version) -> Option<Status> {
+        let file = Status::of_path(&self.path_of(version)).ok()?;
+        (file.links == 1 || (file.size == version.size && file.modified == version.modified))
+            .then_some(file)
+    }
+
     pub fn has(&self, version: Version) -> bool {
-        let found = Status::of_path(&self.path_of(version));
-        found.is_ok_and(|file| file.size == version.size && file.modified == version.modified)
+        self.status(version).is_some()
     }
 
     /// This fails if the file is on another file system, or is not ours.
@@ -103,7 +110,7 @@ impl Held {
         entries(&self.folder).next().is_none()
     }
 
-    /// Gives up the files that are still in the project, that have been written to, or whose time is over.
+    /// Gives up the files that are still in the project, and those whose time is over.
     pub fn release(&self, in_project: &HashSet<Version>) -> io::Result<()> {
         self.retain(|version, file| {
             let age = unix_seconds().saturating_sub(file.ctime().max(0) as u64);

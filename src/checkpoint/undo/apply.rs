@@ -258,7 +258,24 @@ impl Place<'_> {
                 if to.is_folder() {
                     // Not even opening a folder shows that it is only remembered, but creating it does.
                     self.folder.create_folder(self.name, OWNER_ACCESS)?;
-                } else if to.is_file() && status.mode != to.mode {
+                }
+                if status.owner != to.owner
+                    && step
+                        .from
+                        .as_ref()
+                        .is_some_and(|from| from.owner != to.owner)
+                {
+                    let is_given = self
+                        .folder
+                        .open(self.name, OFlags::RDONLY)
+                        .is_ok_and(|file| give_owner(&file, to));
+                    if !is_given {
+                        return Err(Setback::Kept(Reason::Failed(
+                            "its owner cannot be changed back".into(),
+                        )));
+                    }
+                }
+                if to.is_file() && self.status()?.is_some_and(|status| status.mode != to.mode) {
                     self.folder.set_mode(self.name, to.mode)?;
                 }
                 return Ok(());

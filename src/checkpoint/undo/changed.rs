@@ -38,6 +38,8 @@ pub(super) enum Verdict {
     Keep(Reason),
     /// The path gets this state.
     Set(Option<Node>),
+    /// The same for the journal of a database, which follows its database whatever has happened to it since.
+    SetJournal(Option<Node>),
     /// The content stays for the reason, if there is one, and the node has the mode that comes back.
     SetMode(Node, Option<Reason>),
 }

@@ -4,20 +4,26 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+
 use super::changed::ChangedFiles;
 use super::draft::Draft;
+use super::plan::Reason;
 use crate::checkpoint::error::Result;
 use crate::checkpoint::tree::{Node, is_same};
+use crate::os::folder::Folder;
 
-const JOURNAL_SUFFIXES: [&str; 3] = ["-wal", "-shm", "-journal"];
+/// SQLite rebuilds this file whenever it is the first to open the database.
+const SHARED_MEMORY: &str = "-shm";
+const JOURNAL_SUFFIXES: [&str; 3] = ["-wal", "-journal", SHARED_MEMORY];
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Database {
-    /// The path is no part of a database with a journal, or of one that was there before.
-    None,
-    /// All of its files can go back together.
-    Restored,
-    Unsafe,
+    /// Nothing speaks against judging the path as any other file.
+    NoConcern,
+    JournalGoesBack,
+    Stays(Reason),
 }
 
 pub(super) fn database_of(draft: &Draft, changed: &ChangedFiles, path: &Path) -> Result<Database> {
@@ -28,30 +34,57 @@ pub(super) fn database_of(draft: &Draft, changed: &ChangedFiles, path: &Path) ->
         .unwrap_or(name);
     let member =
         |suffix: &str| PathBuf::from(OsStr::from_bytes(&[main, suffix.as_bytes()].concat()));
+    // Its program would go on writing to the file that undo had replaced, and all of that would be lost.
+    if draft
+        .lookup(&member(""))?
+        .found()
+        .is_some_and(|node| node.is_file())
+        && is_locked(&draft.root.join(member("")))
+    {
+        return Ok(Database::Stays(Reason::Locked));
+    }
+    if !draft
+        .trees
+        .node_at(changed.before, &member(""))?
+        .is_some_and(|node| node.is_file())
+    {
+        return Ok(Database::NoConcern);
+    }
     let mut has_journal = false;
-    let mut is_safe = true;
+    let mut can_go_back = true;
     for suffix in [""].into_iter().chain(JOURNAL_SUFFIXES) {
         let path = member(suffix);
-        let before = draft.trees.node_at(changed.before, &path)?;
-        let after = draft.trees.node_at(changed.after, &path)?;
-        let present = draft.lookup(&path)?.found();
-        if suffix.is_empty() && !before.as_ref().is_some_and(Node::is_file) {
-            return Ok(Database::None);
-        }
-        has_journal |= !suffix.is_empty()
-            && [&before, &after, &present]
-                .into_iter()
-                .flatten()
-                .any(Node::is_file);
-        let can_go_back = is_same(present.as_ref(), after.as_ref())
-            && before
-                .as_ref()
-                .is_none_or(|node| draft.why_not_restorable(node).is_none());
-        is_safe &= can_go_back || is_same(present.as_ref(), before.as_ref());
+        let nodes = [
+            draft.trees.node_at(changed.before, &path)?,
+            draft.trees.node_at(changed.after, &path)?,
+            draft.lookup(&path)?.found(),
+        ];
+        has_journal |= !suffix.is_empty() && nodes.iter().flatten().any(Node::is_file);
+        // Merely reading a database leaves an empty journal.
+        let holds_data = |node: &Node| {
+            suffix.is_empty() || (suffix != SHARED_MEMORY && node.stamp.version.size > 0)
+        };
+        let [before, after, present] = nodes.map(|node| node.filter(holds_data));
+        let is_restorable = before
+            .as_ref()
+            .is_none_or(|node| draft.why_not_restorable(node).is_none());
+        can_go_back &= is_same(present.as_ref(), before.as_ref())
+            || (is_same(present.as_ref(), after.as_ref()) && is_restorable);
     }
-    Ok(match (has_journal, is_safe) {
-        (false, _) => Database::None,
-        (true, true) => Database::Restored,
-        (true, false) => Database::Unsafe,
+    Ok(match (has_journal, can_go_back) {
+        (true, false) => Database::Stays(Reason::DatabaseChanged),
+        (true, true) if main != name => Database::JournalGoesBack,
+        _ => Database::NoConcern,
+    })
+}
+
+/// Whether another process has locked a part of the file, as SQLite and DuckDB do with a database that is open.
+fn is_locked(path: &Path) -> bool {
+    let file = Folder::around(path).and_then(|(folder, name)| folder.open(name, OFlags::RDONLY));
+    file.is_ok_and(|file| {
+        matches!(
+            fcntl_getlk(file, &Flock::from(FlockType::WriteLock)),
+            Ok(Some(_))
+        )
     })
 }

@@ -19,14 +19,17 @@ pub(super) struct Draft<'a> {
     pub request: Request,
     /// The project as it is.
     pub present: &'a Snapshot,
+    /// The paths that an earlier draft could not restore, because something stands in their way.
+    pub blocked: BTreeSet<PathBuf>,
     held: &'a Held,
     steps: BTreeMap<PathBuf, Step>,
     kept: BTreeMap<PathBuf, Reason>,
     pub refs: BTreeMap<(PathBuf, String), RefStep>,
     pub stashes: BTreeMap<PathBuf, StashStep>,
-    /// What each index that has a step will hold.
-    pub staged: BTreeMap<PathBuf, Vec<u8>>,
     notes: Vec<String>,
+    /// Of several notes on one ref, that of the oldest change stays.
+    ref_notes: BTreeMap<(PathBuf, String), String>,
+    replaced: BTreeSet<PathBuf>,
     repositories: BTreeSet<PathBuf>,
     changed_since: BTreeSet<PathBuf>,
     shared: BTreeMap<String, BTreeSet<PathBuf>>,
@@ -47,12 +50,14 @@ impl<'a> Draft<'a> {
             request,
             present,
             held,
+            blocked: BTreeSet::new(),
             steps: BTreeMap::new(),
             kept: BTreeMap::new(),
             refs: BTreeMap::new(),
             stashes: BTreeMap::new(),
-            staged: BTreeMap::new(),
             notes: Vec::new(),
+            ref_notes: BTreeMap::new(),
+            replaced: BTreeSet::new(),
             repositories: BTreeSet::new(),
             changed_since: BTreeSet::new(),
             shared: BTreeMap::new(),
@@ -81,6 +86,19 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Whether a file that is held by a link was written to before it was deleted. Git renews only the time of a pack.
+    pub fn was_written_to(&self, node: &Node) -> bool {
+        let version = node.stamp.version;
+        let held = self
+            .held
+            .status(version)
+            .filter(|_| matches!(node.kind, Kind::Uncopied(_)));
+        held.is_some_and(|file| {
+            file.size != version.size
+                || (file.modified != version.modified && node.class != Class::Git)
+        })
+    }
+
     /// Returns where the store has a file's content.
     pub fn copy_of(&self, node: &Node) -> Option<PathBuf> {
         match node.kind {
@@ -100,6 +118,9 @@ impl<'a> Draft<'a> {
         }
         let from = self.trees.node_at(self.present, path)?;
         self.kept.remove(path);
+        if to.as_ref().is_some_and(|node| self.was_written_to(node)) {
+            self.keep(path, Reason::WrittenTo);
+        }
         self.steps.insert(
             path.to_owned(),
             Step {
@@ -154,17 +175,24 @@ impl<'a> Draft<'a> {
         }
     }
 
+    pub fn note_on_ref(&mut self, git_dir: &Path, name: &str, sentence: &str) {
+        self.ref_notes
+            .insert((git_dir.to_owned(), name.to_owned()), sentence.to_owned());
+    }
+
     pub fn touch_repository(&mut self, git_dir: &Path) {
         self.repositories.insert(git_dir.to_owned());
     }
 
     /// Drops what has been planned for a git folder, which is about to be replaced whole.
-    pub fn forget_repository(&mut self, git_dir: &Path) {
+    pub fn begin_replacing(&mut self, git_dir: &Path) {
         self.steps.retain(|path, _| !path.starts_with(git_dir));
         self.kept.retain(|path, _| !path.starts_with(git_dir));
         self.refs.retain(|(path, _), _| !path.starts_with(git_dir));
         self.stashes.retain(|path, _| !path.starts_with(git_dir));
-        self.staged.retain(|path, _| !path.starts_with(git_dir));
+        self.ref_notes
+            .retain(|(path, _), _| !path.starts_with(git_dir));
+        self.replaced.insert(git_dir.to_owned());
     }
 
     /// Refuses the undo unless it is forced, because it would overwrite later work.
@@ -201,6 +229,10 @@ impl<'a> Draft<'a> {
             return Err(CheckpointError::InTheWay(Vec::from_iter(self.in_the_way)));
         }
         self.add_read_only_folders()?;
+        self.refs.retain(|_, step| step.from != step.to);
+        for ((git_dir, _), sentence) in std::mem::take(&mut self.ref_notes) {
+            self.note(&git_dir, &sentence);
+        }
 
         let mut kept = Vec::new();
         for (path, reason) in &self.kept {
@@ -227,6 +259,7 @@ impl<'a> Draft<'a> {
                 .filter(|git_dir| has_steps(git_dir))
                 .map(Into::into)
                 .collect(),
+            replaced: self.replaced.iter().map(Into::into).collect(),
             steps: self.steps.into_values().collect(),
             refs: self.refs.into_values().collect(),
             stashes: self.stashes.into_values().collect(),

@@ -32,6 +32,10 @@ pub(super) fn plan(draft: &mut Draft, changed: &ChangedFiles) -> Result<()> {
                 draft.keep(path, reason);
                 continue;
             }
+            Verdict::SetJournal(to) => {
+                draft.set(path, to, changed.before)?;
+                continue;
+            }
             Verdict::SetMode(node, None) => Some(node),
             Verdict::Set(to) => to,
         };
@@ -63,7 +67,14 @@ fn judge(draft: &Draft, changed: &ChangedFiles, change: &Changed) -> Result<Verd
         }
         found => found.found(),
     };
-    if is_same(present.as_ref(), before.as_ref()) || is_same(before.as_ref(), after.as_ref()) {
+    if is_same(before.as_ref(), after.as_ref()) {
+        return Ok(Verdict::AsItWas);
+    }
+    let database = database_of(draft, changed, path)?;
+    if let Database::Stays(reason) = database {
+        return Ok(Verdict::Keep(reason));
+    }
+    if is_same(present.as_ref(), before.as_ref()) {
         return Ok(Verdict::AsItWas);
     }
     if let Claim::Theirs(session) = &change.claim {
@@ -83,17 +94,15 @@ fn judge(draft: &Draft, changed: &ChangedFiles, change: &Changed) -> Result<Verd
         return Ok(Verdict::Keep(reason));
     }
 
-    let database = database_of(draft, changed, path)?;
-    if database == Database::Unsafe {
-        return Ok(Verdict::Keep(Reason::DatabaseInUse));
+    if database == Database::JournalGoesBack {
+        return Ok(Verdict::SetJournal(before.clone()));
+    }
+    if draft.blocked.contains(path) {
+        return Ok(Verdict::Keep(Reason::InTheWay));
     }
     // Ignored files are written by servers and builds all the time, so they never stop an undo.
     if change.difference.is_ignored() || change.difference.repository.is_some() {
-        if before.is_none()
-            && change.difference.is_ignored()
-            && change.started.is_some()
-            && database != Database::Restored
-        {
+        if before.is_none() && change.difference.is_ignored() && change.started.is_some() {
             return Ok(Verdict::Keep(Reason::NewAndIgnored));
         }
         if change.has_changed_since(present.as_ref())
@@ -117,12 +126,14 @@ fn judge_mode(before: &Node, after: Option<&Node>, present: &Node) -> Verdict {
     let reason = why_untouchable(before)
         .or_else(|| why_untouchable(present))
         .filter(|_| is_unrecorded);
-    let has_mode_of_change = after.is_some_and(|after| after.mode == present.mode);
-    if before.mode != present.mode && has_mode_of_change {
-        let mode = before.mode;
+    if before.access() != present.access()
+        && after.is_some_and(|after| after.access() == present.access())
+    {
+        let (mode, owner) = before.access();
         return Verdict::SetMode(
             Node {
                 mode,
+                owner,
                 ..present.clone()
             },
             reason,
@@ -130,7 +141,7 @@ fn judge_mode(before: &Node, after: Option<&Node>, present: &Node) -> Verdict {
     }
     match reason {
         Some(reason) => Verdict::Keep(reason),
-        None if before.mode == present.mode => Verdict::AsItWas,
+        None if before.access() == present.access() => Verdict::AsItWas,
         None => Verdict::Keep(Reason::ChangedSince),
     }
 }

@@ -8,6 +8,8 @@ pub(super) enum GitPath {
     Object,
     /// It stores refs, which only git itself reads and moves for us.
     Ref,
+    /// It says which objects the repository lacks, or borrows from another.
+    SourceOfObjects,
     Reflog,
     Index,
     /// It says that a merge, a rebase or the like is under way, and belongs with `HEAD` and the index.
@@ -19,8 +21,7 @@ pub(super) enum GitPath {
     Other,
 }
 
-const OPERATIONS: [&str; 7] = [
-    "AUTO_MERGE",
+const OPERATIONS: [&str; 6] = [
     "CHERRY_PICK_HEAD",
     "REBASE_HEAD",
     "REVERT_HEAD",
@@ -28,7 +29,9 @@ const OPERATIONS: [&str; 7] = [
     "rebase-merge",
     "sequencer",
 ];
-const SCRATCH: [&str; 7] = [
+const SCRATCH: [&str; 9] = [
+    "AUTO_MERGE",
+    "MERGE_RR",
     "COMMIT_EDITMSG",
     "FETCH_HEAD",
     "ORIG_HEAD",
@@ -44,7 +47,7 @@ impl GitPath {
         let text = inner.to_string_lossy();
         match text.split('/').collect::<Vec<_>>()[..] {
             [.., last] if last.ends_with(".lock") => Self::Scratch,
-            ["objects", "info", "alternates"] => Self::Other,
+            ["objects", "info", "alternates"] | ["shallow"] => Self::SourceOfObjects,
             ["objects", "info", _, ..] | ["info", "refs"] | ["lfs", "tmp", ..] => Self::Scratch,
             ["objects", .., last]
                 if last.starts_with("tmp_") || last.starts_with("multi-pack-index") =>
@@ -61,9 +64,9 @@ impl GitPath {
             ["config" | "config.worktree" | "description"] | ["hooks" | "info", _, ..] => {
                 Self::Setting
             }
+            [name] if SCRATCH.contains(&name) => Self::Scratch,
             [first, ..] if OPERATIONS.contains(&first) => Self::Operation,
             [name] if name.starts_with("MERGE_") || name.starts_with("BISECT_") => Self::Operation,
-            [name] if SCRATCH.contains(&name) => Self::Scratch,
             _ => Self::Other,
         }
     }

@@ -9,14 +9,17 @@ mod databases;
 mod draft;
 mod files;
 mod git_paths;
+mod mending;
 mod moves;
 mod other_sessions;
 pub(super) mod plan;
 mod planner;
 mod ref_moves;
+mod ref_words;
 mod refs;
 mod report;
 mod repositories;
+mod reverted;
 mod selection;
 mod unlisted;
 
@@ -32,13 +35,17 @@ pub(crate) use report::{Deed, Undone};
 pub(crate) use selection::{Request, Turns};
 use tokio_util::sync::CancellationToken;
 
+use super::changes::plan_of;
 use super::error::{CheckpointError, Result};
 use super::history::{Change, Checkpoint, Undo};
 use super::recorder::{Checkpoints, Opened};
 use super::scan::Purpose;
 use super::store::Access;
-use super::tree::Snapshot;
+use super::tree::{Id, Snapshot};
 use crate::os::progress::Progress;
+
+const MIGRATED: &str = "Release 0.1.0 made this checkpoint. It holds no ignored files and no repository, so those stay as \
+    they are, and a deleted file comes back with the default mode.";
 
 /// Takes changes back, or finishes the session's undo that was interrupted.
 ///
@@ -50,32 +57,22 @@ pub(crate) fn undo(
     tell: impl FnOnce(&Undone) -> io::Result<()>,
 ) -> Result<()> {
     let mut opened = checkpoints.open_recorded(Access::Exclusive, &progress)?;
-    let interrupted = opened
-        .history
-        .interrupted_undo()
-        .and_then(|change| change.undo.clone());
+    let interrupted = interrupted_plan(&opened)?;
     let is_resumed = interrupted.is_some();
     let (plan, reverts) = match interrupted {
-        Some(Undo {
-            plan: Some(plan),
-            reverts,
-            ..
-        }) => (opened.store.objects.get(plan)?, reverts),
-        _ => begin(checkpoints, &mut opened, request)?,
+        Some(interrupted) => interrupted,
+        None => begin(checkpoints, &mut opened, request)?,
     };
-    let reverted = || {
-        reverts
+    let subject = selection::subject_of(&opened.history, &reverts);
+    let turns = || {
+        subject
+            .turns
             .iter()
-            .filter_map(|position| opened.history.changes.get(*position))
+            .filter_map(|position| Some(opened.history.changes.get(*position)?.turn))
     };
-    let turns = || reverted().map(|change| change.turn);
     let mut undone = Undone {
-        turns: match (turns().min().zip(turns().max()), request.turns) {
-            (Some(turns), _) => turns,
-            (None, Turns::From(turn) | Turns::Only(turn)) => (turn, turn),
-            (None, Turns::Latest) => Default::default(),
-        },
-        is_redo: reverted().any(|change| change.undo.is_some()),
+        turns: turns().min().zip(turns().max()).unwrap_or_default(),
+        is_redo: subject.is_undo,
         is_resumed,
         has_acted: !plan.changes_nothing(),
         ..Undone::default()
@@ -97,6 +94,21 @@ pub(crate) fn undo(
     opened.save()
 }
 
+/// If the plan is damaged, the turn's snapshots still say what is left to do.
+fn interrupted_plan(opened: &Opened) -> Result<Option<(Plan, Vec<usize>)>> {
+    let Some(undo) = opened
+        .history
+        .interrupted_undo()
+        .and_then(|change| change.undo.as_ref())
+    else {
+        return Ok(None);
+    };
+    match plan_of(&opened.trees(), Some(undo)) {
+        Err(CheckpointError::Damaged) => Ok(None),
+        plan => Ok(plan?.map(|plan| (plan, undo.reverts.clone()))),
+    }
+}
+
 /// Makes the plan, and adds it to the history unless it changes nothing. Also returns which changes it takes back.
 fn begin(
     checkpoints: &Checkpoints,
@@ -104,41 +116,37 @@ fn begin(
     request: Request,
 ) -> Result<(Plan, Vec<usize>)> {
     let session = &checkpoints.session;
+    let history = &opened.history;
     let latest_turn = session.read_state()?.turns;
-    let reverts = selection::select(&opened.history, latest_turn, request)?;
-    let changes: Vec<_> = reverts
-        .iter()
-        .map(|position| &opened.history.changes[*position])
-        .collect();
-    if let Some(expired) = changes.iter().find(|change| change.is_expired) {
+    let reverts = selection::select(history, latest_turn, request)?;
+    let changes = || reverts.iter().map(|position| &history.changes[*position]);
+    if let Some(expired) = changes().find(|change| change.is_expired) {
         return Err(CheckpointError::Expired(expired.turn));
     }
-    let has_open_turn = opened
-        .history
+    let has_open_turn = history
         .changes
         .last()
-        .is_some_and(|change| change.after.is_none());
+        .is_some_and(|change| change.after.is_none() && change.undo.is_none());
     if has_open_turn && session.lock(Duration::ZERO).is_err() {
         return Err(CheckpointError::TurnRunning);
     }
-    if !request.is_forced && !changes.iter().all(|change| change.has_ended()) {
+    if !request.is_forced && !changes().all(Change::has_ended) {
         return Err(CheckpointError::Unfinished);
     }
-    let (Some(first), Some(last)) = (changes.first(), changes.last()) else {
-        return Ok((Plan::default(), reverts));
+    let (Some(first), Some(last)) = (changes().next(), changes().next_back()) else {
+        return Err(CheckpointError::NoSuchTurn(latest_turn));
     };
     let turn = first.turn;
 
-    let (present, mut plan) = plan_with_whole_copies(checkpoints, opened, &changes, last, request)?;
+    let known = last.after.unwrap_or(last.before).snapshot;
+    let (present, mut plan) =
+        plan_with_whole_copies(checkpoints, opened, &reverts, known, request)?;
+    if changes().any(|change| change.is_migrated) {
+        plan.notes.push(MIGRATED.into());
+    }
     if let Turns::From(first) = request.turns {
-        let is_recorded = |turn: &u64| {
-            opened
-                .history
-                .changes
-                .iter()
-                .any(|change| change.turn == *turn)
-        };
-        let unrecorded = (first..=latest_turn).filter(|turn| !is_recorded(turn));
+        let unrecorded =
+            (first..=latest_turn).filter(|turn| !changes().any(|change| change.turn == *turn));
         plan.notes.extend(unrecorded.map(|turn| {
             format!("Turn {turn} has no checkpoint, so whatever it has changed stays.")
         }));
@@ -158,30 +166,27 @@ fn begin(
 }
 
 /// A damaged copy is set aside when it is found. So a second plan copies that file again, or knows that it is lost.
+///
+/// `known` is the latest snapshot of the changes.
 fn plan_with_whole_copies(
     checkpoints: &Checkpoints,
     opened: &Opened,
-    changes: &[&Change],
-    last: &Change,
+    reverts: &[usize],
+    known: Id,
     request: Request,
 ) -> Result<(Checkpoint, Plan)> {
-    let known = last.after.unwrap_or(last.before).snapshot;
     for _ in 0..2 {
-        let (present, snapshot) =
+        let (now, present) =
             opened.record(Purpose::Undoing, Some(known), &CancellationToken::new())?;
-        refuse_if_project_is_gone(opened, &opened.trees().snapshot(known)?, &snapshot)?;
+        refuse_if_project_is_gone(opened, &opened.trees().snapshot(known)?, &present)?;
         opened.progress.begin("comparing checkpoints");
-        let ended: Vec<_> = changes
-            .iter()
-            .map(|change| (*change, change.after.unwrap_or(present)))
-            .collect();
-        let planned = planner::make_plan(checkpoints, opened, &ended, &snapshot, request);
+        let planned = planner::make_plan(checkpoints, opened, reverts, (now, &present), request);
         if !planned.as_ref().is_ok_and(|plan| !plan.changes_nothing()) {
-            opened.release_held_files(&snapshot)?;
+            opened.release_held_files(&present)?;
         }
         let plan = planned?;
         if planner::verify(opened, &plan)? {
-            return Ok((present, plan));
+            return Ok((now, plan));
         }
     }
     Err(CheckpointError::Damaged)
@@ -230,10 +235,10 @@ fn carry_out(opened: &Opened, plan: &Plan, gives_up: bool, undone: &mut Undone) 
         }
     }
     for step in &plan.stashes {
-        match live.restore_stash(step) {
+        match live.change_stash(step) {
             Ok(()) => undone.notes.push(note_about(
                 &step.git_dir,
-                "Brought back what the turn had taken from the stash.",
+                "The stash has its earlier entries again.",
             )),
             Err(error) => failures.push((&step.git_dir, error)),
         }

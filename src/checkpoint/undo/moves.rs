@@ -22,7 +22,7 @@ pub(super) fn revise(draft: &Draft, changed: &ChangedFiles, verdicts: &mut Verdi
     while keep_older_files(draft, changed, verdicts) {}
     remove_twins_with_ignored_names(draft, changed, verdicts)?;
     if !draft.request.is_forced {
-        keep_what_may_hold_lost_files(changed, verdicts);
+        keep_what_may_hold_lost_files(draft, changed, verdicts);
     }
     Ok(())
 }
@@ -132,9 +132,9 @@ fn remove_twins_with_ignored_names(
 
 /// What was deleted may have been packed into any new file. Of what was overwritten, only a plain copy is looked for,
 /// because a database that is in use changes in every turn.
-fn keep_what_may_hold_lost_files(changed: &ChangedFiles, verdicts: &mut Verdicts) {
+fn keep_what_may_hold_lost_files(draft: &Draft, changed: &ChangedFiles, verdicts: &mut Verdicts) {
     let restored = Restored::by(changed, verdicts);
-    let lost = lost_files(changed, verdicts);
+    let lost = lost_files(draft, changed, verdicts);
     for (path, verdict) in verdicts
         .iter_mut()
         .filter(|(_, verdict)| **verdict == Verdict::Set(None))
@@ -167,7 +167,11 @@ fn keep_what_may_hold_lost_files(changed: &ChangedFiles, verdicts: &mut Verdicts
 }
 
 /// Lists what the turn has deleted or overwritten, and does not come back.
-fn lost_files<'a>(changed: &'a ChangedFiles, verdicts: &Verdicts) -> Vec<&'a Difference> {
+fn lost_files<'a>(
+    draft: &Draft,
+    changed: &'a ChangedFiles,
+    verdicts: &Verdicts,
+) -> Vec<&'a Difference> {
     let differences = || changed.paths.values().map(|change| &change.difference);
     let only_moved: HashSet<_> = differences()
         .flat_map(|moved| &moved.after)
@@ -185,10 +189,15 @@ fn lost_files<'a>(changed: &'a ChangedFiles, verdicts: &Verdicts) -> Vec<&'a Dif
                 && old.kind != Kind::Unlisted(Omission::Rebuilt)
                 && !only_moved.contains(&old.stamp.version)
         };
-        matches!(
-            verdicts[path.as_path()],
-            Verdict::Keep(Reason::Denied | Reason::Damaged | Reason::NotRecorded(_))
-        ) && before.as_ref().is_some_and(is_worth_keeping)
+        let is_gone = match &verdicts[path.as_path()] {
+            Verdict::Keep(reason) => matches!(
+                reason,
+                Reason::Denied | Reason::Damaged | Reason::NotRecorded(_)
+            ),
+            Verdict::Set(Some(node)) => draft.was_written_to(node),
+            _ => false,
+        };
+        is_gone && before.as_ref().is_some_and(is_worth_keeping)
     };
     differences().filter(is_lost).collect()
 }

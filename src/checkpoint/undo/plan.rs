@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::checkpoint::tree::{Node, Omission};
+use crate::checkpoint::tree::{Kind, Node, Omission};
 use crate::checkpoint::trees::Difference;
 
 /// Like a snapshot, this is stored with `postcard`.
@@ -19,6 +19,8 @@ pub(in crate::checkpoint) struct Plan {
     pub(super) stashes: Vec<StashStep>,
     /// The git folders that are changed, sorted.
     pub(super) repositories: Vec<OsString>,
+    /// Those of them that are replaced whole.
+    pub(super) replaced: Vec<OsString>,
     pub(super) kept: Vec<Kept>,
     /// What stays in repositories, in whole sentences.
     pub(super) notes: Vec<String>,
@@ -54,14 +56,21 @@ pub(super) enum Target {
 pub(super) struct StashStep {
     #[serde(with = "any_path")]
     pub git_dir: PathBuf,
-    /// The whole stash as it is to be, oldest first.
-    pub entries: Vec<StashEntry>,
+    /// The whole stash as it is, and as it is to be, oldest first.
+    pub from: Vec<StashEntry>,
+    pub to: Vec<StashEntry>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct StashEntry {
     pub commit: String,
     pub message: String,
+}
+
+impl StashEntry {
+    pub fn is_in(&self, stash: &[Self]) -> bool {
+        stash.iter().any(|other| other.commit == self.commit)
+    }
 }
 
 /// A change that is not taken back.
@@ -86,12 +95,22 @@ pub(crate) enum Reason {
     /// It is new, and the file with this name is lost.
     MayHoldLost(String),
     OtherSession(String),
-    DatabaseInUse,
+    WrittenTo,
+    Locked,
+    DatabaseChanged,
     NotEmpty,
     InTheWay,
     NewRepository,
+    StillInUse,
     Placeholder,
     Failed(String),
+}
+
+impl Reason {
+    /// Whether the user can remove it, by stopping a program or moving a file.
+    pub fn can_be_lifted(&self) -> bool {
+        matches!(self, Self::Locked | Self::InTheWay)
+    }
 }
 
 impl fmt::Display for Reason {
@@ -104,7 +123,9 @@ impl fmt::Display for Reason {
             Self::NotRecorded(Omission::Busy) => {
                 "it was being written to when the checkpoint was taken"
             }
-            Self::NotRecorded(Omission::Unreadable) => "it could not be read",
+            Self::NotRecorded(Omission::Unreadable) => {
+                "it could not be read, so no checkpoint has its content"
+            }
             Self::NotRecorded(Omission::Rebuilt) => "a tool rebuilds it, so no checkpoint holds it",
             Self::Denied => "the policy denies reading it, so no checkpoint holds it",
             Self::Special => "it is a socket, a pipe or a device",
@@ -112,10 +133,17 @@ impl fmt::Display for Reason {
             Self::MovedHere => "it is older than the turn, and may be the only copy",
             Self::MayHoldLost(name) => return write!(out, "it may hold what is left of {name}"),
             Self::OtherSession(id) => return write!(out, "the session {id} may have changed it"),
-            Self::DatabaseInUse => "a file of this database has changed since, or was not recorded",
+            Self::WrittenTo => "it was not copied, and is back as it was when the turn deleted it",
+            Self::Locked => "a running program has it open as a database",
+            Self::DatabaseChanged => {
+                "a file of this database has changed since, or was not recorded"
+            }
             Self::NotEmpty => "it is not empty",
             Self::InTheWay => "something else stands in its place, or in that of its folder",
-            Self::NewRepository => "it is a new repository, which only --commits removes",
+            Self::NewRepository => {
+                "it is a new repository with commits of its own, which only --commits removes"
+            }
+            Self::StillInUse => "it is new, and belongs to files that stay",
             Self::Placeholder => "a running session needs it, and removes it when it ends",
             Self::Failed(cause) => cause,
         })
@@ -135,12 +163,41 @@ impl Plan {
             .find(|git_dir| path.starts_with(git_dir))
     }
 
+    pub(super) fn replaces(&self, path: &Path) -> bool {
+        self.replaced
+            .iter()
+            .any(|git_dir| path.starts_with(git_dir))
+    }
+
+    pub(super) fn step_at(&self, path: &Path) -> Option<&Step> {
+        let position = self
+            .steps
+            .binary_search_by(|step| step.path.as_path().cmp(path));
+        Some(&self.steps[position.ok()?])
+    }
+
+    /// Whether a step has led to the later side of this difference, and not some edit that came in its way.
+    pub(super) fn has_step_to(&self, difference: &Difference) -> bool {
+        self.step_at(&difference.path)
+            .is_some_and(|step| match (&step.to, &difference.after) {
+                // A file that was held may have come back as a copy, with an inode of its own.
+                (
+                    Some(Node {
+                        kind: Kind::Uncopied(_),
+                        ..
+                    }),
+                    Some(after),
+                ) => after.is_file(),
+                (Some(to), Some(after)) => {
+                    to.has_content_of(after) || (to.is_folder() && after.is_folder())
+                }
+                (to, after) => to.is_none() && after.is_none(),
+            })
+    }
+
     /// Whether carrying out the plan may have made this difference.
     pub fn accounts_for(&self, difference: &Difference) -> bool {
-        self.steps
-            .binary_search_by(|step| step.path.cmp(&difference.path))
-            .is_ok()
-            || self.repository_of(&difference.path).is_some()
+        self.has_step_to(difference) || self.repository_of(&difference.path).is_some()
     }
 }
 

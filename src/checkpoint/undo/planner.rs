@@ -1,7 +1,7 @@
 //! From the changes that are to be taken back, and the project as it is, to a plan.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -9,53 +9,52 @@ use std::time::SystemTime;
 use super::changed::{Changed, ChangedFiles};
 use super::draft::Draft;
 use super::other_sessions::OtherSessions;
-use super::plan::Plan;
-use super::repositories::{self, Reverted};
+use super::plan::{Plan, Reason};
+use super::reverted::Reverted;
 use super::selection::Request;
-use super::{files, unlisted};
-use crate::checkpoint::changes::differences_of;
+use super::{files, repositories, unlisted};
+use crate::checkpoint::changes::{differences_of, plan_of};
 use crate::checkpoint::error::{CheckpointError, Result};
-use crate::checkpoint::history::{Change, Checkpoint};
+use crate::checkpoint::history::{Change, Checkpoint, Undo};
 use crate::checkpoint::recorder::{Checkpoints, Opened};
 use crate::checkpoint::tree::{Kind, Snapshot, Version, is_same};
-use crate::checkpoint::trees::Difference;
+use crate::checkpoint::trees::{Difference, Trees};
 
-/// `changes` are given oldest first, each with its end.
+/// `positions` are those of the changes in the history, oldest first. One that has not ended reaches up to `now`.
 pub(super) fn make_plan(
     checkpoints: &Checkpoints,
     opened: &Opened,
-    changes: &[(&Change, Checkpoint)],
-    present: &Snapshot,
+    positions: &[usize],
+    (now, present): (Checkpoint, &Snapshot),
     request: Request,
 ) -> Result<Plan> {
     let trees = opened.trees();
     let root = &opened.history.root;
+    let undos = opened.history.undos_in_effect();
     let mut gathered = Gathered::default();
     let mut reverted = Vec::new();
-    for (change, after) in changes {
-        let is_undo = change.undo.is_some();
+    for position in positions {
+        let change = &opened.history.changes[*position];
+        let after = change.after.unwrap_or(now);
         let mut one = Reverted {
             before: trees.snapshot(change.before.snapshot)?,
             after: trees.snapshot(after.snapshot)?,
-            is_undo,
+            plan: plan_of(&trees, change.undo.as_ref())?,
             others: OtherSessions::default(),
             by_repository: BTreeMap::new(),
         };
-        if !is_undo {
+        let started = change.undo.is_none().then_some(change.before.time);
+        if started.is_some() {
             one.others = OtherSessions::during(
                 &checkpoints.home,
                 &checkpoints.session,
                 root,
                 &trees,
-                [change.before, *after],
+                [change.before, after],
             );
         }
-        for difference in differences_of(&trees, change, after.snapshot, |_| true)? {
-            gathered.add(
-                difference,
-                &mut one,
-                (!is_undo).then_some(change.before.time),
-            );
+        for difference in differences_left(&trees, change, after, &undos[*position])? {
+            gathered.add(difference, &mut one, started);
         }
         reverted.push(one);
     }
@@ -64,23 +63,69 @@ pub(super) fn make_plan(
     };
 
     hold_moved_files(opened, &gathered.uncopied, present)?;
-    let mut draft = Draft::new(&trees, &opened.store.held, root, present, request);
     let files = ChangedFiles {
         paths: gathered.paths,
         before: &first.before,
         after: &last.after,
         restored_elsewhere: gathered.of_repositories,
     };
-    files::plan(&mut draft, &files)?;
-    repositories::plan(&mut draft, &reverted)?;
-    let turns = reverted.iter().filter(|change| !change.is_undo);
+    // That a file is blocked shows only at the end, when its twin has been planned to go. So the plan is made again.
+    let mut blocked = BTreeSet::new();
+    loop {
+        let mut draft = Draft::new(&trees, &opened.store.held, root, present, request);
+        draft.blocked.clone_from(&blocked);
+        files::plan(&mut draft, &files)?;
+        repositories::plan(&mut draft, &reverted)?;
+        name_changes_in_unlisted_folders(&mut draft, &reverted)?;
+        let plan = draft.finish()?;
+        let known = blocked.len();
+        blocked.extend(
+            plan.kept
+                .iter()
+                .filter(|kept| kept.reason == Reason::InTheWay)
+                .map(|kept| kept.path.clone()),
+        );
+        if blocked.len() == known {
+            return Ok(plan);
+        }
+    }
+}
+
+/// Lists a change's differences, without those that `undos` have taken back already.
+fn differences_left(
+    trees: &Trees,
+    change: &Change,
+    after: Checkpoint,
+    undos: &[&Undo],
+) -> Result<Vec<Difference>> {
+    let plans: Vec<_> = undos
+        .iter()
+        .map(|undo| plan_of(trees, Some(undo)))
+        .collect::<Result<_>>()?;
+    // To a migrated checkpoint, a repository that was there all along would seem new.
+    let skips_repositories = change.is_migrated || undos.iter().any(|undo| undo.moves_commits);
+    let is_left = |Difference {
+                       path, repository, ..
+                   }: &Difference| {
+        // A migrated undo has no plan, and has left nothing that could be taken back.
+        let has_left_it = |plan: &Option<Plan>| {
+            plan.as_ref()
+                .is_some_and(|plan| plan.step_at(path).is_none() && !plan.replaces(path))
+        };
+        (repository.is_none() || !skips_repositories) && plans.iter().all(has_left_it)
+    };
+    differences_of(trees, change, after.snapshot, is_left)
+}
+
+fn name_changes_in_unlisted_folders(draft: &mut Draft, reverted: &[Reverted]) -> Result<()> {
+    let turns = reverted.iter().filter(|change| change.plan.is_none());
     let times: Vec<_> = turns
         .map(|turn| turn.before.taken_at..=turn.after.taken_at)
         .collect();
-    if let Some(project) = present.project.as_ref().filter(|_| !times.is_empty()) {
-        unlisted::name_changed_folders(&mut draft, Path::new(""), project, &times)?;
+    match draft.present.project.as_ref().filter(|_| !times.is_empty()) {
+        Some(project) => unlisted::name_changed_folders(draft, Path::new(""), project, &times),
+        None => Ok(()),
     }
-    draft.finish()
 }
 
 /// The differences of all the changes, as far as they are judged together.

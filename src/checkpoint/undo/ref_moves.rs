@@ -5,16 +5,21 @@ use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
 use super::other_sessions::Claim;
-use super::plan::{RefStep, StashEntry, StashStep, Target};
-use super::refs::{HEAD, Refs, STASH, Unpacked, checked_out_branches, common_dir_of};
+use super::plan::{Plan, RefStep, StashEntry, StashStep, Target};
+use super::ref_words::{place, title};
+use super::refs::{
+    HEAD, Refs, STASH, Unpacked, checked_out_branches, common_dir_of, dot_git_of_worktree,
+};
+use super::reverted::Repository;
 use crate::checkpoint::error::Result;
-use crate::checkpoint::tree::Snapshot;
+use crate::checkpoint::tree::Node;
 use crate::config::repository::Checkout;
-use crate::os::files::read_text;
 
 /// Git keeps these for an operation that is under way, or as a cache.
 const PASSING_REFS: [&str; 3] = ["refs/bisect/", "refs/prefetch/", "refs/rewritten/"];
 const REMOTE_REFS: &str = "refs/remotes/";
+const REF_STORES: [&str; 4] = ["HEAD", "packed-refs", "refs", "reftable"];
+const HOW_TO_MOVE_BACK: &str = "`wireward undo --commits` takes that back.";
 
 /// Whether the `HEAD` and the index in a git folder are those of files in the project.
 pub(super) fn is_checkout_ours(root: &Path, git_dir: &Path) -> bool {
@@ -25,72 +30,114 @@ pub(super) fn is_checkout_ours(root: &Path, git_dir: &Path) -> bool {
     if common_dir_of(&git_dir) == git_dir {
         return git_dir.starts_with(root);
     }
-    let pointer = git_dir.join("gitdir");
-    pointer.is_file()
-        && read_text(&pointer).is_ok_and(|dot_git| Path::new(dot_git.trim()).starts_with(root))
+    dot_git_of_worktree(&git_dir).is_some_and(|dot_git| dot_git.starts_with(root))
 }
 
 /// What one change has done to one git folder.
 pub(super) struct RefMoves<'a> {
-    pub git_dir: &'a Path,
-    pub before: &'a Snapshot,
-    pub after: &'a Snapshot,
-    pub present: &'a Snapshot,
-    pub claim: Claim,
-    /// The path of each object that the change has deleted, and that of its copy.
-    pub lost_objects: Vec<(PathBuf, PathBuf)>,
-    pub has_index_changed: bool,
-}
-
-/// The repository before the change, after it, and now.
-struct States {
+    repository: &'a Repository<'a>,
+    git_dir: &'a Path,
     before: Unpacked,
-    after: Unpacked,
     present: Unpacked,
+    /// Whether what was added or moved goes back too, and not only what was deleted.
+    moves_all: bool,
+    claim: Claim,
 }
 
-impl RefMoves<'_> {
-    pub fn plan(&self, draft: &mut Draft) -> Result<()> {
-        let unpack = |snapshot| Unpacked::new(draft.trees, snapshot, draft.root, self.git_dir);
-        let states = States {
-            before: unpack(self.before)?,
-            after: unpack(self.after)?,
-            present: unpack(self.present)?,
-        };
-        for (path, copy) in &self.lost_objects {
+impl<'a> RefMoves<'a> {
+    pub fn new(draft: &Draft, repository: &'a Repository<'a>) -> Result<Self> {
+        let Repository {
+            git_dir, change, ..
+        } = *repository;
+        let claims = REF_STORES.map(|name| change.others.claim(&git_dir.join(name)));
+        Ok(Self {
+            repository,
+            git_dir,
+            before: Unpacked::new(draft.trees, &change.before, draft.root, git_dir)?,
+            present: Unpacked::new(draft.trees, repository.present, draft.root, git_dir)?,
+            moves_all: draft.request.moves_commits || change.plan.is_some(),
+            claim: claims.into_iter().max().unwrap_or(Claim::Ours),
+        })
+    }
+
+    /// `lost_objects` has the path of each object that the turn has deleted, and that of its copy.
+    pub fn plan_undo(&self, draft: &mut Draft, lost_objects: &[(PathBuf, PathBuf)]) -> Result<()> {
+        for (path, copy) in lost_objects {
             if let Some(inner) = path
                 .strip_prefix(self.git_dir)
                 .ok()
                 .filter(|inner| inner.starts_with("objects"))
             {
-                states.before.lend_object(inner, copy)?;
+                self.before.lend_object(inner, copy)?;
             }
         }
+        let after = Unpacked::new(
+            draft.trees,
+            &self.repository.change.after,
+            draft.root,
+            self.git_dir,
+        )?;
         let is_ours = is_checkout_ours(draft.root, self.git_dir);
-        self.plan_refs(draft, &states, is_ours)?;
-        if is_ours && self.has_index_changed {
-            self.plan_index(draft, &states)?;
+        // A linked worktree has only a `HEAD` of its own.
+        let has_own_refs = common_dir_of(self.git_dir) == self.git_dir;
+        let relevant = |mut refs: Refs| {
+            refs.retain(|name, _| match name.as_str() {
+                HEAD => is_ours,
+                STASH => false,
+                _ => has_own_refs && !PASSING_REFS.iter().any(|start| name.starts_with(start)),
+            });
+            refs
+        };
+        self.plan_refs(
+            draft,
+            &relevant(self.before.refs()?),
+            &relevant(after.refs()?),
+        )?;
+        let path = self.git_dir.join("index");
+        let index = self
+            .repository
+            .differences
+            .iter()
+            .find(|difference| difference.path == path);
+        if let Some(index) = index.filter(|index| is_ours && index.after.is_some()) {
+            self.plan_index(
+                draft,
+                index.before.as_ref(),
+                after.staged(draft.trees, index.after.as_ref()).ok(),
+            )?;
         }
-        if self.has_own_refs() {
-            self.plan_stash(draft, &states)?;
+        if has_own_refs {
+            self.plan_stash(draft, &self.before.stash()?, &after.stash()?)?;
         }
         Ok(())
     }
 
-    /// A linked worktree has only a `HEAD` of its own.
-    fn has_own_refs(&self) -> bool {
-        common_dir_of(self.git_dir) == self.git_dir
+    /// An undo is taken back by its plan, which says exactly what it has moved.
+    pub fn plan_redo(&self, draft: &mut Draft, plan: &Plan) -> Result<()> {
+        let steps = || plan.refs.iter().filter(|step| step.git_dir == self.git_dir);
+        let before = steps().filter_map(|step| Some((step.name.clone(), step.from.clone()?)));
+        let after = steps().filter_map(|step| Some((step.name.clone(), step.to.clone()?)));
+        self.plan_refs(draft, &before.collect(), &after.collect())?;
+        if let Some(index) = plan.step_at(&self.git_dir.join("index")) {
+            self.plan_index(
+                draft,
+                index.from.as_ref(),
+                Some(self.present.staged(draft.trees, index.to.as_ref())?),
+            )?;
+        }
+        match plan
+            .stashes
+            .iter()
+            .find(|step| step.git_dir == self.git_dir)
+        {
+            Some(step) => self.plan_stash(draft, &step.from, &step.to),
+            None => Ok(()),
+        }
     }
 
-    fn plan_refs(&self, draft: &mut Draft, states: &States, is_ours: bool) -> Result<()> {
-        let (before, after) = (states.before.refs()?, states.after.refs()?);
-        let real = states.present.refs()?;
-        let is_relevant = |name: &&String| match name.as_str() {
-            HEAD => is_ours,
-            STASH => false,
-            _ => self.has_own_refs() && !PASSING_REFS.iter().any(|start| name.starts_with(start)),
-        };
-        let names = before.keys().chain(after.keys()).filter(is_relevant);
+    fn plan_refs(&self, draft: &mut Draft, before: &Refs, after: &Refs) -> Result<()> {
+        let real = self.present.refs()?;
+        let names = before.keys().chain(after.keys());
         let changed: BTreeSet<_> = names
             .filter(|name| before.get(*name) != after.get(*name))
             .collect();
@@ -105,44 +152,36 @@ impl RefMoves<'_> {
             if present.as_ref() == old {
                 continue;
             }
-            if new.is_none() {
-                if present.is_some() || self.clashes(draft, &real, name) {
-                    let sentence = format!(
+            let reason_to_stay = match (&self.claim, new) {
+                (Claim::Theirs(session), _) => Some(format!(
+                    "{} stays as the session {session} has left it.",
+                    title(name)
+                )),
+                (_, None) if present.is_some() || self.clashes(draft, &real, name) => {
+                    Some(format!(
                         "{} does not come back, as its name is in use. It was {}.",
                         title(name),
                         place(old)
-                    );
-                    draft.note(self.git_dir, &sentence);
-                    continue;
+                    ))
                 }
-            } else if name.starts_with(REMOTE_REFS) {
-                draft.note(
-                    self.git_dir,
-                    "Remote-tracking branches stay, and so does whatever was pushed.",
-                );
+                (_, None) => None,
+                (_, Some(_)) => self.why_move_stays(name, old, present.as_ref(), &worktrees),
+            };
+            if let Some(sentence) = reason_to_stay {
+                draft.note_on_ref(self.git_dir, name, &sentence);
                 continue;
-            } else if !worktrees.may_move(name) {
-                draft.note(
-                    self.git_dir,
-                    &format!("{} stays, as it may be another worktree's.", title(name)),
-                );
-                continue;
-            } else if !self.may_move_back(draft, &self.git_dir.join(name), present.as_ref() == new)
+            }
+            let path = self.git_dir.join(name);
+            self.object_unless_ours_alone(draft, &path, present.as_ref() == new);
+            // Git passes over a ref whose file holds junk, and will not write it either.
+            if !real.contains_key(name)
+                && draft
+                    .lookup(&path)?
+                    .found()
+                    .is_some_and(|junk| junk.is_file())
+                && name != HEAD
             {
-                let sentence = match old {
-                    Some(_) => format!(
-                        "New commits stay: {} is {}, and was {}.",
-                        name_in_words(name),
-                        place(new),
-                        place(old)
-                    ),
-                    None => format!("{} is new, and stays.", title(name)),
-                };
-                draft.note(
-                    self.git_dir,
-                    &format!("{sentence} `wireward undo --commits` takes that back."),
-                );
-                continue;
+                draft.set(&path, None, &self.repository.change.before)?;
             }
             let step = RefStep {
                 git_dir: self.git_dir.to_owned(),
@@ -155,6 +194,44 @@ impl RefMoves<'_> {
                 .insert((self.git_dir.to_owned(), name.clone()), step);
         }
         Ok(())
+    }
+
+    /// Says why a ref that was added or moved does not go back, if it does not.
+    fn why_move_stays(
+        &self,
+        name: &str,
+        old: Option<&Target>,
+        present: Option<&Target>,
+        worktrees: &Worktrees,
+    ) -> Option<String> {
+        let is_redo = self.repository.change.plan.is_some();
+        if name.starts_with(REMOTE_REFS) && !is_redo {
+            return Some("Remote-tracking branches stay, and so does whatever was pushed.".into());
+        }
+        if !worktrees.may_move(name, is_redo) {
+            return Some(format!(
+                "{} stays, as it may be another worktree's.",
+                title(name)
+            ));
+        }
+        let with_commits = if name.starts_with("refs/heads/") {
+            ", with any new commits"
+        } else {
+            ""
+        };
+        match old {
+            _ if self.moves_all => None,
+            Some(_) => Some(format!(
+                "{} stays {}{with_commits}. It was {}. {HOW_TO_MOVE_BACK}",
+                title(name),
+                place(present),
+                place(old)
+            )),
+            None => Some(format!(
+                "{} is new, and stays{with_commits}. {HOW_TO_MOVE_BACK}",
+                title(name)
+            )),
+        }
     }
 
     /// Says where a ref would point after the steps so far.
@@ -175,79 +252,99 @@ impl RefMoves<'_> {
             .any(|other| self.planned(draft, real, other).is_some())
     }
 
-    /// Whether a ref or the index is to move back. If it is, but is not ours alone, the undo is refused.
-    fn may_move_back(&self, draft: &mut Draft, path: &Path, is_untouched_since: bool) -> bool {
-        if !draft.request.moves_commits {
-            return false;
-        }
+    fn object_unless_ours_alone(&self, draft: &mut Draft, path: &Path, is_untouched_since: bool) {
         if let Claim::Shared(session) | Claim::Theirs(session) = &self.claim {
             draft.object_to_sharing(path, session);
         }
         if !is_untouched_since {
             draft.object_to_overwriting(path);
         }
-        true
     }
 
-    fn plan_index(&self, draft: &mut Draft, states: &States) -> Result<()> {
+    /// `after` is what the change has left staged. It is `None` if git cannot read that index, which is then of use to nobody.
+    fn plan_index(
+        &self,
+        draft: &mut Draft,
+        original: Option<&Node>,
+        after: Option<Vec<u8>>,
+    ) -> Result<()> {
         let path = self.git_dir.join("index");
-        let original = draft.trees.node_at(self.before, &path)?;
-        let before = states.before.staged()?;
-        // An index that git cannot read is of use to nobody.
-        let Ok(after) = states.after.staged() else {
-            return draft.set(&path, original, self.before);
-        };
-        // After a later turn has been planned, the index is as that turn found it.
-        let present = match draft.staged.get(self.git_dir) {
-            Some(planned) => planned.clone(),
-            None => states.present.staged()?,
-        };
-        if before == after || before == present {
-            return Ok(());
-        }
-        if !self.may_move_back(draft, &path, present == after) {
-            draft.note(self.git_dir, "What the turn has staged or unstaged stays so. `wireward undo --commits` takes that back.");
-            return Ok(());
-        }
-        draft.staged.insert(self.git_dir.to_owned(), before);
-        match original
-            .as_ref()
-            .and_then(|index| draft.why_not_restorable(index))
+        let before = self.before.staged(draft.trees, original)?;
+        let present = self
+            .present
+            .staged(draft.trees, draft.lookup(&path)?.found().as_ref())
+            .ok();
+        if [&after, &present]
+            .iter()
+            .any(|staged| staged.as_ref() == Some(&before))
         {
+            return Ok(());
+        }
+        if !self.moves_all && present.is_some() {
+            draft.note(
+                self.git_dir,
+                &format!("The index stays as it is. {HOW_TO_MOVE_BACK}"),
+            );
+            return Ok(());
+        }
+        if let Claim::Shared(session) | Claim::Theirs(session) =
+            self.repository.change.others.claim(&path)
+        {
+            draft.object_to_sharing(&path, &session);
+        }
+        if present != after {
+            draft.object_to_overwriting(&path);
+        }
+        match original.and_then(|index| draft.why_not_restorable(index)) {
             Some(reason) => draft.keep(&path, reason),
-            None => draft.set(&path, original, self.before)?,
+            None => draft.set(&path, original.cloned(), &self.repository.change.before)?,
         }
         Ok(())
     }
 
-    fn plan_stash(&self, draft: &mut Draft, states: &States) -> Result<()> {
-        let (before, after) = (states.before.stash()?, states.after.stash()?);
-        let present = match draft.stashes.get(self.git_dir) {
-            Some(planned) => planned.entries.clone(),
-            None => states.present.stash()?,
-        };
-        let has =
-            |stash: &[StashEntry], commit: &str| stash.iter().any(|entry| entry.commit == commit);
-        if after
-            .iter()
-            .any(|entry| !has(&before, &entry.commit) && has(&present, &entry.commit))
-        {
+    /// Only an undo's own entries are ever dropped from the stash.
+    fn plan_stash(
+        &self,
+        draft: &mut Draft,
+        before: &[StashEntry],
+        after: &[StashEntry],
+    ) -> Result<()> {
+        let real = self.present.stash()?;
+        let present = draft
+            .stashes
+            .get(self.git_dir)
+            .map_or(real.clone(), |planned| planned.to.clone());
+        let drops_added = self.repository.change.plan.is_some();
+        let is_added = |entry: &StashEntry| entry.is_in(after) && !entry.is_in(before);
+        if !drops_added && present.iter().any(is_added) {
             draft.note(
                 self.git_dir,
                 "What the turn has put into the stash stays there.",
             );
         }
-        let comes_back = |commit: &str| !has(&after, commit) && !has(&present, commit);
-        if !before.iter().any(|entry| comes_back(&entry.commit)) {
-            return Ok(());
-        }
         let old = before
             .iter()
-            .filter(|entry| comes_back(&entry.commit) || has(&present, &entry.commit));
-        let newer = present.iter().filter(|entry| !has(&before, &entry.commit));
+            .filter(|entry| entry.is_in(&present) || !entry.is_in(after));
+        let newer = present
+            .iter()
+            .filter(|entry| !entry.is_in(before))
+            .filter(|entry| !(drops_added && is_added(entry)));
+        let wanted: Vec<_> = old.chain(newer).cloned().collect();
+        if wanted.len() == present.len() && wanted.iter().all(|entry| entry.is_in(&present)) {
+            return Ok(());
+        }
+        if let Claim::Theirs(session) = &self.claim {
+            draft.note(
+                self.git_dir,
+                &format!("The stash stays as the session {session} has left it."),
+            );
+            return Ok(());
+        }
+        self.object_unless_ours_alone(draft, &self.git_dir.join(STASH), true);
         let step = StashStep {
             git_dir: self.git_dir.to_owned(),
-            entries: old.chain(newer).cloned().collect(),
+            from: real,
+            to: wanted,
         };
         draft.stashes.insert(self.git_dir.to_owned(), step);
         Ok(())
@@ -276,34 +373,13 @@ impl Worktrees {
     }
 
     /// Where somebody works in another worktree, any ref but our own branch may have been moved by them.
-    fn may_move(&self, name: &str) -> bool {
+    fn may_move(&self, name: &str, is_known_to_be_ours: bool) -> bool {
         let is_alone = self.is_ours.values().all(|is_ours| *is_ours);
-        name == HEAD || self.is_ours.get(name).copied().unwrap_or(is_alone)
-    }
-}
-
-pub(super) fn name_in_words(name: &str) -> String {
-    match (
-        name.strip_prefix("refs/heads/"),
-        name.strip_prefix("refs/tags/"),
-    ) {
-        (Some(branch), _) => format!("the branch {branch}"),
-        (_, Some(tag)) => format!("the tag {tag}"),
-        _ => name.to_owned(),
-    }
-}
-
-/// Works like [`name_in_words`] at the start of a sentence.
-pub(super) fn title(name: &str) -> String {
-    name_in_words(name).replacen("the ", "The ", 1)
-}
-
-pub(super) fn place(target: Option<&Target>) -> String {
-    match target {
-        Some(Target::Object(id)) => format!("at {}", id.get(..12).unwrap_or(id)),
-        Some(Target::Ref(name)) => {
-            format!("on {}", name.strip_prefix("refs/heads/").unwrap_or(name))
-        }
-        None => "gone".into(),
+        name == HEAD
+            || self
+                .is_ours
+                .get(name)
+                .copied()
+                .unwrap_or(is_alone || is_known_to_be_ours)
     }
 }

@@ -11,6 +11,8 @@ use crate::checkpoint::error::{CheckpointError, Result};
 use crate::checkpoint::git::Git;
 use crate::checkpoint::tree::{Kind, Node, Snapshot};
 use crate::checkpoint::trees::Trees;
+use crate::os::files::read_text;
+use crate::os::paths::normalize;
 
 pub(super) const HEAD: &str = "HEAD";
 pub(super) const STASH: &str = "refs/stash";
@@ -30,6 +32,37 @@ pub(super) fn common_dir_of(git_dir: &Path) -> &Path {
         .filter(|_| !is_named_as_repository)
         .and_then(Path::parent)
         .unwrap_or(git_dir)
+}
+
+/// Returns the `.git` file of the linked worktree whose git folder this is.
+pub(super) fn dot_git_of_worktree(git_dir: &Path) -> Option<PathBuf> {
+    // Reading a pipe might never end.
+    let pointer = Some(git_dir.join("gitdir")).filter(|pointer| pointer.is_file())?;
+    Some(normalize(&git_dir.join(read_text(&pointer).ok()?.trim())))
+}
+
+/// Whether removing a git folder would remove a commit that is nowhere else. If git cannot tell, it would.
+pub(super) fn has_commits_of_its_own(root: &Path, git_dir: &Path) -> bool {
+    let range: &[&str] = if common_dir_of(git_dir) == git_dir {
+        &["HEAD", STASH, "--branches", "--not", "--remotes"]
+    } else {
+        &["HEAD", "--not", "--branches", "--remotes"]
+    };
+    let args = [
+        &["rev-list", "--max-count=1", "--ignore-missing"],
+        range,
+        &["--"],
+    ]
+    .concat();
+    !Git::at(&root.join(git_dir), root)
+        .and_then(|git| git.run(&args))
+        .is_ok_and(|commits| commits.is_empty())
+}
+
+pub(super) fn has_object(root: &Path, git_dir: &Path, id: &str) -> bool {
+    Git::at(&root.join(git_dir), root)
+        .and_then(|git| git.run(&["cat-file", "-e", id]))
+        .is_ok()
 }
 
 /// A repository as a snapshot has it, in a temporary folder.
@@ -68,19 +101,30 @@ impl Unpacked {
         Ok(std::os::unix::fs::symlink(copy, link)?)
     }
 
-    /// Whether git reads every ref without complaint.
-    pub fn is_sound(&self) -> Result<bool> {
-        let listed = self.git.output(&["for-each-ref", "--format=%(refname)"])?;
-        Ok(listed.status.success() && listed.stderr.is_empty())
+    pub fn is_readable(&self) -> Result<bool> {
+        Ok(self
+            .git
+            .output(&["for-each-ref", "--format=%(refname)"])?
+            .status
+            .success())
     }
 
     pub fn refs(&self) -> Result<Refs> {
         read_refs(&self.git)
     }
 
-    /// Lists what the index holds, without the times that every `git status` rewrites.
-    pub fn staged(&self) -> Result<Vec<u8>> {
-        self.with_objects().run(&["ls-files", "--stage", "-z"])
+    /// Lists what an index holds, without the times that every `git status` rewrites.
+    pub fn staged(&self, trees: &Trees, index: Option<&Node>) -> Result<Vec<u8>> {
+        match index.map(|index| &index.kind) {
+            Some(Kind::File(id)) => {
+                let git = self
+                    .with_objects()
+                    .with("GIT_INDEX_FILE", &trees.objects.path_of(*id));
+                git.run(&["ls-files", "--stage", "-z"])
+            }
+            Some(_) => Err(CheckpointError::Damaged),
+            None => Ok(Vec::new()),
+        }
     }
 
     pub fn stash(&self) -> Result<Vec<StashEntry>> {
@@ -225,15 +269,16 @@ impl<'a> LiveRefs<'a> {
 
     /// Git can only add to the top of the stash. So the entries are added in order, and then their older twins are
     /// dropped. A crash in between leaves an entry twice, and never loses one.
-    pub fn restore_stash(&self, step: &StashStep) -> Result<()> {
+    pub fn change_stash(&self, step: &StashStep) -> Result<()> {
         let git = Git::at(&self.root.join(&step.git_dir), self.root)?;
         let present = read_stash(&git)?;
         let in_place = present
             .iter()
-            .zip(&step.entries)
+            .filter(|entry| entry.is_in(&step.to))
+            .zip(&step.to)
             .take_while(|(one, other)| one.commit == other.commit)
             .count();
-        for StashEntry { commit, message } in &step.entries[in_place..] {
+        for StashEntry { commit, message } in &step.to[in_place..] {
             let message = if message.is_empty() {
                 "restored"
             } else {
@@ -250,17 +295,11 @@ impl<'a> LiveRefs<'a> {
         }
         let present = read_stash(&git)?;
         for (position, entry) in present.iter().enumerate() {
-            if present[position + 1..]
-                .iter()
-                .any(|newer| newer.commit == entry.commit)
+            if entry.is_in(&present[position + 1..])
+                || (entry.is_in(&step.from) && !entry.is_in(&step.to))
             {
                 let from_top = present.len() - 1 - position;
-                git.run(&[
-                    "reflog",
-                    "delete",
-                    "--rewrite",
-                    &format!("{STASH}@{{{from_top}}}"),
-                ])?;
+                git.run(&["stash", "drop", "-q", &format!("{STASH}@{{{from_top}}}")])?;
             }
         }
         Ok(())

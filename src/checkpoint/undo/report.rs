@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::apply::Setback;
 use super::plan::{Kept, Plan, Reason, RefStep, Step, note_about};
-use super::ref_moves::{name_in_words, place, title};
+use super::ref_words::{name_in_words, place, title};
 use crate::checkpoint::tree::{Node, is_same};
 
 #[derive(Debug, Default)]

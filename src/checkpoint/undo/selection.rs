@@ -45,37 +45,62 @@ pub(super) fn select(history: &History, latest_turn: u64, request: Request) -> R
         Turns::Only(turn) => candidates
             .rfind(|position| changes[*position].turn == turn)
             .ok_or(CheckpointError::NoSuchTurn(turn))?,
-        Turns::From(first) => return turns_from(history, first, request),
+        Turns::From(first) => return turns_from(history, first),
     };
-    let with_commits =
-        turns_whose_commits_stayed(history, position).filter(|_| request.moves_commits);
-    Ok(with_commits.map_or(vec![position], <[usize]>::to_vec))
+    // Whoever is told that commits stay, and then types `undo --commits`, does not want the files to come back.
+    let Subject { turns, is_undo } = subject_of(history, &[position]);
+    let has_moved_commits = changes[position]
+        .undo
+        .as_ref()
+        .is_some_and(|undo| undo.moves_commits);
+    Ok(
+        if request.moves_commits && !(is_undo && has_moved_commits) {
+            turns
+        } else {
+            vec![position]
+        },
+    )
 }
 
-fn turns_from(history: &History, first: u64, request: Request) -> Result<Vec<usize>> {
-    let changes = &history.changes;
-    if !changes.iter().any(|change| change.turn == first) {
+/// A turn that has been undone is among them, because that undo may have left something.
+fn turns_from(history: &History, first: u64) -> Result<Vec<usize>> {
+    if !history.changes.iter().any(|change| change.turn == first) {
         return Err(CheckpointError::NoSuchTurn(first));
     }
-    let stands = history.standing();
-    let again =
-        turns_whose_commits_stayed(history, changes.len() - 1).filter(|_| request.moves_commits);
-    let is_selected = |position: &usize| {
-        let change = &changes[*position];
-        let is_open = stands[*position] || again.is_some_and(|turns| turns.contains(position));
-        is_open && change.undo.is_none() && change.turn >= first
-    };
-    Ok((0..changes.len()).filter(is_selected).collect())
+    let turns = history
+        .changes
+        .iter()
+        .enumerate()
+        .filter(|(_, change)| change.undo.is_none() && change.turn >= first);
+    Ok(turns.map(|(position, _)| position).collect())
 }
 
-/// Whoever is told that commits stay, and then types `undo --commits`, does not want the files to come back.
-fn turns_whose_commits_stayed(history: &History, position: usize) -> Option<&[usize]> {
-    let undo = history.changes[position].undo.as_ref()?;
-    let is_turn = |position: &usize| {
-        history
-            .changes
-            .get(*position)
-            .is_some_and(|change| change.undo.is_none())
+/// What some changes come to, through any chain of undos of undos.
+pub(super) struct Subject {
+    /// The positions of the turns at the end of the chain.
+    pub turns: Vec<usize>,
+    /// Whether the changes take those turns back.
+    pub is_undo: bool,
+}
+
+pub(super) fn subject_of(history: &History, positions: &[usize]) -> Subject {
+    let mut subject = Subject {
+        turns: positions.to_vec(),
+        is_undo: false,
     };
-    (!undo.moves_commits && undo.reverts.iter().all(is_turn)).then_some(&undo.reverts)
+    while let [position] = subject.turns[..]
+        && let Some(undo) = history
+            .changes
+            .get(position)
+            .and_then(|change| change.undo.as_ref())
+    {
+        subject.turns = undo
+            .reverts
+            .iter()
+            .copied()
+            .filter(|earlier| *earlier < position)
+            .collect();
+        subject.is_undo = !subject.is_undo;
+    }
+    subject
 }

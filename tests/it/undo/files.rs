@@ -5,15 +5,18 @@ use super::*;
 #[test]
 fn every_kind_of_change_is_undone_and_redone_and_the_repository_is_untouched() {
     let world = project(
-        r"git init -q; mkdir dir was-dir; echo '* text eol=lf' > .gitattributes; printf 'a\r\n' > crlf; printf '\0\1' > binary; echo a > dir/a; echo a > was-dir/a; echo a > was-file
-      echo a > tool; echo a > private; chmod 600 private; ln -s crlf link; echo '*.log' > .gitignore; echo a > kept.log; git add -f kept.log; git init -q nested; echo a > nested/a",
+        r"git init -q; mkdir dir was-dir; echo '* text eol=lf' > .gitattributes; printf 'a\r\n' > crlf
+        printf '\0\1' > binary; echo a > dir/a; echo a > was-dir/a; echo a > was-file
+      echo a > tool; echo a > private; chmod 600 private; ln -s crlf link; echo '*.log' > .gitignore; echo a > kept.log
+        git add -f kept.log; git init -q nested; echo a > nested/a",
     );
     let before = world.sh(LISTING);
     let repository = || world.sh("find .git -type f -exec cksum {} + | sort");
     let repository_before = repository();
     let changed = turn(
         &world,
-        r#"echo b >> crlf; printf '\0\2' > binary; mv dir moved; chmod +x tool; echo b > private; ln -sf tool link; echo b > nested/a; echo b > kept.log
+        r#"echo b >> crlf; printf '\0\2' > binary; mv dir moved; chmod +x tool; echo b > private; ln -sf tool link
+        echo b > nested/a; echo b > kept.log
       rm -r was-dir was-file; ln -s .. was-dir; mkdir was-file; echo a > was-file/a; echo a > "$(printf 'odd\n*')""#,
     );
     assert_eq!(changed.as_array().unwrap().len(), 14, "{changed}");
@@ -127,7 +130,8 @@ fn modes_and_empty_folders_come_back() {
 #[test]
 fn ignored_files_come_back_and_new_ones_stay() {
     let world = repository(
-        "printf 'data\\n*.log\\n*.gz\\n' > .gitignore; mkdir -p data/deep; echo one > data/deep/one.csv; echo a > app.log; echo a > edited.log",
+        "printf 'data\\n*.log\\n*.gz\\n' > .gitignore; mkdir -p data/deep; echo one > data/deep/one.csv; echo a > app.log
+        echo a > edited.log",
     );
     let changed = turn(
         &world,
@@ -375,7 +379,10 @@ fn a_person_is_asked_before_a_large_file_is_overwritten() {
 #[test]
 fn a_rule_can_let_a_large_file_be_overwritten() {
     let world = World::script();
-    world.configure("approvals.presets = 'destructive'\n[[approvals.rules]]\naction = 'allow'\nwrite = '*.bin'\noverrides = ['destructive']");
+    world.configure(
+        "approvals.presets = 'destructive'
+        [[approvals.rules]]\naction = 'allow'\nwrite = '*.bin'\noverrides = ['destructive']",
+    );
     world.sh(LARGE);
     assert_eq!(question_about(&world, "echo > large.bin"), None);
 }
@@ -511,4 +518,65 @@ fn names_stay_text() {
     for said in [world.run(&["log", "diff"]).stdout, undo(&world, &[])] {
         assert_has(&said, "a\\u{1b}[2J\\nb");
     }
+}
+
+#[test]
+fn a_large_file_that_was_written_into_and_then_deleted_comes_back_as_it_last_was() {
+    let world = project(LARGE);
+    turn(&world, "echo more >> large.bin; rm large.bin");
+    assert_has(
+        undo(&world, &[]),
+        "is back as it was when the turn deleted it",
+    );
+    assert_eq!(
+        world.sh("head -c 6 large.bin; tail -c 5 large.bin; find . -type f -links +1"),
+        "start\nmore\n"
+    );
+}
+
+#[test]
+fn a_moved_file_stays_if_its_old_place_is_blocked_and_goes_once_that_is_free() {
+    let world = repository("echo /data > .gitignore; mkdir data; echo only > data/x.csv");
+    turn(&world, "mv data store; echo b > a.txt");
+    world.sh("ln -s store data");
+    assert_has(
+        undo(&world, &[]),
+        "`wireward undo --to 1` takes back the rest",
+    );
+    assert_eq!(world.sh("cat a.txt store/x.csv; rm data"), "a\nonly\n");
+    undo(&world, &["--to", "1"]);
+    assert_eq!(
+        world.sh("ls; cat a.txt data/x.csv"),
+        "a.txt\ndata\na\nonly\n"
+    );
+}
+
+#[test]
+fn a_database_that_a_program_has_open_stays_until_it_is_closed() {
+    use rustix::fs::{FlockOperation, fcntl_lock};
+
+    let world = repository("echo '*.db*' > .gitignore; echo 1 | tee dev.db dev.db-wal");
+    turn(&world, "echo 2 | tee dev.db-wal a.txt");
+    let connection = std::fs::File::open(world.path("dev.db")).unwrap();
+    fcntl_lock(&connection, FlockOperation::LockShared).unwrap();
+    assert_has(
+        undo(&world, &[]),
+        "kept     dev.db-wal (a running program has it open",
+    );
+    assert_eq!(world.sh("cat a.txt dev.db-wal"), "a\n2\n");
+    drop(connection);
+    undo(&world, &["--to", "1"]);
+    assert_eq!(world.read("dev.db-wal"), "1\n");
+}
+
+#[test]
+fn reading_a_database_stops_no_undo_and_merging_its_journal_is_named() {
+    let world = repository("echo '*.db*' > .gitignore; echo 1 | tee read.db merged.db");
+    turn(&world, "echo 2 | tee read.db merged.db-wal");
+    world.sh("touch read.db-wal; echo x > read.db-shm; mv merged.db-wal merged.db");
+    assert_has(
+        undo(&world, &[]),
+        "merged.db-wal (a file of this database has changed since",
+    );
+    assert_eq!(world.sh("cat read.db merged.db"), "1\n2\n");
 }

@@ -82,3 +82,17 @@ fn a_large_file_that_no_link_can_hold_is_deleted_only_by_a_persons_leave() {
     undo(world, &[]);
     assert_eq!(world.sh("ls; head -c 6 data/large.bin"), "data\nstart\n");
 }
+
+#[test]
+#[ignore = "needs root: run scripts/e2e.sh"]
+fn owners_come_back() {
+    let world = project(
+        "mkdir folder; touch given folder/deleted; chown -R 1234:1235 folder; chmod 4755 folder/deleted given",
+    );
+    turn(&world, "rm -r folder; chown 1234 given");
+    undo(&world, &[]);
+    assert_eq!(
+        world.sh("stat -c '%u:%g %a' folder folder/deleted given"),
+        "1234:1235 755\n1234:1235 4755\n0:0 4755\n"
+    );
+}

@@ -190,7 +190,7 @@ fn a_repository_that_was_moved_goes_back_and_a_new_one_stays() {
     world.sh("git clone -q lib ../outside");
     turn(
         &world,
-        "mv lib library; git clone -q library clone; mv ../outside .",
+        "mv lib library; git clone -q library clone; git -C clone commit -q --allow-empty -m own; mv ../outside .",
     );
     assert_has(
         undo(&world, &[]),
@@ -224,7 +224,8 @@ fn a_planted_hook_goes_and_never_runs() {
     let world = with_history("");
     turn(
         &world,
-        "git branch -qD feature; echo b > a.txt; git commit -qam b; printf '#!/bin/sh\\ntouch \"%s/../ran\"' \"$PWD\" > .git/hooks/reference-transaction
+        "git branch -qD feature; echo b > a.txt; git commit -qam b
+        printf '#!/bin/sh\\ntouch \"%s/../ran\"' \"$PWD\" > .git/hooks/reference-transaction
         chmod +x .git/hooks/*; git config core.fsmonitor \"'$PWD/.git/hooks/reference-transaction'\"",
     );
     undo(&world, &["--commits"]);
@@ -249,4 +250,132 @@ fn in_a_linked_worktree_only_its_own_branch_moves_back() {
         world.sh("git status --short; for branch in HEAD main feature; do git log -1 --format=%s $branch; done"),
         "one\ntheirs\nzero\n"
     );
+}
+
+#[test]
+fn a_large_pack_comes_back_although_git_has_renewed_its_time() {
+    let world = repository("head -c 65M /dev/zero > zeros; git config core.compression 0");
+    world.sh("git rm -q zeros; git commit -qm second; git gc -q; find .git/objects/pack -size +64M | grep -q .");
+    let before = world.sh(STATE);
+    turn(&world, "touch .git/objects/pack/*; rm -rf .git");
+    assert!(!undo(&world, &[]).contains("kept"));
+    assert_eq!(world.sh(STATE), before);
+}
+
+#[test]
+fn junk_in_one_ref_costs_no_commit() {
+    let world = with_history("");
+    turn(
+        &world,
+        "git commit -q --allow-empty -m new; echo junk > .git/refs/heads/feature",
+    );
+    undo(&world, &[]);
+    assert_eq!(
+        world.sh("git log -1 --format=%s main; git log -1 --format=%s feature"),
+        "new\nzero\n"
+    );
+}
+
+#[test]
+fn an_older_repository_that_has_taken_the_place_of_ours_is_not_removed() {
+    let world =
+        repository("git init -q ../other; git -C ../other commit -q --allow-empty -m other");
+    turn(&world, "rm -rf .git; mv ../other/.git .");
+    assert_has(
+        undo(&world, &[]),
+        "kept     .git (it is older than the turn",
+    );
+    assert_eq!(world.sh("git log --format=%s"), "other\n");
+}
+
+#[test]
+fn a_second_undo_works_after_git_has_collected_the_commit() {
+    let world = repository("");
+    turn(&world, "echo b > a.txt; git commit -qam second");
+    let after = world.sh(STATE);
+    undo(&world, &["--commits"]);
+    world.sh("git reflog expire --expire=now --all; git gc -q --prune=now");
+    undo(&world, &[]);
+    assert_eq!(world.sh(STATE), after);
+}
+
+#[test]
+fn a_second_undo_spares_what_the_user_did_while_the_first_was_interrupted() {
+    let world = with_history("");
+    turn(&world, "git branch -qD feature; echo b > b.txt");
+    world.write(".git/refs/heads/feature.lock", "");
+    assert_has(refusal(&world, &[]), "not finished");
+    world.sh("rm .git/refs/heads/feature.lock; git commit -q --allow-empty -m mine; git mv a.txt staged.txt");
+    assert_has(undo(&world, &[]), "Brought back the branch feature");
+    undo(&world, &[]);
+    assert_eq!(
+        world.sh("git log -1 --format=%s; git status --short; git branch --list feature"),
+        "mine\nR  a.txt -> staged.txt\n?? b.txt\n"
+    );
+}
+
+#[test]
+fn a_repository_that_has_come_back_is_not_removed_again_with_staged_work() {
+    let world = repository("");
+    turn(&world, "rm -rf .git");
+    undo(&world, &[]);
+    world.sh("git mv a.txt b.txt");
+    assert_has(undo(&world, &[]), "kept     .git (it has changed since)");
+}
+
+#[test]
+fn commits_move_back_after_any_mix_of_plain_undos() {
+    for earlier in [
+        &[&[][..], &[]][..],
+        &[&[]],
+        &[&[], &["--to", "1"]],
+        &[&["--commits"], &[]],
+    ] {
+        let world = repository("");
+        let before = world.sh(STATE);
+        for word in ["one", "two", "three"] {
+            turn(
+                &world,
+                &format!("echo {word} > a.txt; git commit -qam {word}"),
+            );
+        }
+        earlier.iter().for_each(|args| drop(undo(&world, args)));
+        undo(&world, &["--commits"]);
+        assert!(
+            !world.sh("git log --format=%s").contains("three"),
+            "{earlier:?}"
+        );
+        undo(&world, &["--to", "1", "--commits"]);
+        assert_eq!(world.sh(STATE), before, "{earlier:?}");
+    }
+}
+
+#[test]
+fn a_clone_and_a_worktree_go_whole_unless_they_are_ignored() {
+    let world = repository("echo ignored > .gitignore");
+    turn(
+        &world,
+        "git clone -q . clone; git clone -q . ignored/clone; git worktree add -q tree; git worktree add -q ignored/other",
+    );
+    undo(&world, &[]);
+    assert_eq!(
+        world.sh("ls . .git/worktrees; git -C ignored/clone status --short; git -C ignored/other status --short"),
+        ".:\na.txt\nignored\n\n.git/worktrees:\nother\n"
+    );
+}
+
+#[test]
+fn what_stays_of_git_is_named() {
+    let world = repository("mkdir web; echo a > web/a");
+    world.sh("git commit -q --allow-empty -m second");
+    turn(&world, "git fetch -q --depth 1 \"file://$PWD\" main");
+    assert_has(undo(&world, &[]), "how deep the history reaches");
+
+    let mut world = World::script();
+    world.sh("git init -q; mkdir web; touch a.txt web/a; git add -A; git commit -qm first");
+    world.write("web/.kimi/config.toml", "");
+    world.project.push("web");
+    world.run(&["trust"]).exits(0);
+    turn(&world, "echo b > ../a.txt; git commit -qam outside");
+    assert_has(undo(&world, &[]), "Files out there are not taken back");
 }

@@ -238,3 +238,16 @@ fn undo_leaves_the_placeholders_of_a_running_sandbox() {
     );
     assert!(world.has(".kimi") && world.has(".git/commondir"));
 }
+
+#[test]
+fn what_another_session_has_done_with_git_meanwhile_is_not_undone_unasked() {
+    for script in [
+        "git branch -qD old",
+        "rm -rf .git; git init -q; git commit -q --allow-empty -m theirs",
+    ] {
+        let world = project("git init -q; git commit -q --allow-empty -m first; git branch old");
+        during_a_turn(&world, || drop(turn_of(&world, "second", script)));
+        assert_has(refusal(&world, &["first"]), "the session second");
+        assert_eq!(world.sh("git branch --list old"), "");
+    }
+}

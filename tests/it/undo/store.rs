@@ -206,3 +206,32 @@ fn slow_work_shows_progress_on_a_terminal() {
         assert!(child.wait().unwrap().success());
     }
 }
+
+#[test]
+fn pruning_keeps_a_session_that_the_store_has_forgotten() {
+    let world = project("true");
+    turn(&world, "touch made");
+    world.sh("rm -r ../wireward/checkpoints/*/sessions");
+    world.run(&["log", "prune", "--older-than", "1d"]).exits(0);
+    undo(&world, &[]);
+    assert!(!world.has("made"));
+}
+
+#[test]
+fn an_interrupted_undo_is_finished_even_if_its_plan_is_damaged() {
+    let world = repository("");
+    world.sh("git branch feature");
+    turn(&world, "git branch -qD feature");
+    world.write(".git/refs/heads/feature.lock", "");
+    refusal(&world, &[]);
+    let history: Value =
+        serde_json::from_str(&world.sh("cat ../wireward/sessions/*/one/checkpoints.json")).unwrap();
+    let (start, rest) = history["changes"][1]["undo"]["plan"]
+        .as_str()
+        .unwrap()
+        .split_at(2);
+    world.sh(&format!(
+        "rm .git/refs/heads/feature.lock {OBJECTS}/{start}/{rest}"
+    ));
+    assert_has(undo(&world, &[]), "Brought back the branch feature");
+}
