@@ -10,4 +10,4 @@ scripts/demo.sh "$folder/report.html" >/dev/null
 if [ "$(id -u)" -eq 0 ]; then set -- --no-sandbox; else set --; fi
 chromium "$@" --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
     --disable-component-update --disable-sync --user-data-dir="$folder/profile" --hide-scrollbars \
-    --window-size=1040,1430 --screenshot="$PWD/docs/report.png" "file://$folder/report.html"
+    --window-size=1040,1560 --screenshot="$PWD/docs/report.png" "file://$folder/report.html"

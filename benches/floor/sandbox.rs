@@ -24,7 +24,9 @@ fn project(folders: usize) -> World {
     // The checkpoints and the hook on Stop would be timed with each turn, and they are no part of the sandbox.
     let config = world.read(".kimi/config.toml");
     let (policy_and_sandbox, _) = config.split_once("\n[log]").unwrap();
-    world.configure(&format!("hooks = []\n{policy_and_sandbox}"));
+    world.configure(&format!(
+        "hooks = []\nlog.checkpoints = false\n{policy_and_sandbox}"
+    ));
     std::thread::sleep(Duration::from_secs(3));
     world
 }

@@ -51,10 +51,10 @@ impl Patches {
                 Some(open.before.snapshot),
                 &CancellationToken::new(),
             )?;
-            if snapshot.project.is_none() {
-                return Err(CheckpointError::ProjectGone(opened.history.root));
+            // A project that was renamed or deleted since says nothing of what the turn has done.
+            if snapshot.project.is_some() {
+                opened.history.cut_off_at(now);
             }
-            opened.history.cut_off_at(now);
         }
         Ok(Self {
             objects: opened.store.unlock(),
