@@ -34,4 +34,4 @@ pub(crate) use history::{Header, start_of_interrupted_undo};
 pub(crate) use patch::{Patch, Patches};
 pub(crate) use recorder::Checkpoints;
 pub(crate) use sweep::prune;
-pub(crate) use undo::{Deed, Kept, Request, Turns, Undone, undo};
+pub(crate) use undo::{Deed, Kept, Reason, Request, Turns, Undone, undo};

@@ -11,7 +11,7 @@ use super::args::Common;
 use super::exit::Exit;
 use super::screen::{YELLOW, print_json, say};
 use super::session_checkpoints::{checkpoints_of, session_to_undo};
-use crate::checkpoint::{Deed, Kept, Request, Turns, Undone, undo};
+use crate::checkpoint::{Deed, Kept, Reason, Request, Turns, Undone, undo};
 use crate::config::Home;
 use crate::os::progress::Progress;
 use crate::text::one_line;
@@ -75,7 +75,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             return print_json(&UndoResult::new(&session.id, undone));
         }
         print_paths(undone)?;
-        if !undone.is_redo && undone.kept.iter().any(|kept| kept.reason.can_be_lifted()) {
+        if !undone.is_redo
+            && undone
+                .kept
+                .iter()
+                .any(|kept| kept.reason == Reason::InTheWay)
+        {
             say!(
                 "Once that is out of the way, `wireward undo --to {}` takes back the rest, and any later turn.",
                 undone.turns.0

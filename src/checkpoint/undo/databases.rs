@@ -1,6 +1,6 @@
 //! Keeping a SQLite database and its journal together. To mix the files of two moments corrupts a database.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -26,26 +26,31 @@ pub(super) enum Database {
     Stays(Reason),
 }
 
-pub(super) fn database_of(draft: &Draft, changed: &ChangedFiles, path: &Path) -> Result<Database> {
+/// Returns the database of a journal. Any other path is its own.
+pub(super) fn main_file_of(path: &Path) -> &Path {
     let name = path.as_os_str().as_bytes();
     let main = JOURNAL_SUFFIXES
         .iter()
-        .find_map(|suffix| name.strip_suffix(suffix.as_bytes()))
-        .unwrap_or(name);
+        .find_map(|suffix| name.strip_suffix(suffix.as_bytes()));
+    Path::new(OsStr::from_bytes(main.unwrap_or(name)))
+}
+
+pub(super) fn database_of(draft: &Draft, changed: &ChangedFiles, path: &Path) -> Result<Database> {
+    let main = main_file_of(path);
     let member =
-        |suffix: &str| PathBuf::from(OsStr::from_bytes(&[main, suffix.as_bytes()].concat()));
+        |suffix: &str| PathBuf::from(OsString::from_iter([main.as_os_str(), suffix.as_ref()]));
     // Its program would go on writing to the file that undo had replaced, and all of that would be lost.
     if draft
-        .lookup(&member(""))?
+        .lookup(main)?
         .found()
         .is_some_and(|node| node.is_file())
-        && is_locked(&draft.root.join(member("")))
+        && is_locked(&draft.root.join(main))
     {
         return Ok(Database::Stays(Reason::Locked));
     }
     if !draft
         .trees
-        .node_at(changed.before, &member(""))?
+        .node_at(changed.before, main)?
         .is_some_and(|node| node.is_file())
     {
         return Ok(Database::NoConcern);
@@ -73,7 +78,7 @@ pub(super) fn database_of(draft: &Draft, changed: &ChangedFiles, path: &Path) ->
     }
     Ok(match (has_journal, can_go_back) {
         (true, false) => Database::Stays(Reason::DatabaseChanged),
-        (true, true) if main != name => Database::JournalGoesBack,
+        (true, true) if main != path => Database::JournalGoesBack,
         _ => Database::NoConcern,
     })
 }

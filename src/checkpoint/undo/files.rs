@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::changed::{Changed, ChangedFiles, Verdict};
-use super::databases::{Database, database_of};
+use super::databases::{Database, database_of, main_file_of};
 use super::draft::{Draft, why_untouchable};
 use super::moves;
 use super::other_sessions::Claim;
@@ -23,6 +23,10 @@ pub(super) fn plan(draft: &mut Draft, changed: &ChangedFiles) -> Result<()> {
         let change = &changed.paths[path];
         let to = match verdict {
             Verdict::AsItWas => continue,
+            Verdict::Keep(reason @ (Reason::Locked | Reason::DatabaseChanged)) => {
+                draft.keep(main_file_of(path), reason);
+                continue;
+            }
             Verdict::Keep(reason) => {
                 draft.keep(path, reason);
                 continue;

@@ -28,7 +28,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use apply::Setback;
-pub(crate) use plan::Kept;
+pub(crate) use plan::{Kept, Reason};
 use plan::{Plan, note_about};
 use refs::LiveRefs;
 pub(crate) use report::{Deed, Undone};

@@ -106,13 +106,6 @@ pub(crate) enum Reason {
     Failed(String),
 }
 
-impl Reason {
-    /// Whether the user can remove it, by stopping a program or moving a file.
-    pub fn can_be_lifted(&self) -> bool {
-        matches!(self, Self::Locked | Self::InTheWay)
-    }
-}
-
 impl fmt::Display for Reason {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(match self {
@@ -136,7 +129,7 @@ impl fmt::Display for Reason {
             Self::WrittenTo => "it was not copied, and is back as it was when the turn deleted it",
             Self::Locked => "a running program has it open as a database",
             Self::DatabaseChanged => {
-                "a file of this database has changed since, or was not recorded"
+                "this database or its journal has changed since, or was not recorded"
             }
             Self::NotEmpty => "it is not empty",
             Self::InTheWay => "something else stands in its place, or in that of its folder",

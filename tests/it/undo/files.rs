@@ -448,7 +448,7 @@ fn a_database_and_its_journal_go_back_together_or_not_at_all() {
     world.sh("echo 3 > used.db-wal");
     assert_has(
         undo(&world, &[]),
-        "kept     used.db (a file of this database",
+        "kept     used.db (this database or its journal",
     );
     assert_eq!(
         world.sh("grep . *.db*"),
@@ -561,7 +561,7 @@ fn a_database_that_a_program_has_open_stays_until_it_is_closed() {
     fcntl_lock(&connection, FlockOperation::LockShared).unwrap();
     assert_has(
         undo(&world, &[]),
-        "kept     dev.db-wal (a running program has it open",
+        "kept     dev.db (a running program has it open",
     );
     assert_eq!(world.sh("cat a.txt dev.db-wal"), "a\n2\n");
     drop(connection);
@@ -576,7 +576,7 @@ fn reading_a_database_stops_no_undo_and_merging_its_journal_is_named() {
     world.sh("touch read.db-wal; echo x > read.db-shm; mv merged.db-wal merged.db");
     assert_has(
         undo(&world, &[]),
-        "merged.db-wal (a file of this database has changed since",
+        "kept     merged.db (this database or its journal has changed since",
     );
     assert_eq!(world.sh("cat read.db merged.db"), "1\n2\n");
 }
