@@ -437,6 +437,8 @@ fn a_busy_file_costs_only_itself() {
         assert_eq!(turn(&world, "echo b > a.txt"), json!(["a.txt"]));
         is_done.store(true, Ordering::Relaxed);
     });
+    // The writer may have been paused since the turn's end, and the file must not count as quiet.
+    database.write_all_at(b"last", 0).unwrap();
     assert_has(undo(&world, &[]), "kept     dev.db");
     assert_eq!(world.read("a.txt"), "a\n");
 }

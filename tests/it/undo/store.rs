@@ -144,7 +144,7 @@ fn a_timeout_ends_the_wait_for_the_store() {
     let lock = lock_of_store(&world);
     lock.lock().unwrap();
     let ran = world
-        .run(&["run", "--yolo", "--timeout", "2s", "!touch made"])
+        .run(&["run", "--yolo", "--timeout", "4s", "!touch made"])
         .exits(5);
     assert!(
         !world.has("made") && !ran.stderr.contains("locked"),
