@@ -5,6 +5,7 @@
 mod support;
 
 mod acp;
+mod acp_peer;
 mod approvals;
 mod behaviour;
 mod claude_code_hooks;

@@ -1,5 +1,6 @@
 //! A throwaway world with its own homes, project and scripted model, and a client to drive a daemon in it.
 
+mod acp_peer;
 mod daemon;
 #[cfg(feature = "discord")]
 pub mod discord;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use acp_peer::{AcpPeer, Kimi};
 pub use daemon::*;
 pub use editor::Editor;
 pub use model::Model;
