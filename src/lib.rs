@@ -34,8 +34,8 @@ mod wire;
 #[doc(hidden)]
 pub use cli::main as run_command_line;
 pub use engine::EngineKind;
-pub use front::daemon::Daemon;
 pub use front::options::Options;
+pub use front::wire::Daemon;
 pub use gate::ChaosSwitch;
 pub use session::DaemonError;
 

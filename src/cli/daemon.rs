@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use super::args::{Common, SessionArgs};
 use super::exit::{Exit, Usage};
 use super::runtime::{block_on, stop_signal};
-use crate::front::daemon::Daemon;
+use crate::engine::ClientTraits;
 use crate::front::options::Options;
+use crate::front::wire::Daemon;
 use crate::os::process::allow_open_files;
 use crate::os::stdio::Stdio;
 use crate::session::DaemonError;
@@ -91,7 +92,10 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
     block_on(serve_stdio(Options {
         hook_events: !args.no_hook_events,
         max_calls: args.max_calls,
-        is_unattended: args.unattended,
+        client: ClientTraits {
+            is_unattended: args.unattended,
+            ..ClientTraits::default()
+        },
         ..options_of(session, common)?
     }))
 }
@@ -122,7 +126,7 @@ async fn serve_stdio(mut options: Options) -> Exit {
         output_closed,
         saved_flags: _restored_at_the_end,
     } = Stdio::open()?;
-    options.input_is_file = input_is_file;
+    options.client.is_file = input_is_file;
     let signal = stop_signal()?;
     // This is a task of its own, or the session's loop would poll each signal for every message.
     let stop = tokio::spawn(async {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::editor::EditorCall;
+use super::editor::{EditorCall, ForEditor};
 use crate::policy::{Decision, Veto};
 use crate::runlog::entry::Entry;
 use crate::wire::hook::HookRequest;
@@ -34,11 +35,28 @@ pub(crate) enum Command {
 pub(crate) enum EngineRequest {
     /// This always comes first, and never during a turn.
     Initialize(Box<Handshake>),
-    Prompt(UserInput),
+    Prompt(Prompt),
     Steer(UserInput),
     SetPlanMode(bool),
     /// This is sent only to an engine that replays its own history.
     Replay,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Prompt {
+    /// What the hooks judge and the log keeps.
+    pub input: UserInput,
+    /// An editor's own parameters, which Kimi gets in place of the last part of `input`.
+    pub original: Option<Value>,
+}
+
+impl From<UserInput> for Prompt {
+    fn from(input: UserInput) -> Self {
+        Self {
+            input,
+            original: None,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -65,8 +83,9 @@ pub(crate) enum Output {
     Reply(Ticket, RpcResult),
     Hook(Box<PendingHook>),
     Client(Box<PendingClientRequest>),
-    /// A line of the engine's own replay, or one for an editor. It is sent to the client and not logged.
-    Unlogged(String),
+    /// A line of the engine's own replay. It is sent to the client and not logged.
+    Replayed(String),
+    ForEditor(Box<ForEditor>),
     /// Something for the log alone.
     Record(Box<Entry<'static>>),
     /// Something odd that did not stop the engine.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::editor::Editor;
 use super::flags::KimiFlags;
+use super::traits::ClientTraits;
 use crate::config::Home;
 use crate::exec::Executor;
 use crate::runlog::session_folder::SessionFolder;
@@ -28,6 +29,7 @@ pub(crate) struct Launch {
     /// The wireward executable, which Kimi Code spawns to reach the daemon.
     pub executable: PathBuf,
     pub executor: Executor,
+    pub client: ClientTraits,
     pub editor: Option<Arc<Editor>>,
 }
 

@@ -26,12 +26,12 @@ use std::time::SystemTime;
 pub use detect::EngineKind;
 use detect::Kimi;
 pub(crate) use detect::locate;
-pub(crate) use editor::{Editor, EditorCall, PermissiveMode};
+pub(crate) use editor::{Editor, EditorCall, ForEditor};
 pub(crate) use error::EngineError;
 pub(crate) use flags::KimiFlags;
 pub(crate) use installed::{HookInvocation, KimiInstallation};
 pub(crate) use interface::{
-    Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Ticket,
+    Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Prompt, Ticket,
 };
 pub(crate) use kimi_cli::shell_shim::run_shell_shim;
 pub(crate) use kimi_code::lobby::Lobby;
@@ -43,10 +43,9 @@ use output_sender::OutputSender;
 use script::Script;
 use tokio::sync::{broadcast, mpsc};
 use tokio_util::task::AbortOnDropHandle;
-pub(crate) use traits::{EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
+pub(crate) use traits::{ClientTraits, EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
 
 use crate::config::Home;
-use crate::os::threads::lock;
 use crate::runlog::entry::{Entry, SandboxRecord};
 use crate::sandbox::RefusedHost;
 
@@ -159,13 +158,6 @@ impl Engine {
                 output_sender.downgrade(),
             ));
         }
-        if let Some(calls) = launch
-            .editor
-            .as_ref()
-            .and_then(|editor| lock(&editor.call_receiver).take())
-        {
-            tokio::spawn(pass_on_editor_calls(calls, command_sender.downgrade()));
-        }
         let task = tokio::spawn(self.run(launch, commands, OutputSender::new(output_sender)));
         RunningEngine {
             commands: Some(command_sender),
@@ -211,17 +203,5 @@ async fn report_refused_hosts(
         if let Some(outputs) = outputs.upgrade() {
             _ = outputs.send(Output::Record(Box::new(entry))).await;
         }
-    }
-}
-
-/// The sender is weak, because the engine closes when the session drops its own.
-async fn pass_on_editor_calls(
-    mut calls: mpsc::Receiver<EditorCall>,
-    commands: mpsc::WeakSender<Command>,
-) {
-    while let Some(call) = calls.recv().await
-        && let Some(commands) = commands.upgrade()
-    {
-        _ = commands.send(Command::Editor(call.into())).await;
     }
 }

@@ -1,4 +1,4 @@
-//! How the engines differ, as far as the gate and the session need to know.
+//! How the engines and the clients differ, as far as the other modules need to know.
 
 use std::time::Duration;
 
@@ -99,4 +99,15 @@ impl EngineTraits {
             .find(|traits| traits.name == name)
             .unwrap_or(Self::UNKNOWN)
     }
+}
+
+/// How the clients differ. The default is a program that speaks Wire for a person.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ClientTraits {
+    /// Whether the requests come from a file, so that they wait their turn and nobody answers ours.
+    pub is_file: bool,
+    /// Whether there is no person behind the client.
+    pub is_unattended: bool,
+    /// Whether the model goes on after a rejection with no feedback, which otherwise ends the turn.
+    pub goes_on_after_rejection: bool,
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::engine::{Editor, EngineKind, KimiFlags};
+use crate::engine::{ClientTraits, Editor, EngineKind, KimiFlags};
 
 /// How to run a [`Daemon`](crate::Daemon). The fields mirror the command line's flags.
 #[derive(Debug, Clone)]
@@ -36,13 +36,10 @@ pub struct Options {
     /// The `wireward` executable, which Kimi Code spawns to reach the daemon; by default found on `PATH`.
     pub executable: PathBuf,
     pub(crate) max_calls: Option<u64>,
-    /// Whether there is no person behind the client.
-    pub(crate) is_unattended: bool,
+    pub(crate) client: ClientTraits,
     pub(crate) editor: Option<Arc<Editor>>,
     /// Kimi's other flags, which only the command line sets.
     pub(crate) kimi: KimiFlags,
-    /// Whether the input is a file, so that its requests wait their turn and nobody answers ours.
-    pub(crate) input_is_file: bool,
     /// Whether `executable` is the running program, and so is known to be this release.
     pub(crate) is_executable_running: bool,
 }
@@ -64,10 +61,10 @@ impl Default for Options {
             home: None,
             executable: "wireward".into(),
             max_calls: None,
-            is_unattended: false,
+            client: ClientTraits::default(),
             editor: None,
             kimi: KimiFlags::default(),
-            input_is_file: false,
+
             is_executable_running: false,
         }
     }

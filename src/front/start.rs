@@ -1,6 +1,5 @@
 //! From a daemon's options to a locked session, a gate, a log and an engine.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -26,17 +25,11 @@ use crate::wire::message::new_id;
 /// A client that restarts the daemon may not wait until the old process is quite gone.
 const SESSION_LOCK_TIMEOUT: Duration = Duration::from_millis(1500);
 
-pub(super) struct Prepared {
-    pub setup: SessionSetup,
-    /// This is `None` if the state folder cannot be written, which the log then reports.
-    pub session_lock: Option<File>,
-}
-
 pub(super) fn prepare(
     options: Options,
     channel: Option<Arc<dyn Channel>>,
     switch: Option<ChaosSwitch>,
-) -> Result<Prepared, DaemonError> {
+) -> Result<SessionSetup, DaemonError> {
     let home = match &options.home {
         Some(folder) => Home::at(folder),
         None => Home::from_env(),
@@ -82,6 +75,7 @@ pub(super) fn prepare(
         secret_env: config.approvals.secret_env(),
         executor: Executor::new(supervisor, config.approvals.secret_env(), sandbox.clone()),
         executable: options.executable,
+        client: options.client,
         editor: options.editor,
     };
     engine.check(&launch).map_err(usage)?;
@@ -127,9 +121,9 @@ pub(super) fn prepare(
             .map(|checkpoints| checkpoints.coverage.clone()),
         expected_gaps: None,
         max_calls: options.max_calls,
-        is_unattended: options.is_unattended,
+        is_unattended: options.client.is_unattended,
     };
-    let setup = SessionSetup {
+    Ok(SessionSetup {
         checkpoints,
         // A program that embeds the daemon may be drawing on the terminal itself.
         shows_progress: options.is_executable_running,
@@ -138,11 +132,7 @@ pub(super) fn prepare(
         engine,
         launch,
         state,
-        input_is_file: options.input_is_file,
         sends_hook_events: options.hook_events,
-    };
-    Ok(Prepared {
-        setup,
         session_lock,
     })
 }

@@ -46,7 +46,7 @@ use crate::hooks::{HookKind, HookReport, context_of, verdict_of};
 use crate::os::paths::follow_links;
 use crate::os::threads::lock;
 use crate::policy::{
-    Action, ChannelAnswer, Decider, Decision, Facts, Policy, Ruling, UndoGaps, Verdict, Veto,
+    Action, ChannelAnswer, Decider, Decision, Facts, Mode, Policy, Ruling, UndoGaps, Verdict, Veto,
     decide,
 };
 use crate::runlog::entry::{Entry, GateChecked, SandboxRecord};
@@ -99,6 +99,7 @@ pub(crate) struct Gate {
     pub context: HookContext,
     pub chaos: ChaosSwitch,
     pub is_chaos_switchable: bool,
+    is_auto_mode: std::sync::atomic::AtomicBool,
     /// Whether every call that is not a read is approved or rejected at PreToolUse, without waiting for
     /// the engine to ask.
     approves_at_hook: bool,
@@ -163,6 +164,7 @@ impl Gate {
             call_count: AtomicU64::new(0),
             config_fingerprint: config.fingerprint.clone(),
             chaos: options.chaos,
+            is_auto_mode: false.into(),
             is_chaos_switchable: options.is_chaos_switchable,
             approves_at_hook: options.engine_might_auto_approve || options.channel.is_some(),
             matcher: CallMatcher::new(policy, &config.root, work_dir, added_folders),
@@ -177,6 +179,12 @@ impl Gate {
             hooks: HookRunner::new(config, home, session_id, work_dir),
             ledger: Mutex::default(),
         }
+    }
+
+    pub fn set_mode(&self, mode: Mode) {
+        self.chaos.set(mode == Mode::Chaos);
+        self.is_auto_mode
+            .store(mode == Mode::Auto, Ordering::Relaxed);
     }
 
     pub fn plugins(&self) -> &Plugins {
@@ -308,7 +316,7 @@ impl Gate {
                 call.operation(),
                 Operation::Command { .. } | Operation::Write { .. } | Operation::Edit { .. }
             );
-        facts.needs_approval = event.needs_approval
+        facts.needs_approval = (event.needs_approval && !self.is_auto_mode.load(Ordering::Relaxed))
             || would_be_asked_about
             || (self.approves_at_hook && !call.only_reads());
         let uses_approval_flow = match preliminary.action {

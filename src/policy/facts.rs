@@ -83,3 +83,14 @@ pub(crate) enum ChannelAnswer {
     /// The event is a prompt, and only a tool call can be approved.
     NotACall,
 }
+
+/// How much the user wants to be asked. These are ordered by how much they allow.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Mode {
+    #[default]
+    Ask,
+    /// Only what a rule or a hook asks about needs an approval.
+    Auto,
+    /// Only what a hook or the `destructive` preset asks about needs one.
+    Chaos,
+}

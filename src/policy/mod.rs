@@ -24,7 +24,7 @@ mod workspace;
 
 pub(crate) use decide::decide;
 pub(crate) use decision::{Action, Decider, Decision};
-pub(crate) use facts::{ChannelAnswer, Facts, PermissionAnswer, Veto};
+pub(crate) use facts::{ChannelAnswer, Facts, Mode, PermissionAnswer, Veto};
 pub use hook_verdict::Verdict;
 pub(crate) use protection::Protection;
 pub(crate) use rules::Policy;

@@ -3,7 +3,7 @@
 use super::replay::{Chunk, Replay};
 use super::services::Services;
 use super::turn::{Steer, Turn};
-use crate::engine::{Command, EngineRequest, Ticket};
+use crate::engine::{Command, EngineRequest, Prompt, Ticket};
 use crate::policy::Veto;
 use crate::runlog::LogError;
 use crate::wire::message::{RpcError, RpcResult};
@@ -36,7 +36,7 @@ impl Activity {
         }
     }
 
-    pub fn begin_turn(&mut self, ticket: Ticket, input: UserInput, services: &mut Services) {
+    pub fn begin_turn(&mut self, ticket: Ticket, mut prompt: Prompt, services: &mut Services) {
         if let Some(Veto(reason)) = services.gate.config_veto() {
             return services
                 .outbox
@@ -44,7 +44,7 @@ impl Activity {
         }
         self.collect_plugin_mail(services);
         services.outbox.recorder.begin_turn();
-        let prompt = services.plugins.add_kept_messages(input);
+        prompt.input = services.plugins.add_kept_messages(prompt.input);
         *self = Self::Turn(Turn::new(ticket, prompt).into());
     }
 
@@ -153,7 +153,7 @@ impl Activity {
     ) {
         let Self::Replay(replay) = self else { return };
         match chunk {
-            Some(Ok(chunk)) => return replay.send(&chunk, &mut services.outbox),
+            Some(Ok(chunk)) => return replay.send(chunk, &mut services.outbox),
             Some(Err(error)) => replay.fail(&error, &mut services.outbox),
             None => replay.finish("finished", &mut services.outbox),
         }

@@ -66,17 +66,14 @@ impl ClientQuestions {
         if kind == RequestKind::Approval {
             self.shown_approvals.insert(request.id.clone());
         }
-        outbox.send_request(&request);
-        let call_id = request.call_id().map(str::to_owned);
-        self.open.insert(
-            request.id,
-            OpenQuestion {
-                kind,
-                call_id,
-                session_key,
-                reply,
-            },
-        );
+        let open = OpenQuestion {
+            kind,
+            call_id: request.call_id().map(str::to_owned),
+            session_key,
+            reply,
+        };
+        self.open.insert(request.id.clone(), open);
+        outbox.send_question(request);
     }
 
     /// Drops every open question, and all later ones.

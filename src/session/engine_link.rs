@@ -7,7 +7,8 @@ use tokio::time::Instant;
 
 use super::recorder::Recorder;
 use crate::engine::{
-    Command, Engine, EngineRequest, EngineTraits, Handshake, Launch, Output, RunningEngine, Ticket,
+    Command, EditorCall, Engine, EngineRequest, EngineTraits, Handshake, Launch, Output,
+    RunningEngine, Ticket,
 };
 use crate::gate::Gate;
 use crate::wire::initialize::Initialize;
@@ -60,6 +61,19 @@ impl EngineLink {
             && let Err(TrySendError::Full(_)) = commands.try_send(command)
         {
             self.has_full_queue = true;
+        }
+    }
+
+    /// Gives the call back if the engine is far behind, so that an editor cannot crowd out the session's own commands.
+    pub fn send_editor_call(&self, call: Box<EditorCall>) -> Result<(), Box<EditorCall>> {
+        match &self.running.commands {
+            Some(commands)
+                if !commands.is_closed() && commands.capacity() > commands.max_capacity() / 2 =>
+            {
+                _ = commands.try_send(Command::Editor(call));
+                Ok(())
+            }
+            _ => Err(call),
         }
     }
 

@@ -18,6 +18,9 @@ pub enum DaemonError {
     /// The client took nothing of our output for too long.
     #[error("the client has stopped reading, so the turn was cancelled")]
     ClientStalled,
+    /// A part of wireward has panicked, which is a bug.
+    #[error("wireward has crashed: {0}")]
+    Crashed(#[from] tokio::task::JoinError),
     /// wireward's own files could not be used.
     #[error("{what}: {cause}")]
     Io {

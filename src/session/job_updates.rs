@@ -38,7 +38,7 @@ fn handle_message(message: GateMessage, activity: &mut Activity, services: &mut 
                 .recorder
                 .record(&entry, Actor::Wireward, call_id.as_deref())
         }
-        GateMessage::SendEvent(event) => services.send_event(&event),
+        GateMessage::SendEvent(event) => services.send_event(event),
         GateMessage::AskClient(question) => services.questions.ask(question, &mut services.outbox),
         GateMessage::ApprovalSettled {
             response,

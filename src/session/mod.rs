@@ -2,7 +2,7 @@
 //!
 //! It never waits on a hook, a person, a lock or the engine. Slow work runs as a job, and its result
 //! comes back as a message. This file has the loop that waits for the next thing to happen.
-//! `state` holds the parts, and each part owns its own fields.
+//! `port` has what a front says to it and hears from it. `state` holds the parts, and each part owns its own fields.
 
 mod activity;
 mod client_questions;
@@ -10,11 +10,11 @@ mod engine_jobs;
 mod engine_link;
 mod error;
 mod hook_requests;
-mod incoming;
 mod job_updates;
 mod jobs;
 mod outbox;
 mod plugin_bridge;
+mod port;
 mod recorder;
 mod replay;
 mod request_queue;
@@ -24,6 +24,7 @@ mod state;
 mod turn;
 mod turn_checkpoints;
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,11 +33,12 @@ use engine_link::EngineLink;
 pub use error::DaemonError;
 use futures_util::FutureExt;
 use outbox::Outbox;
+pub(crate) use port::{Client, FromClient, Request, ToClient};
 use recorder::Recorder;
 use request_queue::RequestQueue;
 use services::Services;
+use shutdown::Shutdown;
 use state::Session;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep_until, timeout};
 use turn_checkpoints::TurnCheckpoints;
 
@@ -45,10 +47,9 @@ use crate::engine::{Engine, Launch};
 use crate::gate::Gate;
 use crate::runlog::RunLog;
 use crate::runlog::session_folder::SessionState;
-use crate::wire::line::LineReader;
 
-/// This many lines are still read from a client that takes none of our output, so that its `cancel` gets through.
-const MAX_LINES_WHILE_CONGESTED: usize = 4096;
+/// This many messages are still read from a client that takes none of our output, so that its `cancel` gets through.
+const MAX_READS_WHILE_CONGESTED: usize = 4096;
 const HURRIED_FLUSH_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// Everything that a session starts from.
@@ -61,76 +62,68 @@ pub(crate) struct SessionSetup {
     pub shows_progress: bool,
     pub log: RunLog,
     pub state: SessionState,
-    pub input_is_file: bool,
     pub sends_hook_events: bool,
+    /// This is `None` if the state folder cannot be written, which the log then reports.
+    pub session_lock: Option<File>,
 }
 
 /// Serves one client until its input ends or `stop` completes. `stop` gives the reason for the log.
 pub(crate) async fn serve(
     setup: SessionSetup,
-    input: impl AsyncRead + Unpin,
-    mut output: impl AsyncWrite + Unpin,
+    client: &mut impl Client,
     stop: impl Future<Output = &'static str> + Unpin,
 ) -> Result<(), DaemonError> {
+    let _held_until_the_end = setup.session_lock;
     let gate = Arc::new(setup.gate);
-    let outbox = Outbox::new(
-        Recorder::new(setup.log, setup.launch.session.clone(), setup.state),
-        setup.sends_hook_events,
-    );
-    let engine = EngineLink::start(setup.engine, setup.launch);
-    let questions = ClientQuestions::new(!setup.input_is_file);
+    let is_file = setup.launch.client.is_file;
+    let recorder = Recorder::new(setup.log, setup.launch.session.clone(), setup.state);
+    let checkpoints = setup
+        .checkpoints
+        .map(|checkpoints| TurnCheckpoints::new(checkpoints, setup.shows_progress));
     let mut services = Services::new(
         gate.clone(),
-        outbox,
-        engine,
-        questions,
-        setup
-            .checkpoints
-            .map(|checkpoints| TurnCheckpoints::new(checkpoints, setup.shows_progress)),
+        Outbox::new(recorder, setup.sends_hook_events),
+        EngineLink::start(setup.engine, setup.launch),
+        ClientQuestions::new(!is_file),
+        checkpoints,
     );
     services.log_start();
-    let mut session = Session::new(services, RequestQueue::new(setup.input_is_file));
+    let mut session = Session::new(services, RequestQueue::new(is_file));
 
-    let mut input = LineReader::new(input);
     let mut stop = stop.fuse();
     let mut chaos_changes = gate.chaos.changes();
-    let mut lines_while_congested = 0;
-    while session.advance() {
+    let mut reads_while_congested = 0;
+    loop {
+        session.advance();
+        session.services.outbox.deliver_to(client);
+        if session.is_over() {
+            break;
+        }
         let is_congested = session.services.outbox.is_congested();
         if !is_congested {
-            lines_while_congested = 0;
+            reads_while_congested = 0;
         }
-        let reads_input = session.requests.wants_input(&session.services)
-            && lines_while_congested < MAX_LINES_WHILE_CONGESTED;
+        let takes_more = session.requests.wants_input(&session.services)
+            && reads_while_congested < MAX_READS_WHILE_CONGESTED;
         let reads_engine = session.has_room_for_output() && !session.services.engine.has_ended();
         if !reads_engine {
             session.services.engine.reset_stall_timer();
         }
-        let has_unsent = !session.services.outbox.unsent().is_empty();
         let deadline = session.next_deadline();
         tokio::select! {
             biased;
             reason = &mut stop => session.stop(reason, None),
-            written = output.write(session.services.outbox.unsent()), if has_unsent => match written {
-                Ok(count @ 1..) => session.services.outbox.mark_sent(count),
-                Ok(0) | Err(_) => {
-                    session.services.outbox.close();
-                    session.stop("stdout_closed", None);
-                }
-            },
             Ok(()) = chaos_changes.changed(), if gate.is_chaos_switchable => {
                 session.services.log_chaos_mode("library");
             }
             update = session.services.jobs.next() => {
                 job_updates::handle(update, &mut session.activity, &mut session.services);
             }
-            line = input.next(), if reads_input => match line {
-                Ok(Some(line)) => {
-                    lines_while_congested += 1;
-                    session.handle_line(&line);
-                }
-                Ok(None) | Err(_) => session.requests.end_input(&mut session.services),
-            },
+            message = client.next(takes_more) => {
+                let has_taken_output = session.services.outbox.note_unsent(client.unsent_bytes());
+                reads_while_congested += usize::from(!has_taken_output);
+                session.handle_client(message);
+            }
             () = gate.plugins().mail_arrived(), if !gate.plugins().is_empty() => {
                 session.activity.collect_plugin_mail(&mut session.services);
             }
@@ -152,10 +145,6 @@ pub(crate) async fn serve(
     } else {
         session.stall_timeout
     };
-    // Everything has been logged, so a client that does not take the last bytes loses nothing for good.
-    _ = timeout(flush_timeout, output.flush()).await;
-    match session.shutdown {
-        Some(shutdown) => shutdown.into_result(),
-        None => Ok(()),
-    }
+    _ = timeout(flush_timeout, client.flush()).await;
+    session.shutdown.map_or(Ok(()), Shutdown::into_result)
 }

@@ -6,24 +6,23 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::port::{Client, ToClient};
 use super::recorder::{Recorder, WriteStatus};
-use crate::engine::Ticket;
+use crate::engine::{ForEditor, Ticket};
 use crate::runlog::entry::{Actor, Entry};
 use crate::wire::event_view::is_hook_event;
 use crate::wire::hook::HookResponse;
 use crate::wire::json::to_json;
-use crate::wire::line::append_escaped;
 use crate::wire::message::{self, RpcError, RpcResult};
 use crate::wire::raw_event::RawEvent;
 use crate::wire::server_request::ServerRequest;
 
 /// With this much unsent, nothing more is taken from the engine or from a replay.
 const HIGH_WATER_BYTES: usize = 64 << 10;
-/// A buffer that one huge message has grown is shrunk back to this size.
-const KEPT_BUFFER_BYTES: usize = 4 * HIGH_WATER_BYTES;
 
-/// What becomes of a reply if its record cannot be written.
+/// What becomes of a message if its record cannot be written. Only replies go out then.
 pub(super) enum IfUnlogged {
+    Dropped,
     Unchanged,
     BecomesError,
     /// The reply becomes a block of the hook request with this id.
@@ -32,74 +31,43 @@ pub(super) enum IfUnlogged {
     },
 }
 
-struct StagedReply {
-    id: Value,
-    result: RpcResult,
+struct Staged {
+    message: ToClient,
     if_unlogged: IfUnlogged,
 }
 
 pub(super) struct Outbox {
     pub recorder: Recorder,
     pub sends_hook_events: bool,
-    /// The JSON-RPC id of each request that the client has open. Removing an entry is the only way to reply.
+    /// The id of each request that the client has open. Removing an entry is the only way to reply.
     open_requests: BTreeMap<Ticket, Value>,
     last_ticket: Ticket,
-    /// The lines whose records have not been written yet.
-    staged: Vec<u8>,
-    /// The replies among the staged lines. They go out even if the log fails.
-    staged_replies: Vec<StagedReply>,
-    released: SendBuffer,
-}
-
-/// The bytes that the client may have.
-struct SendBuffer {
-    bytes: Vec<u8>,
-    sent: usize,
+    /// The messages whose records have not been written yet.
+    staged: Vec<Staged>,
+    /// The messages that the client may have, until [`Self::deliver_to`] hands them over.
+    released: Vec<ToClient>,
+    /// About how large the staged and the released messages are.
+    held_bytes: usize,
+    /// How much of what has been handed over the client has yet to take.
+    unsent_bytes: usize,
     /// When the client last took output, or had none to take.
     last_progress: Instant,
     is_closed: bool,
 }
 
-impl SendBuffer {
-    fn unsent(&self) -> &[u8] {
-        &self.bytes[self.sent..]
-    }
-
-    fn append(&mut self, lines: &[u8]) {
-        if self.is_closed || lines.is_empty() {
-            return;
-        }
-        if self.unsent().is_empty() {
-            self.last_progress = Instant::now();
-        }
-        self.bytes.drain(..self.sent);
-        self.sent = 0;
-        append_escaped(&mut self.bytes, lines);
-    }
-
-    fn clear(&mut self) {
-        self.sent = 0;
-        self.bytes.clear();
-        self.bytes.shrink_to(KEPT_BUFFER_BYTES);
-    }
-}
-
 impl Outbox {
     pub fn new(recorder: Recorder, sends_hook_events: bool) -> Self {
-        let released = SendBuffer {
-            bytes: Vec::new(),
-            sent: 0,
-            last_progress: Instant::now(),
-            is_closed: false,
-        };
         Self {
             recorder,
             sends_hook_events,
             open_requests: BTreeMap::new(),
             last_ticket: 0,
             staged: Vec::new(),
-            staged_replies: Vec::new(),
-            released,
+            released: Vec::new(),
+            held_bytes: 0,
+            unsent_bytes: 0,
+            last_progress: Instant::now(),
+            is_closed: false,
         }
     }
 
@@ -145,12 +113,7 @@ impl Outbox {
         };
         let line = message::response(&id, &result);
         self.record(Entry::Response(&line), Actor::Wireward);
-        self.stage(&line);
-        self.staged_replies.push(StagedReply {
-            id,
-            result,
-            if_unlogged,
-        });
+        self.stage(ToClient::Reply { id, result }, line.len(), if_unlogged);
     }
 
     pub fn fail_open_requests(&mut self, error: &RpcError) {
@@ -159,35 +122,43 @@ impl Outbox {
         }
     }
 
-    pub fn send_event(&mut self, event: &RawEvent, actor: Actor) {
-        self.recorder.record(
-            &Entry::WireEvent(event.params()).encode(),
-            actor,
-            event.call_id().as_deref(),
-        );
+    pub fn send_event(&mut self, event: RawEvent, actor: Actor) {
+        let entry = Entry::WireEvent(event.params());
+        self.recorder
+            .record(&entry.encode(), actor, event.call_id().as_deref());
         if !event.is_log_only && (self.sends_hook_events || !is_hook_event(event.params())) {
-            self.stage(event.line());
+            let bytes = event.line().len();
+            self.stage(ToClient::Event(event), bytes, IfUnlogged::Dropped);
         }
     }
 
-    pub fn send_request(&mut self, request: &ServerRequest) {
+    pub fn send_question(&mut self, request: ServerRequest) {
         let logged = to_json(&request.for_log());
-        self.recorder.record(
-            &Entry::WireRequest(&logged).encode(),
-            Actor::Wireward,
-            request.call_id(),
+        let entry = Entry::WireRequest(&logged);
+        self.recorder
+            .record(&entry.encode(), Actor::Wireward, request.call_id());
+        self.stage(
+            ToClient::Question(request),
+            logged.len(),
+            IfUnlogged::Dropped,
         );
-        self.stage(&request.to_line());
     }
 
-    /// Sends whole lines that get no record, because they are replayed or are for an editor.
-    pub fn send_unlogged(&mut self, lines: &[u8]) {
-        self.staged.extend_from_slice(lines);
+    /// Sends a message that needs no record, because the log has what it tells.
+    pub fn send_unlogged(&mut self, message: ToClient) {
+        let bytes = match &message {
+            ToClient::Replayed(lines) => lines.len(),
+            _ => size_of::<ForEditor>(),
+        };
+        self.stage(message, bytes, IfUnlogged::Dropped);
     }
 
-    fn stage(&mut self, line: &str) {
-        self.staged.extend_from_slice(line.as_bytes());
-        self.staged.push(b'\n');
+    fn stage(&mut self, message: ToClient, bytes: usize, if_unlogged: IfUnlogged) {
+        self.held_bytes += bytes;
+        self.staged.push(Staged {
+            message,
+            if_unlogged,
+        });
     }
 
     pub fn has_staged(&self) -> bool {
@@ -199,59 +170,84 @@ impl Outbox {
         let has_records = self.recorder.has_queued_records();
         let stored = self.recorder.write();
         match &stored {
-            WriteStatus::Locked => return stored,
+            WriteStatus::Locked => {}
             // Replayed lines have no records, and a log that cannot be written can still be read.
-            WriteStatus::Failed(error) if has_records => self.keep_only_replies(error),
-            WriteStatus::Failed(_) | WriteStatus::Written => {}
+            WriteStatus::Failed(error) if has_records => {
+                let replies = self
+                    .staged
+                    .drain(..)
+                    .filter_map(|staged| staged.unlogged(error));
+                self.released.extend(replies);
+            }
+            WriteStatus::Failed(_) | WriteStatus::Written => {
+                self.released
+                    .extend(self.staged.drain(..).map(|staged| staged.message));
+            }
         }
-        self.released.append(&self.staged);
-        self.staged_replies.clear();
-        self.staged.clear();
-        self.staged.shrink_to(KEPT_BUFFER_BYTES);
         stored
     }
 
-    fn keep_only_replies(&mut self, error: &RpcError) {
-        self.staged.clear();
-        for reply in std::mem::take(&mut self.staged_replies) {
-            let result = match reply.if_unlogged {
-                IfUnlogged::Unchanged => reply.result,
-                IfUnlogged::BecomesError => Err(error.clone()),
-                IfUnlogged::BecomesBlock { request_id } => {
-                    Ok(HookResponse::block(&request_id, &error.message).to_value())
-                }
-            };
-            self.stage(&message::response(reply.id, &result));
+    pub fn deliver_to(&mut self, client: &mut impl Client) {
+        if self.staged.is_empty() {
+            self.held_bytes = 0;
         }
+        if self.is_closed || self.released.is_empty() {
+            return self.released.clear();
+        }
+        if self.unsent_bytes == 0 {
+            self.last_progress = Instant::now();
+        }
+        for message in self.released.drain(..) {
+            client.deliver(message);
+        }
+        self.unsent_bytes = client.unsent_bytes();
     }
 
-    pub fn unsent(&self) -> &[u8] {
-        self.released.unsent()
+    /// Notes how much the client has yet to take. Returns whether it has taken some.
+    pub fn note_unsent(&mut self, bytes: usize) -> bool {
+        let has_taken_some = bytes < self.unsent_bytes;
+        if has_taken_some {
+            self.unsent_bytes = bytes;
+            self.last_progress = Instant::now();
+        }
+        has_taken_some
     }
 
-    pub fn mark_sent(&mut self, count: usize) {
-        self.released.sent += count;
-        self.released.last_progress = Instant::now();
-        if self.unsent().is_empty() {
-            self.released.clear();
-        }
+    /// Whether the log and the client have everything.
+    pub fn is_flushed(&self) -> bool {
+        !self.recorder.has_queued_records() && self.held_bytes + self.unsent_bytes == 0
     }
 
     pub fn is_congested(&self) -> bool {
-        self.staged.len() + self.unsent().len() > HIGH_WATER_BYTES
+        self.held_bytes + self.unsent_bytes > HIGH_WATER_BYTES
     }
 
     /// Returns when a client that takes nothing will have done so for `limit`.
     pub fn stalls_at(&self, limit: Duration) -> Option<Instant> {
-        if self.unsent().is_empty() {
-            return None;
-        }
-        Some(self.released.last_progress + limit)
+        (self.unsent_bytes > 0).then(|| self.last_progress + limit)
     }
 
     /// From now on, messages are logged and then dropped.
     pub fn close(&mut self) {
-        self.released.is_closed = true;
-        self.released.clear();
+        self.is_closed = true;
+        self.unsent_bytes = 0;
+    }
+}
+
+impl Staged {
+    /// Returns what the client gets of this message when its record could not be written.
+    fn unlogged(self, error: &RpcError) -> Option<ToClient> {
+        let ToClient::Reply { id, result } = self.message else {
+            return None;
+        };
+        let result = match self.if_unlogged {
+            IfUnlogged::Dropped => return None,
+            IfUnlogged::Unchanged => result,
+            IfUnlogged::BecomesError => Err(error.clone()),
+            IfUnlogged::BecomesBlock { request_id } => {
+                Ok(HookResponse::block(&request_id, &error.message).to_value())
+            }
+        };
+        Some(ToClient::Reply { id, result })
     }
 }

@@ -99,14 +99,14 @@ impl PluginBridge {
     }
 
     /// Sends an event to the client, the log and the plugins.
-    pub fn send_event(&self, event: &RawEvent, actor: Actor, outbox: &mut Outbox) {
-        outbox.send_event(event, actor);
+    pub fn send_event(&self, event: RawEvent, actor: Actor, outbox: &mut Outbox) {
         let plugins = self.gate.plugins();
         if plugins.may_export(Export::AgentEvent)
             && let Some(tagged) = Tagged::parse(event.params())
         {
             plugins.on_agent_event(tagged.kind, &tagged.payload);
         }
+        outbox.send_event(event, actor);
     }
 
     /// Sends an event of the engine's. A ToolResult goes to the plugins first, which may rewrite it.
@@ -123,7 +123,7 @@ impl PluginBridge {
                 }
             }
         }
-        self.send_event(&event, Actor::Engine, outbox);
+        self.send_event(event, Actor::Engine, outbox);
     }
 
     fn start_rewrite(
@@ -153,7 +153,7 @@ impl PluginBridge {
             JobResult::Event(rewritten) => rewritten,
             _ => original,
         };
-        self.send_event(&event, Actor::Engine, outbox);
+        self.send_event(event, Actor::Engine, outbox);
     }
 
     pub fn is_rewriting(&self) -> bool {

@@ -6,6 +6,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::outbox::Outbox;
+use super::port::ToClient;
 use crate::engine::Ticket;
 use crate::runlog::entry::Entry;
 use crate::runlog::session_folder::SessionFolder;
@@ -102,10 +103,10 @@ impl Replay {
         self.chunks.recv().await
     }
 
-    pub fn send(&mut self, chunk: &Chunk, outbox: &mut Outbox) {
+    pub fn send(&mut self, chunk: Chunk, outbox: &mut Outbox) {
         self.events += chunk.events;
         self.requests += chunk.requests;
-        outbox.send_unlogged(&chunk.lines);
+        outbox.send_unlogged(ToClient::Replayed(chunk.lines));
     }
 
     pub fn finish(&self, status: &'static str, outbox: &mut Outbox) {

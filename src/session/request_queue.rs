@@ -1,19 +1,18 @@
-//! Taking the client's lines, and starting its requests in order.
+//! Starting the client's requests in order.
 
 use std::collections::VecDeque;
 
 use serde_json::json;
 
 use super::activity::Activity;
-use super::hook_requests::{self, MAX_OPEN_HOOK_REQUESTS};
-use super::incoming::{Incoming, Request, classify};
+use super::hook_requests::MAX_OPEN_HOOK_REQUESTS;
 use super::outbox::Outbox;
+use super::port::Request;
 use super::recorder::WriteStatus;
 use super::services::Services;
 use super::turn::Steer;
 use crate::engine::{EngineRequest, Ticket};
 use crate::runlog::entry::{Actor, Entry};
-use crate::wire::line::Line;
 use crate::wire::message::RpcError;
 
 const CAPACITY: usize = 256;
@@ -53,46 +52,19 @@ impl RequestQueue {
         self.has_input_ended
     }
 
-    pub fn end_input(&mut self, services: &mut Services) {
+    pub fn end_input(&mut self) {
         self.has_input_ended = true;
-        services.questions.input_ended();
     }
 
-    /// With a `refusal`, a new request gets that for its answer.
-    pub fn read(&mut self, line: &Line, refusal: Option<RpcError>, services: &mut Services) {
-        if self.input_is_file && matches!(line, Line::Text(text) if text.is_empty()) {
-            return;
-        }
-        let outbox = &mut services.outbox;
-        match classify(line) {
-            Incoming::Request { id, request } => self.accept(id, request, refusal, outbox),
-            Incoming::Hook { id, request } => {
-                hook_requests::start(id, request, refusal, &mut services.jobs, outbox)
-            }
-            Incoming::HookPastLimit { id, reason } => {
-                hook_requests::block_unread(id, &reason, outbox)
-            }
-            Incoming::Response { id, result } => {
-                services
-                    .questions
-                    .answered(&id, result, &services.gate, outbox)
-            }
-            Incoming::Invalid { id, error } => {
-                let ticket = outbox.open_request(id);
-                outbox.reply(ticket, Err(error));
-            }
-            Incoming::Ignored => {}
-        }
-    }
-
-    fn accept(
+    /// With a `refusal`, the request gets that for its answer.
+    pub fn accept(
         &mut self,
         id: String,
         request: Request,
         refusal: Option<RpcError>,
         outbox: &mut Outbox,
     ) {
-        outbox.record(Entry::Request(&request.to_line(&id)), Actor::Client);
+        outbox.record(Entry::Request(&request.for_log(&id)), Actor::Client);
         let ticket = outbox.open_request(id.into());
         if let Some(error) = refusal {
             outbox.reply(ticket, Err(error));
@@ -179,7 +151,7 @@ fn start(
         },
         _ if !activity.is_idle() => services.outbox.reply(ticket, Err(RpcError::busy())),
         Request::Initialize(initialize) => services.send_handshake(ticket, *initialize),
-        Request::Prompt(input) => activity.begin_turn(ticket, input, services),
+        Request::Prompt(prompt) => activity.begin_turn(ticket, prompt, services),
         Request::Replay => activity.begin_replay(ticket, services),
     }
 }

@@ -14,7 +14,7 @@ use crate::policy::Veto;
 use crate::runlog::entry::{Actor, ChaosMode, Entry, RunStarted};
 use crate::text::one_line;
 use crate::wire::approval::ApprovalResponse;
-use crate::wire::initialize::Initialize;
+use crate::wire::initialize::{Initialize, InitializeParams};
 use crate::wire::message::RpcResult;
 use crate::wire::raw_event::RawEvent;
 
@@ -89,7 +89,7 @@ impl Services {
     }
 
     /// Sends an event that wireward has made to the client, the log and the plugins.
-    pub fn send_event(&mut self, event: &RawEvent) {
+    pub fn send_event(&mut self, event: RawEvent) {
         self.plugins
             .send_event(event, Actor::Wireward, &mut self.outbox);
     }
@@ -97,7 +97,7 @@ impl Services {
     /// Sends the event only if the client was shown the request.
     pub fn send_approval_response(&mut self, response: &ApprovalResponse) {
         if self.questions.take_shown_approval(&response.request_id) {
-            self.send_event(&RawEvent::approval_response(response));
+            self.send_event(RawEvent::approval_response(response));
         }
     }
 
@@ -116,7 +116,7 @@ impl Services {
     pub fn ensure_handshake(&mut self) {
         if self.engine.handshake() == HandshakeState::NotSent {
             let ticket = self.outbox.new_ticket();
-            self.send_handshake(ticket, Initialize::default());
+            self.send_handshake(ticket, InitializeParams::default().into());
         }
     }
 

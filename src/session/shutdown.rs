@@ -9,7 +9,6 @@ use super::activity::Activity;
 use super::engine_link::EngineLink;
 use super::error::DaemonError;
 use super::jobs::Job;
-use super::recorder::WriteStatus;
 use super::services::Services;
 use crate::gate::GateEvent;
 use crate::runlog::entry::{Actor, Entry, RunEnded};
@@ -98,8 +97,8 @@ impl Shutdown {
         }
     }
 
-    /// Moves on as far as it can go now. Returns true when the run is over.
-    pub fn advance(&mut self, activity: &mut Activity, services: &mut Services) -> bool {
+    /// Moves on as far as it can go now.
+    pub fn advance(&mut self, activity: &mut Activity, services: &mut Services) {
         if self.stage == Stage::CancellingTurn
             && (activity.turn().is_none() || self.is_late(services))
         {
@@ -119,12 +118,15 @@ impl Shutdown {
                 self.stage = Stage::FlushingOutput;
             }
         }
-        if self.stage != Stage::FlushingOutput {
-            return false;
+        if self.stage == Stage::FlushingOutput {
+            // The recorder retries a locked log.
+            _ = services.outbox.commit();
         }
-        let is_flushed =
-            services.outbox.commit() != WriteStatus::Locked && services.outbox.unsent().is_empty();
-        is_flushed || self.is_late(services)
+    }
+
+    pub fn is_over(&self, services: &Services) -> bool {
+        self.stage == Stage::FlushingOutput
+            && (services.outbox.is_flushed() || self.is_late(services))
     }
 
     fn is_late(&self, services: &Services) -> bool {

@@ -8,17 +8,18 @@ use super::activity::Activity;
 use super::engine_jobs;
 use super::engine_link::HandshakeState;
 use super::error::DaemonError;
+use super::hook_requests;
 use super::jobs::Job;
+use super::port::{FromClient, ToClient};
 use super::request_queue::RequestQueue;
 use super::services::Services;
 use super::shutdown::{Shutdown, has_passed};
 use super::turn::Turn;
-use crate::engine::{Output, PendingClientRequest, PendingHook, Ticket};
+use crate::engine::{ForEditor, Output, PendingClientRequest, PendingHook, Ticket};
 use crate::gate::GateEvent;
 use crate::runlog::entry::{Actor, Entry};
 use crate::wire::hook::is_gate_event;
 use crate::wire::initialize::add_hook_counts;
-use crate::wire::line::Line;
 use crate::wire::message::{RpcError, RpcResult};
 use crate::wire::raw_event::RawEvent;
 
@@ -53,8 +54,8 @@ impl Session {
         }
     }
 
-    /// Does everything that need not wait. Returns false when the run is over.
-    pub fn advance(&mut self) -> bool {
+    /// Does everything that need not wait.
+    pub fn advance(&mut self) {
         loop {
             let services = &mut self.services;
             if services.jobs.has_held_answers() {
@@ -70,10 +71,8 @@ impl Session {
                 self.shutdown
                     .get_or_insert_with(|| Shutdown::begin("end_of_input"));
             }
-            if let Some(shutdown) = &mut self.shutdown
-                && shutdown.advance(&mut self.activity, services)
-            {
-                return false;
+            if let Some(shutdown) = &mut self.shutdown {
+                shutdown.advance(&mut self.activity, services);
             }
 
             if services.outbox.has_staged() {
@@ -83,14 +82,65 @@ impl Session {
             if services.engine.take_lost_command() {
                 self.engine_failed("The engine has stopped taking requests.".into());
             } else if !self.activity.handle_storage_failure(services) {
-                return true;
+                return;
             }
         }
     }
 
-    pub fn handle_line(&mut self, line: &Line) {
+    pub fn is_over(&self) -> bool {
+        self.shutdown
+            .as_ref()
+            .is_some_and(|shutdown| shutdown.is_over(&self.services))
+    }
+
+    pub fn handle_client(&mut self, message: FromClient) {
         let refusal = self.shutdown.as_ref().map(Shutdown::refusal);
-        self.requests.read(line, refusal, &mut self.services);
+        let Services {
+            gate,
+            outbox,
+            engine,
+            jobs,
+            questions,
+            ..
+        } = &mut self.services;
+        match message {
+            FromClient::Request { id, request } => {
+                self.requests.accept(id, request, refusal, outbox)
+            }
+            FromClient::Hook { id, request } => {
+                hook_requests::start(id, request, refusal, jobs, outbox)
+            }
+            FromClient::HookPastLimit { id, reason } => {
+                hook_requests::block_unread(id, &reason, outbox)
+            }
+            FromClient::Unreadable { id, error } => {
+                let ticket = outbox.open_request(id);
+                outbox.reply(ticket, Err(error));
+            }
+            FromClient::Answer { id, result } => questions.answered(&id, result, gate, outbox),
+            FromClient::SetMode(mode) => gate.set_mode(mode),
+            FromClient::ForEngine(call) => {
+                if let Err(call) = engine.send_editor_call(call.into()) {
+                    let result = Err(RpcError::internal("Kimi Code has stopped taking requests."));
+                    outbox.send_unlogged(ToClient::ForEditor(
+                        ForEditor::Response {
+                            call: *call,
+                            result,
+                        }
+                        .into(),
+                    ));
+                }
+            }
+            FromClient::Progress => {}
+            FromClient::InputEnded => {
+                self.requests.end_input();
+                questions.input_ended();
+            }
+            FromClient::OutputClosed => {
+                outbox.close();
+                self.stop("stdout_closed", None);
+            }
+        }
     }
 
     pub fn has_room_for_output(&self) -> bool {
@@ -139,9 +189,12 @@ impl Session {
             }
             Output::Hook(call) => self.handle_pending_hook(*call),
             Output::Client(call) => self.handle_client_request(*call),
-            Output::Unlogged(line) => services
+            Output::Replayed(line) => services
                 .outbox
-                .send_unlogged(format!("{line}\n").as_bytes()),
+                .send_unlogged(ToClient::Replayed((line + "\n").into())),
+            Output::ForEditor(message) => {
+                services.outbox.send_unlogged(ToClient::ForEditor(message))
+            }
             Output::Record(entry) => services.outbox.record(*entry, Actor::Wireward),
             Output::Warning(message) => {
                 tracing::warn!("{message}");
@@ -166,7 +219,7 @@ impl Session {
         } = &mut self.services;
         match event.kind() {
             // Nearly all events are these, and nothing below applies to them.
-            "ContentPart" => return plugins.send_event(&event, Actor::Engine, outbox),
+            "ContentPart" => return plugins.send_event(event, Actor::Engine, outbox),
             "ApprovalResponse" if !questions.take_engines_response(&event) => return,
             kind @ ("TurnBegin" | "TurnEnd") if !event.is_log_only => {
                 if let Some(turn) = self.activity.turn_mut() {

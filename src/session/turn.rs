@@ -8,9 +8,10 @@ use tokio::time::Instant;
 use super::engine_link::HandshakeState;
 use super::jobs::{Job, Jobs};
 use super::outbox::{IfUnlogged, Outbox};
+use super::port::ToClient;
 use super::recorder::WriteStatus;
 use super::services::Services;
-use crate::engine::{Command, EngineRequest, Ticket};
+use crate::engine::{Command, EngineRequest, Prompt, Ticket};
 use crate::gate::{Gate, GateEvent};
 use crate::policy::{Decision, Veto};
 use crate::wire::approval::ApprovalResponse;
@@ -25,7 +26,7 @@ const MAX_WAITING_STEERS: usize = 256;
 pub(super) struct Turn {
     pub ticket: Ticket,
     phase: Phase,
-    prompt: UserInput,
+    prompt: Prompt,
     /// These steers wait for the gate. It judges one at a time, so that they keep their order.
     unjudged_steers: VecDeque<Steer>,
     /// These steers have passed the gate, and wait until the engine has the prompt.
@@ -61,7 +62,7 @@ enum Phase {
 }
 
 impl Turn {
-    pub fn new(ticket: Ticket, prompt: UserInput) -> Self {
+    pub fn new(ticket: Ticket, prompt: Prompt) -> Self {
         Self {
             ticket,
             phase: Phase::Starting,
@@ -134,19 +135,23 @@ impl Turn {
         }
         if decision.allows() {
             // Kimi would take added text for the arguments of a slash command.
-            if !self.prompt.is_slash_command() {
+            if !self.prompt.input.is_slash_command() {
                 self.prompt
+                    .input
                     .add_context(std::mem::take(&mut services.start_context));
-                self.prompt.add_context(decision.context.clone());
+                self.prompt.input.add_context(decision.context.clone());
             }
             self.phase = Phase::Allowed;
         } else if let Some(Veto(reason)) = services.gate.config_veto() {
             self.end(Err(RpcError::wrong_state(reason)));
         } else {
             // As on Kimi, the client gets a turn that holds only the reason for the block.
-            services.send_event(&RawEvent::turn_begin(&self.prompt));
-            services.send_event(&RawEvent::text(&decision.message()));
-            services.send_event(&RawEvent::turn_end());
+            services.send_event(RawEvent::turn_begin(&self.prompt.input));
+            services.send_event(RawEvent::text(&decision.message()));
+            services.send_event(RawEvent::turn_end());
+            services
+                .outbox
+                .send_unlogged(ToClient::PromptBlocked(decision.message()));
             self.end(status("finished"));
         }
     }
@@ -154,7 +159,8 @@ impl Turn {
     pub fn checkpoint_taken(&mut self, note_for_model: Option<String>) {
         self.owes_checkpoint = true;
         // Kimi would take added text for the arguments of a slash command, so the note waits for the next prompt.
-        self.prompt.undo_note = note_for_model.filter(|_| !self.prompt.is_slash_command());
+        self.prompt.input.undo_note =
+            note_for_model.filter(|_| !self.prompt.input.is_slash_command());
     }
 
     /// Keeps the ApprovalResponse of a withdrawn request. Kimi sends those after TurnEnd, and so do we.
@@ -275,7 +281,7 @@ impl Turn {
         {
             services.jobs.judge(
                 Job::Prompt { turn: self.ticket },
-                prompt_event(&self.prompt, &services.gate),
+                prompt_event(&self.prompt.input, &services.gate),
             );
             if let Some(checkpoints) = &services.checkpoints {
                 checkpoints.before_turn(services.outbox.recorder.state().turns, &mut services.jobs);
@@ -293,7 +299,7 @@ impl Turn {
         if self.is_logged(services) {
             self.phase = Phase::Running;
             let prompt = std::mem::take(&mut self.prompt);
-            self.has_told_of_undo = prompt.undo_note.is_some();
+            self.has_told_of_undo = prompt.input.undo_note.is_some();
             services
                 .engine
                 .send(Command::Request(self.ticket, EngineRequest::Prompt(prompt)));

@@ -9,7 +9,7 @@ use super::approval::ApprovalChoice;
 use super::json::{items_of, str_of};
 use super::message::RpcResult;
 use super::server_request::ApprovalSubject;
-use super::tool_result::DisplayBlock;
+use super::tool_result::{Diff, DisplayBlock};
 
 pub(crate) const NEW_SESSION: &str = "session/new";
 pub(crate) const FORK_SESSION: &str = "session/fork";
@@ -17,8 +17,6 @@ pub(crate) const OPENING_METHODS: [&str; 4] =
     [NEW_SESSION, "session/load", "session/resume", FORK_SESSION];
 pub(crate) const PROMPT: &str = "session/prompt";
 pub(crate) const UPDATE: &str = "session/update";
-/// A session sends the front each message for the editor as the `params` of a notification with this method.
-pub(crate) const FOR_EDITOR: &str = "for_editor";
 
 /// The fields that say which session or request a message is about.
 #[derive(Debug, Default, Deserialize)]
@@ -60,12 +58,41 @@ pub(crate) fn notification(method: &str, params: Value) -> Value {
     json!({"jsonrpc": "2.0", "method": method, "params": params})
 }
 
+pub(crate) fn request(id: &str, method: &str, params: Value) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+}
+
+/// Returns the id of the call that a notification announces, if it announces one.
+pub(crate) fn announced_call(params: &Value) -> Option<&str> {
+    let update = &params["update"];
+    (update["sessionUpdate"] == "tool_call").then(|| str_of(update, "toolCallId"))
+}
+
+/// Has a message name `mode` wherever it says that the session is in the default mode.
+pub(crate) fn replace_default_mode(message: &mut Value, mode: &str) {
+    let replace = |field: Option<&mut Value>| {
+        if let Some(field) = field
+            && *field == "default"
+        {
+            *field = mode.into();
+        }
+    };
+    replace(message.pointer_mut("/params/update/currentModeId"));
+    replace(message.pointer_mut("/result/modes/currentModeId"));
+    for list in ["/params/update/configOptions", "/result/configOptions"] {
+        if let Some(Value::Array(options)) = message.pointer_mut(list)
+            && let Some(option) = options.iter_mut().find(|option| option["id"] == "mode")
+        {
+            replace(option.get_mut("currentValue"));
+        }
+    }
+}
+
 /// Makes the update that shows a text of wireward's as the agent's.
 pub(crate) fn message_chunk(session_id: &str, text: &str) -> Value {
-    notification(
-        UPDATE,
-        json!({"sessionId": session_id, "update": {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}}),
-    )
+    let content = json!({"type": "text", "text": text});
+    let update = json!({"sessionUpdate": "agent_message_chunk", "content": content});
+    notification(UPDATE, json!({"sessionId": session_id, "update": update}))
 }
 
 /// Editors render Markdown, in which a command or a reason could hide a part of itself or load an image.
@@ -94,10 +121,19 @@ pub(crate) fn permission_request(
     let mut texts = vec![subject.description.as_str()];
     for block in &subject.display {
         match block {
-      DisplayBlock::Diff(diff) => content.push(json!({"type": "diff", "path": diff.path, "oldText": diff.old_text, "newText": diff.new_text})),
-      DisplayBlock::Brief { text } => texts.push(text),
-      DisplayBlock::Shell { .. } | DisplayBlock::Todo { .. } => {}
-    }
+            DisplayBlock::Diff(Diff {
+                path,
+                old_text,
+                new_text,
+                ..
+            }) => {
+                content.push(
+                    json!({"type": "diff", "path": path, "oldText": old_text, "newText": new_text}),
+                );
+            }
+            DisplayBlock::Brief { text } => texts.push(text),
+            DisplayBlock::Shell { .. } | DisplayBlock::Todo { .. } => {}
+        }
     }
     content.push(text_content(&as_code_block(&texts.join("\n"))));
     let options = json!([

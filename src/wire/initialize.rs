@@ -154,9 +154,8 @@ impl Initialize {
     }
 }
 
-impl Default for Initialize {
-    fn default() -> Self {
-        let params = InitializeParams::default();
+impl From<InitializeParams> for Initialize {
+    fn from(params: InitializeParams) -> Self {
         Self {
             raw: json!(params),
             params,

@@ -2,7 +2,6 @@
 
 use std::io;
 
-use memchr::memmem;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 pub(crate) const MAX_LINE_BYTES: usize = 100 << 20;
@@ -118,10 +117,10 @@ fn escaped_unit(text: &str, position: usize) -> Option<u16> {
 /// Appends JSON text with U+2028 and U+2029 escaped, as some readers split lines at them.
 pub(crate) fn append_escaped(out: &mut Vec<u8>, json: &[u8]) {
     let mut copied = 0;
-    for position in memmem::find_iter(json, b"\xE2\x80") {
-        let escape = match json.get(position + 2) {
-            Some(0xA8) => b"\\u2028",
-            Some(0xA9) => b"\\u2029",
+    for position in memchr::memchr_iter(0xE2, json) {
+        let escape = match json[position + 1..] {
+            [0x80, 0xA8, ..] => b"\\u2028",
+            [0x80, 0xA9, ..] => b"\\u2029",
             _ => continue,
         };
         out.extend_from_slice(&json[copied..position]);

@@ -179,7 +179,7 @@ impl KimiCli<'_> {
                 "initialize",
                 self.subscriptions.initialize_params(*handshake),
             ),
-            EngineRequest::Prompt(input) => ("prompt", self.input_params(input)),
+            EngineRequest::Prompt(prompt) => ("prompt", self.input_params(prompt.input)),
             EngineRequest::Steer(input) => ("steer", self.input_params(input)),
             EngineRequest::SetPlanMode(enabled) => ("set_plan_mode", json!({"enabled": enabled})),
             EngineRequest::Replay => {
@@ -299,7 +299,7 @@ impl KimiCli<'_> {
             // The requests that these answer are not replayed either.
             if event.kind() != "ApprovalResponse" {
                 replayed.events += 1;
-                self.out.push(Output::Unlogged(event.line().to_owned()));
+                self.out.push(Output::Replayed(event.line().to_owned()));
             }
         } else if !self.subscriptions.hides(&event) {
             let event = self.without_context(event);
@@ -314,7 +314,7 @@ impl KimiCli<'_> {
             // A client would act on any other kind of request a second time.
             if request.kind() == RequestKind::Question {
                 replayed.questions += 1;
-                self.out.push(Output::Unlogged(line.to_owned()));
+                self.out.push(Output::Replayed(line.to_owned()));
             }
         } else if request.kind() == RequestKind::Hook {
             let Some(hook_request) = request.to_hook_request() else {

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::acp::{Acp, CallResult};
+use super::editor_relay::EditorRelay;
 use super::editor_session;
 use super::journal::Journal;
 use super::mcp_config::configured_servers;
@@ -22,6 +23,7 @@ use super::step_limit::{MAX_STEPS_ENV, step_limit};
 use super::tool_names::{self, ToolNames};
 use super::tool_server::{ExternalCall, TOOL_SOCKET, ToolServer};
 use crate::engine::child::{Child, IfOrphaned};
+use crate::engine::editor::ForEditor;
 use crate::engine::error::EngineFailure;
 use crate::engine::flags::KimiFlags;
 use crate::engine::launch::Launch;
@@ -45,6 +47,7 @@ pub(super) struct Connection {
     pub journal: Journal,
     pub max_steps: Option<u64>,
     pub started_with: StartSettings,
+    pub editor: Option<EditorRelay>,
     // This is dropped last, so that Kimi has gone before its home does.
     pub sockets: Sockets,
 }
@@ -107,7 +110,7 @@ impl Connection {
     pub async fn open(
         program: &[String],
         launch: &Launch,
-        settings: &Settings,
+        settings: &mut Settings,
     ) -> CallResult<Self> {
         let sockets = Sockets::open(launch, &settings.at_start).map_err(|error| {
             EngineFailure(format!("The hooks for Kimi Code cannot be set up: {error}"))
@@ -147,9 +150,11 @@ impl Connection {
             )));
         }
         let opened = match &launch.editor {
-            Some(editor) => editor_session::open(&mut acp, editor, launch)
-                .await?
-                .map(|(id, result)| OpenedSession { id, result }),
+            Some(editor) => {
+                editor_session::open(&mut acp, editor, launch, settings.editors_session.clone())
+                    .await?
+                    .map(|(id, result)| OpenedSession { id, result })
+            }
             None => open_session(&mut acp, launch, mcp_servers)
                 .await?
                 .map_err(explain_session_error),
@@ -172,8 +177,16 @@ impl Connection {
             )));
         }
 
+        let is_first_opening = settings.editors_session.is_none();
+        let mut editor = launch.editor.as_ref().map(|_| EditorRelay::default());
+        if let Some(relay) = &mut editor
+            && is_first_opening
+        {
+            editor_session::take_history(&mut acp, relay);
+        }
         let mut connection = Self {
             acp,
+            editor,
             journal: Journal::follow(&session.id, ToolNames::new(&settings.at_start.tools)),
             max_steps: step_limit(&launch.flags),
             session_id: session.id.clone(),
@@ -186,16 +199,20 @@ impl Connection {
             .await?;
         // The mode is always set, because Kimi reports `default` even when its config or the session says yolo.
         let mut ready = connection.set_plan_mode(settings.plan_mode).await?;
-        if let Some(editor) = &launch.editor
+        if let Some(relay) = &mut connection.editor
             && ready.is_ok()
         {
-            ready = editor_session::announce(
-                &mut connection.acp,
-                editor,
-                launch,
-                &session.id,
-                session.result,
-            );
+            editor_session::hide_own_settings(&mut connection.acp);
+            if is_first_opening {
+                ready = SessionMapping::create(launch, &session.id);
+                if ready.is_ok() {
+                    settings.editors_session = Some(session.id.clone());
+                    relay.send(ForEditor::Opened {
+                        session_id: session.id,
+                        result: session.result,
+                    });
+                }
+            }
         }
         Ok(ready.map(|()| connection))
     }

@@ -13,7 +13,7 @@ use super::allowed_calls::AllowedCall;
 use super::connection::Connection;
 use super::content::{finished_terminal, text_block};
 use super::dialog::Dialog;
-use super::editor_relay::EditorRelay;
+use super::editor_relay::OriginalPrompt;
 use super::hook_events::{convert_to_wire, may_outlive_turn, runs_inside_kimi, veto};
 use super::journal::AgentEntry;
 use super::journal_entry::{JournalEntry, TurnFailure};
@@ -23,27 +23,27 @@ use super::session_link::{Completed, SessionLink};
 use super::session_mapping::SessionMapping;
 use super::settings::Settings;
 use super::steps::model_call_id;
-use super::tool_host::{Refusal, ToolHost};
+use super::tool_host::{Refusal, Served, ToolHost};
 use super::tool_names::ToolNames;
 use super::tool_server::ExternalCall;
 use super::turn::{FAST_POLL, TurnMachine, TurnOutput};
 use crate::call::names::{self, ASK_USER_QUESTION, EXIT_PLAN_MODE};
 use crate::call::{PathContext, ToolCall};
-use crate::engine::editor::PermissiveMode;
+use crate::engine::editor::ForEditor;
 use crate::engine::error::EngineFailure;
-use crate::engine::interface::{Command, Commands, EngineRequest, Output, PendingHook, Ticket};
+use crate::engine::interface::{
+    Command, Commands, EngineRequest, Output, PendingHook, Prompt, Ticket,
+};
 use crate::engine::launch::Launch;
 use crate::engine::output_sender::OutputSender;
 use crate::engine::traits::EngineTraits;
 use crate::engine::wire_results::{initialize_result, no_history_to_replay, plan_mode_result};
-use crate::os::threads::lock;
 use crate::runlog::entry::Entry;
 use crate::wire::hook::{EVENTS, PRE_TOOL_USE, STOP_FAILURE};
 use crate::wire::json::{str_of, text_of};
 use crate::wire::message::{RpcError, RpcResult};
 use crate::wire::server_request::ServerRequest;
 use crate::wire::tool_result::ToolReturn;
-use crate::wire::user_input::UserInput;
 
 /// The list of slash commands follows the session's opening by a moment.
 const SLASH_COMMANDS_TIMEOUT: Duration = Duration::from_millis(500);
@@ -66,6 +66,8 @@ enum Ending {
 /// The client's open `prompt`.
 struct OpenPrompt {
     ticket: Ticket,
+    /// This is taken when the first ACP prompt is sent.
+    original: Option<OriginalPrompt>,
     /// The JSON-RPC id of the latest ACP prompt.
     acp_id: Option<u64>,
     /// The calls that reached the gate after `session/cancel` was sent. They are dropped, which blocks
@@ -84,7 +86,6 @@ pub(super) struct Driver<'a> {
     paths: PathContext,
     turn: TurnMachine,
     tools: ToolHost,
-    editor: Option<EditorRelay>,
     prompt: Option<OpenPrompt>,
     slash_commands: Option<Value>,
     /// Whether this process has had a goal or a background task, and so may start turns by itself.
@@ -112,7 +113,7 @@ impl<'a> Driver<'a> {
                 work_dir: launch.work_dir.clone(),
             },
             session: SessionLink::new(out),
-            editor: launch.editor.clone().map(EditorRelay::new),
+
             kimi,
             launch,
             settings,
@@ -145,7 +146,7 @@ impl<'a> Driver<'a> {
         // The tokens and calls of the last moments belong in the log too.
         self.read_journal();
         self.carry_out_turn_outputs()?;
-        if let Some(relay) = &mut self.editor {
+        if let Some(relay) = &mut self.kimi.editor {
             relay.fail_open_calls();
         }
         self.send_all();
@@ -237,13 +238,14 @@ impl<'a> Driver<'a> {
                     schema::CancelNotification::new(session_id()),
                 )?,
                 TurnOutput::SendPrompt(content) => {
-                    let editors_own = self
-                        .editor
-                        .as_ref()
-                        .and_then(|relay| relay.take_prompt(&content));
-                    let request = editors_own.unwrap_or_else(|| {
-                        json!(schema::PromptRequest::new(session_id(), content))
-                    });
+                    let request = match self
+                        .prompt
+                        .as_mut()
+                        .and_then(|prompt| prompt.original.take())
+                    {
+                        Some(original) => original.within(&content),
+                        None => json!(schema::PromptRequest::new(session_id(), content)),
+                    };
                     let acp_id = self.kimi.acp.start("session/prompt", request)?;
                     if let Some(prompt) = &mut self.prompt {
                         prompt.acp_id = Some(acp_id);
@@ -270,7 +272,7 @@ impl<'a> Driver<'a> {
     /// Sends the events that are held, and then what the editor is to be told of them.
     fn send_all(&mut self) {
         self.session.send_all_events();
-        if let Some(relay) = &self.editor {
+        if let Some(relay) = &mut self.kimi.editor {
             relay.flush(
                 &self.session.events,
                 &self.tools.terminals,
@@ -404,7 +406,7 @@ impl<'a> Driver<'a> {
         match command {
             None => self.ending = Some(Ending::InputEnded),
             Some(Command::Editor(call)) => {
-                if let Some(relay) = &mut self.editor {
+                if let Some(relay) = &mut self.kimi.editor {
                     relay.send_to_kimi(*call, &mut self.kimi.acp)?;
                 }
             }
@@ -432,7 +434,7 @@ impl<'a> Driver<'a> {
     ) -> Result<(), EngineFailure> {
         let result = match request {
             EngineRequest::Initialize(_) => Ok(self.initialize_result().await?),
-            EngineRequest::Prompt(input) => match self.begin_turn(ticket, &input) {
+            EngineRequest::Prompt(prompt) => match self.begin_turn(ticket, prompt) {
                 Ok(()) => return Ok(()),
                 Err(error) => Err(error),
             },
@@ -465,14 +467,15 @@ impl<'a> Driver<'a> {
         Ok(result)
     }
 
-    fn begin_turn(&mut self, ticket: Ticket, input: &UserInput) -> Result<(), RpcError> {
+    fn begin_turn(&mut self, ticket: Ticket, prompt: Prompt) -> Result<(), RpcError> {
         // This waits for the first prompt, because a session with no turn is not worth resuming.
         SessionMapping::create(self.launch, &self.kimi.session_id)?;
         self.read_journal();
         self.kimi.journal.forget_finished_subagents();
-        self.turn.begin(input)?;
+        self.turn.begin(&prompt.input)?;
         self.prompt = Some(OpenPrompt {
             ticket,
+            original: OriginalPrompt::of(prompt),
             acp_id: None,
             held_calls: Vec::new(),
             result: None,
@@ -485,6 +488,7 @@ impl<'a> Driver<'a> {
         match message {
             Incoming::Response { id, result } => {
                 if let Some(is_plan_mode) = self
+                    .kimi
                     .editor
                     .as_mut()
                     .and_then(|relay| relay.kimi_answered(id, &result))
@@ -496,8 +500,8 @@ impl<'a> Driver<'a> {
                     .as_ref()
                     .is_some_and(|prompt| prompt.acp_id == Some(id))
                 {
-                    if let Some(relay) = &self.editor {
-                        lock(&relay.editor.state).prompt_response = Some(result.clone());
+                    if let Some(relay) = &mut self.kimi.editor {
+                        relay.send(ForEditor::PromptAnswered(result.clone()));
                     }
                     self.read_journal();
                     self.turn.prompt_answered(result, Instant::now().into_std());
@@ -507,8 +511,8 @@ impl<'a> Driver<'a> {
                 self.handle_kimis_request(id, &method, params)?
             }
             Incoming::Notification { method, params } => {
-                if let Some(relay) = &self.editor {
-                    relay.kimi_notified(&method, &params);
+                if let Some(relay) = &mut self.kimi.editor {
+                    relay.kimi_notified(method.clone(), params.clone());
                 }
                 // A kind of update that the schema does not know has no Wire event either.
                 if method == "session/update"
@@ -562,12 +566,13 @@ impl<'a> Driver<'a> {
         method: &str,
         params: Value,
     ) -> Result<(), EngineFailure> {
-        if let Some(relay) = &self.editor
+        if let Some(relay) = &mut self.kimi.editor
             && is_for_editor(method, &params)
         {
             self.session
-                .wait_for(relay.editor.ask(method, params), |result| {
-                    Completed::Response { rpc_id, result }
+                .wait_for(relay.ask(method, params), |result| Completed::Response {
+                    rpc_id,
+                    result,
                 });
             return Ok(());
         }
@@ -589,7 +594,7 @@ impl<'a> Driver<'a> {
                         request,
                         dialog,
                     } => {
-                        self.session.send_all_events();
+                        self.send_all();
                         if let Some(plan) = plan {
                             self.session.out.event(plan);
                         }
@@ -608,7 +613,14 @@ impl<'a> Driver<'a> {
                 let judge =
                     |call: ToolCall| self.session.ask_gate(call.to_hook(PRE_TOOL_USE, &context));
                 match self.tools.serve(method, params, judge) {
-                    Ok(response) => {
+                    Ok(served) => {
+                        let response = match (served, &mut self.kimi.editor) {
+                            (Served::Here(response), _) => response,
+                            (Served::ByEditor(params), Some(relay)) => {
+                                Box::pin(relay.ask(method, params))
+                            }
+                            _ => return Ok(()),
+                        };
                         self.session
                             .wait_for(response, |result| Completed::Response { rpc_id, result });
                         return Ok(());
@@ -718,11 +730,7 @@ impl<'a> Driver<'a> {
         pending_hook.veto = veto(&call, &self.settings.capabilities);
         // The approval is got while the hook is held. Kimi Code itself would not ask about a write inside
         // a git tree, and it would not tell the model why a call was rejected.
-        let is_auto_mode = self
-            .editor
-            .as_ref()
-            .is_some_and(|relay| relay.editor.permissive_mode() == Some(PermissiveMode::Auto));
-        pending_hook.needs_approval = names::needs_approval(&call.tool) && !is_auto_mode;
+        pending_hook.needs_approval = names::needs_approval(&call.tool);
         self.session.out.push(Output::Hook(pending_hook));
         if is_our_session {
             let call = Box::new(AllowedCall::new(call, &self.paths));
@@ -758,8 +766,7 @@ impl<'a> Driver<'a> {
                 } else if is_main_agents {
                     self.turn
                         .set_known_result(&call.call.id, decision.to_tool_error());
-                    // Under an editor, Kimi goes on after a rejection.
-                    if decision.ends_turn() && self.editor.is_none() {
+                    if decision.ends_turn() && !self.launch.client.goes_on_after_rejection {
                         self.turn.end_after_step();
                     }
                 }
@@ -783,7 +790,7 @@ impl<'a> Driver<'a> {
                 for message in &result.messages_for_model {
                     self.turn.tell_model(message);
                 }
-                if result.ends_turn && self.editor.is_none() {
+                if result.ends_turn && !self.launch.client.goes_on_after_rejection {
                     self.turn.end_after_step();
                 }
                 if result.leaves_plan_mode {

@@ -1,38 +1,48 @@
 //! Carrying raw messages between Kimi and an editor, with the few changes that wireward's part makes necessary.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use agent_client_protocol_schema::v1::ContentBlock;
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
 
 use super::acp::Acp;
-use super::content::text_in_block;
 use super::held_events::HeldEvents;
 use super::steps::model_call_id;
 use super::terminals::Terminals;
-use crate::engine::editor::{Editor, EditorCall};
+use crate::engine::editor::{EditorCall, ForEditor};
 use crate::engine::error::EngineFailure;
-use crate::engine::interface::Output;
+use crate::engine::interface::{Output, Prompt};
 use crate::engine::output_sender::OutputSender;
-use crate::os::threads::lock;
-use crate::wire::acp::{FOR_EDITOR, notification, prompt_text, text_content};
+use crate::wire::acp::text_content;
 use crate::wire::json::{items_of, str_of};
 use crate::wire::message::{RpcError, RpcResult};
 
-const KEPT_CALL_IDS: usize = 256;
-
+#[derive(Default)]
 pub(super) struct EditorRelay {
-    pub editor: Arc<Editor>,
     /// The editor's requests that Kimi has yet to answer, by the ids that Kimi was given.
     open_calls: HashMap<u64, EditorCall>,
+    /// The messages that wait until the session has the events that they tell of.
+    unsent: Vec<ForEditor>,
 }
 
 impl EditorRelay {
-    pub fn new(editor: Arc<Editor>) -> Self {
-        Self {
-            editor,
-            open_calls: HashMap::new(),
+    pub fn send(&mut self, message: ForEditor) {
+        self.unsent.push(message);
+    }
+
+    pub fn ask(&mut self, method: &str, params: Value) -> impl Future<Output = RpcResult> + use<> {
+        let (reply, answer) = oneshot::channel();
+        let method = method.to_owned();
+        self.send(ForEditor::Request {
+            method,
+            params,
+            reply,
+        });
+        async {
+            answer
+                .await
+                .unwrap_or_else(|_| Err(RpcError::internal("The editor has gone.")))
         }
     }
 
@@ -48,104 +58,79 @@ impl EditorRelay {
     /// Passes on Kimi's response, if it is to the editor. Returns whether plan mode is now on, if that was set.
     pub fn kimi_answered(&mut self, id: u64, result: &RpcResult) -> Option<bool> {
         let mut call = self.open_calls.remove(&id)?;
-        self.editor.respond(call.id.as_ref()?, result);
-        let is_plan_mode = *call.mode_field()? == "plan";
-        self.editor.mode_answered(result.is_ok());
-        result.is_ok().then_some(is_plan_mode)
+        let is_plan_mode = call.mode_field().map(|mode| *mode == "plan");
+        self.send(ForEditor::Response {
+            call,
+            result: result.clone(),
+        });
+        is_plan_mode.filter(|_| result.is_ok())
     }
 
     pub fn fail_open_calls(&mut self) {
-        self.editor.mode_answered(false);
-        for id in self.open_calls.drain().filter_map(|(_, call)| call.id) {
-            self.editor.respond(
-                &id,
-                &Err(RpcError::internal(
-                    "Kimi Code was closed before it answered.",
-                )),
-            );
+        for (_, call) in self.open_calls.drain() {
+            let result = Err(RpcError::internal(
+                "Kimi Code was closed before it answered.",
+            ));
+            self.unsent.push(ForEditor::Response { call, result });
         }
     }
 
-    pub fn kimi_notified(&self, method: &str, params: &Value) {
+    pub fn kimi_notified(&mut self, method: String, params: Value) {
         // This names one of Kimi's own ids, which the editor has never seen.
-        if method == "$/cancel_request" {
-            return;
+        if method != "$/cancel_request" {
+            self.send(ForEditor::Notification { method, params });
         }
-        if params["update"]["sessionUpdate"] == "tool_call" {
-            let call_ids = &mut lock(&self.editor.state).call_ids;
-            call_ids.push_front(str_of(&params["update"], "toolCallId").into());
-            call_ids.truncate(KEPT_CALL_IDS);
-        }
-        self.editor.send(notification(method, params.clone()));
-    }
-
-    /// Returns the editor's own prompt with whatever hooks and plugins have put around its text, if it is still to be sent.
-    pub fn take_prompt(&self, content: &[ContentBlock]) -> Option<Value> {
-        let mut params = lock(&self.editor.state).prompt.take()?;
-        let text = prompt_text(&params);
-        let position = content
-            .iter()
-            .position(|block| text_in_block(block) == Some(&text))?;
-        let raw =
-            |blocks: &[ContentBlock]| blocks.iter().map(|block| json!(block)).collect::<Vec<_>>();
-        params["prompt"] = [
-            raw(&content[..position]),
-            items_of(&params["prompt"]).to_vec(),
-            raw(&content[position + 1..]),
-        ]
-        .concat()
-        .into();
-        Some(params)
     }
 
     /// The messages go through the session, which writes the log before it sends anything.
-    pub fn flush(&self, events: &HeldEvents, terminals: &Terminals, out: &mut OutputSender) {
-        let unsent = std::mem::take(&mut lock(&self.editor.state).unsent);
-        for mut message in unsent {
-            self.restore_mode(&mut message);
-            if replace_terminal(&mut message, events, terminals) {
-                out.push(Output::Unlogged(
-                    notification(FOR_EDITOR, message).to_string(),
-                ));
+    pub fn flush(&mut self, events: &HeldEvents, terminals: &Terminals, out: &mut OutputSender) {
+        for mut message in self.unsent.drain(..) {
+            if let ForEditor::Notification { params, .. } = &mut message
+                && !replace_terminal(params, events, terminals)
+            {
+                continue;
             }
+            out.push(Output::ForEditor(message.into()));
         }
     }
+}
 
-    /// Shows the mode that the editor has chosen, where Kimi reports the one that it was given instead.
-    fn restore_mode(&self, message: &mut Value) {
-        let Some(mode) = lock(&self.editor.state).requested_mode else {
-            return;
-        };
-        let restore = |field: Option<&mut Value>| {
-            if let Some(field) = field
-                && *field == "default"
-            {
-                *field = mode.id().into();
+/// An editor's prompt as it came, with its images and links to files.
+pub(super) struct OriginalPrompt {
+    params: Value,
+    /// Which of the content's blocks has the prompt's text. Plugins add blocks before it, and hooks after it.
+    position: usize,
+}
+
+impl OriginalPrompt {
+    pub fn of(prompt: Prompt) -> Option<Self> {
+        Some(Self {
+            params: prompt.original?,
+            position: prompt.input.parts().len().checked_sub(1)?,
+        })
+    }
+
+    /// Makes the parameters of `session/prompt`, with the editor's own blocks in place of their text.
+    pub fn within(mut self, content: &[ContentBlock]) -> Value {
+        let own_blocks = items_of(&self.params["prompt"]);
+        let mut blocks = Vec::new();
+        for (position, block) in content.iter().enumerate() {
+            if position == self.position {
+                blocks.extend_from_slice(own_blocks);
+            } else {
+                blocks.push(json!(block));
             }
-        };
-        restore(message.pointer_mut("/params/update/currentModeId"));
-        restore(message.pointer_mut("/result/modes/currentModeId"));
-        for list in ["/params/update/configOptions", "/result/configOptions"] {
-            let options = message
-                .pointer_mut(list)
-                .and_then(Value::as_array_mut)
-                .into_iter()
-                .flatten();
-            restore(
-                options
-                    .into_iter()
-                    .find(|option| option["id"] == "mode")
-                    .and_then(|option| option.get_mut("currentValue")),
-            );
         }
+        self.params["prompt"] = blocks.into();
+        self.params
     }
 }
 
 /// The editor has never heard of wireward's terminals, so it gets a command's output as text.
 /// Returns whether the message is still worth sending.
-fn replace_terminal(message: &mut Value, events: &HeldEvents, terminals: &Terminals) -> bool {
-    let Some(update) = message
-        .pointer_mut("/params/update")
+fn replace_terminal(params: &mut Value, events: &HeldEvents, terminals: &Terminals) -> bool {
+    let Some(update) = params
+        .get_mut("update")
         .filter(|update| update["content"][0]["type"] == "terminal")
     else {
         return true;

@@ -3,13 +3,11 @@
 use serde_json::{Value, json};
 
 use super::acp::{Acp, CallResult};
-use super::session_mapping::SessionMapping;
+use super::editor_relay::EditorRelay;
 use crate::engine::editor::Editor;
 use crate::engine::launch::Launch;
-use crate::os::threads::lock;
-use crate::wire::acp::{FORK_SESSION, notification};
+use crate::wire::acp::FORK_SESSION;
 use crate::wire::json::{items_of, str_of};
-use crate::wire::message::RpcError;
 
 /// Whatever the editor can do itself, Kimi must ask wireward to run commands and to touch files.
 pub(super) fn initialize_params(editor: &Editor) -> Value {
@@ -28,11 +26,12 @@ pub(super) async fn open(
     acp: &mut Acp,
     editor: &Editor,
     launch: &Launch,
+    open_id: Option<String>,
 ) -> CallResult<(String, Value)> {
     let mut params = editor.opening.params.clone();
     params["cwd"] = json!(launch.work_dir);
     let resuming = |id: &str| json!({"sessionId": id, "cwd": launch.work_dir, "mcpServers": items_of(&params["mcpServers"])});
-    if let Some(id) = editor.session_id() {
+    if let Some(id) = open_id {
         return Ok(acp
             .call("session/resume", resuming(&id))
             .await?
@@ -57,33 +56,19 @@ pub(super) async fn open(
             }
         }
     }
-    // The history that `session/load` replays must reach the editor before the response.
-    for (method, params) in acp.take_notifications(|update| update != "available_commands_update") {
-        editor.send(notification(&method, params));
-    }
     Ok(Ok((id, result)))
 }
 
-/// Answers the editor's request, once the session is known to be guarded.
-pub(super) fn announce(
-    acp: &mut Acp,
-    editor: &Editor,
-    launch: &Launch,
-    id: &str,
-    result: Value,
-) -> Result<(), RpcError> {
-    // These follow from wireward's own setting of the mode.
+/// Takes the history that `session/load` has replayed, which must reach the editor before the response.
+pub(super) fn take_history(acp: &mut Acp, relay: &mut EditorRelay) {
+    for (method, params) in acp.take_notifications(|update| update != "available_commands_update") {
+        relay.kimi_notified(method, params);
+    }
+}
+
+/// Drops the notifications that follow from wireward's own setting of the mode.
+pub(super) fn hide_own_settings(acp: &mut Acp) {
     acp.take_notifications(|update| {
         matches!(update, "current_mode_update" | "config_option_update")
     });
-    if editor.session_id().is_some() {
-        return Ok(());
-    }
-    SessionMapping::create(launch, id)?;
-    lock(&editor.state).session_id = Some(id.to_owned());
-    editor.respond(
-        editor.opening.id.as_ref().unwrap_or(&Value::Null),
-        &Ok(result),
-    );
-    Ok(())
 }

@@ -43,12 +43,12 @@ use driver::Driver;
 pub(super) use launch_check::check_launch;
 use settings::Settings;
 
+use super::editor::ForEditor;
 use super::error::EngineFailure;
 use super::interface::{Command, Commands, EngineRequest, Output};
 use super::launch::Launch;
 use super::output_sender::OutputSender;
 use super::wire_results::initialize_result;
-use crate::os::threads::lock;
 use crate::wire::hook::EVENTS;
 use crate::wire::message::RpcError;
 
@@ -66,7 +66,7 @@ pub(super) async fn run(
             settings.apply(request);
         }
         if !matches!(command, Command::Cancel) {
-            match Connection::open(program, launch, &settings).await? {
+            match Connection::open(program, launch, &mut settings).await? {
                 Ok(connection) => {
                     out.push(Output::SessionId(connection.session_id.clone()));
                     next = Driver::new(connection, launch, &mut settings, out)
@@ -95,8 +95,8 @@ fn refuse(
 ) -> Result<(), EngineFailure> {
     match command {
         Command::Request(ticket, EngineRequest::Initialize(_)) => {
-            if let Some(editor) = &launch.editor {
-                lock(&editor.state).opening_error = Some(error);
+            if launch.editor.is_some() {
+                out.push(Output::ForEditor(ForEditor::NotOpened(error).into()));
             }
             out.reply(ticket, Ok(initialize_result(&settings.tools, &EVENTS)));
         }

@@ -15,6 +15,8 @@ pub(super) struct Settings {
     pub capabilities: Capabilities,
     pub plan_mode: bool,
     pub unsent: UnsentMessages,
+    /// Kimi's id for the session, once an editor has been told that it is open.
+    pub editors_session: Option<String>,
     pub at_start: StartSettings,
 }
 

@@ -32,8 +32,20 @@ use crate::wire::message::{RpcError, RpcResult, new_id};
 /// ACP's code for a missing file. Kimi needs it in order to append to a new one.
 const NOT_FOUND: i64 = -32002;
 
-pub(super) type Response = BoxFuture<'static, RpcResult>;
 type PendingDecision = BoxFuture<'static, Decision>;
+
+/// How a request is served.
+pub(super) enum Served {
+    Here(BoxFuture<'static, RpcResult>),
+    /// The request goes on to the editor, with these parameters.
+    ByEditor(Value),
+}
+
+impl Served {
+    fn with(result: Value) -> Self {
+        Self::Here(ready(Ok(result)).boxed())
+    }
+}
 
 pub(super) enum Refusal {
     /// The request shows that a call has got past the hook. This holds what it asked to do.
@@ -66,7 +78,7 @@ impl ToolHost {
             allowed: AllowedCalls::default(),
             terminals: Terminals::default(),
             executor: launch.executor.clone(),
-            editor_files: EditorFiles::of(launch),
+            editor_files: EditorFiles::of(launch, session_id),
             session_id: session_id.to_owned(),
             command_env,
             instruction_decisions: HashMap::new(),
@@ -83,21 +95,23 @@ impl ToolHost {
         method: &str,
         params: Value,
         judge: impl FnOnce(ToolCall) -> PendingDecision,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Served, Refusal> {
         let terminal = str_of(&params, "terminalId");
         let result = match method {
             "fs/read_text_file" => return self.read(parse(method, params)?, judge),
             "fs/write_text_file" => return self.write(parse(method, params)?, judge),
             "terminal/create" => self.start_command(parse(method, params)?)?,
             "terminal/wait_for_exit" => {
-                return Ok(self.terminals.wait_for_exit(terminal)?.map(Ok).boxed());
+                return Ok(Served::Here(
+                    self.terminals.wait_for_exit(terminal)?.map(Ok).boxed(),
+                ));
             }
             "terminal/output" => self.terminals.output(terminal)?,
             "terminal/kill" => self.terminals.kill(terminal)?,
             "terminal/release" => self.terminals.release(terminal),
             _ => return Err(RpcError::unknown_method(method).into()),
         };
-        Ok(ready(Ok(result)).boxed())
+        Ok(Served::with(result))
     }
 
     /// Withdraws every allow so far, because the user has cancelled.
@@ -143,7 +157,7 @@ impl ToolHost {
         &mut self,
         request: ReadTextFileRequest,
         judge: impl FnOnce(ToolCall) -> PendingDecision,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Served, Refusal> {
         let path = request.path;
         let real_path =
             Executor::resolve(&path).map_err(|error| file_error("read", &path, &error))?;
@@ -151,16 +165,16 @@ impl ToolHost {
         if is_plan_file(&real_path, &self.session_id) {
             // Plan mode breaks if the plan is reported as missing.
             if !real_path.exists() {
-                return Ok(ready(Ok(json!({"content": ""}))).boxed());
+                return Ok(Served::with(json!({"content": ""})));
             }
         } else if let Some(judged_path) = self.allowed.take_read(&path) {
             require_unmoved(&path, &judged_path, &real_path)?;
-            if let Some(answer) = self
+            if let Some(params) = self
                 .editor_files
                 .as_ref()
-                .and_then(|files| files.forward(&real_path, None))
+                .and_then(|files| files.request(&real_path, None))
             {
-                return Ok(answer.boxed());
+                return Ok(Served::ByEditor(params));
             }
         } else if is_instruction_file(&path) {
             if !real_path.is_file() {
@@ -191,26 +205,26 @@ impl ToolHost {
             })?;
             Ok(Value::from_iter([("content", content)]))
         };
-        Ok(response.boxed())
+        Ok(Served::Here(response.boxed()))
     }
 
     fn write(
         &mut self,
         request: WriteTextFileRequest,
         judge: impl FnOnce(ToolCall) -> PendingDecision,
-    ) -> Result<Response, Refusal> {
+    ) -> Result<Served, Refusal> {
         let WriteTextFileRequest { path, content, .. } = request;
         let real_path =
             Executor::resolve(&path).map_err(|error| file_error("write", &path, &error))?;
         let mut decision = None;
         if let Some(judged_path) = self.allowed.take_write(&path, &content) {
             require_unmoved(&path, &judged_path, &real_path)?;
-            if let Some(answer) = self
+            if let Some(params) = self
                 .editor_files
                 .as_ref()
-                .and_then(|files| files.forward(&real_path, Some(&content)))
+                .and_then(|files| files.request(&real_path, Some(&content)))
             {
-                return Ok(answer.boxed());
+                return Ok(Served::ByEditor(params));
             }
         } else if !is_plan_file(&real_path, &self.session_id) {
             return Err(Refusal::Unjudged(format!("write {}", path.display())));
@@ -231,7 +245,7 @@ impl ToolHost {
                 .map_err(|error| file_error("write", &path, &error))?;
             Ok(json!({}))
         };
-        Ok(response.boxed())
+        Ok(Served::Here(response.boxed()))
     }
 }
 

@@ -13,7 +13,7 @@ use turn::{SharedState, Turn};
 
 use super::error::{EngineError, EngineFailure};
 use super::flags::KimiFlags;
-use super::interface::{Command, Commands, EngineRequest};
+use super::interface::{Command, Commands, EngineRequest, Prompt};
 use super::launch::Launch;
 use super::output_sender::OutputSender;
 use super::traits::EngineTraits;
@@ -60,7 +60,7 @@ pub(super) async fn run(
                     }
                     status("cancelled")
                 }
-                Some(Command::Request(ticket, EngineRequest::Prompt(input))) if !is_in_turn => {
+                Some(Command::Request(ticket, EngineRequest::Prompt(Prompt { input, .. }))) if !is_in_turn => {
                     let steps = script.next_turn(&input);
                     turn.set(Turn::new(launch, &state, out.queue()).play(input, steps).fuse());
                     prompt_ticket = ticket;

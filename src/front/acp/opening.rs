@@ -1,13 +1,46 @@
-//! From an editor's request for a session to the options of the session that serves it.
+//! From an editor's request for a session to the session that serves it.
 
 use std::path::PathBuf;
 
+use futures_util::FutureExt;
+use serde_json::Value;
+
+use super::connection::{EditorConnection, Link};
 use crate::config::Home;
 use crate::engine::{EditorCall, SessionMapping};
 use crate::front::options::Options;
+use crate::front::start::prepare;
+use crate::gate::ChaosSwitch;
 use crate::os::paths::canonical_or_same;
+use crate::policy::Mode;
+use crate::session;
 use crate::wire::acp::{FORK_SESSION, NEW_SESSION, OpeningParams};
 use crate::wire::message::RpcError;
+
+/// Serves the session that the request `opening_id` asks for, until it is stopped or fails.
+pub(super) async fn serve_session(opening_id: Value, options: Options, link: Link) {
+    let mode = if options.chaos == Some(true) {
+        Mode::Chaos
+    } else {
+        Mode::Ask
+    };
+    // The editor may change the mode at any time, and what a stored session had does not count.
+    let chaos = ChaosSwitch::default();
+    chaos.set(mode == Mode::Chaos);
+    let stop = link
+        .stop
+        .clone()
+        .cancelled_owned()
+        .map(|()| "editor_closed");
+    let mut editor = EditorConnection::new(link, opening_id, mode);
+    let serving = async {
+        // This may wait for a lock or start a sandbox, and the other sessions must go on meanwhile.
+        let setup = tokio::task::spawn_blocking(|| prepare(options, None, Some(chaos))).await??;
+        session::serve(setup, &mut editor, stop.boxed()).await
+    };
+    let ended = serving.await;
+    editor.finish(ended).await;
+}
 
 /// `flags` has what the command line says for every session.
 pub(super) fn options_for(
@@ -28,6 +61,7 @@ pub(super) fn options_for(
         work_dir: params.cwd,
         ..flags.clone()
     };
+    options.client.goes_on_after_rejection = true;
     if call.method == NEW_SESSION {
         options.kimi.add_dir = params.additional_directories.unwrap_or_default();
         return Ok(options);

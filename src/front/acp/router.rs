@@ -1,6 +1,6 @@
 //! Handing each of the editor's messages to the session that it is about, or else to the lobby.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -10,12 +10,11 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::bridge::{self, Link};
-use super::opening::options_for;
+use super::connection::{FromEditor, Link};
+use super::opening::{options_for, serve_session};
 use crate::config::Home;
-use crate::engine::{Editor, EditorCall, Lobby, PermissiveMode};
+use crate::engine::{Editor, EditorCall, Lobby};
 use crate::front::options::Options;
-use crate::os::threads::lock;
 use crate::session::DaemonError;
 use crate::wire::acp::{Addressee, FORK_SESSION, OPENING_METHODS, PROMPT};
 use crate::wire::line::{Line, LineReader, MAX_LINE_BYTES};
@@ -36,8 +35,8 @@ struct Router {
 }
 
 struct OpenSession {
-    editor: Arc<Editor>,
-    calls: mpsc::Sender<EditorCall>,
+    id: Arc<OnceLock<String>>,
+    messages: mpsc::Sender<FromEditor>,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
@@ -138,7 +137,7 @@ impl Router {
         let Some(method) = message.method() else {
             return match &message.id {
                 Some(Value::String(id)) => {
-                    self.hand_over_answer(id, &message.result());
+                    self.hand_over_answer(id, &message.result()).await;
                     Ok(())
                 }
                 _ => self.lobby.send(line),
@@ -148,7 +147,7 @@ impl Router {
         let position = self
             .sessions
             .iter()
-            .position(|session| session_id.is_some() && session.editor.session_id() == session_id);
+            .position(|session| session_id.is_some() && session.id.get() == session_id.as_ref());
         let call = EditorCall {
             id: message.id.clone(),
             method: method.into(),
@@ -165,14 +164,14 @@ impl Router {
                 self.lobby.send(line)?;
             }
             (_, Some(position)) => {
-                if let Err(refused) = self.sessions[position].calls.try_send(call) {
-                    self.respond(
-                        refused.into_inner().id,
-                        Err(RpcError::internal(
-                            "The session has stopped taking requests.",
-                        )),
-                    )
-                    .await;
+                let id = call.id.clone();
+                if self.sessions[position]
+                    .messages
+                    .try_send(FromEditor::Call(call))
+                    .is_err()
+                {
+                    let error = RpcError::internal("The session has stopped taking requests.");
+                    self.respond(id, Err(error)).await;
                 }
             }
             (PROMPT, None) => {
@@ -200,21 +199,32 @@ impl Router {
             self.introduction = call.params;
         } else if call.method == "$/cancel_request" {
             for session in &self.sessions {
-                _ = session.calls.try_send(call.clone());
+                _ = session.messages.try_send(FromEditor::Call(call.clone()));
             }
         }
     }
 
-    fn hand_over_answer(&self, id: &str, result: &RpcResult) {
-        for session in &self.sessions {
-            session.editor.answer(id, result);
+    /// An answer names no session, so each gets it. The ids are unique.
+    async fn hand_over_answer(&self, id: &str, result: &RpcResult) {
+        // A session that is still opening has asked nothing, and may not be reading yet.
+        for session in self
+            .sessions
+            .iter()
+            .filter(|session| session.id.get().is_some())
+        {
+            let (id, result) = (id.to_owned(), result.clone());
+            // A session that has ended waits for nothing.
+            _ = session
+                .messages
+                .send(FromEditor::Answer { id, result })
+                .await;
         }
     }
 
     /// `position` is that of the session that the call names, if it is open already.
     async fn open(&mut self, call: EditorCall, position: Option<usize>) {
         let Some(id) = call.id.clone() else { return };
-        let options = match options_for(&call, &self.flags, &self.home) {
+        let mut options = match options_for(&call, &self.flags, &self.home) {
             Ok(options) => options,
             Err(error) => return self.respond(call.id, Err(error)).await,
         };
@@ -223,25 +233,23 @@ impl Router {
         {
             self.sessions.remove(position).close().await;
         }
-        let editor = Arc::new(Editor::new(self.introduction.clone(), call));
-        if options.chaos == Some(true) {
-            let mut state = lock(&editor.state);
-            state.permissive_mode = Some(PermissiveMode::Yolo);
-            state.requested_mode = state.permissive_mode;
-        }
-        let (call_sender, calls) = mpsc::channel(QUEUE_LENGTH);
-        let stop = CancellationToken::new();
+        let introduction = self.introduction.clone();
+        options.editor = Some(Arc::new(Editor {
+            introduction,
+            opening: call,
+        }));
+        let (messages, from_editor) = mpsc::channel(QUEUE_LENGTH);
         let link = Link {
-            editor: editor.clone(),
-            calls,
+            from_editor,
             to_editor: self.to_editor.clone(),
-            stop: stop.clone(),
+            session_id: Arc::default(),
+            stop: CancellationToken::new(),
         };
         self.sessions.push(OpenSession {
-            editor,
-            calls: call_sender,
-            stop,
-            task: tokio::spawn(bridge::run(id, options, link)),
+            id: link.session_id.clone(),
+            messages,
+            stop: link.stop.clone(),
+            task: tokio::spawn(serve_session(id, options, link)),
         });
     }
 
@@ -257,7 +265,7 @@ impl Router {
             PartialMessage {
                 id: Some(Value::String(id)),
                 method: None,
-            } => self.hand_over_answer(&id, &Err(error)),
+            } => self.hand_over_answer(&id, &Err(error)).await,
             PartialMessage { id, .. } => {
                 self.respond(Some(id.unwrap_or_default()), Err(error)).await
             }

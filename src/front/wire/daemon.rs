@@ -5,9 +5,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::options::Options;
-use super::start::prepare;
+use super::connection::WireConnection;
 use crate::approval::Channel;
+use crate::front::options::Options;
+use crate::front::start::prepare;
 use crate::gate::ChaosSwitch;
 use crate::session::{self, DaemonError};
 
@@ -84,8 +85,8 @@ impl Daemon {
         input: impl AsyncRead + Unpin,
         output: impl AsyncWrite + Unpin,
     ) -> Result<(), DaemonError> {
-        let prepared = prepare(self.options, self.channel, self.chaos)?;
-        let _held_until_the_end = prepared.session_lock;
-        session::serve(prepared.setup, input, output, self.stop).await
+        let mut client = WireConnection::new(input, output, self.options.client.is_file);
+        let setup = prepare(self.options, self.channel, self.chaos)?;
+        session::serve(setup, &mut client, self.stop).await
     }
 }
