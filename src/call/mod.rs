@@ -20,5 +20,5 @@ pub(crate) use command_pattern::{CommandPattern, Fit};
 pub(crate) use effect::{Effect, Exec, FileAccess, Files, Role, Writing};
 pub(crate) use path::{PathContext, PathStyle, ResolvedPath};
 pub(crate) use programs::{destructive_commands, names_with_role};
-pub(crate) use tool_call::{Operation, Subject, ToolCall, overlong_path, starts_background_agent};
+pub(crate) use tool_call::{Operation, Subject, ToolCall};
 pub(crate) use tree::Tree;

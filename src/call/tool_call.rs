@@ -1,6 +1,6 @@
 //! A tool call, and its arguments as types.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
@@ -9,38 +9,11 @@ use super::path::{PathContext, ResolvedPath};
 use crate::os::paths::MAX_PATH_BYTES;
 use crate::wire::hook::{HookContext, HookRequest};
 use crate::wire::json::str_of;
+use crate::wire::message::new_id;
 use crate::wire::tool_result::{Diff, DisplayBlock};
 
 /// The arguments that hold a path, in any tool.
 const PATH_ARGUMENTS: [&str; 2] = ["path", "directory"];
-
-/// Words the reason to refuse a call with a path that no system call would take, if it has one.
-///
-/// This reads the request in place, because every call is checked and most are never copied.
-pub(crate) fn overlong_path(request: &HookRequest) -> Option<String> {
-    let input = request.field("tool_input");
-    let paths = PATH_ARGUMENTS
-        .iter()
-        .chain(&["cwd"])
-        .filter_map(|name| input[name].as_str());
-    let longest = paths.map(str::len).max()?;
-    if longest < MAX_PATH_BYTES {
-        return None;
-    }
-    Some(format!(
-        "A path in this call is too long: it has {longest} bytes, and must have fewer than {MAX_PATH_BYTES}."
-    ))
-}
-
-/// Whether the request is about a call that starts a subagent in the background.
-pub(crate) fn starts_background_agent(request: &HookRequest) -> bool {
-    // kimi-cli also reads "true", "yes" and 1 as true.
-    let in_foreground = matches!(
-        request.field("tool_input")["run_in_background"],
-        Value::Null | Value::Bool(false)
-    );
-    request.target == "Agent" && !in_foreground
-}
 
 /// One call of a tool.
 #[derive(Debug, Clone, PartialEq)]
@@ -106,6 +79,23 @@ impl ToolCall {
         }
     }
 
+    pub fn shell(line: &str) -> Self {
+        Self::new(&new_id(), SHELL, json!({"command": line}))
+    }
+
+    pub fn read_file(path: &Path) -> Self {
+        Self::new(
+            &new_id(),
+            READ_FILE,
+            json!({"path": path.to_string_lossy()}),
+        )
+    }
+
+    pub fn write_file(path: &Path, content: &str) -> Self {
+        let input = json!({"path": path.to_string_lossy(), "content": content});
+        Self::new(&new_id(), WRITE_FILE, input)
+    }
+
     /// Reads the call that a PreToolUse, or another event about a tool, describes.
     pub fn from_hook(request: &HookRequest) -> Self {
         let input = request.input_data.get("tool_input").cloned();
@@ -129,6 +119,26 @@ impl ToolCall {
         context.request(
             event,
             json!({"tool_name": self.tool, "tool_input": self.input, "tool_call_id": self.id}),
+        )
+    }
+
+    /// Words the reason to refuse the call, if it has a path that no system call would take.
+    pub fn overlong_path(&self) -> Option<String> {
+        let names = PATH_ARGUMENTS.iter().chain(&["cwd"]);
+        let longest = names
+            .filter_map(|name| self.argument(name))
+            .map(str::len)
+            .max()?;
+        (longest >= MAX_PATH_BYTES).then(|| {
+            format!("A path in this call is too long: it has {longest} bytes, and must have fewer than {MAX_PATH_BYTES}.")
+        })
+    }
+
+    pub fn runs_in_background(&self) -> bool {
+        // kimi-cli also reads "true", "yes" and 1 as true.
+        !matches!(
+            self.input["run_in_background"],
+            Value::Null | Value::Bool(false)
         )
     }
 

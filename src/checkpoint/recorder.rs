@@ -17,9 +17,10 @@ use super::store::{self, Access, Store, set_aside};
 use super::tree::{Id, Kind, Node, Omission, Snapshot};
 use super::trees::{Difference, Trees};
 use super::{migration, sweep};
-use crate::config::{Config, Home};
+use crate::config::Home;
 use crate::os::paths::{canonical_or_same, user_home};
 use crate::os::progress::Progress;
+use crate::policy::Policy;
 use crate::runlog::session_folder::SessionFolder;
 
 pub(crate) struct Checkpoints {
@@ -49,14 +50,14 @@ pub(super) struct Opened<'a> {
 }
 
 impl Checkpoints {
-    pub fn new(config: &Config, home: &Home, session: &SessionFolder) -> Self {
+    pub fn new(root: &Path, policy: Arc<Policy>, home: &Home, session: &SessionFolder) -> Self {
         Self {
             home: home.clone(),
             session: session.clone(),
             limits: Limits::DEFAULT,
             coverage: Arc::default(),
-            exclusions: Exclusions::new(config, home),
-            root: config.root.clone(),
+            exclusions: Exclusions::new(root, policy, home),
+            root: root.to_owned(),
         }
     }
 

@@ -32,7 +32,9 @@ impl Project {
         let session = SessionFolder::new(&home, &root, "one").unwrap();
         fs::create_dir_all(&session.path).unwrap();
         fs::write(session.log_path(), "").unwrap();
-        let mut checkpoints = Checkpoints::new(&Config::load(&home, &root, true), &home, &session);
+        let config = Config::load(&home, &root, true);
+        let policy = crate::policy::Policy::of(&config, &home).into();
+        let mut checkpoints = Checkpoints::new(&config.root, policy, &home, &session);
         checkpoints.limits = limits;
         Self {
             root,

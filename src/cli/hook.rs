@@ -14,7 +14,8 @@ use super::args::Common;
 use super::runtime::{block_on, stop_signal};
 use crate::config::{Config, Home};
 use crate::engine::{HOOK_DEADLINE, HookInvocation};
-use crate::front::kimi_hook::{self, HookSession};
+use crate::front::kimi_hook;
+use crate::gate::ConfigSnapshot;
 use crate::os::paths::canonical_dir;
 use crate::policy::Decision;
 use crate::runlog::session_folder::SessionFolder;
@@ -175,17 +176,13 @@ fn judge(
     };
     let folder = SessionFolder::new(&home, &work_dir, session_id)?;
     let config = Config::load(&home, &work_dir, common.trusts_project());
-    let session = HookSession {
-        config,
-        home: &home,
-        work_dir: &work_dir,
-        folder: &folder,
-    };
+    let config = ConfigSnapshot::without_flags(&config, &home)?;
     let event = invocation.request.event.clone();
     let mut decision = block_on(async {
         let signal = stop_signal()?;
         let withdrawn = CancellationToken::new();
-        let mut judging = std::pin::pin!(kimi_hook::judge(invocation, session, withdrawn.clone()));
+        let judging = kimi_hook::judge(invocation, config, &work_dir, &folder, withdrawn.clone());
+        let mut judging = std::pin::pin!(judging);
         let cause = tokio::select! {
             decision = &mut judging => return Ok(decision?),
             name = signal => format!("it was stopped by {name}"),

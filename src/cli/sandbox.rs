@@ -13,8 +13,7 @@ use super::args::Common;
 use super::exit::Exit;
 use super::runtime::{block_on, stop_signal};
 use crate::config::{Config, Home};
-use crate::engine::KimiFlags;
-use crate::front::sandbox::limits_of;
+use crate::gate::ConfigSnapshot;
 use crate::os::process::shell_exit_code;
 use crate::sandbox::{Confinement, Hints, SandboxError};
 
@@ -36,12 +35,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     if let Some(reason) = &config.unusable {
         bail!("{reason}");
     }
-    let limits = limits_of(
-        &config,
-        &home,
-        &KimiFlags::default(),
-        &std::env::current_exe()?,
-    );
+    let limits = ConfigSnapshot::without_flags(&config, &home)?.limits;
     let confinement = Confinement::for_one_command(limits).context(NO_SANDBOX)?;
     let (mut command, hints) = confinement.in_foreground(&work_dir).context(NO_SANDBOX)?;
     command.args(&args.command);

@@ -9,6 +9,7 @@ use super::args::Common;
 use super::session_logs::find;
 use crate::checkpoint::{CheckpointError, Checkpoints, Header, start_of_interrupted_undo};
 use crate::config::{Config, Home};
+use crate::gate::ConfigSnapshot;
 use crate::runlog::session_folder::SessionFolder;
 
 /// Opens a session's checkpoints, under the policy that its project has today.
@@ -20,11 +21,8 @@ pub(super) fn checkpoints_of(
     let root =
         Header::read(session)?.map_or_else(|| common.work_dir(), |header| Ok(header.root))?;
     // Nothing of the project's is run here, and its rules can only leave files out. So it needs no trust.
-    Ok(Checkpoints::new(
-        &Config::load(home, &root, true),
-        home,
-        session,
-    ))
+    let config = Config::load(home, &root, true);
+    Ok(ConfigSnapshot::without_flags(&config, home)?.checkpoints_of(session))
 }
 
 /// Finds the session that is named, or else this project's latest.

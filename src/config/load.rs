@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::fault::{Fault, broken_config_reason};
 use super::home::Home;
@@ -73,7 +74,7 @@ pub(crate) struct Config {
     pub warnings: Vec<Fault>,
     /// The reason for which every gate blocks for the whole run, if the config is broken or untrusted.
     pub unusable: Option<String>,
-    pub pinned_files: PinnedFiles,
+    pub pinned_files: Arc<PinnedFiles>,
 }
 
 impl Config {
@@ -116,7 +117,7 @@ impl Config {
             redact: [user.redact, project.config.redact].concat(),
             warnings: [user.warnings, project.config.warnings].concat(),
             unusable,
-            pinned_files: PinnedFiles::new(&project.policy_root, project.manifest),
+            pinned_files: PinnedFiles::new(&project.policy_root, project.manifest).into(),
             root: project.root,
         }
     }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use super::error::EngineError;
+use crate::os::paths::canonical_or_same;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(next_help_heading = "Kimi's options")]
@@ -105,6 +106,12 @@ impl KimiFlags {
             .iter()
             .filter_map(|folder| folder.canonicalize().ok())
             .collect()
+    }
+
+    /// Lists the real paths of the config files that are named, which may hold credentials.
+    pub(crate) fn credential_files(&self) -> Vec<PathBuf> {
+        let files = self.config_file.iter().chain(&self.mcp_config_file);
+        files.map(|file| canonical_or_same(file)).collect()
     }
 
     fn set_flags(&self) -> Vec<Flag> {

@@ -7,13 +7,14 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::editor::{EditorCall, ForEditor};
-use crate::policy::{Decision, Veto};
+use super::for_gate::{ClientRequest, HookEvent};
+use crate::policy::Decision;
 use crate::runlog::entry::Entry;
-use crate::wire::hook::HookRequest;
+
 use crate::wire::initialize::Initialize;
 use crate::wire::message::{RpcError, RpcResult};
 use crate::wire::raw_event::RawEvent;
-use crate::wire::server_request::ServerRequest;
+
 use crate::wire::user_input::UserInput;
 
 /// A number that stands for one open request. A client's ids may repeat, and tickets do not.
@@ -98,69 +99,61 @@ pub(crate) enum Output {
     Failed(String),
 }
 
-/// An event for the gate to judge. Dropping `reply` means that there is no verdict.
+/// An event for the gate to judge. Dropping `reply` means that there is no decision.
 #[derive(Debug)]
 pub(crate) struct PendingHook {
-    pub request: HookRequest,
-    /// How many hooks of the engine's own config run beside ours. If ours allow, the engine sends the
-    /// HookResolved event, and we do not.
-    pub engine_hooks: usize,
-    pub veto: Option<Veto>,
-    /// Whether the call needs an approval that the engine will not ask for later.
-    pub needs_approval: bool,
+    pub event: HookEvent,
     /// This is cancelled when the engine no longer waits.
     pub withdrawn: CancellationToken,
     pub reply: oneshot::Sender<Decision>,
 }
 
-impl PendingHook {
-    /// Returns the call, and the future of its decision.
-    pub(super) fn new(
-        request: HookRequest,
+impl Output {
+    /// Returns the output that takes an event to the gate, and the future of its decision.
+    pub(super) fn for_gate(
+        event: HookEvent,
         withdrawn: CancellationToken,
-    ) -> (Box<Self>, impl Future<Output = Decision> + use<>) {
+    ) -> (Self, impl Future<Output = Decision> + use<>) {
         let (reply, answer) = oneshot::channel();
-        let no_verdict =
-            Decision::without_verdict(&request.event, "wireward gave no verdict on this call.");
-        let call = Self {
-            request,
-            engine_hooks: 0,
-            veto: None,
-            needs_approval: false,
+        let no_verdict = Decision::without_verdict(
+            &event.request.event,
+            "wireward gave no verdict on this call.",
+        );
+        let pending = PendingHook {
+            event,
             withdrawn,
             reply,
         };
-        (call.into(), async { answer.await.unwrap_or(no_verdict) })
+        (Self::Hook(pending.into()), async {
+            answer.await.unwrap_or(no_verdict)
+        })
     }
-}
 
-/// A request for the client: an approval, a question or an external tool. Dropping `reply` refuses it.
-#[derive(Debug)]
-pub(crate) struct PendingClientRequest {
-    pub request: ServerRequest,
-    /// Whether the engine itself sends the ApprovalResponse event for the answer that it gets.
-    pub engine_sends_response: bool,
-    /// This is cancelled when the engine no longer waits.
-    pub withdrawn: CancellationToken,
-    pub reply: oneshot::Sender<RpcResult>,
-}
-
-impl PendingClientRequest {
-    /// Returns the call, and the future of its answer.
-    pub(super) fn new(
-        request: ServerRequest,
+    /// Returns the output that takes a request to the client, and the future of its answer.
+    pub(super) fn for_client(
+        asked: ClientRequest,
         withdrawn: CancellationToken,
-    ) -> (Box<Self>, impl Future<Output = RpcResult> + use<>) {
+    ) -> (Self, impl Future<Output = RpcResult> + use<>) {
         let (reply, answer) = oneshot::channel();
         let no_answer = Err(RpcError::internal(
             "The request was withdrawn before it was answered.",
         ));
-        let call = Self {
-            request,
-            engine_sends_response: false,
+        let pending = PendingClientRequest {
+            asked,
             withdrawn,
             reply,
         };
-        (call.into(), async { answer.await.unwrap_or(no_answer) })
+        (Self::Client(pending.into()), async {
+            answer.await.unwrap_or(no_answer)
+        })
     }
+}
+
+/// Dropping `reply` refuses the request.
+#[derive(Debug)]
+pub(crate) struct PendingClientRequest {
+    pub asked: ClientRequest,
+    /// This is cancelled when the engine no longer waits.
+    pub withdrawn: CancellationToken,
+    pub reply: oneshot::Sender<RpcResult>,
 }

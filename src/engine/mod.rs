@@ -10,6 +10,7 @@ mod detect;
 mod editor;
 mod error;
 mod flags;
+mod for_gate;
 mod installed;
 mod interface;
 mod kimi_cli;
@@ -29,6 +30,7 @@ pub(crate) use detect::locate;
 pub(crate) use editor::{Editor, EditorCall, ForEditor};
 pub(crate) use error::EngineError;
 pub(crate) use flags::KimiFlags;
+pub(crate) use for_gate::{ClientRequest, HookEvent, JudgedCall, Standing};
 pub(crate) use installed::{HookInvocation, KimiInstallation};
 pub(crate) use interface::{
     Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Prompt, Ticket,

@@ -26,8 +26,6 @@ pub(crate) struct EngineTraits {
     pub can_be_confined: bool,
     /// Whether `wireward acp` can guard the engine.
     pub serves_editors: bool,
-    /// Whether the engine asks for approvals itself, after PreToolUse, and words their rejections.
-    pub asks_after_hook: bool,
     /// Whether the engine can replay turns that it ran without wireward.
     pub replays_own_history: bool,
     /// Whether a cancel also stops background commands and the turns that the engine starts by itself.
@@ -40,7 +38,6 @@ impl EngineTraits {
     /// These apply to an event whose source is not known, such as a `hook` request from the client.
     pub const UNKNOWN: Self = Self {
         name: "none",
-        asks_after_hook: false,
         serves_editors: false,
         can_be_confined: false,
         path_style: PathStyle::Any,
@@ -55,7 +52,6 @@ impl EngineTraits {
 
     pub(super) const SCRIPT: Self = Self {
         name: "script",
-        asks_after_hook: true,
         can_be_confined: true,
         cancels_background_work: true,
         ..Self::UNKNOWN
@@ -63,7 +59,6 @@ impl EngineTraits {
 
     pub(super) const KIMI_CLI: Self = Self {
         name: "kimi-cli",
-        asks_after_hook: true,
         serves_editors: false,
         can_be_confined: true,
         path_style: PathStyle::KimiCli,
@@ -78,7 +73,6 @@ impl EngineTraits {
 
     pub(super) const KIMI_CODE: Self = Self {
         name: "kimi-code",
-        asks_after_hook: false,
         serves_editors: true,
         can_be_confined: true,
         path_style: PathStyle::KimiCode,

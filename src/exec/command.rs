@@ -15,18 +15,19 @@ use tokio_util::sync::CancellationToken;
 
 use super::output::{OutputBuffer, WhenFull};
 use super::supervised::Supervised;
-use crate::sandbox::{CommandKey, Hints};
+use crate::sandbox::Hints;
 
 const CHUNK_BYTES: usize = 64 << 10;
 
 /// Output is read for this long after the exit, if a child in the background holds the pipe open.
 const OUTPUT_AFTER_EXIT: Duration = Duration::from_millis(250);
 
+/// How an engine wants a command to be run. The command line itself comes from the permit.
 pub(crate) struct CommandSpec {
-    /// The program, and then its arguments.
-    pub argv: Vec<String>,
-    /// The line and the folder that the gate has judged.
-    pub key: CommandKey,
+    /// The program that gets `-c` and the line.
+    pub shell: String,
+    /// What goes before the line, such as a `cd` to its folder.
+    pub prefix: String,
     pub folder: PathBuf,
     /// These variables are added to wireward's own.
     pub env: Vec<(String, String)>,

@@ -10,11 +10,14 @@ use tokio_util::task::TaskTracker;
 use super::command::{CommandSpec, RunningCommand};
 use super::files;
 use super::supervised::supervisor_command;
-use crate::call::FileAccess;
+use crate::call::{FileAccess, Operation};
 use crate::os::paths::follow_links;
 use crate::os::process::remove_env;
 use crate::os::threads::lock;
+use crate::policy::Permit;
 use crate::sandbox::{Confinement, Sandbox};
+
+const WRONG_PERMIT: &str = "the call that was allowed does something else";
 
 /// Clones share their commands. Dropping the last clone stops them.
 #[derive(Debug, Clone)]
@@ -66,12 +69,12 @@ impl Executor {
         }
     }
 
-    pub fn start(&self, spec: CommandSpec) -> io::Result<RunningCommand> {
-        let is_confined = self
-            .sandbox()
-            .is_some_and(|sandbox| sandbox.confines(&spec.key));
+    pub fn start(&self, permit: Permit, spec: CommandSpec) -> io::Result<RunningCommand> {
+        let Operation::Command { line, .. } = permit.call().operation() else {
+            return Err(io::Error::other(WRONG_PERMIT));
+        };
         let (mut command, hints) = match self.confinement()? {
-            Some(confinement) if is_confined => {
+            Some(confinement) if permit.is_confined() => {
                 confinement.serve_network()?;
                 let (command, hints) =
                     confinement
@@ -90,7 +93,7 @@ impl Executor {
                 (command, None)
             }
         };
-        command.args(spec.argv);
+        command.arg(spec.shell).arg("-c").arg(spec.prefix + line);
         let stop_all = lock(&self.0.stop_all).token().clone();
         let (running, task) = RunningCommand::spawn(command, spec.when_full, hints, stop_all)?;
         self.0.tasks.spawn(task);
@@ -103,22 +106,33 @@ impl Executor {
         self.0.tasks.wait()
     }
 
-    /// Reads a whole file. `real_path` comes from [`Self::resolve`].
-    pub async fn read(&self, real_path: PathBuf) -> io::Result<Vec<u8>> {
+    /// Reads a whole file. `real_path` comes from [`Self::resolve`]. An edit reads before it writes, so the
+    /// permit is not used up.
+    pub fn read(
+        &self,
+        permit: &Permit,
+        real_path: PathBuf,
+    ) -> impl Future<Output = io::Result<Vec<u8>>> + use<> {
         let executor = self.clone();
-        tokio::task::spawn_blocking(move || {
-            files::read(&executor.admit(FileAccess::Read, real_path)?)
-        })
-        .await?
+        let is_covered = covers(permit, FileAccess::Read);
+        let read = move || files::read(&executor.admit(FileAccess::Read, real_path)?);
+        async move {
+            is_covered?;
+            tokio::task::spawn_blocking(read).await?
+        }
     }
 
     /// Replaces or creates a file, and the folders above it. `real_path` comes from [`Self::resolve`].
-    pub async fn write(&self, real_path: PathBuf, content: Vec<u8>) -> io::Result<()> {
+    pub async fn write(
+        &self,
+        permit: Permit,
+        real_path: PathBuf,
+        content: Vec<u8>,
+    ) -> io::Result<()> {
+        covers(&permit, FileAccess::Write)?;
         let executor = self.clone();
-        tokio::task::spawn_blocking(move || {
-            files::write(&executor.admit(FileAccess::Write, real_path)?, &content)
-        })
-        .await?
+        let write = move || files::write(&executor.admit(FileAccess::Write, real_path)?, &content);
+        tokio::task::spawn_blocking(write).await?
     }
 
     /// Returns the path on which an access is carried out, unless the sandbox forbids it.
@@ -133,5 +147,13 @@ impl Executor {
     /// place after this call cannot lead it elsewhere.
     pub fn resolve(path: &Path) -> io::Result<PathBuf> {
         follow_links(path).ok_or_else(|| rustix::io::Errno::LOOP.into())
+    }
+}
+
+fn covers(permit: &Permit, access: FileAccess) -> io::Result<()> {
+    match permit.call().operation() {
+        Operation::Write { .. } | Operation::Edit { .. } => Ok(()),
+        Operation::Read { .. } if access == FileAccess::Read => Ok(()),
+        _ => Err(io::Error::other(WRONG_PERMIT)),
     }
 }

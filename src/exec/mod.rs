@@ -1,6 +1,6 @@
 //! Carrying out what the gate has allowed: commands, and reads and writes of files.
 //!
-//! Nothing here decides whether a call may run.
+//! Nothing here decides whether a call may run. Everything takes the permit that an allow has yielded.
 
 mod command;
 mod executor;

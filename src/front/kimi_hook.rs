@@ -7,13 +7,13 @@ use tokio_util::sync::CancellationToken;
 
 use crate::approval::configured_channel;
 use crate::call::ToolCall;
-use crate::config::{Config, Home};
-use crate::engine::HookInvocation;
-use crate::gate::{CallerLink, Gate, GateEvent, GateMessage, GateOptions};
+
+use crate::engine::{HookEvent, HookInvocation};
+use crate::gate::{CallerLink, ConfigSnapshot, Gate, GateMessage, GateOptions};
 use crate::os::process_tree::ProcessTree;
 use crate::policy::Decision;
 use crate::runlog::entry::{Actor, ApprovalDecided, ApprovalOutcome, Entry};
-use crate::runlog::redact::Redactor;
+
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::{Labels, LogError, RunLog};
 use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, is_gate_event};
@@ -22,46 +22,31 @@ const MESSAGE_QUEUE_LENGTH: usize = 16;
 /// Kimi is at most this many processes above its hook. Shells and launchers may stand in between.
 const MAX_STEPS_UP_TO_KIMI: usize = 3;
 
-/// Where an event is judged and logged.
-pub(crate) struct HookSession<'a> {
-    pub config: Config,
-    pub home: &'a Home,
-    /// This path is canonical.
-    pub work_dir: &'a Path,
-    pub folder: &'a SessionFolder,
-}
-
-/// Takes the event through the gate and into its session's log.
+/// Takes the event through the gate and into the log of its session. `work_dir` is canonical.
 pub(crate) async fn judge(
     invocation: HookInvocation,
-    session: HookSession<'_>,
+    mut config: ConfigSnapshot,
+    work_dir: &Path,
+    folder: &SessionFolder,
     withdrawn: CancellationToken,
 ) -> Result<Decision, LogError> {
-    let HookSession {
-        mut config,
-        home,
-        work_dir,
-        folder,
-    } = session;
     let request = invocation.request;
     let is_gate_event = is_gate_event(&request.event);
     // Loading a plugin takes time, and only these two events call one.
-    if cfg!(feature = "plugins") && !matches!(request.event.as_str(), PRE_TOOL_USE | SESSION_END) {
+    if !matches!(request.event.as_str(), PRE_TOOL_USE | SESSION_END) {
         config.plugins.clear();
     }
-    let redactor = Redactor::of(&config);
-    let channel = configured_channel(&config.approvals, home, &redactor, kimi_process_id);
-    let gate = Gate::new(
-        config,
-        home,
-        work_dir,
-        &folder.id,
-        GateOptions {
-            channel,
-            ..GateOptions::default()
-        },
-    );
-
+    let log = RunLog::new(&folder.log_path(), config.redactor.clone());
+    let options = GateOptions {
+        channel: configured_channel(
+            &config.approvals,
+            &config.home,
+            &config.redactor,
+            kimi_process_id,
+        ),
+        ..GateOptions::default()
+    };
+    let gate = Gate::new(config, work_dir, &folder.id, options);
     let (messages, inbox) = mpsc::channel(MESSAGE_QUEUE_LENGTH);
     let link = CallerLink {
         messages,
@@ -69,11 +54,7 @@ pub(crate) async fn judge(
         call_id: request.call_id().map(str::to_owned),
         withdrawn,
     };
-    let event = GateEvent {
-        is_always_logged: true,
-        ..GateEvent::new(request, invocation.engine)
-    };
-    let log = RunLog::new(&folder.log_path(), redactor);
+    let event = HookEvent::from_outside(request, invocation.engine);
     let (decision, logged) = tokio::join!(run_gate(&gate, event, link), write_records(inbox, log));
     match logged {
         // A refusal of Stop stands whether or not it is logged.
@@ -82,20 +63,15 @@ pub(crate) async fn judge(
     }
 }
 
-async fn run_gate(gate: &Gate, event: GateEvent, mut link: CallerLink) -> Decision {
+async fn run_gate(gate: &Gate, event: HookEvent, mut link: CallerLink) -> Decision {
     let end_reason = (event.request.event == SESSION_END).then(|| event.request.target.clone());
     if let Some((is_approved, reason)) = event.request.persons_answer() {
         let call = ToolCall::from_hook(&event.request);
-        let outcome = if is_approved {
-            ApprovalOutcome::Approve
-        } else {
-            ApprovalOutcome::Reject
-        };
         link.record(Entry::ApprovalDecided(ApprovalDecided {
             id: event.request.id.clone(),
             tool_call_id: call.id,
             tool: call.tool,
-            outcome,
+            outcome: ApprovalOutcome::approve_if(is_approved),
             by: "user".into(),
             reason,
         }))
@@ -115,8 +91,7 @@ async fn run_gate(gate: &Gate, event: GateEvent, mut link: CallerLink) -> Decisi
         let request = gate
             .context
             .plugin_notification(&note.extension, &note.message, &note.level);
-        gate.examine(&mut GateEvent::without_engine(request), &link)
-            .await;
+        gate.examine(&mut request.into(), &link).await;
     }
     decision
 }

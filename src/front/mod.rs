@@ -4,6 +4,5 @@ pub(crate) mod acp;
 pub(crate) mod dry_run;
 pub(crate) mod kimi_hook;
 pub(crate) mod options;
-pub(crate) mod sandbox;
 pub(crate) mod start;
 pub(crate) mod wire;

@@ -6,17 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::options::Options;
-use super::sandbox::sandbox_of;
+
 use crate::approval::{Channel, configured_channel};
-use crate::checkpoint::Checkpoints;
+
 use crate::config::{Config, Home, SandboxMode};
 use crate::engine::{Engine, KimiFlags, Launch};
 use crate::exec::Executor;
-use crate::gate::{ChaosSwitch, Gate, GateOptions};
+use crate::gate::{ChaosSwitch, ConfigSnapshot, Gate, GateOptions};
 use crate::hooks::lint::Lint;
 use crate::os::paths::canonical_dir;
 use crate::runlog::RunLog;
-use crate::runlog::redact::Redactor;
+
 use crate::runlog::session_folder::{SessionFolder, SessionState};
 use crate::session::{DaemonError, SessionSetup};
 use crate::text::one_line;
@@ -52,7 +52,8 @@ pub(super) fn prepare(
     if options.sandbox {
         config.sandbox.mode = SandboxMode::On;
     }
-    let sandbox = sandbox_of(&mut config, &home, &options.kimi, &options.executable);
+    let mut config = ConfigSnapshot::new(&config, &home, &options.kimi, &options.executable);
+    let sandbox = config.open_sandbox();
     let id = match options.session {
         Some(id) => id,
         None if options.resume_latest => {
@@ -102,19 +103,22 @@ pub(super) fn prepare(
         state.engine_auto_approves || (state.has_unlogged_turns && options.chaos == Some(false));
     let is_chaos_fixed = chaos.is_on() && !is_chaos_switchable;
 
-    let redactor = Redactor::of(&config);
     let checkpoints = config
-        .checkpoints
-        .then(|| Checkpoints::new(&config, &launch.home, &launch.session));
+        .takes_checkpoints
+        .then(|| config.checkpoints_of(&launch.session));
     let gate_options = GateOptions {
         channel: channel.or_else(|| {
-            configured_channel(&config.approvals, &launch.home, &redactor, std::process::id)
+            configured_channel(
+                &config.approvals,
+                &launch.home,
+                &config.redactor,
+                std::process::id,
+            )
         }),
         chaos,
         is_chaos_switchable,
-        engine_might_auto_approve: might_auto_approve && !is_chaos_fixed,
-        session_approvals: state.approved_actions.clone(),
-        added_folders: launch.flags.added_folders(),
+        engine_may_approve_itself: might_auto_approve && !is_chaos_fixed,
+        session_approvals: state.approved_actions.clone().into(),
         sandbox,
         coverage: checkpoints
             .as_ref()
@@ -127,8 +131,8 @@ pub(super) fn prepare(
         checkpoints,
         // A program that embeds the daemon may be drawing on the terminal itself.
         shows_progress: options.is_executable_running,
-        gate: Gate::new(config, &launch.home, &launch.work_dir, &id, gate_options),
-        log: RunLog::new(&launch.session.log_path(), redactor),
+        log: RunLog::new(&launch.session.log_path(), config.redactor.clone()),
+        gate: Gate::new(config, &launch.work_dir, &id, gate_options),
         engine,
         launch,
         state,

@@ -6,11 +6,15 @@ use crate::call::{Effect, FileAccess, Files, PathContext, ToolCall, Writing, eff
 use crate::checkpoint::Coverage;
 
 /// A compressor refuses a file that has two names. So before one runs, its operands are held by copies instead.
-pub(super) async fn make_way_for(call: &ToolCall, paths: PathContext, coverage: &Arc<Coverage>) {
+pub(super) async fn make_way_for(
+    call: Arc<ToolCall>,
+    paths: PathContext,
+    coverage: &Arc<Coverage>,
+) {
     if !coverage.has_gaps() {
         return;
     }
-    let (call, coverage) = (call.clone(), coverage.clone());
+    let coverage = coverage.clone();
     let unlink_operands = move || {
         for effect in effects_of(&call, &paths) {
             let Effect::Exec(exec) = effect else { continue };

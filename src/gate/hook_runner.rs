@@ -3,19 +3,19 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use futures_util::future::{join_all, join3};
 
 use super::client_hook::{ClientHook, SelectedClientHook};
-use super::event::GateEvent;
 use super::link::{CallerLink, GateMessage, WITHDRAWN};
-use crate::call::{PathContext, ToolCall};
-use crate::config::pinned::PinnedFiles;
-use crate::config::{Config, Home};
-use crate::hooks::plugins::{Export, MISSING_FEATURE, Plugins};
-use crate::hooks::{HookEnvironment, HookKind, HookReport, Hooks, Selected, verdict_of};
+use super::snapshot::ConfigSnapshot;
+use crate::call::PathContext;
+use crate::engine::HookEvent;
+
+use crate::hooks::plugins::{Export, Plugins};
+use crate::hooks::{HookEnvironment, HookKind, HookReport, Selected, verdict_of};
 use crate::os::threads::lock;
 use crate::policy::{Verdict, Veto};
 use crate::runlog::entry::{Entry, HookResolved, HookTriggered};
@@ -27,13 +27,10 @@ use crate::wire::hook::{
 use crate::wire::initialize::HookSubscription;
 use crate::wire::raw_event::RawEvent;
 
-pub(super) struct HookRunner {
-    commands: Hooks,
+pub(crate) struct HookRunner {
+    config: Arc<ConfigSnapshot>,
     pub plugins: Plugins,
     client_hooks: Mutex<Vec<ClientHook>>,
-    /// Why the config cannot be used for the whole run, if it cannot.
-    unusable_config: Option<String>,
-    pinned_files: PinnedFiles,
     session_id: String,
     work_dir: PathBuf,
     /// The engine's own id for the session, if that is not the client's.
@@ -58,39 +55,16 @@ struct Selection<'a> {
 }
 
 impl HookRunner {
-    pub fn new(config: Config, home: &Home, session_id: &str, work_dir: &Path) -> Self {
-        let commands = Hooks::from_config(&config);
-        let mut unusable_config = config.unusable;
-        let mut plugin_specs = config.plugins;
-        if !cfg!(feature = "plugins") && !plugin_specs.is_empty() {
-            plugin_specs.clear();
-            unusable_config.get_or_insert(MISSING_FEATURE.into());
-        }
+    pub fn new(config: Arc<ConfigSnapshot>, session_id: &str, work_dir: &Path) -> Self {
+        let secret_env = config.approvals.secret_env();
         Self {
-            commands,
-            plugins: Plugins::start(&plugin_specs, &home.cache(), &config.approvals.secret_env()),
+            plugins: Plugins::start(&config.plugins, &config.home.cache(), &secret_env),
+            config,
             client_hooks: Mutex::default(),
-            unusable_config,
-            pinned_files: config.pinned_files,
             session_id: session_id.to_owned(),
             work_dir: work_dir.to_owned(),
             engine_session_id: Mutex::default(),
         }
-    }
-
-    /// Says why every gate blocks just now, if the config is broken, untrusted or changed.
-    pub fn config_veto(&self) -> Option<Veto> {
-        if let Some(reason) = &self.unusable_config {
-            return Some(Veto(reason.clone()));
-        }
-        self.pinned_files
-            .verify()
-            .err()
-            .map(|untrusted| Veto(untrusted.to_string()))
-    }
-
-    pub fn has_pinned_files(&self) -> bool {
-        !self.pinned_files.is_empty()
     }
 
     /// Adds the client's subscriptions. One that has the id and the event of an earlier one replaces it.
@@ -112,7 +86,12 @@ impl HookRunner {
     /// Counts, for each event, the config's hooks and the client's.
     pub fn counts(&self) -> BTreeMap<String, u64> {
         let client_hooks = lock(&self.client_hooks);
-        let of_config = self.commands.subscriptions().iter().map(|hook| &hook.event);
+        let of_config = self
+            .config
+            .hooks
+            .subscriptions()
+            .iter()
+            .map(|hook| &hook.event);
         let of_client = client_hooks.iter().map(|hook| &hook.subscription.event);
         let mut counts = BTreeMap::new();
         for event in of_config.chain(of_client) {
@@ -122,11 +101,11 @@ impl HookRunner {
     }
 
     /// Runs the event's hooks, logs them, and tells the client of them. No hook runs under a veto.
-    pub async fn run(&self, event: &GateEvent, link: &CallerLink) -> HookResults {
+    pub(super) async fn run(&self, event: &HookEvent, link: &CallerLink) -> HookResults {
         let start = Instant::now();
         let request = &event.request;
         let is_gate_event = is_gate_event(&request.event);
-        let config_veto = self.config_veto();
+        let config_veto = self.config.veto();
         let is_project_usable = config_veto.is_none();
         let mut veto = event.veto.clone();
         if is_gate_event && !is_project_usable {
@@ -157,7 +136,7 @@ impl HookRunner {
         warn_of_ignored_failures(&request.event, &reports);
         // Trust is checked again, because a call beside this one may have rewritten a script just before it ran.
         if is_gate_event && runs_commands {
-            veto = self.config_veto();
+            veto = self.config.veto();
         }
         let verdict = if !link.is_withdrawn() {
             verdict_of(&request.event, &reports)
@@ -183,7 +162,7 @@ impl HookRunner {
         can_ask_client: bool,
     ) -> Selection<'_> {
         let mut selection = Selection {
-            commands: self.commands.select(request).await,
+            commands: self.config.hooks.select(request).await,
             ..Selection::default()
         };
         if !is_project_usable {
@@ -212,7 +191,7 @@ impl HookRunner {
     /// Returns the reports in the order of commands, plugins and the client's hooks.
     async fn run_selected(
         &self,
-        event: &GateEvent,
+        event: &HookEvent,
         selection: Selection<'_>,
         hook_count: usize,
         link: &CallerLink,
@@ -227,16 +206,16 @@ impl HookRunner {
             },
             engine_session_id: engine_session_id.as_deref().filter(|_| is_of_this_session),
         };
-        let commands = link.unless_withdrawn(self.commands.run_selected(
+        let commands = link.unless_withdrawn(self.config.hooks.run_selected(
             request,
             selection.commands,
             &environment,
         ));
         let plugins = link.unless_withdrawn(async {
-            if selection.plugin_count == 0 {
-                return Vec::new();
+            match &event.call {
+                Some(call) if selection.plugin_count > 0 => self.plugins.judge(call).await,
+                _ => Vec::new(),
             }
-            self.plugins.judge(&ToolCall::from_hook(request)).await
         });
         // The start is logged while the commands already run, and before the client's own hooks are asked.
         let client_hooks = async {
@@ -286,7 +265,7 @@ impl HookRunner {
 }
 
 async fn report_end(
-    event: &GateEvent,
+    event: &HookEvent,
     results: &HookResults,
     hook_count: usize,
     start: Instant,

@@ -129,3 +129,17 @@ pub(crate) fn sha256_of_file(path: &Path) -> io::Result<String> {
 pub(crate) fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }
+
+/// A file on which this process has taken a lock. Dropping it releases the lock.
+///
+/// Closing the file would not do. A child that another thread is starting has a copy of the descriptor
+/// until it has loaded its program, and would hold the lock for that long.
+#[derive(Debug)]
+pub(crate) struct Locked(pub File);
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // If this fails, closing the file releases the lock.
+        _ = self.0.unlock();
+    }
+}

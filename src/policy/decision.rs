@@ -1,12 +1,13 @@
 //! The one answer to "may this happen?".
 
+use super::permit::Permit;
 use crate::runlog::entry::{ApprovalDecided, CheckResult, CheckedBy};
-use crate::wire::approval::{ApprovalResponse, rejection_message};
+use crate::wire::approval::rejection_message;
 use crate::wire::hook::{HookAction, STOP};
 use crate::wire::tool_result::ToolReturn;
 
 /// There is no default on purpose: every decision is made somewhere, by someone.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, PartialEq)]
 #[must_use]
 pub(crate) struct Decision {
     pub action: Action,
@@ -14,14 +15,27 @@ pub(crate) struct Decision {
     pub reason: String,
     /// What the hooks of a prompt, or of the session's start, have for the model.
     pub context: Vec<String>,
+    /// Whether the decision gives or denies an approval, which the log records, or only lets a call pass.
+    pub is_approval: bool,
+    /// An allowed call has this.
+    pub permit: Option<Permit>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Action {
     Allow,
-    /// A person must decide. Wherever nobody is asked after all, this does not allow.
-    Ask,
+    /// The decision waits for an answer. Wherever nobody is asked after all, this does not allow.
+    Ask(Whom),
     Block,
+}
+
+/// Who is asked, in the order in which they are.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Whom {
+    /// The client's earlier answers of `approve_for_session`.
+    SessionApprovals,
+    PermissionHooks,
+    Person,
 }
 
 /// Who, or what, made a decision.
@@ -70,31 +84,23 @@ impl Decider {
 }
 
 impl Decision {
-    pub fn allow(by: Decider, reason: impl Into<String>) -> Self {
+    pub(super) fn new(action: Action, by: Decider, reason: impl Into<String>) -> Self {
         Self {
-            action: Action::Allow,
+            action,
             by,
             reason: reason.into(),
             context: Vec::new(),
+            is_approval: false,
+            permit: None,
         }
     }
 
-    pub(super) fn ask(by: Decider, reason: impl Into<String>) -> Self {
-        Self {
-            action: Action::Ask,
-            by,
-            reason: reason.into(),
-            context: Vec::new(),
-        }
+    pub(super) fn allow(by: Decider, reason: impl Into<String>) -> Self {
+        Self::new(Action::Allow, by, reason)
     }
 
-    pub fn block(by: Decider, reason: impl Into<String>) -> Self {
-        Self {
-            action: Action::Block,
-            by,
-            reason: reason.into(),
-            context: Vec::new(),
-        }
+    pub(super) fn block(by: Decider, reason: impl Into<String>) -> Self {
+        Self::new(Action::Block, by, reason)
     }
 
     /// Stands in for the verdict on an event when none was reached.
@@ -108,14 +114,13 @@ impl Decision {
         }
     }
 
-    /// Reads the answer that an engine got to an ApprovalRequest of its own.
-    pub fn of_approval(response: &ApprovalResponse) -> Self {
-        let by = Decider::Person(Decider::CLIENT.into());
-        if response.approves() {
-            Self::allow(by, "")
-        } else {
-            Self::block(by, &response.feedback)
-        }
+    /// Stands for the rejection that an engine got to an ApprovalRequest of its own.
+    pub fn rejected_by_client(feedback: &str) -> Self {
+        Self::block(Decider::Person(Decider::CLIENT.into()), feedback)
+    }
+
+    pub fn asks(&self) -> bool {
+        matches!(self.action, Action::Ask(_))
     }
 
     pub fn allows(&self) -> bool {
@@ -140,7 +145,7 @@ impl Decision {
                 CheckResult::Approve
             }
             Action::Allow => CheckResult::Allow,
-            Action::Ask => CheckResult::Ask,
+            Action::Ask(_) => CheckResult::Ask,
             Action::Block => CheckResult::Block,
         }
     }

@@ -1,47 +1,48 @@
 //! Everything that a decision depends on.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::asking::{Asking, Occasion};
 use super::hook_verdict::Verdict;
+use super::permit::Sandboxing;
 use super::ruling::Ruling;
+use crate::call::ToolCall;
 
-/// What is known about one event. Two of the facts cost a process or a person's time, so the gate
-/// gathers them only after [`decide`](super::decide) has answered with an ask.
+/// What is known about one event or question.
+///
+/// The last three facts cost a look at the disk, a process or a person's time. So each is `None` until
+/// [`decide`](super::decide) has asked for it.
 #[derive(Debug, Clone)]
 pub(crate) struct Facts {
+    pub call: Option<Arc<ToolCall>>,
+    pub occasion: Occasion,
+    pub asking: Asking,
     pub veto: Option<Veto>,
     /// What the event's hooks and plugins said.
     pub hooks: Verdict,
     /// What the rules and presets make of the call.
     pub rules: Ruling,
-    /// Whether the call needs a yes even if nothing objects to it.
-    pub needs_approval: bool,
-    /// Whether the call is a command that will run in the sandbox.
-    pub is_confined: bool,
-    pub is_chaos_on: bool,
-    pub is_approved_for_session: bool,
-    /// This is `None` until the PermissionRequest hooks have run.
+    pub sandboxing: Sandboxing,
+    pub is_approved_for_session: Option<bool>,
     pub permission_hooks: Option<PermissionAnswer>,
-    /// This is `None` until the channel has been asked.
     pub channel: Option<ChannelAnswer>,
-    /// Whether the config has `on_unreachable = "approve"`.
-    pub approves_if_unreachable: bool,
 }
 
 impl Facts {
-    /// Starts from what the hooks said, with nothing else known.
-    pub fn of_hooks(veto: Option<Veto>, hooks: Verdict) -> Self {
+    /// Starts with nothing known against the call, and no session around it.
+    pub fn about(call: Option<Arc<ToolCall>>) -> Self {
         Self {
-            veto,
-            hooks,
+            call,
+            occasion: Occasion::OutsideSession,
+            asking: Asking::default(),
+            veto: None,
+            hooks: Verdict::Allow(String::new()),
             rules: Ruling::HARMLESS,
-            needs_approval: false,
-            is_confined: false,
-            is_chaos_on: false,
-            is_approved_for_session: false,
+            sandboxing: Sandboxing::Unavailable,
+            is_approved_for_session: None,
             permission_hooks: None,
             channel: None,
-            approves_if_unreachable: false,
         }
     }
 }
@@ -80,17 +81,4 @@ pub(crate) enum ChannelAnswer {
     Absent,
     /// A client with no person behind it has rejected the call. The string is its reason.
     Unattended(String),
-    /// The event is a prompt, and only a tool call can be approved.
-    NotACall,
-}
-
-/// How much the user wants to be asked. These are ordered by how much they allow.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Mode {
-    #[default]
-    Ask,
-    /// Only what a rule or a hook asks about needs an approval.
-    Auto,
-    /// Only what a hook or the `destructive` preset asks about needs one.
-    Chaos,
 }

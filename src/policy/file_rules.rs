@@ -186,7 +186,7 @@ impl FileJudge<'_> {
                 destructive::danger_of(self.access, path, tree, self.rules, self.workspace)
                     .map(str::to_owned)
                     .or_else(|| {
-                        destructive::loss_of(self.access, self.writing, path, tree, self.rules)
+                        destructive::loss_of(self.access, self.writing, path, tree, self.workspace)
                     })
         {
             ruling = ruling.or_stricter(Ruling::by_preset(

@@ -31,6 +31,7 @@ static PROJECT: LazyLock<(Policy, Workspace)> = LazyLock::new(|| {
     (
         policy,
         Workspace {
+            undo_gaps: None,
             root,
             added_folders: Vec::new(),
             paths,

@@ -1,5 +1,6 @@
 //! What is allowed. The gate gathers [`Facts`], and [`decide`] turns them into a [`Decision`].
 
+mod asking;
 mod command_rules;
 mod decide;
 mod decision;
@@ -10,6 +11,7 @@ mod file_rules;
 #[cfg(fuzzing)]
 pub(crate) mod fuzz_target;
 mod hook_verdict;
+mod permit;
 pub(crate) mod presets;
 mod protection;
 mod rule_set;
@@ -22,10 +24,12 @@ mod tool_rules;
 mod undo_gaps;
 mod workspace;
 
+pub(crate) use asking::{Answerer, Asking, Mode, Occasion};
 pub(crate) use decide::decide;
-pub(crate) use decision::{Action, Decider, Decision};
-pub(crate) use facts::{ChannelAnswer, Facts, Mode, PermissionAnswer, Veto};
+pub(crate) use decision::{Action, Decider, Decision, Whom};
+pub(crate) use facts::{ChannelAnswer, Facts, PermissionAnswer, Veto};
 pub use hook_verdict::Verdict;
+pub(crate) use permit::{Permit, Sandboxing};
 pub(crate) use protection::Protection;
 pub(crate) use rules::Policy;
 pub(crate) use ruling::{RuleVerdict, Ruling};

@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use super::undo_gaps::UndoGaps;
 use crate::config::home::KimiFolders;
 use crate::config::rule::{Rule, RuleAction};
 use crate::config::{PatternBases, Preset};
@@ -17,8 +15,6 @@ pub(super) struct RuleSet {
     pub kimi_folders: KimiFolders,
     /// The real path of the folder in which checkpoints keep their copies.
     pub checkpoints: PathBuf,
-    /// This is `None` where no checkpoints are taken.
-    pub undo_gaps: Option<Arc<dyn UndoGaps>>,
 }
 
 impl RuleSet {

@@ -3,7 +3,6 @@
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::sync::Arc;
 
 use super::command_rules;
 use super::effect_rules::{EffectJudge, EffectRuling};
@@ -13,7 +12,7 @@ use super::protection::Protection;
 use super::rule_set::RuleSet;
 use super::ruling::{RuleVerdict, Ruling};
 use super::tool_rules;
-use super::undo_gaps::UndoGaps;
+
 use super::workspace::Workspace;
 use crate::call::{Effect, FileAccess, Operation, ToolCall, Writing, effects_of};
 use crate::config::home::KimiFolders;
@@ -42,15 +41,6 @@ impl Policy {
             bases: PatternBases::new(root),
             kimi_folders: KimiFolders::find(home),
             checkpoints: follow_links(&home.checkpoints()).unwrap_or_else(|| home.checkpoints()),
-            undo_gaps: None,
-        })
-    }
-
-    /// Lets the `destructive` preset ask before a file is lost that the checkpoints lack.
-    pub fn with_undo_gaps(self, undo_gaps: Option<Arc<dyn UndoGaps>>) -> Self {
-        Self(RuleSet {
-            undo_gaps,
-            ..self.0
         })
     }
 

@@ -66,6 +66,7 @@ impl Project {
         Self {
             policy,
             workspace: Workspace {
+                undo_gaps: None,
                 root,
                 added_folders: vec!["/srv/added".into()],
                 paths,

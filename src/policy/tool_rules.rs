@@ -257,6 +257,7 @@ mod tests {
                 work_dir: root.join(self.start),
             };
             let workspace = Workspace {
+                undo_gaps: None,
                 root,
                 added_folders: Vec::new(),
                 paths,

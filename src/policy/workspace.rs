@@ -1,7 +1,9 @@
 //! The folders that a session works in.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::undo_gaps::UndoGaps;
 use crate::call::{PathContext, PathStyle, ResolvedPath};
 use crate::os::paths::canonical_or_same;
 
@@ -13,6 +15,8 @@ pub(crate) struct Workspace {
     /// The folders given with `--add-dir`.
     pub added_folders: Vec<PathBuf>,
     pub paths: PathContext,
+    /// What the checkpoints of these folders lack. This is `None` where none are taken.
+    pub undo_gaps: Option<Arc<dyn UndoGaps>>,
 }
 
 impl Workspace {
@@ -21,6 +25,7 @@ impl Workspace {
         Self {
             root: root.to_owned(),
             added_folders: Vec::new(),
+            undo_gaps: None,
             paths: PathContext {
                 style: PathStyle::Any,
                 work_dir: root.to_owned(),

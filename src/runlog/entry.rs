@@ -313,6 +313,16 @@ pub(crate) enum ApprovalOutcome {
     Reject,
 }
 
+impl ApprovalOutcome {
+    pub fn approve_if(is_approved: bool) -> Self {
+        if is_approved {
+            Self::Approve
+        } else {
+            Self::Reject
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ChaosMode {
     pub enabled: bool,

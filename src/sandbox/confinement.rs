@@ -77,9 +77,9 @@ impl Confinement {
         Ok(confinement)
     }
 
-    pub fn for_one_command(limits: Limits) -> Result<Self, SandboxError> {
+    pub fn for_one_command(limits: Arc<Limits>) -> Result<Self, SandboxError> {
         let needs_network = !limits.settings.hosts.is_empty() || !limits.settings.ports.is_empty();
-        Self::new(limits.into(), broadcast::channel(16).0, needs_network)
+        Self::new(limits, broadcast::channel(16).0, needs_network)
     }
 
     fn new(

@@ -1,6 +1,7 @@
 //! What a session's sandbox lets be touched, as the config and the flags say.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::config::home::KimiFolders;
 use crate::config::{Config, Home, SandboxSettings};
@@ -10,7 +11,7 @@ use crate::policy::{Policy, Workspace};
 #[derive(Debug)]
 pub(crate) struct Limits {
     pub(super) settings: SandboxSettings,
-    pub(super) policy: Policy,
+    pub(super) policy: Arc<Policy>,
     pub(super) workspace: Workspace,
     pub(super) home: Home,
     pub(super) kimi_folders: KimiFolders,
@@ -26,22 +27,28 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    pub fn new(config: &Config, home: &Home, workspace: Workspace, executable: &Path) -> Self {
+    /// `added_folders` and `credential_files` are the real paths of what Kimi's flags name.
+    pub fn new(
+        config: &Config,
+        policy: Arc<Policy>,
+        home: &Home,
+        added_folders: Vec<PathBuf>,
+        credential_files: Vec<PathBuf>,
+        executable: &Path,
+    ) -> Self {
         let configured = config.sandbox.folders_outside(&config.root);
-        let mut writable = vec![workspace.root.clone()];
-        writable.extend(
-            workspace
-                .added_folders
-                .iter()
-                .cloned()
-                .chain(configured.iter().filter_map(|folder| follow_links(folder))),
-        );
+        let mut writable = vec![config.root.clone()];
+        writable.extend(added_folders.iter().cloned());
+        writable.extend(configured.iter().filter_map(|folder| follow_links(folder)));
         let helper =
             canonical_or_same(&which::which(executable).unwrap_or_else(|_| executable.to_owned()));
         Self {
             settings: config.sandbox.clone(),
-            policy: Policy::of(config, home),
-            workspace,
+            policy,
+            workspace: Workspace {
+                added_folders,
+                ..Workspace::at(&config.root)
+            },
             home: home.clone(),
             kimi_folders: KimiFolders::find(home),
             writable,
@@ -54,19 +61,9 @@ impl Limits {
                 ],
             ]
             .concat(),
-            credential_files: Vec::new(),
+            credential_files,
             secret_env: config.approvals.secret_env(),
             helper,
-        }
-    }
-
-    pub fn with_credential_files<'a>(self, files: impl IntoIterator<Item = &'a PathBuf>) -> Self {
-        Self {
-            credential_files: files
-                .into_iter()
-                .map(|file| canonical_or_same(file))
-                .collect(),
-            ..self
         }
     }
 

@@ -27,4 +27,4 @@ pub(crate) use hints::Hints;
 pub(crate) use limits::Limits;
 pub(crate) use proxy::RefusedHost;
 pub(crate) use restrictions::Restrictions;
-pub(crate) use state::{CommandKey, Sandbox};
+pub(crate) use state::Sandbox;

@@ -1,9 +1,8 @@
 //! A session's sandbox, which is set up when it is first needed.
 
-use std::collections::HashSet;
 use std::fmt;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, OnceLock};
+
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::broadcast;
 
@@ -11,9 +10,8 @@ use super::confinement::Confinement;
 use super::error::SandboxError;
 use super::limits::Limits;
 use super::proxy::RefusedHost;
-use crate::call::{Operation, PathContext, ToolCall};
+
 use crate::config::SandboxMode;
-use crate::os::threads::lock;
 
 const REFUSAL_QUEUE_LENGTH: usize = 64;
 
@@ -21,36 +19,14 @@ pub(crate) struct Sandbox {
     limits: Arc<Limits>,
     confinement: OnceLock<Result<Confinement, SandboxError>>,
     refusals: broadcast::Sender<RefusedHost>,
-    /// The commands that the gate has judged as ones that run outside the sandbox.
-    unconfined: Mutex<HashSet<CommandKey>>,
-}
-
-/// What the gate and the executor both know of a command.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct CommandKey {
-    pub line: String,
-    pub folder: PathBuf,
-}
-
-impl CommandKey {
-    pub fn of(call: &ToolCall, paths: &PathContext) -> Option<Self> {
-        match call.operation() {
-            Operation::Command { line, cwd } => Some(Self {
-                line: line.into(),
-                folder: paths.command_folder(cwd),
-            }),
-            _ => None,
-        }
-    }
 }
 
 impl Sandbox {
-    pub fn new(limits: Limits) -> Arc<Self> {
+    pub fn new(limits: Arc<Limits>) -> Arc<Self> {
         Arc::new(Self {
-            limits: limits.into(),
+            limits,
             confinement: OnceLock::new(),
             refusals: broadcast::channel(REFUSAL_QUEUE_LENGTH).0,
-            unconfined: Mutex::default(),
         })
     }
 
@@ -87,26 +63,6 @@ impl Sandbox {
 
     pub fn refused_hosts(&self) -> broadcast::Receiver<RefusedHost> {
         self.refusals.subscribe()
-    }
-
-    /// Decides whether a command will be confined, and remembers that for [`Self::confines`].
-    pub fn plan_command(&self, call: &ToolCall, key: CommandKey, paths: PathContext) -> bool {
-        let workspace = crate::policy::Workspace {
-            paths,
-            ..self.limits.workspace.clone()
-        };
-        let runs_unconfined = self.limits.policy.runs_unconfined(call, &workspace);
-        if runs_unconfined {
-            lock(&self.unconfined).insert(key);
-        } else {
-            lock(&self.unconfined).remove(&key);
-        }
-        !runs_unconfined
-    }
-
-    /// A command that the gate has not seen is confined.
-    pub fn confines(&self, key: &CommandKey) -> bool {
-        !lock(&self.unconfined).contains(key)
     }
 }
 

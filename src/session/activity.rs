@@ -37,7 +37,7 @@ impl Activity {
     }
 
     pub fn begin_turn(&mut self, ticket: Ticket, mut prompt: Prompt, services: &mut Services) {
-        if let Some(Veto(reason)) = services.gate.config_veto() {
+        if let Some(Veto(reason)) = services.gate.config.veto() {
             return services
                 .outbox
                 .reply(ticket, Err(RpcError::wrong_state(reason)));
@@ -64,7 +64,7 @@ impl Activity {
         };
         turn.settle_leftovers(services);
         self.collect_plugin_mail(services);
-        services.gate.turn_finished();
+
         turn.reply(&mut services.outbox);
         services.outbox.recorder.end_turn();
         // If this fails, the reply has become an error. The failure is handled before another turn can begin.

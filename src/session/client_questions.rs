@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 
 use super::outbox::Outbox;
 use crate::gate::{ClientQuestion, Gate};
+use crate::os::threads::lock;
 use crate::runlog::entry::{Actor, Entry};
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
 use crate::wire::json::to_json;
@@ -109,7 +110,7 @@ impl ClientQuestions {
             && ApprovalResponse::from_answer(&result).choice == ApprovalChoice::ApproveForSession
         {
             self.approve_open_questions_with(key);
-            gate.approve_for_session(key.clone());
+            lock(&gate.options.session_approvals).insert(key.clone());
             outbox.recorder.change_state(|state| {
                 state.approved_actions.insert(key.clone());
             });

@@ -4,48 +4,38 @@ use super::jobs::{Job, JobResult};
 use super::plugin_bridge::ResultRewriter;
 use super::services::Services;
 use crate::engine::{PendingClientRequest, PendingHook};
-use crate::gate::{CallerLink, GateEvent};
+use crate::gate::CallerLink;
 use crate::wire::message::RpcError;
 use crate::wire::server_request::{RequestKind, ServerRequest};
 
-pub(super) fn judge_pending_hook(call: PendingHook, services: &mut Services) {
+pub(super) fn judge_pending_hook(pending: PendingHook, services: &mut Services) {
     let job = Job::EngineHook {
-        event: call.request.event.clone(),
-        reply: call.reply,
+        event: pending.event.request.event.clone(),
+        reply: pending.reply,
     };
-    let event = GateEvent {
-        engine_hooks: call.engine_hooks,
-        veto: call.veto,
-        needs_approval: call.needs_approval,
-        ..GateEvent::new(call.request, services.engine.traits)
-    };
-    services.jobs.judge_until(call.withdrawn, job, event);
+    services
+        .jobs
+        .judge_until(pending.withdrawn, job, pending.event);
 }
 
 /// An approval goes to the gate. Any other request goes straight to the client.
-pub(super) fn answer_client_request(call: PendingClientRequest, services: &mut Services) {
-    let PendingClientRequest {
-        request,
-        engine_sends_response,
-        withdrawn,
-        reply,
-    } = call;
+pub(super) fn answer_client_request(pending: PendingClientRequest, services: &mut Services) {
+    let asked = pending.asked;
     let job = Job::ClientRequest {
-        is_background: request.is_from_background(),
-        reply,
+        is_background: asked.request.is_from_background(),
+        reply: pending.reply,
     };
     let gate = services.gate.clone();
     let engine = services.engine.traits;
     let rewriter = services.plugins.rewriter();
-    let link = services.jobs.link(request.call_id(), withdrawn.clone());
-    services.jobs.spawn(job, withdrawn, async move {
-        if request.kind() == RequestKind::Approval {
-            JobResult::Answer(
-                gate.answer_approval_request(request, engine, engine_sends_response, &link)
-                    .await,
-            )
+    let link = services
+        .jobs
+        .link(asked.request.call_id(), pending.withdrawn.clone());
+    services.jobs.spawn(job, pending.withdrawn, async move {
+        if asked.request.kind() == RequestKind::Approval {
+            JobResult::Answer(gate.answer_approval_request(asked, engine, &link).await)
         } else {
-            ask_client(request, &rewriter, &link).await
+            ask_client(asked.request, &rewriter, &link).await
         }
     });
 }

@@ -119,12 +119,12 @@ impl EngineLink {
         gate: &Gate,
         recorder: &mut Recorder,
     ) {
-        gate.subscribe(&initialize.params.hooks);
+        gate.hooks.subscribe(&initialize.params.hooks);
         let mut handshake = Handshake {
             initialize,
             events: gate.engine_events(),
             may_block_calls: gate.may_block_calls(),
-            is_chaos_fixed: gate.chaos.is_on() && !gate.is_chaos_switchable,
+            is_chaos_fixed: gate.options.chaos.is_on() && !gate.options.is_chaos_switchable,
         };
         if self.traits.remembers_auto_approval && handshake.allows_auto_approval() {
             recorder.change_state(|state| state.engine_auto_approves = true);

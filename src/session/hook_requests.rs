@@ -2,8 +2,7 @@
 
 use super::jobs::{Job, Jobs};
 use super::outbox::{IfUnlogged, Outbox};
-use crate::engine::Ticket;
-use crate::gate::GateEvent;
+use crate::engine::{EngineTraits, HookEvent, Ticket};
 use crate::policy::Decision;
 use crate::runlog::entry::{Actor, Entry};
 use crate::wire::hook::{HookRequest, HookResponse, is_gate_event};
@@ -30,13 +29,7 @@ pub(super) fn start(
             request_id: request.id.clone(),
             event: request.event.clone(),
         };
-        jobs.judge(
-            job,
-            GateEvent {
-                is_always_logged: true,
-                ..GateEvent::without_engine(request)
-            },
-        );
+        jobs.judge(job, HookEvent::from_outside(request, EngineTraits::UNKNOWN));
         return;
     };
     reply(

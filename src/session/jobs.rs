@@ -8,8 +8,8 @@ use tokio::task::{Id, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::recorder::WriteStatus;
-use crate::engine::Ticket;
-use crate::gate::{CallerLink, Gate, GateEvent, GateMessage};
+use crate::engine::{HookEvent, Ticket};
+use crate::gate::{CallerLink, Gate, GateMessage};
 use crate::policy::Decision;
 use crate::wire::message::RpcResult;
 use crate::wire::raw_event::RawEvent;
@@ -157,12 +157,12 @@ impl Jobs {
     }
 
     /// Takes an event through the gate.
-    pub fn judge(&mut self, job: Job, event: GateEvent) {
+    pub fn judge(&mut self, job: Job, event: HookEvent) {
         self.judge_until(CancellationToken::new(), job, event);
     }
 
     /// Works like [`Self::judge`], for an event that its source can withdraw.
-    pub fn judge_until(&mut self, withdrawn: CancellationToken, job: Job, event: GateEvent) {
+    pub fn judge_until(&mut self, withdrawn: CancellationToken, job: Job, event: HookEvent) {
         let gate = self.gate.clone();
         let mut link = self.link(event.request.call_id(), withdrawn.clone());
         // A client that sends a `hook` request runs its own agent, so it gets no events or questions.

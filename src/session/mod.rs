@@ -91,7 +91,7 @@ pub(crate) async fn serve(
     let mut session = Session::new(services, RequestQueue::new(is_file));
 
     let mut stop = stop.fuse();
-    let mut chaos_changes = gate.chaos.changes();
+    let mut chaos_changes = gate.options.chaos.changes();
     let mut reads_while_congested = 0;
     loop {
         session.advance();
@@ -113,7 +113,7 @@ pub(crate) async fn serve(
         tokio::select! {
             biased;
             reason = &mut stop => session.stop(reason, None),
-            Ok(()) = chaos_changes.changed(), if gate.is_chaos_switchable => {
+            Ok(()) = chaos_changes.changed(), if gate.options.is_chaos_switchable => {
                 session.services.log_chaos_mode("library");
             }
             update = session.services.jobs.next() => {

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::jobs::{Job, JobResult, Jobs};
 use super::outbox::Outbox;
 use crate::engine::Ticket;
-use crate::gate::{Gate, GateEvent};
+use crate::gate::Gate;
 use crate::hooks::plugins::Export;
 use crate::os::threads::lock;
 use crate::runlog::entry::{Actor, Entry};
@@ -171,14 +171,14 @@ impl PluginBridge {
         }
         for note in mail.notifications {
             if jobs.len() < MAX_JOBS_FOR_NOTIFICATIONS
-                && self.gate.hook_counts().contains_key(NOTIFICATION)
+                && self.gate.hooks.counts().contains_key(NOTIFICATION)
             {
                 let request = self.gate.context.plugin_notification(
                     &note.extension,
                     &note.message,
                     &note.level,
                 );
-                jobs.judge(Job::Observer, GateEvent::without_engine(request));
+                jobs.judge(Job::Observer, request.into());
             }
         }
         mail.user_messages

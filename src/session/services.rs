@@ -58,13 +58,13 @@ impl Services {
             session_id: self.gate.context.session_id.clone(),
             work_dir: self.gate.context.cwd.clone(),
             engine: self.engine.traits.name.into(),
-            chaos: self.gate.chaos.is_on(),
-            config: Some(self.gate.config_fingerprint.clone()),
+            chaos: self.gate.options.chaos.is_on(),
+            config: Some(self.gate.config.fingerprint.clone()),
         };
         self.outbox
             .record(Entry::RunStarted(started), Actor::Wireward);
         self.log_chaos_mode("start");
-        if let Some(Veto(reason)) = self.gate.config_veto() {
+        if let Some(Veto(reason)) = self.gate.config.veto() {
             tracing::warn!("{}", one_line(&reason));
             self.outbox
                 .record(Entry::diagnostic(reason), Actor::Wireward);
@@ -73,7 +73,7 @@ impl Services {
 
     /// Logs and remembers chaos mode, if it has changed.
     pub fn log_chaos_mode(&mut self, by: &str) {
-        let enabled = self.gate.chaos.is_on();
+        let enabled = self.gate.options.chaos.is_on();
         if enabled != self.outbox.recorder.state().chaos {
             self.outbox.record(
                 Entry::ChaosMode(ChaosMode {

@@ -10,7 +10,6 @@ use super::engine_link::EngineLink;
 use super::error::DaemonError;
 use super::jobs::Job;
 use super::services::Services;
-use crate::gate::GateEvent;
 use crate::runlog::entry::{Actor, Entry, RunEnded};
 use crate::wire::message::{RpcError, status};
 
@@ -141,9 +140,7 @@ impl Shutdown {
         services.engine.close();
         if services.engine.has_session() {
             let request = services.gate.context.session_ended();
-            services
-                .jobs
-                .judge(Job::Observer, GateEvent::without_engine(request));
+            services.jobs.judge(Job::Observer, request.into());
         }
         services.plugins.shut_down(self.reason, &mut services.jobs);
     }

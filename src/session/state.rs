@@ -16,7 +16,7 @@ use super::services::Services;
 use super::shutdown::{Shutdown, has_passed};
 use super::turn::Turn;
 use crate::engine::{ForEditor, Output, PendingClientRequest, PendingHook, Ticket};
-use crate::gate::GateEvent;
+use crate::os::threads::lock;
 use crate::runlog::entry::{Actor, Entry};
 use crate::wire::hook::is_gate_event;
 use crate::wire::initialize::add_hook_counts;
@@ -118,7 +118,7 @@ impl Session {
                 outbox.reply(ticket, Err(error));
             }
             FromClient::Answer { id, result } => questions.answered(&id, result, gate, outbox),
-            FromClient::SetMode(mode) => gate.set_mode(mode),
+            FromClient::SetMode(mode) => gate.options.chaos.set_mode(mode),
             FromClient::ForEngine(call) => {
                 if let Err(call) = engine.send_editor_call(call.into()) {
                     let result = Err(RpcError::internal("Kimi Code has stopped taking requests."));
@@ -202,7 +202,7 @@ impl Session {
                     .outbox
                     .record(Entry::diagnostic(message), Actor::Engine);
             }
-            Output::SessionId(id) => services.gate.set_engine_session_id(id),
+            Output::SessionId(id) => *lock(&services.gate.hooks.engine_session_id) = Some(id),
             Output::WorksAlone(is_working) => services.engine.works_alone = is_working,
             Output::Failed(cause) => self.engine_failed(cause),
         }
@@ -210,7 +210,6 @@ impl Session {
 
     fn handle_event(&mut self, event: RawEvent) {
         let Services {
-            gate,
             outbox,
             jobs,
             questions,
@@ -228,11 +227,6 @@ impl Session {
             }
             _ => {}
         }
-        if gate.has_open_calls()
-            && let Some(call_id) = event.finished_call_id()
-        {
-            gate.call_finished(&call_id);
-        }
         plugins.send_engine_event(event, jobs, outbox);
     }
 
@@ -241,7 +235,7 @@ impl Session {
         let had_session = services.engine.has_session();
         services.engine.handshake_answered(result.is_ok());
         match &mut result {
-            Ok(result) => add_hook_counts(result, services.gate.hook_counts()),
+            Ok(result) => add_hook_counts(result, services.gate.hooks.counts()),
             Err(_) if had_session => {}
             // Without our subscriptions nothing may run, and whatever needed the handshake would wait for ever.
             Err(error) => match &mut self.activity {
@@ -258,23 +252,22 @@ impl Session {
                 .gate
                 .context
                 .session_started(state.engine.is_some() || state.has_unlogged_turns);
-            services
-                .jobs
-                .judge(Job::SessionStart, GateEvent::without_engine(request));
+            services.jobs.judge(Job::SessionStart, request.into());
         }
     }
 
     /// A gate that was on its way when the turn was cancelled, or the daemon began to stop, never allows.
     fn handle_pending_hook(&mut self, call: PendingHook) {
         let is_stopping = self.shutdown.is_some() || self.is_turn_aborted();
-        if self.is_hurried() || (is_stopping && is_gate_event(&call.request.event)) {
+        if self.is_hurried() || (is_stopping && is_gate_event(&call.event.request.event)) {
             call.withdrawn.cancel();
         }
         engine_jobs::judge_pending_hook(call, &mut self.services);
     }
 
     fn handle_client_request(&mut self, call: PendingClientRequest) {
-        if self.shutdown.is_some() || (self.is_turn_aborted() && !call.request.is_from_background())
+        if self.shutdown.is_some()
+            || (self.is_turn_aborted() && !call.asked.request.is_from_background())
         {
             call.withdrawn.cancel();
         }

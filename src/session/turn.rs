@@ -11,8 +11,8 @@ use super::outbox::{IfUnlogged, Outbox};
 use super::port::ToClient;
 use super::recorder::WriteStatus;
 use super::services::Services;
-use crate::engine::{Command, EngineRequest, Prompt, Ticket};
-use crate::gate::{Gate, GateEvent};
+use crate::engine::{Command, EngineRequest, HookEvent, Prompt, Ticket};
+use crate::gate::Gate;
 use crate::policy::{Decision, Veto};
 use crate::wire::approval::ApprovalResponse;
 use crate::wire::message::{RpcError, RpcResult, status};
@@ -142,7 +142,7 @@ impl Turn {
                 self.prompt.input.add_context(decision.context.clone());
             }
             self.phase = Phase::Allowed;
-        } else if let Some(Veto(reason)) = services.gate.config_veto() {
+        } else if let Some(Veto(reason)) = services.gate.config.veto() {
             self.end(Err(RpcError::wrong_state(reason)));
         } else {
             // As on Kimi, the client gets a turn that holds only the reason for the block.
@@ -358,6 +358,6 @@ fn is_judging_steer(jobs: &Jobs) -> bool {
     jobs.any(|job| matches!(job, Job::Steer { .. }))
 }
 
-fn prompt_event(input: &UserInput, gate: &Gate) -> GateEvent {
-    GateEvent::without_engine(gate.context.prompt_submitted(&input.text()))
+fn prompt_event(input: &UserInput, gate: &Gate) -> HookEvent {
+    gate.context.prompt_submitted(&input.text()).into()
 }

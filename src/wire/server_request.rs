@@ -169,9 +169,11 @@ impl ServerRequest {
         }
     }
 
-    /// Adds a display block that says why an ApprovalRequest is made.
+    /// Adds a display block that says why an ApprovalRequest is made, if there is a reason.
     pub fn show_reason(&mut self, reason: &str) {
-        if let Some(Value::Array(blocks)) = self.params.pointer_mut("/payload/display") {
+        if let Some(Value::Array(blocks)) = self.params.pointer_mut("/payload/display")
+            && !reason.is_empty()
+        {
             blocks.push(json!({"type": "brief", "text": reason}));
         }
     }

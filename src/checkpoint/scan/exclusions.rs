@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::checkpoint::tree::Id;
+use crate::config::Home;
 use crate::config::home::MCP_CONFIG_PLACEHOLDER;
 use crate::config::repository::COMMON_DIR_PLACEHOLDER;
-use crate::config::{Config, Home};
 use crate::os::files::first_bytes;
 use crate::os::paths::canonical_or_same;
 use crate::policy::{Policy, Protection, Workspace};
@@ -62,7 +63,7 @@ pub(super) fn is_placeholder(folder: &Path, name: &OsStr, size: u64) -> bool {
 }
 
 pub(in crate::checkpoint) struct Exclusions {
-    policy: Policy,
+    policy: Arc<Policy>,
     workspace: Workspace,
     state_folder: PathBuf,
     /// This is `None` if the policy protects no file.
@@ -70,14 +71,13 @@ pub(in crate::checkpoint) struct Exclusions {
 }
 
 impl Exclusions {
-    pub fn new(config: &Config, home: &Home) -> Self {
-        let policy = Policy::of(config, home);
+    pub fn new(root: &Path, policy: Arc<Policy>, home: &Home) -> Self {
         Self {
             fingerprint: policy
                 .describe_protection()
                 .map(|text| Id::of(text.as_bytes())),
             policy,
-            workspace: Workspace::at(&config.root),
+            workspace: Workspace::at(root),
             state_folder: home.state_dir().to_owned(),
         }
     }

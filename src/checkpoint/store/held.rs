@@ -16,7 +16,8 @@ use tempfile::NamedTempFile;
 use super::objects::ensure_folder;
 use crate::checkpoint::tree::Version;
 use crate::os::clock::unix_seconds;
-use crate::os::files::{entries, open_private, spare_bytes};
+
+use crate::os::files::{Locked, entries, open_private, spare_bytes};
 use crate::os::folder::{Folder, Status};
 
 /// Whoever deletes a large file wants its space back in the end.
@@ -29,7 +30,7 @@ pub(in crate::checkpoint) struct Held {
 
 /// No link is given up while one of these exists, in any process.
 pub(in crate::checkpoint) struct Hold {
-    _shared_lock: File,
+    _shared_lock: Locked,
 }
 
 impl Held {
@@ -42,7 +43,9 @@ impl Held {
     pub fn begin(&self) -> io::Result<Hold> {
         let lock = self.open_lock()?;
         lock.lock_shared()?;
-        Ok(Hold { _shared_lock: lock })
+        Ok(Hold {
+            _shared_lock: Locked(lock),
+        })
     }
 
     fn open_lock(&self) -> io::Result<File> {
@@ -129,8 +132,8 @@ impl Held {
         &self,
         is_needed: impl Fn(Version, &fs::Metadata) -> bool,
     ) -> io::Result<()> {
-        let lock = self.open_lock()?;
-        if lock.try_lock().is_err() {
+        let lock = Locked(self.open_lock()?);
+        if lock.0.try_lock().is_err() {
             return Ok(());
         }
         for path in entries(&self.folder) {

@@ -11,6 +11,7 @@
 mod held;
 mod objects;
 
+use crate::os::files::Locked;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{File, TryLockError};
@@ -27,7 +28,9 @@ use tokio_util::sync::CancellationToken;
 use super::error::{CheckpointError, Result};
 use super::tree::{Id, Version};
 use crate::config::Home;
-use crate::os::files::{entries, open_private, read_json, replace_private, sha256, spare_bytes};
+use crate::os::files::{
+    Locked, entries, open_private, read_json, replace_private, sha256, spare_bytes,
+};
 use crate::os::folder::Status;
 use crate::runlog::session_folder::SessionFolder;
 
@@ -56,7 +59,7 @@ pub(super) struct Store {
     pub objects: Objects,
     pub held: Held,
     folder: PathBuf,
-    _lock: File,
+    _lock: Locked,
 }
 
 pub(super) fn folder_of(home: &Home, root: &Path) -> PathBuf {
@@ -97,7 +100,7 @@ impl Store {
             objects: Objects::in_store(folder),
             held: Held::in_store(folder),
             folder: folder.to_owned(),
-            _lock: lock,
+            _lock: Locked(lock),
         }))
     }
 

@@ -10,7 +10,7 @@ use crate::cli::exit::{Exit, success_if};
 use crate::cli::runtime::new_runtime;
 use crate::cli::screen::{BOLD, DIM, brief, print_json, say};
 use crate::cli::session_logs::read;
-use crate::engine::EngineTraits;
+use crate::engine::{EngineTraits, HookEvent};
 use crate::front::dry_run::DryRun;
 use crate::policy::Decision;
 use crate::runlog::Reader;
@@ -84,7 +84,7 @@ fn is_due_to_policy(past: &PastCheck, now: &Decision, dry_run: &DryRun) -> bool 
     if past.by == Some(CheckedBy::Veto) {
         return false;
     }
-    if past.config.as_deref() != Some(dry_run.config_fingerprint()) {
+    if past.config.as_deref() != Some(dry_run.gate.config.fingerprint.as_str()) {
         return true;
     }
     // A hook may load files that the fingerprint does not cover.
@@ -122,9 +122,8 @@ pub(super) fn compare(session: &SessionFolder, dry_run: &DryRun, as_json: bool) 
             return Ok(());
         };
         comparison.checked += 1;
-        let decision = runtime
-            .block_on(dry_run.examine(past.request.clone(), engine))
-            .decision;
+        let event = HookEvent::from_outside(past.request.clone(), engine);
+        let (decision, _) = runtime.block_on(dry_run.examine(event));
         if decision.check_result() != past.verdict && is_due_to_policy(&past, &decision, dry_run) {
             let change = Change::new(past, decision);
             if !as_json {

@@ -15,8 +15,8 @@ use crate::config::schema::{ApprovalSettings, ChannelKind, PluginSpec};
 use crate::config::{
     Config, ConfigFiles, Fault, Home, OnError, Preset, SandboxMode, Scope, Source, Subscription,
 };
-use crate::engine::{KimiFlags, KimiInstallation};
-use crate::front::sandbox::limits_of;
+use crate::engine::KimiInstallation;
+use crate::gate::ConfigSnapshot;
 use crate::hooks::dialect::dialect_of;
 use crate::hooks::lint::Lint;
 use crate::hooks::plugins::{PluginInfo, Plugins};
@@ -206,12 +206,7 @@ pub(super) async fn collect(
         });
     }
 
-    let sandbox = Sandbox::new(limits_of(
-        config,
-        home,
-        &KimiFlags::default(),
-        &std::env::current_exe()?,
-    ));
+    let sandbox = Sandbox::new(ConfigSnapshot::without_flags(config, home)?.limits);
     let problem = sandbox.start().await.err().map(ToString::to_string);
     if let Some(problem) = &problem
         && sandbox.is_required()

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::call::{ToolCall, names};
 use crate::cli::exit::{Exit, Usage, success_if};
 use crate::cli::screen::{DIM, GREEN, RED, brief, print_json, say};
-use crate::engine::EngineTraits;
+use crate::engine::{EngineTraits, HookEvent};
 use crate::front::dry_run::DryRun;
 use crate::hooks::HookReport;
 use crate::policy::{RuleVerdict, Ruling};
@@ -54,7 +54,7 @@ impl EffectResult {
 /// Makes the request that `--command` describes.
 pub(super) fn command_request(line: &str, dry_run: &DryRun) -> HookRequest {
     ToolCall::new("check", names::SHELL, json!({"command": line}))
-        .to_hook(PRE_TOOL_USE, dry_run.context())
+        .to_hook(PRE_TOOL_USE, &dry_run.gate.context)
 }
 
 /// `allow` alone could be taken to mean that nobody will be asked.
@@ -80,7 +80,7 @@ pub(super) fn request(
     }
     let input = serde_json::from_str(input.unwrap_or("{}"))
         .map_err(|error| Usage(format!("--input is not a JSON object: {error}")))?;
-    Ok(dry_run.context().trial_request(event, target, input))
+    Ok(dry_run.gate.context.trial_request(event, target, input))
 }
 
 pub(super) async fn fire(
@@ -89,17 +89,16 @@ pub(super) async fn fire(
     dry_run: &DryRun,
     as_json: bool,
 ) -> Exit {
-    let mut effects = Vec::new();
-    if request.event == PRE_TOOL_USE {
-        effects = dry_run.explain(&ToolCall::from_hook(&request), engine);
-    }
-    let examined = dry_run.examine(request, engine).await;
-    let decision = examined.decision;
+    let event = HookEvent::from_outside(request, engine);
+    let gate = &dry_run.gate;
+    let explain = |call| gate.config.policy.explain(call, &gate.workspace(engine));
+    let effects = event.call.as_deref().map(explain).unwrap_or_default();
+    let (decision, reports) = dry_run.examine(event).await;
     let result = EventResult {
         verdict: decision.check_result(),
         action: decision.hook_action(),
         reason: decision.reason.clone(),
-        hooks: examined.reports.iter().map(HookReport::to_record).collect(),
+        hooks: reports.iter().map(HookReport::to_record).collect(),
         effects: effects.into_iter().map(EffectResult::new).collect(),
     };
     if as_json {

@@ -15,10 +15,10 @@ use super::screen::print_json;
 use super::session_logs::find_preferring;
 use crate::checkpoint::ExpectedCoverage;
 use crate::config::{Config, Home};
-use crate::engine::{EngineTraits, KimiFlags};
+use crate::engine::EngineTraits;
 use crate::front::dry_run::DryRun;
-use crate::front::sandbox::sandbox_of;
-use crate::gate::GateOptions;
+
+use crate::gate::{ConfigSnapshot, GateOptions};
 use crate::policy::Veto;
 
 /// List the engine, hooks, plugins and rules, with every fault; or try them on an event or a past session
@@ -54,28 +54,16 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let home = Home::from_env()?;
     let work_dir = common.work_dir()?;
-    let mut config = Config::load(&home, &work_dir, common.trusts_project());
-
+    let config = Config::load(&home, &work_dir, common.trusts_project());
+    let mut snapshot = ConfigSnapshot::without_flags(&config, &home)?;
     if args.event.is_some() || args.command.is_some() {
-        let sandbox = sandbox_of(
-            &mut config,
-            &home,
-            &KimiFlags::default(),
-            &std::env::current_exe()?,
-        );
-        let expected_gaps = config
-            .checkpoints
-            .then(|| Arc::new(ExpectedCoverage::new(&config.root, &home)) as _);
-        let dry_run = DryRun::new(
-            config,
-            &home,
-            &work_dir,
-            GateOptions {
-                sandbox,
-                expected_gaps,
-                ..GateOptions::default()
-            },
-        );
+        let expected = || Arc::new(ExpectedCoverage::new(&config.root, &home)) as _;
+        let options = GateOptions {
+            sandbox: snapshot.open_sandbox(),
+            expected_gaps: snapshot.takes_checkpoints.then(expected),
+            ..GateOptions::default()
+        };
+        let dry_run = DryRun::new(snapshot, &work_dir, options);
         let request = match &args.event {
             Some(name) => event::request(
                 name,
@@ -104,13 +92,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             .map(std::path::PathBuf::from)
             .filter(|folder| folder.starts_with(&config.root) && folder.is_dir());
         let dry_run = DryRun::new(
-            config,
-            &home,
+            snapshot,
             &folder.unwrap_or(work_dir),
             GateOptions::default(),
         );
         // Under a veto every verdict would change, and that would tell nothing.
-        if let Some(Veto(reason)) = dry_run.config_veto() {
+        if let Some(Veto(reason)) = dry_run.gate.config.veto() {
             bail!("{reason} To try a config before you trust it, add --trust-project.");
         }
         return against::compare(&session, &dry_run, args.json);

@@ -1,14 +1,17 @@
 //! The Python Kimi. It speaks Wire itself, so nearly everything passes straight through.
 
 pub(super) mod history;
+mod open_calls;
 pub(super) mod shell_shim;
 mod subscriptions;
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use open_calls::OpenCalls;
 use serde_json::{Value, json};
 use subscriptions::{Subscriptions, Trigger};
 use tokio_util::sync::CancellationToken;
@@ -16,12 +19,14 @@ use tokio_util::sync::CancellationToken;
 use super::child::{Child, IfOrphaned};
 use super::error::EngineFailure;
 use super::flags::KimiFlags;
-use super::interface::{
-    Command, Commands, EngineRequest, Output, PendingClientRequest, PendingHook, Ticket,
-};
+use super::for_gate::{ClientRequest, HookEvent, JudgedCall};
+use super::interface::{Command, Commands, EngineRequest, Output, Ticket};
 use super::launch::{GUARDED_ENV, Launch};
 use super::output_sender::OutputSender;
-use crate::policy::Decision;
+use super::traits::EngineTraits;
+use crate::call::{ToolCall, call_shown_in};
+use crate::os::threads::lock;
+use crate::policy::{Decision, Occasion};
 use crate::wire::hook::{HookRequest, HookResponse, is_gate_event};
 use crate::wire::json::text_of;
 use crate::wire::line::Line;
@@ -40,19 +45,22 @@ pub(super) async fn run(
         return Ok(());
     };
     let mut command = command_line(program, launch, &first);
+    let calls = Arc::<Mutex<OpenCalls>>::default();
     let mut _shim_server = None;
     if let Some(confinement) = launch.confinement().await {
-        let (needs, server) = shell_shim::serve(launch, confinement).map_err(|error| {
-            EngineFailure(format!(
-                "Kimi's commands cannot be put into the sandbox: {error}."
-            ))
-        })?;
+        let (needs, server) = shell_shim::serve(launch, confinement, calls.clone(), out.queue())
+            .map_err(|error| {
+                EngineFailure(format!(
+                    "Kimi's commands cannot be put into the sandbox: {error}."
+                ))
+            })?;
         command = Child::confined(&command, launch, confinement, needs)?;
         _shim_server = Some(server);
     }
     let mut kimi = KimiCli {
         child: Child::spawn(command, IfOrphaned::Kill)?,
         out,
+        calls,
         subscriptions: Subscriptions::new(&launch.flags),
         open_requests: HashMap::new(),
         answers: FuturesUnordered::new(),
@@ -110,6 +118,7 @@ enum Answer {
     Hook {
         rpc_id: Value,
         request_id: String,
+        call: Option<Arc<ToolCall>>,
         /// This is set if hooks of Kimi's own config run beside ours.
         shared_trigger: Option<Trigger>,
         decision: Decision,
@@ -130,6 +139,7 @@ struct ReplayCounts {
 struct KimiCli<'a> {
     child: Child,
     out: &'a mut OutputSender,
+    calls: Arc<Mutex<OpenCalls>>,
     subscriptions: Subscriptions,
     /// The method of each request that Kimi has yet to answer.
     open_requests: HashMap<Ticket, &'static str>,
@@ -179,7 +189,10 @@ impl KimiCli<'_> {
                 "initialize",
                 self.subscriptions.initialize_params(*handshake),
             ),
-            EngineRequest::Prompt(prompt) => ("prompt", self.input_params(prompt.input)),
+            EngineRequest::Prompt(prompt) => {
+                lock(&self.calls).forget_blocked();
+                ("prompt", self.input_params(prompt.input))
+            }
             EngineRequest::Steer(input) => ("steer", self.input_params(input)),
             EngineRequest::SetPlanMode(enabled) => ("set_plan_mode", json!({"enabled": enabled})),
             EngineRequest::Replay => {
@@ -223,9 +236,13 @@ impl KimiCli<'_> {
             Answer::Hook {
                 rpc_id,
                 request_id,
+                call,
                 shared_trigger,
-                decision,
+                mut decision,
             } => {
+                if let Some(call) = call {
+                    lock(&self.calls).add(JudgedCall::new(call, &decision), decision.permit.take());
+                }
                 if let Some(trigger) = shared_trigger
                     && decision.allows()
                 {
@@ -302,6 +319,7 @@ impl KimiCli<'_> {
                 self.out.push(Output::Replayed(event.line().to_owned()));
             }
         } else if !self.subscriptions.hides(&event) {
+            lock(&self.calls).forget_finished(&event);
             let event = self.without_context(event);
             self.out.event(event);
         }
@@ -336,17 +354,21 @@ impl KimiCli<'_> {
         } else {
             CancellationToken::new()
         };
-        let (mut call, decision) = PendingHook::new(request, withdrawn);
-        call.engine_hooks = self.subscriptions.kimis_own_hook_count(&trigger);
-        let shared_trigger = (call.engine_hooks > 0).then_some(trigger);
+        let mut event =
+            HookEvent::read(request, EngineTraits::KIMI_CLI, Occasion::BeforeEngineAsks);
+        event.engine_hooks = self.subscriptions.kimis_own_hook_count(&trigger);
+        let shared_trigger = (event.engine_hooks > 0).then_some(trigger);
+        let call = event.call.clone();
+        let (output, decision) = Output::for_gate(event, withdrawn);
         let answer = decision.map(|decision| Answer::Hook {
             rpc_id,
             request_id,
+            call,
             shared_trigger,
             decision,
         });
         self.answers.push(answer.boxed());
-        self.out.push(Output::Hook(call));
+        self.out.push(output);
     }
 
     fn ask_client(&mut self, request: ServerRequest) {
@@ -356,14 +378,21 @@ impl KimiCli<'_> {
         } else {
             self.turn_ended.child_token()
         };
-        let (mut call, result) = PendingClientRequest::new(request, withdrawn);
-        call.engine_sends_response = true;
-        self.answers.push(
-            result
-                .map(|result| Answer::Client { rpc_id, result })
-                .boxed(),
-        );
-        self.out.push(Output::Client(call));
+        let judged = match request.kind() {
+            RequestKind::Approval => {
+                lock(&self.calls).find(&call_shown_in(&request.approval_subject()))
+            }
+            _ => None,
+        };
+        let request = ClientRequest {
+            request,
+            judged,
+            engine_sends_response: true,
+        };
+        let (output, result) = Output::for_client(request, withdrawn);
+        let answer = result.map(|result| Answer::Client { rpc_id, result });
+        self.answers.push(answer.boxed());
+        self.out.push(output);
     }
 
     fn read_reply(&mut self, rpc_id: &Value, mut result: RpcResult) -> Result<(), EngineFailure> {

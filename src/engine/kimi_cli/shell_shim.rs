@@ -7,20 +7,28 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedWriteHalf;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::open_calls::OpenCalls;
+use crate::call::ToolCall;
 use crate::config::home::kimi_cli_home;
 use crate::engine::launch::{GUARDED_ENV, Launch};
-use crate::exec::{CommandSpec, Executor, WhenFull};
+use crate::engine::{EngineTraits, HookEvent, Output};
+use crate::exec::{CommandSpec, RunningCommand, WhenFull};
 use crate::os::process::{CANNOT_START, shell_exit_code};
 use crate::os::scratch::accept_all;
-use crate::sandbox::{CommandKey, Confinement, HELPER_PATH, KimiView};
+use crate::os::threads::lock;
+use crate::policy::{Occasion, Permit};
+use crate::sandbox::{Confinement, HELPER_PATH, KimiView};
 use crate::wire::json::to_json;
 use crate::wire::line::{Line, LineReader};
 
@@ -41,6 +49,8 @@ enum Reply {
 pub(super) fn serve(
     launch: &Launch,
     confinement: &Confinement,
+    calls: Arc<Mutex<OpenCalls>>,
+    outputs: mpsc::Sender<Output>,
 ) -> io::Result<(KimiView, AbortOnDropHandle<()>)> {
     let bash = BASH_PATHS
         .into_iter()
@@ -57,11 +67,13 @@ pub(super) fn serve(
         (REAL_BASH.into(), real_bash.clone()),
         (real_bash, shim),
     ];
-    let executor = launch.executor.clone();
-    let folder = launch.work_dir.clone();
-    let server = accept_all(listener, move |stream| {
-        serve_connection(stream, executor.clone(), bash, folder.clone())
+    let server = Arc::new(Server {
+        launch: launch.clone(),
+        bash,
+        calls,
+        outputs,
     });
+    let server = accept_all(listener, move |stream| server.clone().serve(stream));
     Ok((
         KimiView {
             home: kimi_cli_home(),
@@ -72,65 +84,82 @@ pub(super) fn serve(
     ))
 }
 
-async fn serve_connection(
-    stream: UnixStream,
-    executor: Executor,
-    bash: &str,
-    folder: PathBuf,
-) -> io::Result<()> {
-    let (reader, mut writer) = stream.into_split();
-    let mut lines = LineReader::new(reader);
-    let Some(Line::Text(request)) = lines.next().await? else {
-        return Ok(());
-    };
-    let line: String = serde_json::from_str(&request)?;
-    let spec = CommandSpec {
-        argv: vec![bash.into(), "-c".into(), line.clone()],
-        key: CommandKey {
-            line,
-            folder: folder.clone(),
-        },
-        folder,
-        env: vec![
-            ("SHELL".into(), bash.into()),
-            ("GIT_TERMINAL_PROMPT".into(), "0".into()),
-        ],
-        when_full: WhenFull::Wait,
-    };
-    tokio::select! {
-        relayed = run_and_relay(spec, &executor, &mut writer) => relayed,
-        // The shim sends nothing more, so Kimi has killed it. Dropping the command stops it.
-        _ = lines.next() => Ok(()),
-    }
+struct Server {
+    launch: Launch,
+    bash: &'static str,
+    calls: Arc<Mutex<OpenCalls>>,
+    outputs: mpsc::Sender<Output>,
 }
 
-async fn run_and_relay(
-    spec: CommandSpec,
-    executor: &Executor,
-    writer: &mut OwnedWriteHalf,
-) -> io::Result<()> {
-    let mut send = async |reply: Reply| {
-        writer
-            .write_all(format!("{}\n", to_json(&reply)).as_bytes())
-            .await
-    };
-    let command = match executor.start(spec) {
-        Ok(command) => command,
-        Err(error) => {
-            send(Reply::Output(format!(
-                "The command cannot start: {error}\n"
-            )))
-            .await?;
-            return send(Reply::Exit(CANNOT_START)).await;
+impl Server {
+    async fn serve(self: Arc<Self>, stream: UnixStream) -> io::Result<()> {
+        let (reader, mut writer) = stream.into_split();
+        let mut lines = LineReader::new(reader);
+        let Some(Line::Text(request)) = lines.next().await? else {
+            return Ok(());
+        };
+        let line: String = serde_json::from_str(&request)?;
+        tokio::select! {
+            relayed = self.run_and_relay(&line, &mut writer) => relayed,
+            // The shim sends nothing more, so Kimi has killed it. Dropping the command stops it.
+            _ = lines.next() => Ok(()),
         }
-    };
-    while let Some(text) = command.next_output().await {
-        send(Reply::Output(text)).await?;
     }
-    send(Reply::Exit(
-        command.status().map_or(CANNOT_START, shell_exit_code),
-    ))
-    .await
+
+    async fn run_and_relay(&self, line: &str, writer: &mut OwnedWriteHalf) -> io::Result<()> {
+        let mut send = async |reply: Reply| {
+            let line = to_json(&reply) + "\n";
+            writer.write_all(line.as_bytes()).await
+        };
+        let command = match self.start(line).await {
+            Ok(command) => command,
+            Err(error) => {
+                let text = format!("The command cannot start: {error}\n");
+                send(Reply::Output(text)).await?;
+                return send(Reply::Exit(CANNOT_START)).await;
+            }
+        };
+        while let Some(text) = command.next_output().await {
+            send(Reply::Output(text)).await?;
+        }
+        let code = command.status().map_or(CANNOT_START, shell_exit_code);
+        send(Reply::Exit(code)).await
+    }
+
+    async fn start(&self, line: &str) -> io::Result<RunningCommand> {
+        let spec = CommandSpec {
+            shell: self.bash.into(),
+            prefix: String::new(),
+            folder: self.launch.work_dir.clone(),
+            env: vec![
+                ("SHELL".into(), self.bash.into()),
+                ("GIT_TERMINAL_PROMPT".into(), "0".into()),
+            ],
+            when_full: WhenFull::Wait,
+        };
+        self.launch
+            .executor
+            .start(self.permit_for(line).await?, spec)
+    }
+
+    /// Kimi can lose a PreToolUse, so a line that has no permit is judged now.
+    async fn permit_for(&self, line: &str) -> io::Result<Permit> {
+        if let Some(permit) = lock(&self.calls).take_permit(line) {
+            return Ok(permit);
+        }
+        let call = ToolCall::shell(line).into();
+        let context = self.launch.hook_context();
+        let event = HookEvent::before(call, &context, EngineTraits::KIMI_CLI, Occasion::LastChance);
+        let withdraw_on_drop = CancellationToken::new().drop_guard();
+        let (output, decision) = Output::for_gate(event, withdraw_on_drop.token().clone());
+        // If the session has gone, the decision is a block.
+        _ = self.outputs.send(output).await;
+        let mut decision = decision.await;
+        decision
+            .permit
+            .take()
+            .ok_or_else(|| io::Error::other(decision.message()))
+    }
 }
 
 /// This is the shim. `called_as` is the path by which it was started. Returns the command's exit code.

@@ -10,8 +10,7 @@ use agent_client_protocol_schema::v1::{
 };
 use serde_json::{Value, json};
 
-use crate::policy::Decision;
-use crate::wire::approval::ApprovalResponse;
+use crate::wire::approval::{ApprovalResponse, rejection_message};
 use crate::wire::json::{items_of, str_of};
 use crate::wire::message::RpcResult;
 use crate::wire::raw_event::RawEvent;
@@ -101,14 +100,16 @@ fn choose(option: Option<&PermissionOption>) -> Value {
 }
 
 fn conclude_permission(options: &[PermissionOption], answer: &RpcResult) -> DialogResult {
-    let decision = Decision::of_approval(&ApprovalResponse::from_answer(answer));
+    let answer = ApprovalResponse::from_answer(answer);
     let mut result = DialogResult {
-        response: permission_response(options, decision.allows()),
-        ends_turn: decision.ends_turn(),
+        response: permission_response(options, answer.approves()),
+        ends_turn: !answer.approves() && answer.feedback.is_empty(),
         ..DialogResult::default()
     };
-    if !decision.allows() && !decision.ends_turn() {
-        result.messages_for_model.push(decision.message());
+    if !answer.approves() && !result.ends_turn {
+        result
+            .messages_for_model
+            .push(rejection_message(&answer.feedback));
     }
     result
 }

@@ -1,15 +1,17 @@
 //! The loop that serves one Kimi process. It carries messages between Kimi, the session and the turn machine.
 
 use std::time::Duration;
+use tokio::sync::oneshot;
 
 use agent_client_protocol_schema::v1::{self as schema, SessionUpdate};
-use futures_util::StreamExt;
+use futures_util::future::{BoxFuture, ready};
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::acp::Incoming;
-use super::allowed_calls::AllowedCall;
+use super::allowed_calls::ExpectedRequests;
 use super::connection::Connection;
 use super::content::{finished_terminal, text_block};
 use super::dialog::Dialog;
@@ -27,17 +29,17 @@ use super::tool_host::{Refusal, Served, ToolHost};
 use super::tool_names::ToolNames;
 use super::tool_server::ExternalCall;
 use super::turn::{FAST_POLL, TurnMachine, TurnOutput};
-use crate::call::names::{self, ASK_USER_QUESTION, EXIT_PLAN_MODE};
+use crate::call::names::{ASK_USER_QUESTION, EXIT_PLAN_MODE};
 use crate::call::{PathContext, ToolCall};
 use crate::engine::editor::ForEditor;
 use crate::engine::error::EngineFailure;
-use crate::engine::interface::{
-    Command, Commands, EngineRequest, Output, PendingHook, Prompt, Ticket,
-};
+use crate::engine::for_gate::{ClientRequest, HookEvent, JudgedCall};
+use crate::engine::interface::{Command, Commands, EngineRequest, Output, Prompt, Ticket};
 use crate::engine::launch::Launch;
 use crate::engine::output_sender::OutputSender;
 use crate::engine::traits::EngineTraits;
 use crate::engine::wire_results::{initialize_result, no_history_to_replay, plan_mode_result};
+use crate::policy::Occasion;
 use crate::runlog::entry::Entry;
 use crate::wire::hook::{EVENTS, PRE_TOOL_USE, STOP_FAILURE};
 use crate::wire::json::{str_of, text_of};
@@ -213,7 +215,10 @@ impl<'a> Driver<'a> {
                 biased;
                 Some(completed) = self.session.pending.next() => self.complete(completed),
                 message = self.kimi.acp.next() => match message {
-                    Ok(Incoming::Request { id, method, params }) => self.handle_kimis_request(id, &method, params),
+                    Ok(Incoming::Request { id, method, params }) => {
+                        self.handle_kimis_request(id, &method, params);
+                        Ok(())
+                    }
                     Ok(Incoming::Response { id, .. }) if id == close_id => break,
                     Ok(Incoming::Closed) | Err(_) => break,
                     Ok(_) => Ok(()),
@@ -508,7 +513,7 @@ impl<'a> Driver<'a> {
                 }
             }
             Incoming::Request { id, method, params } => {
-                self.handle_kimis_request(id, &method, params)?
+                self.handle_kimis_request(id, &method, params)
             }
             Incoming::Notification { method, params } => {
                 if let Some(relay) = &mut self.kimi.editor {
@@ -560,90 +565,87 @@ impl<'a> Driver<'a> {
         }
     }
 
-    fn handle_kimis_request(
-        &mut self,
-        rpc_id: Value,
-        method: &str,
-        params: Value,
-    ) -> Result<(), EngineFailure> {
-        if let Some(relay) = &mut self.kimi.editor
-            && is_for_editor(method, &params)
-        {
-            self.session
-                .wait_for(relay.ask(method, params), |result| Completed::Response {
-                    rpc_id,
-                    result,
-                });
-            return Ok(());
-        }
-        let result = match method {
-            "session/request_permission" => match serde_json::from_value(params) {
-                Ok(request) => match permissions::next_step(
+    fn handle_kimis_request(&mut self, rpc_id: Value, method: &str, params: Value) {
+        let response = if self.kimi.editor.is_some() && is_for_editor(method, &params) {
+            self.ask_editor(method, params)
+        } else if method == "elicitation/create" {
+            return self.ask_questions(rpc_id, model_call_id(str_of(&params, "toolCallId")));
+        } else if method == "session/request_permission" {
+            let result = match self.next_permission_step(params) {
+                Ok(PermissionStep::Ask {
+                    plan,
                     request,
-                    &self.tools.allowed,
-                    self.settings,
-                    &self.names,
-                    &self.paths,
-                ) {
-                    PermissionStep::Allow(response) => Ok(response),
-                    PermissionStep::Unjudged { tool } => {
-                        Err(self.refuse_unjudged(&format!("call {tool}")))
+                    dialog,
+                }) => {
+                    self.send_all();
+                    if let Some(plan) = plan {
+                        self.session.out.event(plan);
                     }
-                    PermissionStep::Ask {
-                        plan,
-                        request,
-                        dialog,
-                    } => {
-                        self.send_all();
-                        if let Some(plan) = plan {
-                            self.session.out.event(plan);
-                        }
-                        self.start_dialog(rpc_id, request, dialog);
-                        return Ok(());
-                    }
-                },
-                Err(_) => Err(RpcError::invalid_params(method)),
-            },
-            "elicitation/create" => {
-                self.ask_questions(rpc_id, model_call_id(str_of(&params, "toolCallId")));
-                return Ok(());
-            }
-            _ => {
-                let context = self.launch.hook_context();
-                let judge =
-                    |call: ToolCall| self.session.ask_gate(call.to_hook(PRE_TOOL_USE, &context));
-                match self.tools.serve(method, params, judge) {
-                    Ok(served) => {
-                        let response = match (served, &mut self.kimi.editor) {
-                            (Served::Here(response), _) => response,
-                            (Served::ByEditor(params), Some(relay)) => {
-                                Box::pin(relay.ask(method, params))
-                            }
-                            _ => return Ok(()),
-                        };
-                        self.session
-                            .wait_for(response, |result| Completed::Response { rpc_id, result });
-                        return Ok(());
-                    }
-                    Err(Refusal::Error(error)) => Err(error),
-                    Err(Refusal::Unjudged(action)) => Err(self.refuse_unjudged(&action)),
+                    return self.start_dialog(rpc_id, request, dialog);
                 }
-            }
+                Ok(PermissionStep::Allow(response)) => Ok(response),
+                Ok(PermissionStep::Unjudged { tool }) => {
+                    Err(self.refuse_unjudged(&format!("call {tool}")))
+                }
+                Err(_) => Err(RpcError::invalid_params(method)),
+            };
+            ready(result).boxed()
+        } else {
+            self.carry_out_call(method, params)
         };
-        self.kimi.acp.respond(&rpc_id, &result)
+        self.session
+            .wait_for(response, |result| Completed::Response { rpc_id, result });
+    }
+
+    fn next_permission_step(&self, params: Value) -> serde_json::Result<PermissionStep> {
+        let request = serde_json::from_value(params)?;
+        Ok(permissions::next_step(
+            request,
+            &self.tools.allowed,
+            self.settings,
+            &self.names,
+            &self.paths,
+        ))
+    }
+
+    /// Serves a request by which Kimi runs a command or touches a file.
+    fn carry_out_call(&mut self, method: &str, params: Value) -> BoxFuture<'static, RpcResult> {
+        let judge = |call: ToolCall| {
+            let context = self.launch.hook_context();
+            let event = HookEvent::before(
+                call.into(),
+                &context,
+                EngineTraits::KIMI_CODE,
+                Occasion::Housekeeping,
+            );
+            self.session.ask_gate(event, None)
+        };
+        match self.tools.serve(method, params, judge) {
+            Ok(Served::Here(response)) => response,
+            Ok(Served::ByEditor(params)) => self.ask_editor(method, params),
+            Err(Refusal::Error(error)) => ready(Err(error)).boxed(),
+            Err(Refusal::Unjudged(action)) => ready(Err(self.refuse_unjudged(&action))).boxed(),
+        }
+    }
+
+    fn ask_editor(&mut self, method: &str, params: Value) -> BoxFuture<'static, RpcResult> {
+        match &mut self.kimi.editor {
+            Some(relay) => relay.ask(method, params).boxed(),
+            None => ready(Err(RpcError::unknown_method(method))).boxed(),
+        }
     }
 
     /// Kimi's form lacks the text of each question, so the questions are taken from the call's arguments.
     fn ask_questions(&mut self, rpc_id: Value, call_id: &str) {
         let questions = match self.tools.allowed.find(call_id, ASK_USER_QUESTION) {
-            Some(call) => call.input["questions"].clone(),
+            Some(judged) => judged.call.input["questions"].clone(),
             None => Value::Null,
         };
-        let request = ServerRequest::question(call_id, &questions);
+        let request = ClientRequest::new(ServerRequest::question(call_id, &questions), None);
         self.start_dialog(rpc_id, request, Dialog::Questions { questions });
     }
 
-    fn start_dialog(&mut self, rpc_id: Value, request: ServerRequest, dialog: Dialog) {
+    fn start_dialog(&mut self, rpc_id: Value, request: ClientRequest, dialog: Dialog) {
         let answer = self.session.ask_client(request);
         self.session.wait_for(answer, |answer| Completed::Dialog {
             rpc_id,
@@ -654,7 +656,7 @@ impl<'a> Driver<'a> {
 
     /// A call that has not passed the gate is dropped, which fails it.
     fn handle_external_call(&mut self, external: ExternalCall) {
-        let Some(call) = self
+        let Some(permit) = self
             .tools
             .allowed
             .take_external(&external.name, &external.arguments)
@@ -662,12 +664,13 @@ impl<'a> Driver<'a> {
             self.refuse_unjudged(&format!("call {}", external.name));
             return;
         };
-        let answer =
-            self.session
-                .ask_client(ServerRequest::tool_call(&call.id, &call.tool, &call.input));
+        let call = permit.call();
+        let call_id = call.id.clone();
+        let request = ServerRequest::tool_call(&call.id, &call.tool, &call.input);
+        let answer = self.session.ask_client(ClientRequest::new(request, None));
         self.session
             .wait_for(answer, |answer| Completed::ExternalCall {
-                call_id: call.id,
+                call_id,
                 answer,
                 reply: external.reply,
             });
@@ -694,58 +697,49 @@ impl<'a> Driver<'a> {
         let kimi_name = hook.request.target.clone();
         let session_id = is_our_session.then_some(self.launch.session.id.as_str());
         convert_to_wire(&mut hook.request, &self.names, session_id);
-        if is_call {
-            return self.judge_call(hook, &kimi_name, is_our_session);
-        }
-        let RelayedHook { request, reply, .. } = hook;
-        if self.kimi.started_with.events.contains(&request.event) {
+        let RelayedHook {
+            request,
+            killed,
+            reply,
+        } = hook;
+        // The approval is got while the hook is held. Kimi Code itself would not ask about a write inside
+        // a git tree, and it would not tell the model why a call was rejected.
+        let mut event = HookEvent::read(request, EngineTraits::KIMI_CODE, Occasion::LastChance);
+        let Some(call) = event.call.clone() else {
+            self.judge_other_event(event, reply);
+            return Ok(());
+        };
+        let is_main_agents = is_our_session && self.turn.call_reached_gate(&call, &kimi_name);
+        self.carry_out_turn_outputs()?;
+        event.veto = veto(&call, &self.settings.capabilities);
+        let expected = ExpectedRequests::of(&call, &self.paths);
+        let decision = self.session.ask_gate(event, Some(killed));
+        self.session.wait_for(decision, move |decision| {
+            if is_our_session {
+                Completed::Call {
+                    call,
+                    expected,
+                    is_main_agents,
+                    decision,
+                    reply,
+                }
+            } else {
+                Completed::Event { decision, reply }
+            }
+        });
+        Ok(())
+    }
+
+    fn judge_other_event(&mut self, event: HookEvent, reply: oneshot::Sender<RelayAnswer>) {
+        if self.kimi.started_with.events.contains(&event.request.event) {
             // Kimi kills the hooks of a cancelled step, but a hook that only observes may as well finish.
-            let (pending_hook, decision) = PendingHook::new(request, CancellationToken::new());
-            self.session.out.push(Output::Hook(pending_hook));
+            let decision = self.session.ask_gate(event, Some(CancellationToken::new()));
             self.session
                 .wait_for(decision, |decision| Completed::Event { decision, reply });
         } else {
             // The hook's process may have been killed already.
             _ = reply.send(RelayAnswer::Allow);
         }
-        Ok(())
-    }
-
-    fn judge_call(
-        &mut self,
-        hook: RelayedHook,
-        kimi_name: &str,
-        is_our_session: bool,
-    ) -> Result<(), EngineFailure> {
-        let RelayedHook {
-            request,
-            killed,
-            reply,
-        } = hook;
-        let call = ToolCall::from_hook(&request);
-        let is_main_agents = is_our_session && self.turn.call_reached_gate(&call, kimi_name);
-        self.carry_out_turn_outputs()?;
-
-        let (mut pending_hook, decision) = PendingHook::new(request, killed);
-        pending_hook.veto = veto(&call, &self.settings.capabilities);
-        // The approval is got while the hook is held. Kimi Code itself would not ask about a write inside
-        // a git tree, and it would not tell the model why a call was rejected.
-        pending_hook.needs_approval = names::needs_approval(&call.tool);
-        self.session.out.push(Output::Hook(pending_hook));
-        if is_our_session {
-            let call = Box::new(AllowedCall::new(call, &self.paths));
-            self.session
-                .wait_for(decision, move |decision| Completed::Call {
-                    call,
-                    is_main_agents,
-                    decision,
-                    reply,
-                });
-        } else {
-            self.session
-                .wait_for(decision, |decision| Completed::Event { decision, reply });
-        }
-        Ok(())
     }
 
     /// A reply that cannot be sent here is one for which Kimi has stopped waiting.
@@ -756,16 +750,19 @@ impl<'a> Driver<'a> {
             Completed::Call { .. } if self.is_cancelling => {}
             Completed::Call {
                 call,
+                expected,
                 is_main_agents,
-                decision,
+                mut decision,
                 reply,
             } => {
-                if decision.allows() {
-                    self.may_work_alone |= may_outlive_turn(&call.call);
-                    self.tools.allowed.add(*call);
+                if let Some(permit) = decision.permit.take() {
+                    self.may_work_alone |= may_outlive_turn(&call);
+                    self.tools
+                        .allowed
+                        .add(JudgedCall::new(call, &decision), expected, permit);
                 } else if is_main_agents {
                     self.turn
-                        .set_known_result(&call.call.id, decision.to_tool_error());
+                        .set_known_result(&call.id, decision.to_tool_error());
                     if decision.ends_turn() && !self.launch.client.goes_on_after_rejection {
                         self.turn.end_after_step();
                     }

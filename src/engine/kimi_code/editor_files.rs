@@ -11,7 +11,7 @@ use crate::engine::launch::Launch;
 use crate::exec::Executor;
 
 pub(super) struct EditorFiles {
-    editor: Arc<Editor>,
+    editor: Option<Arc<Editor>>,
     /// Kimi's id for the session.
     session_id: String,
     executor: Executor,
@@ -20,17 +20,17 @@ pub(super) struct EditorFiles {
 }
 
 impl EditorFiles {
-    pub fn of(launch: &Launch, session_id: &str) -> Option<Self> {
+    pub fn of(launch: &Launch, session_id: &str) -> Self {
         let given = std::iter::once(&launch.given_work_dir).chain(&launch.flags.add_dir);
         let folders = given
             .filter_map(|folder| Some((folder.canonicalize().ok()?, folder.clone())))
             .collect();
-        Some(Self {
-            editor: launch.editor.clone()?,
+        Self {
+            editor: launch.editor.clone(),
             session_id: session_id.to_owned(),
             executor: launch.executor.clone(),
             folders,
-        })
+        }
     }
 
     /// Makes the editor's request for a read, or with `content` for a write. Returns `None` if wireward must do it itself.
@@ -39,7 +39,7 @@ impl EditorFiles {
             Some(_) => ("writeTextFile", FileAccess::Write),
             None => ("readTextFile", FileAccess::Read),
         };
-        if self.editor.introduction["clientCapabilities"]["fs"][capability] != true {
+        if self.editor.as_ref()?.introduction["clientCapabilities"]["fs"][capability] != true {
             return None;
         }
         // The editor is outside the sandbox, so it gets only what the sandbox admits, and with no link left in the path.

@@ -48,8 +48,7 @@ pub(super) fn veto(call: &ToolCall, client: &Capabilities) -> Option<Veto> {
 
 /// Whether Kimi may go on working by itself after this call.
 pub(super) fn may_outlive_turn(call: &ToolCall) -> bool {
-    matches!(call.tool.as_str(), "CreateGoal" | "UpdateGoal")
-        || call.input["run_in_background"] == true
+    matches!(call.tool.as_str(), "CreateGoal" | "UpdateGoal") || call.runs_in_background()
 }
 
 /// Whether this call succeeds without any request to wireward.

@@ -11,15 +11,15 @@ use super::steps::model_call_id;
 use super::tool_names::ToolNames;
 use crate::call::names::{EXIT_PLAN_MODE, needs_approval};
 use crate::call::{PathContext, ToolCall, approval_request};
+use crate::engine::for_gate::ClientRequest;
 use crate::wire::raw_event::RawEvent;
-use crate::wire::server_request::ServerRequest;
 
 pub(super) enum PermissionStep {
     /// The call needs no further approval. This holds the response.
     Allow(Value),
     Ask {
         plan: Option<RawEvent>,
-        request: ServerRequest,
+        request: ClientRequest,
         dialog: Dialog,
     },
     /// The gate has not allowed a call of this tool with this id.
@@ -37,13 +37,16 @@ pub(super) fn next_step(
     let fields = request.tool_call.fields;
     let call_id = model_call_id(&request.tool_call.tool_call_id.0);
     let tool = names.to_wire(fields.title.as_deref().unwrap_or_default());
+    let judged = allowed.find(call_id, tool);
+    let approval_of =
+        |call: &ToolCall| ClientRequest::new(approval_request(call, paths), judged.cloned());
     if tool == EXIT_PLAN_MODE {
         let texts = texts_in(fields.content.as_deref().unwrap_or_default());
         let plan = Some(dialog::plan_display(
             texts.first().copied().unwrap_or_default(),
         ));
         if settings.capabilities.supports_question {
-            let request = dialog::plan_review_request(call_id, &options);
+            let request = ClientRequest::new(dialog::plan_review_request(call_id, &options), None);
             return PermissionStep::Ask {
                 plan,
                 request,
@@ -57,11 +60,11 @@ pub(super) fn next_step(
         );
         return PermissionStep::Ask {
             plan,
-            request: approval_request(&call, paths),
+            request: approval_of(&call),
             dialog: Dialog::Permission { options },
         };
     }
-    let Some(call) = allowed.find(call_id, tool) else {
+    let Some(judged) = judged else {
         return PermissionStep::Unjudged {
             tool: tool.to_owned(),
         };
@@ -72,7 +75,7 @@ pub(super) fn next_step(
     }
     PermissionStep::Ask {
         plan: None,
-        request: approval_request(call, paths),
+        request: approval_of(&judged.call),
         dialog: Dialog::Permission { options },
     }
 }

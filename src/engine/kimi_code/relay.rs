@@ -25,8 +25,7 @@ pub(super) const HOOK_SOCKET: &str = "hooks";
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the daemon tells the hook's process: `null`, or the reason to block.
-///
-/// A program that embeds the daemon may find another release of the executable, so this form must stay.
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum RelayAnswer {

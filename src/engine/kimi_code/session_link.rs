@@ -1,5 +1,6 @@
 //! The driver's end of the session: the events that it sends, and the answers that it waits for.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::FutureExt;
@@ -9,16 +10,18 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::allowed_calls::AllowedCall;
+use super::allowed_calls::ExpectedRequests;
 use super::dialog::Dialog;
 use super::held_events::HeldEvents;
 use super::relay::RelayAnswer;
-use crate::engine::interface::{Output, PendingClientRequest, PendingHook, Ticket};
+use crate::call::ToolCall;
+use crate::engine::for_gate::{ClientRequest, HookEvent};
+use crate::engine::interface::{Output, Ticket};
 use crate::engine::output_sender::OutputSender;
 use crate::policy::Decision;
-use crate::wire::hook::HookRequest;
+
 use crate::wire::message::RpcResult;
-use crate::wire::server_request::ServerRequest;
+
 use crate::wire::tool_result::ToolReturn;
 
 /// Something that the driver has waited for, with what it needs in order to go on.
@@ -30,7 +33,8 @@ pub(super) enum Completed {
     },
     /// The gate has decided on a call.
     Call {
-        call: Box<AllowedCall>,
+        call: Arc<ToolCall>,
+        expected: ExpectedRequests,
         is_main_agents: bool,
         decision: Decision,
         reply: oneshot::Sender<RelayAnswer>,
@@ -105,18 +109,22 @@ impl<'a> SessionLink<'a> {
 
     pub fn ask_client(
         &mut self,
-        request: ServerRequest,
+        request: ClientRequest,
     ) -> impl Future<Output = RpcResult> + use<> {
-        let (pending, answer) =
-            PendingClientRequest::new(request, self.requests.token().child_token());
-        self.out.push(Output::Client(pending));
+        let (output, answer) = Output::for_client(request, self.requests.token().child_token());
+        self.out.push(output);
         answer
     }
 
-    /// Has the gate judge a call for which Kimi runs no hook.
-    pub fn ask_gate(&mut self, request: HookRequest) -> BoxFuture<'static, Decision> {
-        let (pending, decision) = PendingHook::new(request, self.requests.token().child_token());
-        self.out.push(Output::Hook(pending));
+    /// Has the gate judge an event. With no token of its own, it is withdrawn at the end of the turn.
+    pub fn ask_gate(
+        &mut self,
+        event: HookEvent,
+        withdrawn: Option<CancellationToken>,
+    ) -> BoxFuture<'static, Decision> {
+        let withdrawn = withdrawn.unwrap_or_else(|| self.requests.token().child_token());
+        let (output, decision) = Output::for_gate(event, withdrawn);
+        self.out.push(output);
         decision.boxed()
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use agent_client_protocol_schema::v1::{
     CreateTerminalRequest, ReadTextFileRequest, WriteTextFileRequest,
@@ -20,14 +21,14 @@ use super::editor_files::EditorFiles;
 use super::own_files::{is_instruction_file, is_plan_file};
 use super::terminals::Terminals;
 use crate::call::ToolCall;
-use crate::call::names::{READ_FILE, WRITE_FILE};
+
 use crate::engine::launch::Launch;
 use crate::exec::{CommandSpec, Executor, WhenFull};
 use crate::os::files::is_absent;
-use crate::policy::Decision;
+use crate::policy::{Decision, Permit};
 use crate::text::clip;
 use crate::wire::json::str_of;
-use crate::wire::message::{RpcError, RpcResult, new_id};
+use crate::wire::message::{RpcError, RpcResult};
 
 /// ACP's code for a missing file. Kimi needs it in order to append to a new one.
 const NOT_FOUND: i64 = -32002;
@@ -63,13 +64,13 @@ pub(super) struct ToolHost {
     pub allowed: AllowedCalls,
     pub terminals: Terminals,
     executor: Executor,
-    editor_files: Option<EditorFiles>,
+    editor_files: EditorFiles,
     /// Kimi's id for the session.
     session_id: String,
     /// The variables by which a Kimi that the agent starts gets our hooks too.
     command_env: Vec<(String, String)>,
     /// Kimi reads its instruction files again after every call, and each is judged only the first time.
-    instruction_decisions: HashMap<PathBuf, Shared<PendingDecision>>,
+    instruction_decisions: HashMap<PathBuf, Shared<BoxFuture<'static, Arc<Decision>>>>,
 }
 
 impl ToolHost {
@@ -125,7 +126,7 @@ impl ToolHost {
             [flag, script] if flag == "-c" => self.allowed.take_command(script),
             _ => None,
         };
-        let Some(key) = judged else {
+        let Some((permit, prefix)) = judged else {
             let script = request.args.last().unwrap_or(&request.command);
             return Err(Refusal::Unjudged(format!("run `{}`", clip(script, 500))));
         };
@@ -137,18 +138,16 @@ impl ToolHost {
                 .map(|variable| (variable.name, variable.value)),
         );
         let spec = CommandSpec {
-            argv: std::iter::once(request.command)
-                .chain(request.args)
-                .collect(),
+            shell: request.command,
+            prefix,
             // The script begins with a `cd` to the call's own folder.
             folder: request.cwd.unwrap_or_else(|| "/".into()),
-            key,
             env,
             when_full: WhenFull::Wait,
         };
         let command = self
             .executor
-            .start(spec)
+            .start(permit, spec)
             .map_err(|error| RpcError::internal(format!("The command cannot start: {error}")))?;
         Ok(self.terminals.add(command))
     }
@@ -161,40 +160,48 @@ impl ToolHost {
         let path = request.path;
         let real_path =
             Executor::resolve(&path).map_err(|error| file_error("read", &path, &error))?;
-        let mut decision = None;
-        if is_plan_file(&real_path, &self.session_id) {
+        let reading = if is_plan_file(&real_path, &self.session_id) {
             // Plan mode breaks if the plan is reported as missing.
             if !real_path.exists() {
                 return Ok(Served::with(json!({"content": ""})));
             }
-        } else if let Some(judged_path) = self.allowed.take_read(&path) {
+            self.executor
+                .read(&Permit::for_plan_file(&path), real_path)
+                .map(Ok)
+                .boxed()
+        } else if let Some((permit, judged_path)) = self.allowed.take_read(&path) {
             require_unmoved(&path, &judged_path, &real_path)?;
-            if let Some(params) = self
-                .editor_files
-                .as_ref()
-                .and_then(|files| files.request(&real_path, None))
-            {
+            if let Some(params) = self.editor_files.request(&real_path, None) {
                 return Ok(Served::ByEditor(params));
             }
+            self.executor.read(permit, real_path).map(Ok).boxed()
         } else if is_instruction_file(&path) {
             if !real_path.is_file() {
                 return Err(file_error("read", &path, &io::ErrorKind::NotFound.into()).into());
             }
-            let call = ToolCall::new(&new_id(), READ_FILE, json!({"path": path}));
-            let known = self
+            let decision = self
                 .instruction_decisions
                 .entry(real_path.clone())
-                .or_insert_with(|| judge(call).shared());
-            decision = Some(known.clone().boxed());
+                .or_insert_with(|| {
+                    judge(ToolCall::read_file(&path))
+                        .map(Arc::new)
+                        .boxed()
+                        .shared()
+                })
+                .clone();
+            let executor = self.executor.clone();
+            let reading = async move {
+                let decision = decision.await;
+                let permit = decision.permit.as_ref().ok_or_else(|| refusal(&decision))?;
+                Ok::<_, RpcError>(executor.read(permit, real_path).await)
+            };
+            reading.boxed()
         } else {
             return Err(Refusal::Unjudged(format!("read {}", path.display())));
-        }
-        let executor = self.executor.clone();
+        };
         let response = async move {
-            require_allow(decision).await?;
-            let bytes = executor
-                .read(real_path)
-                .await
+            let bytes = reading
+                .await?
                 .map_err(|error| file_error("read", &path, &error))?;
             // Kimi writes back what it reads, so a lossy answer would damage the file.
             let content = String::from_utf8(bytes).map_err(|_| {
@@ -216,31 +223,25 @@ impl ToolHost {
         let WriteTextFileRequest { path, content, .. } = request;
         let real_path =
             Executor::resolve(&path).map_err(|error| file_error("write", &path, &error))?;
-        let mut decision = None;
-        if let Some(judged_path) = self.allowed.take_write(&path, &content) {
+        let permit = if let Some((permit, judged_path)) = self.allowed.take_write(&path, &content) {
             require_unmoved(&path, &judged_path, &real_path)?;
-            if let Some(params) = self
-                .editor_files
-                .as_ref()
-                .and_then(|files| files.request(&real_path, Some(&content)))
-            {
+            if let Some(params) = self.editor_files.request(&real_path, Some(&content)) {
                 return Ok(Served::ByEditor(params));
             }
+            ready(Ok(permit)).boxed()
         } else if !is_plan_file(&real_path, &self.session_id) {
             return Err(Refusal::Unjudged(format!("write {}", path.display())));
-        } else if !content.is_empty() || real_path.exists() {
-            // Only the empty file that Kimi creates when plan mode begins needs no verdict.
-            decision = Some(judge(ToolCall::new(
-                &new_id(),
-                WRITE_FILE,
-                json!({"path": path, "content": content}),
-            )));
-        }
+        } else if content.is_empty() && !real_path.exists() {
+            ready(Ok(Permit::for_plan_file(&path))).boxed()
+        } else {
+            judge(ToolCall::write_file(&path, &content))
+                .map(|mut decision| decision.permit.take().ok_or_else(|| refusal(&decision)))
+                .boxed()
+        };
         let executor = self.executor.clone();
         let response = async move {
-            require_allow(decision).await?;
             executor
-                .write(real_path, content.into())
+                .write(permit.await?, real_path, content.into())
                 .await
                 .map_err(|error| file_error("write", &path, &error))?;
             Ok(json!({}))
@@ -264,14 +265,8 @@ fn require_unmoved(path: &Path, judged_path: &Path, real_path: &Path) -> Result<
     )))
 }
 
-async fn require_allow(pending: Option<PendingDecision>) -> Result<(), RpcError> {
-    if let Some(pending) = pending {
-        let decision = pending.await;
-        if !decision.allows() {
-            return Err(RpcError::internal(decision.message()));
-        }
-    }
-    Ok(())
+fn refusal(decision: &Decision) -> RpcError {
+    RpcError::internal(decision.message())
 }
 
 fn file_error(action: &str, path: &Path, error: &io::Error) -> RpcError {

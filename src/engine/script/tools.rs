@@ -10,7 +10,7 @@ use crate::call::names::{ASK_USER_QUESTION, READ_FILE, SHELL, WRITE_FILE};
 use crate::call::{Operation, PathContext, ToolCall};
 use crate::exec::{CommandSpec, Executor, WhenFull};
 use crate::os::files::is_absent;
-use crate::sandbox::CommandKey;
+use crate::policy::Permit;
 use crate::wire::tool_result::ToolReturn;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
@@ -32,14 +32,19 @@ pub(super) fn check(call: &ToolCall) -> Result<(), String> {
     }
 }
 
-pub(super) async fn run(call: &ToolCall, paths: &PathContext, executor: &Executor) -> ToolReturn {
+pub(super) async fn run(
+    call: &ToolCall,
+    permit: Permit,
+    paths: &PathContext,
+    executor: &Executor,
+) -> ToolReturn {
     let result = match call.operation() {
-        Operation::Command { line, cwd } => {
+        Operation::Command { cwd, .. } => {
             let seconds = call.input["timeout"]
                 .as_u64()
                 .unwrap_or(DEFAULT_TIMEOUT_SECONDS);
             run_command(
-                line,
+                permit,
                 paths.command_folder(cwd),
                 seconds.min(MAX_TIMEOUT_SECONDS),
                 executor,
@@ -51,11 +56,19 @@ pub(super) async fn run(call: &ToolCall, paths: &PathContext, executor: &Executo
             content,
             appends,
         } => {
-            let written =
-                write_file(&paths.as_a_shell_reads(path), content, appends, executor).await;
+            let written = write_file(
+                permit,
+                &paths.as_a_shell_reads(path),
+                content,
+                appends,
+                executor,
+            )
+            .await;
             written.map(|message| ToolReturn::new(false, "", &message, call.display()))
         }
-        Operation::Read { path } => read_file(&paths.as_a_shell_reads(path), executor).await,
+        Operation::Read { path } => {
+            read_file(&permit, &paths.as_a_shell_reads(path), executor).await
+        }
         _ => Err(io::ErrorKind::Unsupported.into()),
     };
     result.unwrap_or_else(|error| {
@@ -67,21 +80,21 @@ pub(super) async fn run(call: &ToolCall, paths: &PathContext, executor: &Executo
 }
 
 async fn run_command(
-    line: &str,
+    permit: Permit,
     folder: PathBuf,
     timeout_seconds: u64,
     executor: &Executor,
 ) -> io::Result<ToolReturn> {
-    let command = executor.start(CommandSpec {
-        argv: ["/bin/sh", "-c", line].map(String::from).into(),
-        key: CommandKey {
-            line: line.into(),
-            folder: folder.clone(),
+    let command = executor.start(
+        permit,
+        CommandSpec {
+            shell: "/bin/sh".into(),
+            prefix: String::new(),
+            folder,
+            env: Vec::new(),
+            when_full: WhenFull::Discard,
         },
-        folder,
-        env: Vec::new(),
-        when_full: WhenFull::Discard,
-    })?;
+    )?;
     let status = timeout(Duration::from_secs(timeout_seconds), command.wait())
         .await
         .ok()
@@ -106,6 +119,7 @@ async fn run_command(
 
 /// Returns the message for the model.
 async fn write_file(
+    permit: Permit,
     path: &Path,
     text: &str,
     appends: bool,
@@ -114,14 +128,14 @@ async fn write_file(
     let path = Executor::resolve(path)?;
     let mut content = Vec::new();
     if appends {
-        match executor.read(path.clone()).await {
+        match executor.read(&permit, path.clone()).await {
             Err(error) if is_absent(&error) => {}
             read => content = read?,
         }
     }
     content.extend_from_slice(text.as_bytes());
     let size = content.len();
-    executor.write(path, content).await?;
+    executor.write(permit, path, content).await?;
     let done = if appends {
         "appended to"
     } else {
@@ -132,8 +146,8 @@ async fn write_file(
     ))
 }
 
-async fn read_file(path: &Path, executor: &Executor) -> io::Result<ToolReturn> {
-    let mut content = executor.read(Executor::resolve(path)?).await?;
+async fn read_file(permit: &Permit, path: &Path, executor: &Executor) -> io::Result<ToolReturn> {
+    let mut content = executor.read(permit, Executor::resolve(path)?).await?;
     content.truncate(MAX_SHOWN_BYTES);
     let message = format!("{} bytes read.", content.len());
     Ok(ToolReturn::new(

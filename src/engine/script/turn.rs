@@ -1,7 +1,7 @@
 //! Playing one scripted turn, in the order in which kimi-cli does things.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -13,16 +13,17 @@ use super::format::Step;
 use super::tools;
 use crate::call::names::{ASK_USER_QUESTION, SHELL, WRITE_FILE};
 use crate::call::{PathContext, ToolCall, approval_request};
-use crate::engine::interface::{Output, PendingClientRequest, PendingHook};
+use crate::engine::for_gate::{ClientRequest, HookEvent, JudgedCall};
+use crate::engine::interface::Output;
 use crate::engine::launch::Launch;
 use crate::engine::traits::EngineTraits;
 use crate::engine::wire_results::ExternalTools;
 use crate::os::threads::lock;
-use crate::policy::Decision;
+use crate::policy::{Decision, Occasion};
 use crate::runlog::entry::Entry;
 use crate::text::clip;
 use crate::wire::approval::ApprovalResponse;
-use crate::wire::hook::{HookRequest, POST_TOOL_USE, PRE_TOOL_USE, STOP};
+use crate::wire::hook::{POST_TOOL_USE, STOP};
 use crate::wire::message::{RpcResult, max_steps_reached, new_id, status};
 use crate::wire::raw_event::RawEvent;
 use crate::wire::server_request::ServerRequest;
@@ -121,7 +122,7 @@ impl<'a> Turn<'a> {
             .launch
             .hook_context()
             .request(STOP, json!({"stop_hook_active": false}));
-        let decision = self.ask_gate(request).await;
+        let decision = self.ask_gate(request.into()).await;
         if decision.allows() {
             return None;
         }
@@ -158,7 +159,7 @@ impl<'a> Turn<'a> {
                 &call.input.to_string(),
             ))
             .await;
-            calls.push(call);
+            calls.push(Arc::new(call));
         }
         let plan_mode = lock(self.state).plan_mode;
         self.emit(RawEvent::plan_mode(plan_mode)).await;
@@ -170,7 +171,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    async fn play_call(&self, call: &ToolCall) -> Next {
+    async fn play_call(&self, call: &Arc<ToolCall>) -> Next {
         let is_external = lock(self.state).tools.has(&call.tool);
         if !is_external && let Err(complaint) = tools::check(call) {
             self.emit_result(call, &ToolReturn::error(&complaint, "Invalid call"))
@@ -178,25 +179,31 @@ impl<'a> Turn<'a> {
             return Next::Continue;
         }
 
-        let mut decision = self
-            .ask_gate(call.to_hook(PRE_TOOL_USE, &self.launch.hook_context()))
-            .await;
+        let context = self.launch.hook_context();
+        let occasion = Occasion::BeforeEngineAsks;
+        let event = HookEvent::before(call.clone(), &context, EngineTraits::SCRIPT, occasion);
+        let mut decision = self.ask_gate(event).await;
         let is_barred_by_plan_mode = call.tool == WRITE_FILE && lock(self.state).plan_mode;
         let needs_approval =
             matches!(call.tool.as_str(), SHELL | WRITE_FILE) && !is_barred_by_plan_mode;
         if decision.allows() && needs_approval {
-            let answer = self.ask_client(approval_request(call, &self.paths)).await;
-            decision = Decision::of_approval(&ApprovalResponse::from_answer(&answer));
+            let judged = Some(JudgedCall::new(call.clone(), &decision));
+            let answer = self
+                .ask_client(approval_request(call, &self.paths), judged)
+                .await;
+            let response = ApprovalResponse::from_answer(&answer);
+            if !response.approves() {
+                decision = Decision::rejected_by_client(&response.feedback);
+            }
         }
-        if !decision.allows() {
+        let Some(permit) = decision.permit.take() else {
             self.emit_result(call, &decision.to_tool_error()).await;
             return if decision.ends_turn() {
                 Next::EndTurn
             } else {
                 Next::Continue
             };
-        }
-
+        };
         let returned = if is_barred_by_plan_mode {
             ToolReturn::error(
                 "Plan mode is active, so no file may be written.",
@@ -204,11 +211,11 @@ impl<'a> Turn<'a> {
             )
         } else if is_external {
             let request = ServerRequest::tool_call(&call.id, &call.tool, &call.input);
-            ToolReturn::from_client(self.ask_client(request).await)
+            ToolReturn::from_client(self.ask_client(request, None).await)
         } else if call.tool == ASK_USER_QUESTION {
             self.ask_question(call).await
         } else {
-            tools::run(call, &self.paths, &self.launch.executor).await
+            tools::run(call, permit, &self.paths, &self.launch.executor).await
         };
         self.emit_result(call, &returned).await;
         self.fire_post_tool_use(call, &returned).await;
@@ -225,8 +232,12 @@ impl<'a> Turn<'a> {
             clip(&returned.output(), HOOK_OUTPUT_BYTES).into(),
         );
         // Nobody waits for the decision, and the hooks may outlive the turn.
-        let (pending_hook, _decision) = PendingHook::new(request, CancellationToken::new());
-        self.send(Output::Hook(pending_hook)).await;
+        let event = HookEvent {
+            engine: EngineTraits::SCRIPT,
+            ..request.into()
+        };
+        let (output, _decision) = Output::for_gate(event, CancellationToken::new());
+        self.send(output).await;
     }
 
     async fn ask_question(&self, call: &ToolCall) -> ToolReturn {
@@ -237,7 +248,7 @@ impl<'a> Turn<'a> {
             );
         }
         let request = ServerRequest::question(&call.id, &call.input["questions"]);
-        let result = self.ask_client(request).await.unwrap_or_default();
+        let result = self.ask_client(request, None).await.unwrap_or_default();
         let answers = result["answers"].as_object().cloned().unwrap_or_default();
         let message = if answers.is_empty() {
             "User dismissed the question without answering."
@@ -256,16 +267,16 @@ impl<'a> Turn<'a> {
         lock(self.state).events.contains(event)
     }
 
-    async fn ask_gate(&self, request: HookRequest) -> Decision {
-        let (call, decision) = PendingHook::new(request, self.requests.token().child_token());
-        self.send(Output::Hook(call)).await;
+    async fn ask_gate(&self, event: HookEvent) -> Decision {
+        let (output, decision) = Output::for_gate(event, self.requests.token().child_token());
+        self.send(output).await;
         decision.await
     }
 
-    async fn ask_client(&self, request: ServerRequest) -> RpcResult {
-        let (call, answer) =
-            PendingClientRequest::new(request, self.requests.token().child_token());
-        self.send(Output::Client(call)).await;
+    async fn ask_client(&self, request: ServerRequest, judged: Option<JudgedCall>) -> RpcResult {
+        let request = ClientRequest::new(request, judged);
+        let (output, answer) = Output::for_client(request, self.requests.token().child_token());
+        self.send(output).await;
         answer.await
     }
 

@@ -67,9 +67,9 @@ pub(in crate::policy) fn loss_of(
     writing: Writing,
     path: &ResolvedPath,
     tree: Option<&Tree>,
-    rules: &RuleSet,
+    workspace: &Workspace,
 ) -> Option<String> {
-    let gaps = rules.undo_gaps.as_ref()?;
+    let gaps = workspace.undo_gaps.as_ref()?;
     let harm = match (access, writing) {
         (FileAccess::Read, _) | (FileAccess::Write, Writing::OnlyMetadata) => return None,
         (FileAccess::Write, Writing::InPlace) => Harm::Overwriting,

@@ -1,0 +1,178 @@
+//! Gathering the facts about an event from the hooks, the rules and the sandbox. Nobody is asked here.
+//!
+//! A regex can be very slow, and resolving a path reads the disk. So both run on a thread of their own,
+//! under a time limit.
+
+use std::borrow::Cow;
+use std::sync::atomic::Ordering;
+
+use super::Gate;
+use super::link::{CallerLink, WITHDRAWN};
+use crate::call::{Operation, ToolCall};
+use crate::config::MATCH_TIME_LIMIT;
+use crate::engine::{EngineTraits, HookEvent};
+use crate::hooks::{HookKind, HookReport, verdict_of};
+use crate::os::threads::run_within;
+use crate::policy::{Action, Facts, Sandboxing, Veto, decide};
+use crate::runlog::entry::{Entry, GateChecked, SandboxRecord};
+use crate::text::one_line;
+use crate::wire::hook::{HookRequest, is_gate_event};
+
+const BACKGROUND_AGENT_VETO: &str = "A background subagent would run without this session's guards. \
+    Run it in the foreground: call Agent again without run_in_background.";
+
+impl Gate {
+    /// Runs the hooks and matches the rules. The facts hold nothing of the session, and each hook has a report.
+    pub async fn examine(
+        &self,
+        event: &mut HookEvent,
+        link: &CallerLink,
+    ) -> (Facts, Vec<HookReport>) {
+        if let (Some(call), None) = (&event.call, &event.veto) {
+            event.veto = self.call_veto(call, event.engine);
+        }
+        let results = self.hooks.run(event, link).await;
+        let mut facts = Facts {
+            veto: results.veto,
+            hooks: results.verdict,
+            ..Facts::about(event.call.clone())
+        };
+        if facts.veto.is_none() {
+            self.add_ruling(&mut facts, event.engine, link).await;
+        }
+        if is_gate_event(&event.request.event) && !link.is_withdrawn() {
+            let checked =
+                checked_entry(&event.request, &facts, &results.reports, results.is_logged);
+            link.record(checked).await;
+        }
+        (facts, results.reports)
+    }
+
+    /// Says why a call must be refused before any hook or rule sees it, if it must.
+    fn call_veto(&self, call: &ToolCall, engine: EngineTraits) -> Option<Veto> {
+        let starts_background_agent = call.tool == "Agent" && call.runs_in_background();
+        if starts_background_agent
+            && !engine.hooks_reach_background_agents
+            && self.may_block_calls()
+        {
+            return Some(Veto(BACKGROUND_AGENT_VETO.into()));
+        }
+        call.overlong_path().map(Veto)
+    }
+
+    /// If the rules cannot be checked, the call is vetoed.
+    pub(super) async fn add_ruling(
+        &self,
+        facts: &mut Facts,
+        engine: EngineTraits,
+        link: &CallerLink,
+    ) {
+        let policy = self.config.policy.clone();
+        let Some(call) = facts.call.clone().filter(|_| !policy.is_empty()) else {
+            return;
+        };
+        let workspace = self.workspace(engine);
+        let matching = run_within(MATCH_TIME_LIMIT, move || policy.judge(&call, &workspace));
+        match link.unless_withdrawn(matching).await {
+            Some(Ok(ruling)) => facts.rules = ruling,
+            Some(Err(cause)) => {
+                let reason =
+                    format!("The rules could not be checked, so this call is blocked: {cause}.");
+                facts.veto = Some(Veto(reason));
+            }
+            None => facts.veto = Some(Veto(WITHDRAWN.into())),
+        }
+    }
+
+    /// Returns the record for the log, if there is anything to tell. This is not part of [`Self::examine`],
+    /// so that a logged check does not depend on the machine.
+    pub async fn add_sandbox(
+        &self,
+        facts: &mut Facts,
+        engine: EngineTraits,
+        link: &CallerLink,
+    ) -> Option<SandboxRecord> {
+        let sandbox = self
+            .options
+            .sandbox
+            .clone()
+            .filter(|_| engine.can_be_confined)?;
+        let call = facts
+            .call
+            .clone()
+            .filter(|_| decide(facts).action != Action::Block)?;
+        let is_working = self.has_working_sandbox(link).await;
+        let policy = self.config.policy.clone();
+        let workspace = self.workspace(engine);
+        let examine = move || match call.operation() {
+            Operation::Command { .. } => Some(SandboxRecord::Command {
+                confined: is_working && !policy.runs_unconfined(&call, &workspace),
+            }),
+            _ => Some(SandboxRecord::CallRefused {
+                reason: sandbox
+                    .confinement()
+                    .ok()?
+                    .refusal_of(&call, &workspace.paths)?,
+            }),
+        };
+        let examined = run_within(MATCH_TIME_LIMIT, examine).await;
+        let record = examined.unwrap_or_else(|cause| {
+            let reason = format!("The sandbox's limits could not be checked: {cause}.");
+            Some(SandboxRecord::CallRefused { reason })
+        })?;
+        match &record {
+            SandboxRecord::Command { confined: true } => facts.sandboxing = Sandboxing::Confined,
+            SandboxRecord::Command { .. } if is_working => {
+                facts.sandboxing = Sandboxing::Exempt;
+                let reason = format!("{} It runs outside the sandbox.", facts.rules.reason);
+                facts.rules.reason = reason.trim_start().into();
+            }
+            SandboxRecord::CallRefused { reason } => facts.veto = Some(Veto(reason.clone())),
+            SandboxRecord::Command { .. } | SandboxRecord::HostRefused { .. } => {}
+        }
+        Some(record)
+    }
+
+    /// Warns once if the config asks for a sandbox and there is none.
+    pub(super) async fn has_working_sandbox(&self, link: &CallerLink) -> bool {
+        let Some(sandbox) = &self.options.sandbox else {
+            return false;
+        };
+        let Err(error) = sandbox.start().await else {
+            return true;
+        };
+        if !self.has_warned_of_no_sandbox.swap(true, Ordering::Relaxed) {
+            let warning = sandbox.explain(error);
+            tracing::warn!("{}", one_line(&warning));
+            link.record(Entry::diagnostic(warning)).await;
+        }
+        false
+    }
+}
+
+/// Makes the record that `check --against` compares with. That command cannot ask a client's hooks
+/// again, so their part is left out.
+fn checked_entry<'a>(
+    request: &'a HookRequest,
+    facts: &Facts,
+    reports: &[HookReport],
+    is_request_logged: bool,
+) -> Entry<'a> {
+    let is_clients = |report: &HookReport| report.kind == HookKind::Client;
+    let mut facts = Cow::Borrowed(facts);
+    if reports.iter().any(is_clients) {
+        let mut reports = reports.to_vec();
+        reports.retain(|report| !is_clients(report));
+        facts.to_mut().hooks = verdict_of(&request.event, &reports);
+    }
+    let decision = decide(&facts);
+    Entry::GateChecked(GateChecked {
+        request_id: request.id.clone(),
+        event: request.event.clone(),
+        verdict: decision.check_result(),
+        by: Some(decision.checked_by()),
+        reason: decision.reason,
+        target: (!is_request_logged).then(|| request.target.clone()),
+        input_data: (!is_request_logged).then_some(Cow::Borrowed(&request.input_data)),
+    })
+}

@@ -1,0 +1,157 @@
+//! The order in which the facts decide. docs/approvals.md lists the same steps.
+
+use super::asking::{Answerer, Mode, Occasion};
+use super::decision::{Action, Decider, Decision, Whom};
+use super::facts::{ChannelAnswer, Facts, PermissionAnswer, Veto};
+use super::hook_verdict::Verdict;
+use super::permit::{Permit, Sandboxing};
+use super::ruling::{RuleVerdict, Ruling};
+
+/// Decides whether an event may go ahead. This does no I/O, and reads no clock and no lock.
+///
+/// The decision says whom to ask next, until the facts include an answer that settles it.
+pub(crate) fn decide(facts: &Facts) -> Decision {
+    let needs_approval = facts
+        .asking
+        .needs_approval(facts.occasion, facts.call.as_deref());
+    let mut decision = decide_unasked(facts, needs_approval);
+    if decision.asks() {
+        decision = decide_by_answers(facts, decision);
+    }
+    decision.is_approval = is_approval(facts, needs_approval);
+    if decision.allows() {
+        let sandboxing = facts.sandboxing;
+        decision.permit = facts.call.clone().map(|call| Permit { call, sandboxing });
+    }
+    decision
+}
+
+/// Decides by everything that is known without asking anyone. The first step that applies wins.
+fn decide_unasked(facts: &Facts, needs_approval: bool) -> Decision {
+    let Ruling {
+        verdict: by_rules,
+        reason: rules_reason,
+    } = &facts.rules;
+    let ask = |by, reason: &str| Decision::new(Action::Ask(whom_to_ask(facts, &by)), by, reason);
+    if let Some(Veto(reason)) = &facts.veto {
+        return Decision::block(Decider::Veto, reason);
+    }
+    if let Verdict::Block(reason) = &facts.hooks {
+        return Decision::block(Decider::Hook, reason);
+    }
+    if *by_rules == RuleVerdict::Deny {
+        return Decision::block(Decider::Rule, rules_reason);
+    }
+    if let Verdict::Ask(reason) = &facts.hooks {
+        return ask(Decider::Hook, reason);
+    }
+    if *by_rules == RuleVerdict::AskPerson {
+        return ask(Decider::Rule, rules_reason);
+    }
+    let would_ask = needs_approval || *by_rules == RuleVerdict::Ask;
+    if facts.asking.mode == Mode::Chaos && would_ask {
+        return Decision::allow(Decider::Chaos, "Chaos mode is on.");
+    }
+    if *by_rules == RuleVerdict::Ask {
+        return ask(Decider::Rule, rules_reason);
+    }
+    if *by_rules == RuleVerdict::Allow {
+        return Decision::allow(Decider::Rule, rules_reason);
+    }
+    // The sandbox enforces the rules on paths. It cannot enforce those on commands.
+    if facts.sandboxing == Sandboxing::Confined && *by_rules != RuleVerdict::Suspect {
+        return Decision::allow(Decider::Sandbox, "It runs in the sandbox.");
+    }
+    if !needs_approval {
+        return Decision::allow(Decider::Default, facts.hooks.reason());
+    }
+    if facts.is_approved_for_session == Some(true) && *by_rules != RuleVerdict::Suspect {
+        return Decision::allow(Decider::SessionApproval, "Approved for the session.");
+    }
+    ask(Decider::Default, rules_reason)
+}
+
+/// Names the first who has not been asked yet. `by` is who wants the question.
+fn whom_to_ask(facts: &Facts, by: &Decider) -> Whom {
+    // Only the client can approve for the session, and never a call that a hook or a rule has singled out.
+    let may_be_approved = *by == Decider::Default && facts.asking.answerer != Answerer::Channel;
+    if facts.call.is_none() {
+        Whom::Person
+    } else if may_be_approved && facts.is_approved_for_session.is_none() {
+        Whom::SessionApprovals
+    } else if facts.permission_hooks.is_none() {
+        Whom::PermissionHooks
+    } else {
+        Whom::Person
+    }
+}
+
+/// A block by a veto or a hook is in the log already. One by a rule counts as a rejected approval.
+fn is_approval(facts: &Facts, needs_approval: bool) -> bool {
+    match (facts.occasion, &facts.veto, &facts.hooks) {
+        (Occasion::ApprovalRequest, ..) => true,
+        (Occasion::NotACall, ..) | (_, Some(_), _) | (.., Verdict::Block(_)) => false,
+        (.., Verdict::Ask(_)) => true,
+        (.., Verdict::Allow(_)) => needs_approval || facts.rules.verdict >= RuleVerdict::Ask,
+    }
+}
+
+/// Settles `question`, if there is an answer that does.
+fn decide_by_answers(facts: &Facts, question: Decision) -> Decision {
+    match (&facts.permission_hooks, &facts.channel) {
+        _ if facts.occasion == Occasion::NotACall => Decision::block(question.by, question.reason),
+        (Some(PermissionAnswer::Refused(reason)), _) => Decision::block(Decider::Hook, reason),
+        (Some(PermissionAnswer::Approved(reason)), _) => Decision::allow(Decider::Hook, reason),
+        (_, Some(answer)) => decide_by_channel(facts, question, answer),
+        (_, None) => question,
+    }
+}
+
+/// Settles `question` by what the channel answered.
+fn decide_by_channel(facts: &Facts, question: Decision, answer: &ChannelAnswer) -> Decision {
+    let nobody_asked = |cause: &str| {
+        let reason = format!(
+            "{} Nobody could be asked for approval: {cause}.",
+            question.reason
+        );
+        reason.trim_start().to_owned()
+    };
+    // A hook that asks wants a person, as does the `destructive` preset, and no setting
+    // answers in that person's place.
+    let wants_person = facts.rules.verdict == RuleVerdict::AskPerson
+        || question.by == Decider::Hook
+        || facts.permission_hooks == Some(PermissionAnswer::AskPerson);
+    match answer {
+        ChannelAnswer::Approved { by } => Decision::allow(Decider::Person(by.clone()), ""),
+        ChannelAnswer::Rejected { by, feedback } => {
+            Decision::block(Decider::Person(by.clone()), feedback)
+        }
+        ChannelAnswer::TimedOut(limit) => {
+            let seconds = limit.as_secs_f64();
+            let reason = format!(
+                "Nobody approved the call in time: the request timed out after {seconds:.0} s."
+            );
+            Decision::block(Decider::Timeout, reason)
+        }
+        ChannelAnswer::Withdrawn => Decision::block(Decider::Cancel, "The request was withdrawn."),
+        ChannelAnswer::Unreachable(cause)
+            if facts.asking.approves_if_unreachable && !wants_person =>
+        {
+            Decision::allow(Decider::Unreachable, nobody_asked(cause))
+        }
+        ChannelAnswer::Unreachable(cause) => {
+            Decision::block(Decider::Unreachable, nobody_asked(cause))
+        }
+        ChannelAnswer::Absent => Decision::block(
+            Decider::Unreachable,
+            nobody_asked("no client is there to answer"),
+        ),
+        ChannelAnswer::Unattended(reason) => Decision::block(
+            Decider::Unreachable,
+            format!("{} {reason}", question.reason).trim(),
+        ),
+    }
+}
+
+#[cfg(test)]
+mod tests;

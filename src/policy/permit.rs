@@ -1,0 +1,43 @@
+//! The proof that a call has been allowed.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::call::ToolCall;
+
+/// How a call stands to the sandbox.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Sandboxing {
+    /// There is no sandbox, or the call is not a command.
+    Unavailable,
+    Confined,
+    /// A rule with `sandbox = false` lets the command run outside.
+    Exempt,
+}
+
+/// The executor carries out nothing without a permit. Only an allow yields one, and it cannot be copied.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Permit {
+    pub(super) call: Arc<ToolCall>,
+    pub(super) sandboxing: Sandboxing,
+}
+
+impl Permit {
+    /// Makes the one permit that no decision yields. Kimi keeps its plan in a file in its own home, which
+    /// it may read, and create empty. What it writes there is judged.
+    pub fn for_plan_file(path: &Path) -> Self {
+        Self {
+            call: ToolCall::write_file(path, "").into(),
+            sandboxing: Sandboxing::Unavailable,
+        }
+    }
+
+    pub fn call(&self) -> &ToolCall {
+        &self.call
+    }
+
+    /// Whether the command must run in the sandbox, if there is one.
+    pub fn is_confined(&self) -> bool {
+        self.sandboxing != Sandboxing::Exempt
+    }
+}
