@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
-
 use std::process::{ExitCode, Stdio};
 
 use anyhow::{Context, anyhow, bail};

@@ -10,11 +10,9 @@ use super::editor::{EditorCall, ForEditor};
 use super::for_gate::{ClientRequest, HookEvent};
 use crate::policy::Decision;
 use crate::runlog::entry::Entry;
-
 use crate::wire::initialize::Initialize;
 use crate::wire::message::{RpcError, RpcResult};
 use crate::wire::raw_event::RawEvent;
-
 use crate::wire::user_input::UserInput;
 
 /// A number that stands for one open request. A client's ids may repeat, and tickets do not.

@@ -36,10 +36,7 @@ pub(crate) use interface::{
     Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Prompt, Ticket,
 };
 pub(crate) use kimi_cli::shell_shim::run_shell_shim;
-pub(crate) use kimi_code::lobby::Lobby;
-pub(crate) use kimi_code::login::login_with_json;
-pub(crate) use kimi_code::relay::{RelayAnswer, ask_daemon};
-pub(crate) use kimi_code::session_mapping::SessionMapping;
+pub(crate) use kimi_code::{Lobby, RelayAnswer, SessionMapping, ask_daemon, login_with_json};
 pub(crate) use launch::Launch;
 use output_sender::OutputSender;
 use script::Script;

@@ -7,13 +7,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::approval::configured_channel;
 use crate::call::ToolCall;
-
 use crate::engine::{HookEvent, HookInvocation};
 use crate::gate::{CallerLink, ConfigSnapshot, Gate, GateMessage, GateOptions};
 use crate::os::process_tree::ProcessTree;
 use crate::policy::Decision;
 use crate::runlog::entry::{Actor, ApprovalDecided, ApprovalOutcome, Entry};
-
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::{Labels, LogError, RunLog};
 use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, is_gate_event};

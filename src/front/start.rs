@@ -6,9 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::options::Options;
-
 use crate::approval::{Channel, configured_channel};
-
 use crate::config::{Config, Home, SandboxMode};
 use crate::engine::{Engine, KimiFlags, Launch};
 use crate::exec::Executor;
@@ -16,7 +14,6 @@ use crate::gate::{ChaosSwitch, ConfigSnapshot, Gate, GateOptions};
 use crate::hooks::lint::Lint;
 use crate::os::paths::canonical_dir;
 use crate::runlog::RunLog;
-
 use crate::runlog::session_folder::{SessionFolder, SessionState};
 use crate::session::{DaemonError, SessionSetup};
 use crate::text::one_line;

@@ -13,7 +13,6 @@ use super::link::{CallerLink, GateMessage, WITHDRAWN};
 use super::snapshot::ConfigSnapshot;
 use crate::call::PathContext;
 use crate::engine::HookEvent;
-
 use crate::hooks::plugins::{Export, Plugins};
 use crate::hooks::{HookEnvironment, HookKind, HookReport, Selected, verdict_of};
 use crate::os::threads::lock;

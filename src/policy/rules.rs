@@ -12,7 +12,6 @@ use super::protection::Protection;
 use super::rule_set::RuleSet;
 use super::ruling::{RuleVerdict, Ruling};
 use super::tool_rules;
-
 use super::workspace::Workspace;
 use crate::call::{Effect, FileAccess, Operation, ToolCall, Writing, effects_of};
 use crate::config::home::KimiFolders;

@@ -1,7 +1,6 @@
 //! A session's sandbox, which is set up when it is first needed.
 
 use std::fmt;
-
 use std::sync::{Arc, OnceLock};
 
 use tokio::sync::broadcast;
@@ -10,7 +9,6 @@ use super::confinement::Confinement;
 use super::error::SandboxError;
 use super::limits::Limits;
 use super::proxy::RefusedHost;
-
 use crate::config::SandboxMode;
 
 const REFUSAL_QUEUE_LENGTH: usize = 64;

@@ -16,7 +16,6 @@ use tempfile::NamedTempFile;
 use super::objects::ensure_folder;
 use crate::checkpoint::tree::Version;
 use crate::os::clock::unix_seconds;
-
 use crate::os::files::{Locked, entries, open_private, spare_bytes};
 use crate::os::folder::{Folder, Status};
 

@@ -11,10 +11,9 @@
 mod held;
 mod objects;
 
-use crate::os::files::Locked;
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{File, TryLockError};
+use std::fs::TryLockError;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};

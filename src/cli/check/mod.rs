@@ -5,8 +5,9 @@ mod diagnostics;
 mod diagnostics_text;
 mod event;
 
-use anyhow::bail;
 use std::sync::Arc;
+
+use anyhow::bail;
 
 use super::args::Common;
 use super::exit::{Exit, success_if};
@@ -17,7 +18,6 @@ use crate::checkpoint::ExpectedCoverage;
 use crate::config::{Config, Home};
 use crate::engine::EngineTraits;
 use crate::front::dry_run::DryRun;
-
 use crate::gate::{ConfigSnapshot, GateOptions};
 use crate::policy::Veto;
 

@@ -1,47 +1,23 @@
 //! Today's Kimi Code. It speaks ACP, which this engine presents as Wire.
 //!
-//! `driver` does the I/O while a session is open. `turn` holds the logic of a turn, and does none.
-//! `tool_host` carries out the calls that the gate has allowed.
+//! `process` starts it, and `driver` does the I/O while a session is open. A call comes in through `hooks`
+//! and is carried out by `tools`. `turn` holds the logic of a turn. `editor` is used only under `wireward acp`.
 
-mod acp;
-mod allowed_calls;
-mod connection;
-mod content;
-mod dialog;
 mod driver;
-mod editor_files;
-mod editor_relay;
-mod editor_session;
-mod held_events;
-mod home_links;
-mod hook_events;
-mod journal;
-mod journal_entry;
-mod launch_check;
-pub(super) mod lobby;
-pub(super) mod login;
-mod mcp_config;
-mod overlay;
-mod own_files;
-mod permissions;
-pub(super) mod relay;
-mod session_link;
-pub(super) mod session_mapping;
-mod settings;
-mod step_limit;
-mod steps;
-mod terminals;
-mod tool_host;
-mod tool_names;
-mod tool_server;
+mod editor;
+mod hooks;
+mod process;
+mod tools;
 mod turn;
-#[cfg(test)]
-mod turn_tests;
 
-use connection::Connection;
 use driver::Driver;
-pub(super) use launch_check::check_launch;
-use settings::Settings;
+pub(crate) use editor::lobby::Lobby;
+pub(crate) use hooks::relay::{RelayAnswer, ask_daemon};
+use process::connection::Connection;
+pub(super) use process::launch_check::check_launch;
+pub(crate) use process::login::login_with_json;
+pub(crate) use process::session_mapping::SessionMapping;
+use process::settings::Settings;
 
 use super::editor::ForEditor;
 use super::error::EngineFailure;

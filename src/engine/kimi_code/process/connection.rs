@@ -1,0 +1,439 @@
+//! Starting `kimi acp` and opening the session in it, with our hooks confirmed.
+
+use std::io;
+use std::path::Path;
+
+use agent_client_protocol_schema::ProtocolVersion;
+use agent_client_protocol_schema::v1 as schema;
+use serde_json::{Value, json};
+use tokio::process::Command;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::acp::{Acp, CallResult};
+use super::mcp_config::configured_servers;
+use super::overlay::Overlay;
+use super::session_mapping::SessionMapping;
+use super::settings::{Settings, StartSettings};
+use super::step_limit::{MAX_STEPS_ENV, step_limit};
+use crate::engine::child::{Child, IfOrphaned};
+use crate::engine::editor::ForEditor;
+use crate::engine::error::EngineFailure;
+use crate::engine::flags::KimiFlags;
+use crate::engine::kimi_code::editor::relay::EditorRelay;
+use crate::engine::kimi_code::editor::session as editor_session;
+use crate::engine::kimi_code::hooks::relay::{HOOK_SOCKET, RelayServer, RelayedHook};
+use crate::engine::kimi_code::tools::names::{self, ToolNames};
+use crate::engine::kimi_code::tools::server::{ExternalCall, TOOL_SOCKET, ToolServer};
+use crate::engine::kimi_code::turn::journal::Journal;
+use crate::engine::launch::Launch;
+use crate::engine::traits::EngineTraits;
+use crate::os::paths::utf8;
+use crate::wire::hook::{PRE_TOOL_USE, SESSION_START, STOP_FAILURE};
+use crate::wire::json::{items_of, str_of};
+use crate::wire::message::RpcError;
+
+const SOCKET_QUEUE_LENGTH: usize = 64;
+const TOOL_TIMEOUT_ENV: &str = "KIMI_MCP_TOOL_TIMEOUT_MS";
+/// Wire puts no limit on an external tool, and Kimi's default is a minute. This is a day.
+const TOOL_TIMEOUT_MS: &str = "86400000";
+
+/// A running Kimi Code with the session open.
+pub(crate) struct Connection {
+    pub acp: Acp,
+    /// Kimi's id for the session, which is not the client's.
+    pub session_id: String,
+    pub agent: Option<schema::Implementation>,
+    pub journal: Journal,
+    pub max_steps: Option<u64>,
+    pub started_with: StartSettings,
+    pub editor: Option<EditorRelay>,
+    // This is dropped last, so that Kimi has gone before its home does.
+    pub sockets: Sockets,
+}
+
+/// The servers that Kimi's helper processes connect to, and the home that tells Kimi of them.
+pub(crate) struct Sockets {
+    pub hooks: mpsc::Receiver<RelayedHook>,
+    pub external_calls: mpsc::Receiver<ExternalCall>,
+    relay: RelayServer,
+    /// How Kimi reaches the client's tools, if there are any.
+    tool_server: Option<schema::McpServer>,
+    _servers: JoinSet<()>,
+    pub overlay: Overlay,
+}
+
+impl Sockets {
+    fn open(launch: &Launch, settings: &StartSettings) -> io::Result<Self> {
+        let mut events = settings.events.clone();
+        events.extend([PRE_TOOL_USE, SESSION_START, STOP_FAILURE].map(String::from));
+        let overlay = Overlay::create(launch, &events)?;
+        let mut servers = JoinSet::new();
+
+        let (hook_sender, hooks) = mpsc::channel(SOCKET_QUEUE_LENGTH);
+        let relay = RelayServer::new(hook_sender);
+        servers.spawn(relay.clone().serve(overlay.scratch.listen(HOOK_SOCKET)?));
+
+        let (calls, external_calls) = mpsc::channel(SOCKET_QUEUE_LENGTH);
+        let mut tool_server = None;
+        if !settings.tools.is_empty() {
+            let server = ToolServer {
+                tools: settings.tools.clone().into(),
+                calls,
+            };
+            servers.spawn(server.serve(overlay.scratch.listen(TOOL_SOCKET)?));
+            let socket = overlay.scratch.socket_path(TOOL_SOCKET);
+            let args = vec!["relay-mcp".to_owned(), utf8(&socket)?.to_owned()];
+            let helper = schema::McpServerStdio::new(names::SERVER, &launch.executable).args(args);
+            tool_server = Some(schema::McpServer::Stdio(helper));
+        }
+        Ok(Self {
+            hooks,
+            external_calls,
+            relay,
+            tool_server,
+            _servers: servers,
+            overlay,
+        })
+    }
+}
+
+/// Kimi's answer to `session/new` or `session/resume`.
+struct OpenedSession {
+    id: String,
+    result: Value,
+}
+
+impl Connection {
+    /// The inner error is what a prompt is told for as long as there is no session.
+    pub async fn open(
+        program: &[String],
+        launch: &Launch,
+        settings: &mut Settings,
+    ) -> CallResult<Self> {
+        let sockets = Sockets::open(launch, &settings.at_start).map_err(|error| {
+            EngineFailure(format!("The hooks for Kimi Code cannot be set up: {error}"))
+        })?;
+        let mut mcp_servers =
+            configured_servers(&launch.flags).map_err(|error| EngineFailure(error.to_string()))?;
+        mcp_servers.extend(sockets.tool_server.clone());
+
+        let mut command = command_line(program, launch, &sockets);
+        if let Some(confinement) = launch.confinement().await {
+            for folder in sockets.overlay.skill_folders() {
+                confinement.show_to_commands(folder);
+            }
+            let mut needs = sockets.overlay.needs_in_sandbox();
+            needs.mentions.extend(
+                launch
+                    .editor
+                    .iter()
+                    .map(|editor| editor.opening.params.to_string().into()),
+            );
+            command = Child::confined(&command, launch, confinement, needs)?;
+        }
+        let mut acp = Acp::new(Child::spawn(command, IfOrphaned::CloseThenKill)?);
+        let introduction = launch.editor.as_deref().map_or_else(
+            || json!(initialize_request()),
+            editor_session::initialize_params,
+        );
+        let handshake: schema::InitializeResponse = acp
+            .call("initialize", introduction)
+            .await?
+            .map_err(|error| EngineFailure(format!("Kimi Code refused the handshake: {error}")))?;
+        if handshake.protocol_version != ProtocolVersion::V1 {
+            return Err(EngineFailure(format!(
+                "Kimi Code speaks version {} of ACP, and wireward speaks version {}. Upgrade wireward.",
+                handshake.protocol_version,
+                ProtocolVersion::V1
+            )));
+        }
+        let opened = match &launch.editor {
+            Some(editor) => {
+                editor_session::open(&mut acp, editor, launch, settings.editors_session.clone())
+                    .await?
+                    .map(|(id, result)| OpenedSession { id, result })
+            }
+            None => open_session(&mut acp, launch, mcp_servers)
+                .await?
+                .map_err(explain_session_error),
+        };
+        let session = match opened {
+            Ok(session) => session,
+            Err(error) => return Ok(Err(error)),
+        };
+        let Some(folder) = sockets.relay.folder_of_started(&session.id) else {
+            return Ok(Err(RpcError::wrong_state(
+                "Kimi Code did not call wireward's hook at the start of the session, \
+                 so its tool calls could not be guarded and no prompt will run.",
+            )));
+        };
+        // Kimi opens a stored session in its own folder, whichever the editor names. That may have another policy.
+        if launch.editor.is_some() && launch.work_dir != Path::new(&folder) {
+            return Ok(Err(RpcError::new(
+                RpcError::INVALID_PARAMS,
+                format!("This session belongs to {folder}. Open it there."),
+            )));
+        }
+
+        let is_first_opening = settings.editors_session.is_none();
+        let mut editor = launch.editor.as_ref().map(|_| EditorRelay::default());
+        if let Some(relay) = &mut editor
+            && is_first_opening
+        {
+            editor_session::take_history(&mut acp, relay);
+        }
+        let mut connection = Self {
+            acp,
+            editor,
+            journal: Journal::follow(&session.id, ToolNames::new(&settings.at_start.tools)),
+            max_steps: step_limit(&launch.flags),
+            session_id: session.id.clone(),
+            agent: handshake.agent_info,
+            started_with: settings.at_start.clone(),
+            sockets,
+        };
+        connection
+            .apply_flags(&launch.flags, session.result["configOptions"].clone())
+            .await?;
+        // The mode is always set, because Kimi reports `default` even when its config or the session says yolo.
+        let mut ready = connection.set_plan_mode(settings.plan_mode).await?;
+        if let Some(relay) = &mut connection.editor
+            && ready.is_ok()
+        {
+            editor_session::hide_own_settings(&mut connection.acp);
+            if is_first_opening {
+                ready = SessionMapping::create(launch, &session.id);
+                if ready.is_ok() {
+                    settings.editors_session = Some(session.id.clone());
+                    relay.send(ForEditor::Opened {
+                        session_id: session.id,
+                        result: session.result,
+                    });
+                }
+            }
+        }
+        Ok(ready.map(|()| connection))
+    }
+
+    pub async fn set_plan_mode(&mut self, enabled: bool) -> CallResult<()> {
+        let mode = if enabled {
+            "plan"
+        } else if self.started_with.may_stop_asking {
+            "yolo"
+        } else {
+            "default"
+        };
+        let request = schema::SetSessionModeRequest::new(self.session_id.clone(), mode);
+        match self.acp.call::<Value>("session/set_mode", request).await? {
+            Err(error) if !error.data.to_string().contains("Already in plan mode") => {
+                Ok(Err(error))
+            }
+            _ => Ok(Ok(())),
+        }
+    }
+
+    async fn apply_flags(
+        &mut self,
+        flags: &KimiFlags,
+        mut options: Value,
+    ) -> Result<(), EngineFailure> {
+        if let Some(model) = &flags.model {
+            let models = SelectOption::find(&options, "model").values;
+            if !models.contains(model) {
+                return Err(cannot_honour(
+                    &format!("--model {model}"),
+                    format!("its models are {}", models.join(", ")),
+                ));
+            }
+            options = self.set_option("--model", "model", model).await?;
+        }
+        // A model that cannot think, or must, stays as it is. kimi-cli does the same.
+        let thinking = SelectOption::find(&options, "thinking");
+        if flags.thinking
+            && thinking.current == "off"
+            && let Some(level) = thinking.values.iter().find(|level| *level != "off")
+        {
+            self.set_option("--thinking", "thinking", level).await?;
+        }
+        if flags.no_thinking && thinking.values.iter().any(|level| level == "off") {
+            self.set_option("--no-thinking", "thinking", "off").await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the session's options as they are afterwards.
+    async fn set_option(
+        &mut self,
+        flag: &str,
+        option: &'static str,
+        value: &str,
+    ) -> Result<Value, EngineFailure> {
+        let value = schema::SessionConfigValueId::new(value);
+        let request =
+            schema::SetSessionConfigOptionRequest::new(self.session_id.clone(), option, value);
+        match self
+            .acp
+            .call::<Value>("session/set_config_option", request)
+            .await?
+        {
+            Ok(result) => Ok(result["configOptions"].clone()),
+            Err(error) => Err(cannot_honour(flag, error)),
+        }
+    }
+
+    /// Sends `session/close`, and returns the request's id.
+    pub fn start_closing(&mut self) -> Result<u64, EngineFailure> {
+        // Kimi waits for its hooks before it closes, so each one must fail at once.
+        self.sockets.hooks.close();
+        self.sockets.external_calls.close();
+        while self.sockets.hooks.try_recv().is_ok() {}
+        while self.sockets.external_calls.try_recv().is_ok() {}
+        self.acp.start(
+            "session/close",
+            schema::CloseSessionRequest::new(self.session_id.clone()),
+        )
+    }
+}
+
+fn cannot_honour(flag: &str, cause: impl std::fmt::Display) -> EngineFailure {
+    EngineFailure(format!(
+        "The {} engine cannot honour {flag}: {cause}",
+        EngineTraits::KIMI_CODE.name
+    ))
+}
+
+fn command_line(program: &[String], launch: &Launch, sockets: &Sockets) -> Command {
+    let program: Vec<_> = program.iter().map(|word| absolute_if_file(word)).collect();
+    let flags = &launch.flags;
+    let mut command = Child::command(&program, launch);
+    command.arg("acp");
+    command.current_dir(&launch.work_dir);
+    command.envs(sockets.overlay.env());
+    // A cron job that the session got without wireward would start turns that no cancel stops.
+    command.env("KIMI_DISABLE_CRON", "1");
+    if let Some(steps) = flags.max_steps_per_turn {
+        command.env(MAX_STEPS_ENV, steps.to_string());
+    }
+    if let Some(attempts) = flags.max_retries_per_step {
+        command.env("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", attempts.to_string());
+    }
+    if flags.debug {
+        command.env("KIMI_LOG_LEVEL", "debug");
+    }
+    if sockets.tool_server.is_some() && std::env::var_os(TOOL_TIMEOUT_ENV).is_none() {
+        command.env(TOOL_TIMEOUT_ENV, TOOL_TIMEOUT_MS);
+    }
+    command
+}
+
+/// Kimi runs in the work dir, where a relative path in its command would no longer resolve.
+fn absolute_if_file(word: &str) -> String {
+    if word.contains('/')
+        && let Ok(path) = std::path::absolute(word)
+        && path.is_file()
+    {
+        return path.to_string_lossy().into_owned();
+    }
+    word.to_owned()
+}
+
+fn initialize_request() -> schema::InitializeRequest {
+    let files = schema::FileSystemCapabilities::new()
+        .read_text_file(true)
+        .write_text_file(true);
+    let forms =
+        schema::ElicitationCapabilities::new().form(schema::ElicitationFormCapabilities::new());
+    schema::InitializeRequest::new(ProtocolVersion::V1)
+        .client_capabilities(
+            schema::ClientCapabilities::new()
+                .fs(files)
+                .terminal(true)
+                .elicitation(forms),
+        )
+        .client_info(schema::Implementation::new(
+            "wireward",
+            env!("CARGO_PKG_VERSION"),
+        ))
+}
+
+async fn open_session(
+    acp: &mut Acp,
+    launch: &Launch,
+    servers: Vec<schema::McpServer>,
+) -> CallResult<OpenedSession> {
+    let mapping = SessionMapping::read(launch).map_err(|error| {
+        EngineFailure(format!(
+            "{} cannot be read: {error}",
+            SessionMapping::path(launch).display()
+        ))
+    })?;
+    if let Some(mapping) = mapping {
+        return resume_session(acp, launch, mapping.session_id, servers).await;
+    }
+    // A client may also give one of Kimi's own ids.
+    if launch.session.id.starts_with("session_") {
+        let resumed =
+            resume_session(acp, launch, launch.session.id.clone(), servers.clone()).await?;
+        let is_unknown = matches!(&resumed, Err(error) if error.code == RpcError::INVALID_PARAMS);
+        if !is_unknown {
+            return Ok(resumed);
+        }
+    }
+    let request = schema::NewSessionRequest::new(&launch.work_dir)
+        .mcp_servers(servers)
+        .additional_directories(launch.flags.added_folders());
+    let created = acp
+        .call::<schema::NewSessionResponse>("session/new", request)
+        .await?;
+    Ok(created.map(|result| OpenedSession {
+        id: result.session_id.to_string(),
+        result: json!(result),
+    }))
+}
+
+async fn resume_session(
+    acp: &mut Acp,
+    launch: &Launch,
+    id: String,
+    servers: Vec<schema::McpServer>,
+) -> CallResult<OpenedSession> {
+    let request =
+        schema::ResumeSessionRequest::new(id.clone(), &launch.work_dir).mcp_servers(servers);
+    let resumed = acp.call::<Value>("session/resume", request).await?;
+    Ok(resumed.map(|result| OpenedSession { id, result }))
+}
+
+fn explain_session_error(error: RpcError) -> RpcError {
+    // ACP uses this code for "authentication required".
+    if error.code == RpcError::WRONG_STATE {
+        let advice = "Kimi Code has no model set up. Run `kimi login`, or add a provider to its config.toml.";
+        return RpcError::new(RpcError::NO_MODEL, advice);
+    }
+    RpcError::internal(format!(
+        "Kimi Code cannot open the session: {} {}",
+        error.message, error.data
+    ))
+}
+
+/// One of the session's config options. An option that Kimi does not have has no values.
+struct SelectOption {
+    current: String,
+    values: Vec<String>,
+}
+
+impl SelectOption {
+    fn find(options: &Value, id: &str) -> Self {
+        let option = items_of(options)
+            .iter()
+            .find(|option| option["id"] == id)
+            .unwrap_or(&Value::Null);
+        let values = items_of(&option["options"])
+            .iter()
+            .map(|choice| str_of(choice, "value").to_owned());
+        Self {
+            current: str_of(option, "currentValue").to_owned(),
+            values: values.collect(),
+        }
+    }
+}
