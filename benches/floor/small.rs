@@ -154,7 +154,8 @@ pub fn policy() {
     );
     let (_world, mut without) = guarded_by("src/a.py", "", "approvals.presets = []");
     let judge = |daemon: &mut Pipe, command: Option<&&str>| {
-        let request = json!({"event": "PreToolUse", "target": "Shell", "input_data": {"tool_name": "Shell", "tool_input": {"command": command}}});
+        let payload = json!({"tool_name": "Shell", "tool_input": {"command": command}});
+        let request = json!({"event": "PreToolUse", "target": "Shell", "input_data": payload});
         assert_eq!(daemon.call("hook", request)["action"], "allow");
         daemon.round_trip
     };
@@ -167,7 +168,8 @@ pub fn policy() {
     );
     let cost = (ours - baseline) * 1e3;
     println!(
-        "| The four presets' verdict on an everyday command | {cost:.3} ms | added to {:.3} ms (a request with no policy) | | at most 0.1 ms{} |",
+        "| The four presets' verdict on an everyday command | {cost:.3} ms | added to {:.3} ms (a \
+         request with no policy) | | at most 0.1 ms{} |",
         baseline * 1e3,
         crate::missed(cost > 0.1)
     );

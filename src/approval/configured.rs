@@ -22,32 +22,32 @@ pub(crate) fn configured_channel(
         ChannelKind::Terminal => Some(Arc::new(Terminal::new(home, agent_pid))),
         ChannelKind::Discord => match discord_channel(settings, redactor) {
             Ok(discord) => Some(discord),
-            Err(cause) => Some(Arc::new(Unavailable(cause))),
+            Err(cause) => Some(Arc::new(Unavailable(cause.to_string()))),
         },
     }
 }
 
-/// Starts the Discord channel. The error says what is missing.
-#[cfg(feature = "discord")]
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ChannelError {
+    #[cfg(feature = "discord")]
+    #[error(transparent)]
+    Discord(#[from] super::discord::StartError),
+    #[cfg(not(feature = "discord"))]
+    #[error("this wireward was built without Discord; install it again with `--features discord`")]
+    NotBuiltIn,
+}
+
+#[cfg_attr(not(feature = "discord"), expect(unused_variables))]
 pub(crate) fn discord_channel(
     settings: &ApprovalSettings,
     redactor: &Redactor,
-) -> Result<Arc<dyn Channel>, String> {
-    match super::discord::Discord::start(settings, redactor) {
-        Ok(discord) => Ok(Arc::new(discord)),
-        Err(error) => Err(error.to_string()),
-    }
-}
-
-#[cfg(not(feature = "discord"))]
-pub(crate) fn discord_channel(
-    _: &ApprovalSettings,
-    _: &Redactor,
-) -> Result<Arc<dyn Channel>, String> {
-    Err(
-        "this wireward was built without Discord; install it again with `--features discord`"
-            .into(),
-    )
+) -> Result<Arc<dyn Channel>, ChannelError> {
+    #[cfg(feature = "discord")]
+    return Ok(Arc::new(super::discord::Discord::start(
+        settings, redactor,
+    )?));
+    #[cfg(not(feature = "discord"))]
+    Err(ChannelError::NotBuiltIn)
 }
 
 /// A channel that cannot be used, for a reason that is known at the start.

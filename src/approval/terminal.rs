@@ -36,6 +36,17 @@ enum Query {
     },
 }
 
+/// Why a daemon does not take an answer.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+enum Refusal {
+    #[error(
+        "refused: this process descends from the agent's engine, and the agent may not answer for itself"
+    )]
+    FromAgent,
+    #[error("the request is no longer open")]
+    NotOpen,
+}
+
 struct OpenRequest {
     request: Request,
     reply: Reply,
@@ -134,9 +145,7 @@ async fn serve_query(mut stream: UnixStream, open: OpenRequests, agent_pid: u32)
                 }
             };
             let result = if may_be_the_agent(&peer, agent_pid).await? {
-                Err(
-                    "refused: this process descends from the agent's engine, and the agent may not answer for itself",
-                )
+                Err(Refusal::FromAgent)
             } else {
                 deliver(&open, &id, answer)
             };
@@ -156,7 +165,7 @@ async fn may_be_the_agent(peer: &UCred, agent_pid: u32) -> io::Result<bool> {
     Ok(ancestry.is_empty() || ancestry.iter().any(|ancestor| ancestor.id == agent_pid))
 }
 
-fn deliver(open: &OpenRequests, id: &str, answer: ChannelAnswer) -> Result<(), &'static str> {
+fn deliver(open: &OpenRequests, id: &str, answer: ChannelAnswer) -> Result<(), Refusal> {
     let found = lock(open)
         .extract_if(.., |open| open.request.id == id)
         .next();
@@ -165,7 +174,7 @@ fn deliver(open: &OpenRequests, id: &str, answer: ChannelAnswer) -> Result<(), &
     {
         return Ok(());
     }
-    Err("the request is no longer open")
+    Err(Refusal::NotOpen)
 }
 
 /// A request that waits in one of the user's daemons.
@@ -204,7 +213,7 @@ impl PendingRequest {
             approve,
             reason: reason.into(),
         };
-        let result: Result<(), String> = send_query(&self.socket, &query)?;
+        let result: Result<(), Refusal> = send_query(&self.socket, &query)?;
         result.map_err(io::Error::other)
     }
 }

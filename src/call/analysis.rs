@@ -328,7 +328,8 @@ mod tests {
             ("> /dev/tcp/Example.org/80", "connects to example.org"),
             (
                 "> $file",
-                "writes a path that the line computes; probably writes /p/$file; does something unknown, as a computed redirect may be a connection",
+                "writes a path that the line computes; probably writes /p/$file; does something \
+                 unknown, as a computed redirect may be a connection",
             ),
             (
                 "cd $d && >a",

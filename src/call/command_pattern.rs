@@ -17,20 +17,29 @@ pub(crate) enum Fit {
     Yes,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum PatternError {
+    #[error("it has a quote that is not closed")]
+    OpenQuote,
+    #[error("it must start with a program")]
+    NoProgram,
+    #[error("it must be the first words of one command, with no wildcard or operator")]
+    NotOneCommand,
+}
+
 impl CommandPattern {
-    /// The error says what is wrong with the text.
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let words = shell_words::split(text).map_err(|_| "it has a quote that is not closed")?;
-        if words
-            .first()
-            .is_none_or(|program| program.starts_with('-') || program.contains('='))
-        {
-            return Err("it must start with a program");
+    pub fn parse(text: &str) -> Result<Self, PatternError> {
+        let words = shell_words::split(text).map_err(|_| PatternError::OpenQuote)?;
+        let is_program = |word: &String| !word.starts_with('-') && !word.contains('=');
+        if !words.first().is_some_and(is_program) {
+            return Err(PatternError::NoProgram);
         }
-        if words.iter().any(|word| {
-            word.ends_with('*') || matches!(word.as_str(), "&&" | "||" | "|" | ";" | ">" | ">>")
-        }) {
-            return Err("it must be the first words of one command, with no wildcard or operator");
+        let is_operator = |word: &str| matches!(word, "&&" | "||" | "|" | ";" | ">" | ">>");
+        if words
+            .iter()
+            .any(|word| word.ends_with('*') || is_operator(word))
+        {
+            return Err(PatternError::NotOneCommand);
         }
         Ok(Self {
             words: words.into_iter().map(Word::literal).collect(),

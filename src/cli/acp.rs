@@ -75,8 +75,7 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
     block_on(async {
         let lobby = engine
             .start_lobby()
-            .context("a sandbox for an editor needs Kimi Code")?
-            .map_err(anyhow::Error::msg)?;
+            .context("a sandbox for an editor needs Kimi Code")??;
         let Stdio {
             input,
             output,

@@ -100,7 +100,8 @@ fn toolchain_rules(root: &Path) -> String {
     for (files, commands) in TOOLCHAINS {
         if files.iter().any(|file| root.join(file).is_file()) {
             rules += &format!(
-                "{FIRST_EXAMPLE_RULE}# command = {commands:?}\n# action = \"allow\"                    # these run the project's code, unasked\n\n"
+                "{FIRST_EXAMPLE_RULE}# command = {commands:?}\n# action = \
+                 \"allow\"                    # these run the project's code, unasked\n\n"
             );
         }
     }

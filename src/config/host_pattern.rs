@@ -7,27 +7,22 @@ pub(crate) enum HostPattern {
     EndingIn(String),
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it is not a host; write `example.org` or `*.example.org`, with no scheme, port or path")]
+pub(crate) struct NotAHost;
+
 impl HostPattern {
-    /// The error says what is wrong with the text.
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
+    pub fn parse(text: &str) -> Result<Self, NotAHost> {
         if text == "*" {
             return Ok(Self::EndingIn(String::new()));
         }
         let lowercase = text.trim_end_matches('.').to_lowercase();
         let name = lowercase.strip_prefix("*.").unwrap_or(&lowercase);
-        let is_name = !name.is_empty()
-            && name
-                .chars()
-                .all(|letter| letter.is_ascii_alphanumeric() || "-._".contains(letter));
-        let is_ipv6_address = name.starts_with('[')
-            && name
-                .trim_matches(['[', ']'])
-                .parse::<std::net::Ipv6Addr>()
-                .is_ok();
-        if !is_name && !is_ipv6_address {
-            return Err(
-                "it is not a host; write `example.org` or `*.example.org`, with no scheme, port or path",
-            );
+        let is_in_names = |letter: char| letter.is_ascii_alphanumeric() || "-._".contains(letter);
+        let is_name = !name.is_empty() && name.chars().all(is_in_names);
+        let address = name.trim_matches(['[', ']']).parse::<std::net::Ipv6Addr>();
+        if !(is_name || name.starts_with('[') && address.is_ok()) {
+            return Err(NotAHost);
         }
         Ok(match lowercase.strip_prefix('*') {
             Some(end) => Self::EndingIn(end.into()),

@@ -138,49 +138,40 @@ fn read_list(
     })
 }
 
-pub(super) fn parse_each<T>(
+pub(super) fn parse_each<T, E: ToString>(
     texts: &[String],
-    parse: fn(&str) -> Result<T, &'static str>,
+    parse: fn(&str) -> Result<T, E>,
 ) -> Result<Vec<T>, Invalid> {
-    texts
-        .iter()
-        .map(|text| {
-            parse(text)
-                .map_err(|cure| Invalid::new(format!("`{text}` is not a valid pattern"), cure))
-        })
-        .collect()
+    let parse_one = |text: &String| {
+        let problem = format!("`{text}` is not a valid pattern");
+        parse(text).map_err(|cure| Invalid::new(problem, cure.to_string()))
+    };
+    texts.iter().map(parse_one).collect()
 }
 
 fn parse_paths(texts: &[String]) -> Result<PathPatterns, Invalid> {
-    PathPatterns::parse(texts).map_err(|error| Invalid::new(error.to_string(), "write it as in a .gitignore file, where `~/` starts at the home folder and `//` at the file system's root"))
+    let cure = "write it as in a .gitignore file, where `~/` starts at the home folder and `//` at the file system's root";
+    PathPatterns::parse(texts).map_err(|error| Invalid::new(error.to_string(), cure))
 }
 
 fn read_tool(table: &mut TableReader, is_allow: bool) -> Option<(RuleSubject, Vec<String>)> {
     let source = table.source_of("tool");
     let tool = table.checked_value("tool", compile_whole);
-    let input = table.checked_value(
-        "input",
-        if is_allow {
-            compile_whole
-        } else {
-            compile_anywhere
-        },
-    );
-    let tool = tool?;
-    let misspelling = if is_allow {
-        None
+    let compile_input = if is_allow {
+        compile_whole
     } else {
-        find_misspelling(&tool, &source)
+        compile_anywhere
     };
+    let input = table.checked_value("input", compile_input);
+    let tool = tool?;
+    let misspelling = find_misspelling(&tool, &source).filter(|_| !is_allow);
     let patterns = vec![tool.text.clone()];
-    Some((
-        RuleSubject::Tool(Box::new(ToolSubject {
-            tool,
-            input,
-            misspelling,
-        })),
-        patterns,
-    ))
+    let subject = ToolSubject {
+        tool,
+        input,
+        misspelling,
+    };
+    Some((RuleSubject::Tool(subject.into()), patterns))
 }
 
 /// A `deny` or `ask` rule for a misspelt tool would protect nothing, and nobody would notice.

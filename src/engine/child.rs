@@ -116,16 +116,13 @@ impl Child {
                 .filter_map(|file| read_text(&file).ok())
                 .map(Into::into),
         );
-        let confined = confinement.around_kimi(command.as_std(), needs);
-        confined.map(Command::from).map_err(|error| {
-            EngineFailure(format!("The engine cannot start in the sandbox: {error}."))
-        })
+        Ok(confinement.around_kimi(command.as_std(), needs)?.into())
     }
 
     pub fn spawn(command: Command, if_orphaned: IfOrphaned) -> Result<Self, EngineFailure> {
         let program = command.as_std().get_program().display().to_string();
         Self::try_spawn(command, if_orphaned)
-            .map_err(|error| EngineFailure(format!("The engine `{program}` cannot start: {error}")))
+            .map_err(|cause| EngineFailure::CannotStart { program, cause })
     }
 
     fn try_spawn(mut command: Command, if_orphaned: IfOrphaned) -> io::Result<Self> {
@@ -172,9 +169,7 @@ impl Child {
         if let Some(input) = &self.input
             && let Err(TrySendError::Full(_)) = input.try_send(format!("{message}\n"))
         {
-            return Err(EngineFailure(
-                "The engine has stopped reading its input.".into(),
-            ));
+            return Err(EngineFailure::NotReading);
         }
         Ok(())
     }
@@ -195,9 +190,7 @@ impl Child {
         const MESSAGE_WORDS: [&str; 4] = ["Request", "\"result\"", "\"error\"", "\"id\""];
         let shown = one_line(&clip(line, 200));
         if line.contains('{') && MESSAGE_WORDS.iter().any(|word| line.contains(word)) {
-            return Err(EngineFailure(format!(
-                "The engine sent a message that cannot be read: {shown}"
-            )));
+            return Err(EngineFailure::Unreadable(shown));
         }
         self.error_output.append(format!("{shown}\n").as_bytes());
         Ok(format!(
@@ -213,12 +206,11 @@ impl Child {
         };
         // Whatever has been read by then will have to do.
         _ = timeout(OUTPUT_AFTER_EXIT, &mut self.stderr_reader).await;
-        let said = self.error_output.text();
-        let mut message = format!("The engine ended unexpectedly ({status}). {said}");
+        let mut said = self.error_output.text();
         if said.contains("kimi-cli") && said.contains("no longer") {
-            message += &format!(" {NOTICE_ONLY}");
+            said += &format!(" {NOTICE_ONLY}");
         }
-        EngineFailure(message.trim_end().to_owned())
+        EngineFailure::Exited { status, said }
     }
 
     /// Ends the engine's input and waits for its exit. The session limits how long that may take.

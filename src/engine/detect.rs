@@ -1,12 +1,15 @@
 //! Finding the Kimi behind a command, and telling the two apart without starting one if possible.
 
+use std::io;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::error::EngineError;
 use crate::config::Home;
 use crate::os::files::{entries, first_bytes, read_text, replace_private, sha256};
-use crate::os::process;
+use crate::os::process::output_within;
+use crate::text::{clip, one_line};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const HOW_TO_INSTALL: &str = "Install Kimi Code with `npm install -g @moonshot-ai/kimi-code`, \
@@ -52,7 +55,12 @@ pub(super) fn find_kimi(kind: EngineKind, command: &str, home: &Home) -> Result<
         (EngineKind::KimiCli, _) => Program::KimiCli,
         (EngineKind::KimiCode, _) => Program::KimiCode,
         (_, Some(program)) => program,
-        (_, None) => Program::from_version(&cached_version(&words, home)),
+        (_, None) => Program::from_version(&cached_version(&words, home).map_err(|cause| {
+            EngineError::Probe {
+                command: command.into(),
+                cause,
+            }
+        })?),
     };
     Ok(match program {
         Program::KimiCli => Kimi::Cli(words),
@@ -165,7 +173,7 @@ impl Program {
 }
 
 /// Returns what the command prints for `--version`. It is asked once for as long as its files stay the same.
-fn cached_version(words: &[String], home: &Home) -> String {
+fn cached_version(words: &[String], home: &Home) -> io::Result<String> {
     let size_and_time = |word: &String| {
         let file = std::fs::metadata(word).ok()?;
         Some((file.len(), file.modified().ok()))
@@ -174,29 +182,25 @@ fn cached_version(words: &[String], home: &Home) -> String {
     let key = sha256(format!("{words:?}{stamps:?}"));
     let cache_file = home.cache().join(format!("engine-{}", &key[..32]));
     if let Ok(printed) = read_text(&cache_file) {
-        return printed;
+        return Ok(printed);
     }
-    let printed = ask_version(words).unwrap_or_default();
-    if !printed.trim().is_empty() {
-        // A cache that cannot be written only costs another start of the program.
-        _ = replace_private(&cache_file, &printed);
+    let mut command = Command::new(&words[0]);
+    command
+        .args(&words[1..])
+        .arg("--version")
+        .stdin(Stdio::null());
+    let output = output_within(&mut command, PROBE_TIMEOUT)?;
+    let printed = String::from_utf8_lossy(&output.stdout).into_owned();
+    if !output.status.success() {
+        let said = one_line(&clip(String::from_utf8_lossy(&output.stderr).trim(), 500));
+        return Err(io::Error::other(
+            format!("{} {said}", output.status).trim_end(),
+        ));
     }
-    printed
-}
-
-fn ask_version(words: &[String]) -> Option<String> {
-    let mut command = tokio::process::Command::new(&words[0]);
-    command.args(&words[1..]).arg("--version");
-    // This gets a thread and a runtime of its own, because the caller may or may not be inside a runtime.
-    let run = || {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .ok()?;
-        runtime
-            .block_on(process::run(command, b"", PROBE_TIMEOUT, &[]))
-            .ok()
-    };
-    let finished = std::thread::scope(|scope| scope.spawn(run).join().ok())??;
-    finished.status?.success().then(|| finished.stdout.text())
+    if printed.trim().is_empty() {
+        return Err(io::Error::other("it printed nothing"));
+    }
+    // A cache that cannot be written only costs another start of the program.
+    _ = replace_private(&cache_file, &printed);
+    Ok(printed)
 }

@@ -95,7 +95,7 @@ pub(crate) struct ClientRequest {
 }
 
 impl ClientRequest {
-    pub(super) fn new(request: ServerRequest, judged: Option<JudgedCall>) -> Self {
+    pub fn new(request: ServerRequest, judged: Option<JudgedCall>) -> Self {
         Self {
             request,
             judged,

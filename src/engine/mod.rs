@@ -28,7 +28,7 @@ pub use detect::EngineKind;
 use detect::Kimi;
 pub(crate) use detect::locate;
 pub(crate) use editor::{Editor, EditorCall, ForEditor};
-pub(crate) use error::EngineError;
+pub(crate) use error::{EngineError, EngineFailure};
 pub(crate) use flags::KimiFlags;
 pub(crate) use for_gate::{ClientRequest, HookEvent, JudgedCall, Standing};
 pub(crate) use installed::{HookInvocation, KimiInstallation};
@@ -141,7 +141,7 @@ impl Engine {
     }
 
     /// Returns `None` if this engine cannot be guarded for an editor.
-    pub fn start_lobby(&self) -> Option<Result<Lobby, String>> {
+    pub fn start_lobby(&self) -> Option<Result<Lobby, EngineFailure>> {
         match &self.0 {
             Choice::Kimi(Kimi::Code(program)) => Some(Lobby::start(program)),
             _ => None,

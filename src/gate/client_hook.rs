@@ -89,7 +89,7 @@ impl SelectedClientHook {
                 Outcome::Allowed(response.reason.into())
             }
             Ok(response) => Outcome::Refused(response.reason.into()),
-            Err(cause) => Outcome::Failed(cause),
+            Err(cause) => Outcome::Failed(cause.to_string()),
         }
     }
 }

@@ -19,7 +19,6 @@ use crate::runlog::entry::Entry;
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
 use crate::wire::hook::USER_PROMPT_SUBMIT;
 use crate::wire::message::RpcResult;
-use crate::wire::server_request::ServerRequest;
 
 /// A call that waits for a person is rejected this long before the engine would stop waiting.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
@@ -56,15 +55,9 @@ impl Gate {
         };
 
         if decision.is_approval {
-            let paths = self.paths(engine);
-            let mut request = approval_request(&call, &paths);
-            if decision.asks()
-                && self.options.channel.is_none()
-                && let Some(text) = replaced_text(&call, &paths)
-            {
-                request.set_replaced_text(text);
-            }
-            let mut question = self.question_about(&call, request, &facts, engine);
+            let request = approval_request(&call, &self.paths(engine));
+            let mut question =
+                self.question_about(&call, ClientRequest::new(request, None), &facts, engine);
             question.deadline = deadline;
             // The future is boxed, because every decision would otherwise carry the size of this rare one.
             decision = Box::pin(self.ask(question, facts, link)).await.decision;
@@ -82,19 +75,22 @@ impl Gate {
     /// Answers an engine's ApprovalRequest. One call asks once, and a call that was blocked stays blocked.
     pub async fn answer_approval_request(
         &self,
-        asked: ClientRequest,
+        mut asked: ClientRequest,
         engine: EngineTraits,
         link: &CallerLink,
     ) -> RpcResult {
-        let request = asked.request;
-        let (call, standing) = match asked.judged {
+        let (call, standing) = match asked.judged.take() {
             Some(JudgedCall { call, standing }) => (call, Some(standing)),
-            None => (Arc::new(call_shown_in(&request.approval_subject())), None),
+            None => (
+                Arc::new(call_shown_in(&asked.request.approval_subject())),
+                None,
+            ),
         };
         let mut facts = Facts::about(Some(call.clone()));
         match standing {
             Some(Standing::Approved) => {
-                return ApprovalResponse::new(&request.id, ApprovalChoice::Approve, "").to_answer();
+                return ApprovalResponse::new(&asked.request.id, ApprovalChoice::Approve, "")
+                    .to_answer();
             }
             Some(Standing::Blocked(reason)) => facts.hooks = Verdict::Block(reason),
             Some(Standing::Passed) => self.add_ruling(&mut facts, engine, link).await,
@@ -113,15 +109,14 @@ impl Gate {
         self.add_sandbox(&mut facts, engine, link).await;
         facts.occasion = Occasion::ApprovalRequest;
         facts.asking = self.asking();
-        let mut question = self.question_about(&call, request, &facts, engine);
-        question.engine_sends_response = asked.engine_sends_response;
+        let question = self.question_about(&call, asked, &facts, engine);
         self.ask(question, facts, link).await.for_engine
     }
 
     fn question_about(
         &self,
         call: &ToolCall,
-        for_client: ServerRequest,
+        asked: ClientRequest,
         facts: &Facts,
         engine: EngineTraits,
     ) -> Question {
@@ -129,7 +124,17 @@ impl Gate {
         let mut without_chaos = facts.clone();
         without_chaos.asking.mode = Mode::Ask;
         let so_far = decide(&without_chaos);
-        let folder = call.start_folder(&self.paths(engine));
+        let paths = self.paths(engine);
+        let folder = call.start_folder(&paths);
+        let mut for_client = asked.request;
+        // A request that Kimi has worded shows the old text already, and the other channels read it themselves.
+        if !asked.engine_sends_response
+            && self.options.channel.is_none()
+            && decide(facts).asks()
+            && let Some(text) = replaced_text(call, &paths)
+        {
+            for_client.set_replaced_text(text);
+        }
         Question {
             for_channel: Request {
                 id: for_client.id.clone(),
@@ -147,7 +152,7 @@ impl Gate {
             },
             for_client,
             engine,
-            engine_sends_response: false,
+            engine_sends_response: asked.engine_sends_response,
             deadline: None,
         }
     }

@@ -70,7 +70,10 @@ impl EffectJudge<'_> {
     }
 
     fn connection(&self, host: &str, effect: &Effect) -> Ruling {
-        let matches = |rule: &&Rule| matches!(&rule.subject, RuleSubject::Host(patterns) if patterns.iter().any(|pattern| pattern.matches(host)));
+        let matches = |rule: &&Rule| match &rule.subject {
+            RuleSubject::Host(patterns) => patterns.iter().any(|own| own.matches(host)),
+            _ => false,
+        };
         if let Some(rule) = self.rules.restricting().find(matches) {
             return Ruling::by_rule(rule, &effect.to_string());
         }

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::command_rules;
+use super::command_rules::is_exactly;
 use super::effect_rules::{EffectJudge, EffectRuling};
 use super::file_rules::FileJudge;
 use super::presets::secrets;
@@ -104,7 +104,10 @@ impl Policy {
             return false;
         }
         let effects = effects_of(call, &workspace.paths);
-        let is_exempt = |effect: &Effect| matches!(effect, Effect::Exec(exec) if exempting().any(|rule| command_rules::is_exactly(rule, exec, workspace)));
+        let is_exempt = |effect: &Effect| match effect {
+            Effect::Exec(exec) => exempting().any(|rule| is_exactly(rule, exec, workspace)),
+            _ => false,
+        };
         !effects.is_empty() && effects.iter().all(is_exempt)
     }
 

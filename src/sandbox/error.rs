@@ -12,7 +12,8 @@ pub(crate) enum SandboxError {
     )]
     NoBubblewrap,
     #[error(
-        "bubblewrap cannot start ({0}). It needs version 0.8 or later, and unprivileged user namespaces: on Ubuntu, load AppArmor's `bwrap-userns-restrict` profile; in a container, allow namespaces and a new /proc"
+        "bubblewrap cannot start ({0}). It needs version 0.8 or later, and unprivileged user namespaces: on Ubuntu, load \
+         AppArmor's `bwrap-userns-restrict` profile; in a container, allow namespaces and a new /proc"
     )]
     Refused(String),
     #[error("{} is too wide to be a project, as commands could write to all of it; work in a project's own folder", .0.display())]
@@ -22,7 +23,8 @@ pub(crate) enum SandboxError {
     )]
     TooManyFiles { limit: usize },
     #[error(
-        "the policy protects more than {limit} single files and folders; write rules for whole folders, or exempt test data with `overrides`"
+        "the policy protects more than {limit} single files and folders; write rules for whole \
+         folders, or exempt test data with `overrides`"
     )]
     TooManyMounts { limit: usize },
     #[error("it cannot be set up: {0}")]

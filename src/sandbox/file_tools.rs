@@ -52,7 +52,8 @@ impl Confinement {
                     .any(|file| file.starts_with(&real)));
         if passes_proc || (reaches_credentials && self.outside_path(&real) == real) {
             return Some(format!(
-                "The sandbox keeps file tools from {}, through which Kimi's credentials could be read. Use a command, or name a smaller folder.",
+                "The sandbox keeps file tools from {}, through which Kimi's credentials could be \
+                 read. Use a command, or name a smaller folder.",
                 path.display()
             ));
         }
@@ -118,7 +119,8 @@ impl Confinement {
         if !limits.is_in_writable_folder(real) {
             let folder = real.parent().unwrap_or(real);
             return Some(format!(
-                "In the sandbox, only the project and /tmp can be written, and {shown} is in neither. To allow it, the user can add `write = [{folder:?}]` under [sandbox]."
+                "In the sandbox, only the project and /tmp can be written, and {shown} is in neither. To allow \
+                 it, the user can add `write = [{folder:?}]` under [sandbox]."
             ));
         }
         let control_paths = lock(&self.view).control_paths(limits);
@@ -128,7 +130,8 @@ impl Confinement {
             .any(|control| real.starts_with(control));
         if is_control || kimis.contains(real) || protection == Protection::WriteDenied {
             return Some(format!(
-                "The sandbox keeps {shown} read-only, because a rule protects it or it decides what git, Kimi or a hook runs. Ask the user to change it."
+                "The sandbox keeps {shown} read-only, because a rule protects it or it decides what \
+                 git, Kimi or a hook runs. Ask the user to change it."
             ));
         }
         None

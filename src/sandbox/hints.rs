@@ -91,7 +91,8 @@ impl Hints {
         }
         if let Some(path) = named_in(line, &self.hidden) {
             return Some(format!(
-                "The sandbox hides {}, because a rule denies reading it or it holds credentials. If a preset hides it, the user can add an allow rule with `read` and `overrides = \"secrets\"`.",
+                "The sandbox hides {}, because a rule denies reading it or it holds credentials. If a preset hides it, the \
+                 user can add an allow rule with `read` and `overrides = \"secrets\"`.",
                 path.display()
             ));
         }
@@ -100,7 +101,9 @@ impl Hints {
         }
         if let Some(path) = named_in(line, &self.protected) {
             return Some(format!(
-                "The sandbox keeps {} read-only, because a rule protects it or it decides what git, Kimi or a hook runs. If a rule only asks, edit it with a file tool. Otherwise the user can add a `command` rule with `sandbox = false`.",
+                "The sandbox keeps {} read-only, because a rule protects it or it decides what git, Kimi \
+                 or a hook runs. If a rule only asks, edit it with a file tool. Otherwise the user can \
+                 add a `command` rule with `sandbox = false`.",
                 path.display()
             ));
         }
@@ -112,7 +115,8 @@ impl Hints {
             folder_to_suggest(path.as_ref()).to_string_lossy()
         });
         Some(format!(
-            "In the sandbox, only the project and /tmp can be written. To allow another folder, the user can add `write = [{folder:?}]` under [sandbox]."
+            "In the sandbox, only the project and /tmp can be written. To allow another folder, \
+             the user can add `write = [{folder:?}]` under [sandbox]."
         ))
     }
 }
@@ -148,15 +152,18 @@ fn named_in<'a>(line: &str, paths: &'a [PathBuf]) -> Option<&'a PathBuf> {
 fn explain_connection_error(line: &str) -> Option<&'static str> {
     if has_any(line, &NO_NETWORK) {
         Some(
-            "The sandbox reaches other machines only through its HTTP proxy. The user can add `hosts = [\"HOST\"]` under [sandbox], or, for a program that uses no proxy, a `command` rule with `sandbox = false`.",
+            "The sandbox reaches other machines only through its HTTP proxy. The user can add `hosts = [\"HOST\"]` under \
+             [sandbox], or, for a program that uses no proxy, a `command` rule with `sandbox = false`.",
         )
     } else if has_any(line, &NO_PORT) {
         Some(
-            "The sandbox has a loopback of its own. To reach a service that runs outside it, the user can add `ports = [PORT]` under [sandbox].",
+            "The sandbox has a loopback of its own. To reach a service that runs outside it, the \
+             user can add `ports = [PORT]` under [sandbox].",
         )
     } else if has_any(line, &["unix://", ".sock:", ".sock'"]) {
         Some(
-            "The sandbox reaches no socket of this machine. For a program that needs one, the user can add a `command` rule with `sandbox = false`.",
+            "The sandbox reaches no socket of this machine. For a program that needs one, the user \
+             can add a `command` rule with `sandbox = false`.",
         )
     } else {
         None

@@ -43,7 +43,8 @@ impl RefusedHost {
                 format!("The sandbox refused a connection to {host}, which a `host` rule denies.")
             }
             RefusalCause::LocalAddress => format!(
-                "The sandbox refused a connection to {host}, which leads to this machine or to a link-local address. For a local service, the user can add `ports = [{port}]` under [sandbox]."
+                "The sandbox refused a connection to {host}, which leads to this machine or to a link-local address. For \
+                 a local service, the user can add `ports = [{port}]` under [sandbox]."
             ),
         }
     }

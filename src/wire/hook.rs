@@ -197,6 +197,10 @@ pub(crate) struct HookResponse<'a> {
     pub reason: &'a str,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("its action is {0}, not \"allow\" or \"block\"")]
+pub(crate) struct BadAction(Value);
+
 impl<'a> HookResponse<'a> {
     pub fn block(request_id: &'a str, reason: &'a str) -> Self {
         Self {
@@ -206,17 +210,12 @@ impl<'a> HookResponse<'a> {
         }
     }
 
-    /// Reads a client's result. The error says what is wrong with its action.
-    pub fn read(result: &'a Value) -> Result<Self, String> {
+    /// Reads a client's result.
+    pub fn read(result: &'a Value) -> Result<Self, BadAction> {
         let action = match result["action"].as_str() {
             Some("allow") => HookAction::Allow,
             Some("block") => HookAction::Block,
-            _ => {
-                return Err(format!(
-                    "its action is {}, not \"allow\" or \"block\"",
-                    result["action"]
-                ));
-            }
+            _ => return Err(BadAction(result["action"].clone())),
         };
         Ok(Self {
             request_id: str_of(result, "request_id"),

@@ -251,14 +251,26 @@ fn unsaved_text_is_seen_and_a_denied_path_never_reaches_the_editor() {
 #[ignore = "needs the real Kimi Code: run scripts/e2e.sh"]
 fn a_fault_or_a_refused_prompt_shows_as_text_and_hooks_add_context() {
     let world = world(json!([]));
-    world.write(".kimi/config.toml", &hook("UserPromptSubmit", "if grep -q rude; then echo be-polite >&2; exit 2; fi; echo '{\"hookSpecificOutput\":{\"additionalContext\":\"from-the-hook\"}}'", ""));
+    world.write(
+        ".kimi/config.toml",
+        &hook(
+            "UserPromptSubmit",
+            "if grep -q rude; then echo be-polite >&2; exit 2; \
+        fi; echo '{\"hookSpecificOutput\":{\"additionalContext\":\"from-the-hook\"}}'",
+            "",
+        ),
+    );
     let mut editor = world.editor(json!({}));
     let untrusted = editor.open(&world.project);
     editor.prompt(&untrusted, "hello");
     assert_has(editor.shown(), "wireward trust");
     world.run(&["trust"]).exits(0);
     let session = editor.open(&world.project);
-    editor.call("session/prompt", json!({"sessionId": session, "prompt": [{"type": "resource", "resource": {"uri": "file:///a", "text": "rude"}}]}));
+    let resource = json!({"type": "resource", "resource": {"uri": "file:///a", "text": "rude"}});
+    editor.call(
+        "session/prompt",
+        json!({"sessionId": session, "prompt": [resource]}),
+    );
     assert_has(editor.shown(), "be-polite");
     assert!(world.model.requests().is_empty());
     editor.prompt(&session, "hello");

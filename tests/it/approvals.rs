@@ -322,7 +322,8 @@ fn only_an_explicit_yes_approves() {
 #[test]
 fn the_agent_cannot_answer_for_itself() {
     let answer_for_itself = format!(
-        r#"until id=$('{WIREWARD}' approvals list --json | sed -n 's/.*"id": "\(.*\)".*/\1/p'); [ -n "$id" ]; do sleep 0.05; done; '{WIREWARD}' approvals approve $id"#
+        r#"until id=$('{WIREWARD}' approvals list --json | sed -n 's/.*"id": "\(.*\)".*/\1/p'); [ -n "$id" ]; do sleep 0.05; done
+        '{WIREWARD}' approvals approve $id"#
     );
     let calls = json!({
         "calls": [{"name": "Shell", "args": {"command": "./helper.sh"}}, {"name": "Shell", "args": {"command": "touch ran"}}],

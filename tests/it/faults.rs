@@ -61,7 +61,10 @@ fn a_stalled_engine_is_stopped() {
 #[test]
 fn junk_from_the_engine_is_reported_and_unknown_events_pass_untouched() {
     let world = World::script();
-    let event = r#"{"jsonrpc":"2.0","method":"event","params":{"type":"Novel","payload":{"n":1.50,"big":123456789012345678901234567890}},"extra":1}"#;
+    let event = concat!(
+        r#"{"jsonrpc":"2.0","method":"event","params":{"type":"Novel","#,
+        r#""payload":{"n":1.50,"big":123456789012345678901234567890}},"extra":1}"#
+    );
     let mut daemon = Daemon::start(&mut world.with_mock_engine(&after_prompt(&format!(
         "echo Welcome!; echo '{event}'; {FINISH}"
     ))));

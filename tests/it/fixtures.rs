@@ -40,7 +40,11 @@ fn the_fixtures_pass(engine: Engine) {
 #[test]
 fn a_mismatch_shows_the_difference() {
     let world = World::script();
-    world.write("wrong.jsonl", "\u{feff}{\"send\": {\"id\": \"1\", \"method\": \"cancel\"}}\r\n\r\n{\"expect\": {\"id\": \"1\", \"error\": {\"code\": -1}}}\r\n");
+    world.write(
+        "wrong.jsonl",
+        "\u{feff}{\"send\": {\"id\": \"1\", \"method\": \"cancel\"}}\r\n\r\n\
+        {\"expect\": {\"id\": \"1\", \"error\": {\"code\": -1}}}\r\n",
+    );
     world.write("empty.jsonl", "");
     let shown = world
         .run(&["fixture", "wrong.jsonl", "empty.jsonl"])

@@ -112,7 +112,10 @@ fn an_unchanged_policy_changes_no_verdict() {
 #[test]
 fn an_answer_in_kimis_own_interface_is_logged() {
     let world = World::script();
-    let payload = json!({"hook_event_name": "PermissionResult", "client_type": "kimi_code_cli", "session_id": "s", "cwd": world.project, "tool_name": "Bash", "tool_call_id": "c", "decision": "rejected", "feedback": "not now"});
+    let payload = json!({
+        "hook_event_name": "PermissionResult", "client_type": "kimi_code_cli", "session_id": "s", "cwd": world.project,
+        "tool_name": "Bash", "tool_call_id": "c", "decision": "rejected", "feedback": "not now",
+    });
     Ran::of(&mut world.wireward(&["hook"]), &payload.to_string()).exits(0);
     assert_has(
         world.run(&["log", "show"]).stdout,

@@ -94,7 +94,12 @@ fn usage_display_blocks_images_and_slash_commands() {
 #[ignore = "needs the real Kimi Code: run scripts/e2e.sh"]
 fn flags_are_honoured_or_refused_by_name() {
     let world = world(json!([[call("mcp__mine__ping", json!({})), say("ok")]]));
-    let models = ["a", "b"].map(|name| format!("[models.{name}]\nprovider = 'p'\nmodel = 'model-{name}'\nmax_context_size = 100000\ncapabilities = ['thinking']\n"));
+    let models = ["a", "b"].map(|name| {
+        format!(
+            "[models.{name}]\nprovider = 'p'\nmodel = \
+        'model-{name}'\nmax_context_size = 100000\ncapabilities = ['thinking']\n"
+        )
+    });
     world.write(
         "../kimi-code/config.toml",
         &format!(

@@ -42,11 +42,14 @@ fn kill(world: &World, is_meant: impl Fn(&str) -> bool) {
     }
 }
 
-/// Silence cannot be awaited, so this gives a further turn several times as long as it would need.
-fn assert_stays_quiet(world: &World) {
+/// Runs two prompts, and checks that the model is asked nothing else. A goal that still ran would have
+/// started a turn of its own when the first had ended.
+fn assert_only_prompts_reach_the_model(world: &World, daemon: &mut Daemon) {
     let requests = world.model.requests().len();
-    std::thread::sleep(Duration::from_secs(1));
-    assert_eq!(world.model.requests().len(), requests);
+    for _ in 0..2 {
+        daemon.prompt("[[2]]").ends("finished");
+    }
+    assert_eq!(world.model.requests().len(), requests + 2);
 }
 
 #[test]
@@ -169,21 +172,23 @@ fn a_goal_is_logged_and_ends_on_cancel_or_at_the_step_limit() {
             .count()
     };
 
-    let cancelled = world(json!([steps, [say("answered"), say("more")]]));
+    let cancelled = world(json!([
+        steps,
+        [say("answered"), say("more")],
+        [say("quiet")]
+    ]));
     let mut daemon = cancelled.daemon(&["--yolo"]);
     daemon.prompt("[[0]]").ends("finished");
     wait_until("the goal has run for a while", || count(&cancelled) >= 3);
     assert_has(daemon.prompt("[[1]]").ends("finished").text(), "answered");
     daemon.call("cancel", json!({}));
     cancelled.wait_until_none_runs("kimi");
-    assert_stays_quiet(&cancelled);
     let shown = cancelled.run(&["log", "show"]).stdout;
     assert!(
         shown.matches("● Shell echo x").count() >= count(&cancelled),
         "{shown}"
     );
-    daemon.prompt("!true").ends("finished");
-    assert_stays_quiet(&cancelled);
+    assert_only_prompts_reach_the_model(&cancelled, &mut daemon);
 
     let limited = world(json!([steps]));
     let mut daemon = limited.daemon(&["--yolo", "--max-steps-per-turn", "6"]);

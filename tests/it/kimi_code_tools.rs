@@ -208,7 +208,8 @@ fn odd_schemas_images_a_servers_folder_and_a_long_tmpdir_work() {
         image(&format!("data:image/png;base64,{PIXEL}")),
         image("https://example.org/chart.png"),
     ];
-    let turn = daemon.prompt_with("[[0]]", |_| Some(json!({"return_value": {"is_error": false, "output": output, "message": "", "display": []}})));
+    let returned = json!({"is_error": false, "output": output, "message": "", "display": []});
+    let turn = daemon.prompt_with("[[0]]", |_| Some(json!({"return_value": returned})));
     assert_eq!(turn.ends("finished").results()[1]["output"], "pong");
     assert_has(world.model.heard(), PIXEL);
     assert_has(world.model.heard(), "https://example.org/chart.png");

@@ -213,11 +213,12 @@ fn imports_point_one_way() {
 
 #[test]
 fn no_files_import_each_other() {
-    // Files that import nothing are taken away until only those on or before a cycle are left.
+    // Files that import nothing, or that nothing imports, are taken away until only cycles are left.
     let mut graph = import_graph();
     loop {
         let remaining: BTreeSet<_> = graph.keys().cloned().collect();
-        graph.retain(|_, imported| !imported.is_disjoint(&remaining));
+        let used: BTreeSet<_> = graph.values().flatten().cloned().collect();
+        graph.retain(|module, imported| used.contains(module) && !imported.is_disjoint(&remaining));
         if graph.len() == remaining.len() {
             break;
         }
@@ -237,7 +238,10 @@ fn only_the_lowest_layers_and_the_engines_index_json_by_a_string() {
 
 #[test]
 fn nothing_above_the_engines_tests_which_engine_it_has() {
-    let naming_an_engine = r#"(EngineKind|PathStyle)::(Kimi|Script)|::KIMI_C(LI|ODE)\b|"(kimi-cli|kimi-code|script)"|(traits|engine)(\(\))?\.name [!=]="#;
+    let naming_an_engine = concat!(
+        r"(EngineKind|PathStyle)::(Kimi|Script)|::KIMI_C(LI|ODE)\b|",
+        r#""(kimi-cli|kimi-code|script)"|(traits|engine)(\(\))?\.name [!=]="#
+    );
     assert_eq!(
         lines_matching(naming_an_engine, &["engine", "call"]),
         [""; 0]

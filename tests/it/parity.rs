@@ -49,7 +49,11 @@ fn compare(
         let seen = scenario(&|more| {
             Daemon::start(world.command(&program).arg("--wire").args(flags).args(more))
         });
-        let varying = Regex::new(r#"[0-9a-f-]{32,36}|\ba[0-9a-f]{8}\b|agent-[0-9a-z]{8}|\bn[0-9a-f]{8}\b|call_\d+|plans/[a-z-]+|\d{10}\.\d+|"duration_\w+":[\d.e-]+"#).unwrap();
+        let varying = Regex::new(concat!(
+            r"[0-9a-f-]{32,36}|\ba[0-9a-f]{8}\b|agent-[0-9a-z]{8}|\bn[0-9a-f]{8}\b|",
+            r#"call_\d+|plans/[a-z-]+|\d{10}\.\d+|"duration_\w+":[\d.e-]+"#
+        ))
+        .unwrap();
         seen.iter()
             .map(|message| {
                 varying

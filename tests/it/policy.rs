@@ -72,7 +72,10 @@ fn check_and_the_hook_agree() {
             world.run(&["check", "--json", "--command", line]).json()["verdict"],
             verdict
         );
-        let payload = json!({"hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project, "tool_name": "Shell", "tool_input": {"command": line}});
+        let payload = json!({
+            "hook_event_name": "PreToolUse", "session_id": "s", "cwd": world.project,
+            "tool_name": "Shell", "tool_input": {"command": line},
+        });
         Ran::of(&mut world.wireward(&["hook"]), &payload.to_string()).exits(hook_exit_code);
     }
     let shown = world

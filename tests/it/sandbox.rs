@@ -96,7 +96,8 @@ fn a_command_runs_unasked_and_stays_inside(engine: Engine) {
         &world,
         &[
             "touch made; echo kept > /tmp/note; mkdir ~/outside",
-            "cat /tmp/note .env deep/er/id_rsa ~/.aws/credentials ../kimi-c*/credentials/token ../wireward/sessions/*/*/events.jsonl /proc/*/environ; env",
+            "cat /tmp/note .env deep/er/id_rsa ~/.aws/credentials ../kimi-c*/credentials/token \
+             ../wireward/sessions/*/*/events.jsonl /proc/*/environ; env",
             "touch .kimi/new; mv .kimi moved; mv deep moved; ln .env moved; umount .env",
             &format!("curl -sS 127.0.0.1:{listed}"),
             &format!("curl -sS 127.0.0.1:{unlisted}"),
@@ -199,7 +200,10 @@ fn only_a_whole_line_of_exempt_commands_runs_outside(engine: Engine) {
             say("done")
         ]]),
     );
-    world.configure(&format!("{ON}approvals.rules = [{{ command = 'mkdir', action = 'ask' }}, {{ command = 'touch', action = 'ask', sandbox = false }}]"));
+    world.configure(&format!(
+        "{ON}approvals.rules = [{{ command = 'mkdir', action = 'ask' }}, {{ \
+        command = 'touch', action = 'ask', sandbox = false }}]"
+    ));
     let turn = world.daemon(&[]).prompt("[[0]]").ends("finished");
     assert!(world.has("../alone") && !world.has("../chained") && !world.has("../varied"));
     assert_has(
@@ -248,11 +252,18 @@ fn git_works_and_nothing_can_be_planted_for_it() {
     let world = World::outside_tmp(Engine::Script, json!([]));
     world.executable("guard.sh", "#!/bin/sh\n");
     world.configure(&format!("{ON}{}", hook("PreToolUse", "./guard.sh", "")));
-    world.sh("git init -q; git add -A; git commit -qm first; git config core.hooksPath tools/hooks; git config include.path ../shared.cfg; git worktree add -q ../linked; echo KEY > .env");
+    world.sh(
+        "git init -q; git add -A; git commit -qm first; git config core.hooksPath tools/hooks; git \
+        config include.path ../shared.cfg; git worktree add -q ../linked; echo KEY > .env",
+    );
     for folder in ["../my project", "../linked"] {
         let inside =
             |script: &str| world.run(&["sandbox", "-w", folder, "--", "sh", "-ec", script]);
-        inside("echo a > a; git add -A; git commit -qm second; echo b > a; git stash -q; git stash pop -q; git switch -qc \"new$(pwd | wc -c)\"").exits(0);
+        inside(
+            "echo a > a; git add -A; git commit -qm second; echo b > a; git stash -q; git stash \
+            pop -q; git switch -qc \"new$(pwd | wc -c)\"",
+        )
+        .exits(0);
         for planting in [
             "echo /tmp > $(git rev-parse --git-dir)/commondir",
             "git config core.fsmonitor a",
@@ -353,7 +364,8 @@ fn rules_with_exceptions_hold_for_files_that_come_later() {
     ] {
         world.write(name, name);
     }
-    world.configure(&format!("{ON}sandbox.write = '~/.cache/new'\napprovals.rules = [{{ write = ['deploy/', '!deploy/README.md'], action = 'ask' }}, {{ read = ['private/', '!private/public', '~/notes'], action = 'deny' }}]"));
+    world.configure(&format!("{ON}sandbox.write = '~/.cache/new'\napprovals.rules = [{{ write = ['deploy/', \
+        '!deploy/README.md'], action = 'ask' }}, {{ read = ['private/', '!private/public', '~/notes'], action = 'deny' }}]"));
     by_hand(
         &world,
         "echo a > deploy/README.md; cat deploy/prod private/public; touch ~/.cache/new/a",

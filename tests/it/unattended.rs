@@ -20,7 +20,10 @@ fn result_of(world: &World, flags: &[&str], exit_code: i32) -> Value {
 fn the_record_counts_what_ran_and_what_did_not(engine: Engine) {
     let world = World::new(
         engine,
-        json!([[{"text": "First.", "calls": [{"name": "Shell", "args": {"command": "touch made"}}]}, shell("touch denied"), shell("touch asked"), say("The answer.")]]),
+        json!([[
+            {"text": "First.", "calls": [{"name": "Shell", "args": {"command": "touch made"}}]},
+            shell("touch denied"), shell("touch asked"), say("The answer."),
+        ]]),
     );
     world.configure(&format!(
         "log.checkpoints = true\n{}{}",

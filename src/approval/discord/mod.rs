@@ -24,7 +24,7 @@ const MAX_QUEUED_JOBS: usize = 1024;
 const LAST_EDITS_TIMEOUT: Duration = Duration::from_millis(400);
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum StartError {
+pub(crate) enum StartError {
     #[error(
         "Discord has no channel: set `channel_id` in [approvals.discord], or WIREWARD_DISCORD_CHANNEL"
     )]

@@ -7,9 +7,11 @@ use crate::call::shell::Word;
 use crate::call::tree::Tree;
 
 /// These parts of a `find` expression change nothing. They take no value, and one value.
-const FIND_FLAGS: &str = "( ) ! , -a -and -o -or -not -H -L -P -depth -empty -executable -false -follow -ls -mount -noleaf -print -print0 -prune -quit -readable -true -writable -xdev";
-const FIND_TESTS: &str = "-amin -atime -cmin -ctime -gid -group -iname -inum -ipath -iregex -links -lname -maxdepth -mindepth -mmin -mtime -name -newer -newermt \
-    -path -perm -printf -regex -regextype -samefile -size -type -uid -user -wholename -xtype";
+const FIND_FLAGS: &str = "( ) ! , -a -and -o -or -not -H -L -P -depth -empty -executable -false \
+    -follow -ls -mount -noleaf -print -print0 -prune -quit -readable -true -writable -xdev";
+const FIND_TESTS: &str = "-amin -atime -cmin -ctime -gid -group -iname -inum -ipath -iregex -links \
+    -lname -maxdepth -mindepth -mmin -mtime -name -newer -newermt -path -perm -printf -regex \
+    -regextype -samefile -size -type -uid -user -wholename -xtype";
 const FIND_WRITERS: [&str; 4] = ["-fprint", "-fprint0", "-fprintf", "-fls"];
 
 /// Reads the files of a search. The first operand is the pattern, unless an option gives one.

@@ -59,13 +59,15 @@ pub(super) fn has_only_harmless_options(name: &str) -> bool {
     )
 }
 
-const GIT_DIFF: &str = "-# -p|-u|--patch -s|--no-patch -U|--unified? -M|--find-renames? -C|--find-copies? -B? -abwzRW -S= -G= --raw --stat? \
-    --numstat --shortstat --dirstat? --summary --compact-summary --name-only --name-status --diff-filter= --cached --staged --merge-base --check \
-    --color? --no-color --color-words? --word-diff? --color-moved? --ignore-all-space --ignore-space-change --ignore-blank-lines --ignore-cr-at-eol \
-    --minimal --patience --histogram --no-renames --no-prefix --no-ext-diff --no-textconv --binary --full-index --relative? --exit-code --quiet \
-    --submodule? --function-context -n|--max-count= --skip= --since|--after= --until|--before= --author= --committer= --grep= -iEFPgcmt -L= --all \
-    --all-match --invert-grep --branches? --tags? --remotes? --not --oneline --graph --decorate? --no-decorate --pretty? --format? --date= --abbrev? \
-    --abbrev-commit --follow --reverse --merges --no-merges --first-parent --left-right --cherry-pick --topo-order --date-order --ancestry-path \
+const GIT_DIFF: &str = "-# -p|-u|--patch -s|--no-patch -U|--unified? -M|--find-renames? -C|--find-copies? -B? -abwzRW \
+    -S= -G= --raw --stat? --numstat --shortstat --dirstat? --summary --compact-summary --name-only --name-status \
+    --diff-filter= --cached --staged --merge-base --check --color? --no-color --color-words? --word-diff? \
+    --color-moved? --ignore-all-space --ignore-space-change --ignore-blank-lines --ignore-cr-at-eol --minimal \
+    --patience --histogram --no-renames --no-prefix --no-ext-diff --no-textconv --binary --full-index --relative? \
+    --exit-code --quiet --submodule? --function-context -n|--max-count= --skip= --since|--after= --until|--before= \
+    --author= --committer= --grep= -iEFPgcmt -L= --all --all-match --invert-grep --branches? --tags? --remotes? --not \
+    --oneline --graph --decorate? --no-decorate --pretty? --format? --date= --abbrev? --abbrev-commit --follow \
+    --reverse --merges --no-merges --first-parent --left-right --cherry-pick --topo-order --date-order --ancestry-path \
     --full-history --source --parents --count --no-walk? --simplify-by-decoration !--output> !--no-index";
 
 #[rustfmt::skip]
@@ -100,8 +102,8 @@ pub(super) const TABLE: &[Row] = &[
     reads("seq", Text, "-# -w -s= -f="),
 
     // Listing files.
-    reads("ls", Text, "-1aAbBcCdfFgGhHiklLmnNopqQrRsStuUvxX --all --almost-all --human-readable --recursive --reverse --directory --classify? \
-        --color? --sort= --time= --time-style= --full-time --group-directories-first -I|--ignore="),
+    reads("ls", Text, "-1aAbBcCdfFgGhHiklLmnNopqQrRsStuUvxX --all --almost-all --human-readable --recursive --reverse \
+        --directory --classify? --color? --sort= --time= --time-style= --full-time --group-directories-first -I|--ignore="),
     reads("tree", Text, "-adfFhiplrstCDJn -L= -I= -P= --dirsfirst --noreport --prune --gitignore --du --charset= !-o>"),
     reads("stat", Text, "-Lft -c|--format= --printf="),
     reads("du", Text, "-abchkLmsx -d|--max-depth= --apparent-size --exclude="),
@@ -128,7 +130,8 @@ pub(super) const TABLE: &[Row] = &[
     reads("sort", Read, "-bcCdfghiMnrRsuVz -k|--key= -t|--field-separator= --reverse --unique --numeric-sort -o|--output>"),
     reads("uniq", InputOutput, "-cdDiu --count -f= -s= -w="),
     reads("cmp", Read, "-bls"),
-    reads("diff", Custom(search::diff), "-abBciqstwyZ -u -p -N|--new-file -r|--recursive -U= -C= -W= -x|--exclude= --unified? --brief --color? --side-by-side"),
+    reads("diff", Custom(search::diff), "-abBciqstwyZ -u -p -N|--new-file -r|--recursive -U= -C= \
+        -W= -x|--exclude= --unified? --brief --color? --side-by-side"),
     reads("file", Read, "-bhiLz --mime --mime-type"),
     reads("strings", Read, "-a -n= -t="),
     reads("od", Read, "-abcdovx -A= -t= -N= -j= -w?"),
@@ -138,19 +141,23 @@ pub(super) const TABLE: &[Row] = &[
     reads("sha256sum, sha1sum, sha512sum, md5sum, b2sum, cksum", Read, "-bt"),
     reads("shasum", Read, "-a="),
     reads("zcat, bzcat, xzcat", Read, ""),
-    reads("grep, egrep, fgrep", Custom(search::grep), "-# -abcEFGhHiIlLnoPqsTvwxzZ -r|--recursive -R|--dereference-recursive -e|--regexp= -f|--file< \
-        -A|--after-context= -B|--before-context= -C|--context= -m|--max-count= !-d|--directories= --include= --exclude= --exclude-dir= --color|--colour? \
-        --line-number --ignore-case --invert-match --count --word-regexp --only-matching --files-with-matches --files-without-match --extended-regexp \
-        --fixed-strings --perl-regexp --no-filename --with-filename --quiet --null --line-buffered --binary-files="),
-    reads("rg", Custom(search::ripgrep), "-0abcFHiIlnNopPqsSUvwx -u -.|--hidden -L|--follow --no-ignore --no-ignore-vcs -e|--regexp= -f|--file< \
-        -g|--glob= -t|--type= -T|--type-not= -A|--after-context= -B|--before-context= -C|--context= -m|--max-count= -M|--max-columns= -d|--max-depth= \
-        -r|--replace= --files --json --vimgrep --stats --color= --sort= --heading --no-heading --line-number --no-line-number --column --ignore-case \
-        --smart-case --fixed-strings --word-regexp --invert-match --only-matching --count --count-matches --files-with-matches --multiline --pcre2 \
-        --no-filename --with-filename --no-messages !--iglob="),
+    reads("grep, egrep, fgrep", Custom(search::grep), "-# -abcEFGhHiIlLnoPqsTvwxzZ -r|--recursive \
+        -R|--dereference-recursive -e|--regexp= -f|--file< -A|--after-context= -B|--before-context= -C|--context= \
+        -m|--max-count= !-d|--directories= --include= --exclude= --exclude-dir= --color|--colour? --line-number \
+        --ignore-case --invert-match --count --word-regexp --only-matching --files-with-matches --files-without-match \
+        --extended-regexp --fixed-strings --perl-regexp --no-filename --with-filename --quiet --null --line-buffered \
+        --binary-files="),
+    reads("rg", Custom(search::ripgrep), "-0abcFHiIlnNopPqsSUvwx -u -.|--hidden -L|--follow --no-ignore \
+        --no-ignore-vcs -e|--regexp= -f|--file< -g|--glob= -t|--type= -T|--type-not= -A|--after-context= \
+        -B|--before-context= -C|--context= -m|--max-count= -M|--max-columns= -d|--max-depth= -r|--replace= --files \
+        --json --vimgrep --stats --color= --sort= --heading --no-heading --line-number --no-line-number --column \
+        --ignore-case --smart-case --fixed-strings --word-regexp --invert-match --only-matching --count \
+        --count-matches --files-with-matches --multiline --pcre2 --no-filename --with-filename --no-messages !--iglob="),
     other("ag, ack", Custom(search::other_searcher), ""),
     reads("sed", Custom(sed::examine), "-n|--quiet|--silent -E|-r|--regexp-extended -suz -e|--expression= -i|--in-place? !-f|--file<"),
     reads("awk, gawk, mawk", Custom(text::awk), "-F= -v= !-f<"),
-    reads("jq", Custom(text::jq), "-acCejMnrRsS --raw-output --compact-output --slurp --sort-keys --null-input --tab --indent= --arg== --argjson== !-f<"),
+    reads("jq", Custom(text::jq), "-acCejMnrRsS --raw-output --compact-output --slurp --sort-keys \
+        --null-input --tab --indent= --arg== --argjson== !-f<"),
     other("less, more, bat, view, vi, vim, nano, iconv, yq, zless", Read, ""),
 
     // Changing files.
@@ -179,9 +186,10 @@ pub(super) const TABLE: &[Row] = &[
     destroys("shutdown, reboot, halt, poweroff", "stops the machine"),
 
     // The network.
-    other("curl", Custom(network::curl), "-fGIiLsSv --fail --silent --location --compressed -O|--remote-name -o|--output> -D|--dump-header> -T|--upload-file< \
-        -X|--request= -H|--header= -d|--data= --data-binary= --data-raw= --data-urlencode= --json= -F|--form= -u|--user= -A= -m|--max-time= -w= --retry= \
-        --connect-timeout= --url= !-K|--config< !-x|--proxy="),
+    other("curl", Custom(network::curl), "-fGIiLsSv --fail --silent --location --compressed \
+        -O|--remote-name -o|--output> -D|--dump-header> -T|--upload-file< -X|--request= -H|--header= \
+        -d|--data= --data-binary= --data-raw= --data-urlencode= --json= -F|--form= -u|--user= -A= \
+        -m|--max-time= -w= --retry= --connect-timeout= --url= !-K|--config< !-x|--proxy="),
     other("wget", Custom(network::wget), "-cq -O|--output-document= -T= -t= --header= --post-file< !-i|--input-file<"),
     other("ssh, sftp, nc, ncat, telnet, ping", Custom(network::connect), "-nqtTvz -c= -i= -l= -p= -w="),
 
@@ -195,10 +203,13 @@ pub(super) const TABLE: &[Row] = &[
     reads("git shortlog", Text, "-sne --summary --numbered --all --no-merges --since="),
     reads("git blame", Custom(git::show), "-elstw -L= -M? -C? --date= --porcelain --line-porcelain"),
     reads("git cat-file", Custom(git::show), "-epst"),
-    reads("git grep", Custom(git::grep), "-cEFhHiIlLnoPqvwW -e= -A= -B= -C= --cached --untracked --line-number --ignore-case --name-only --heading"),
-    reads("git ls-files", Text, "-cdimostuz --cached --deleted --ignored --modified --others --stage --exclude-standard --error-unmatch --full-name"),
+    reads("git grep", Custom(git::grep), "-cEFhHiIlLnoPqvwW -e= -A= -B= -C= --cached --untracked \
+        --line-number --ignore-case --name-only --heading"),
+    reads("git ls-files", Text, "-cdimostuz --cached --deleted --ignored --modified --others \
+        --stage --exclude-standard --error-unmatch --full-name"),
     reads("git ls-tree", Text, "-dlrtz --name-only --full-tree"),
-    reads("git rev-parse", Text, "-q --verify --short? --abbrev-ref? --symbolic-full-name --show-toplevel --show-prefix --git-dir --git-common-dir --is-inside-work-tree"),
+    reads("git rev-parse", Text, "-q --verify --short? --abbrev-ref? --symbolic-full-name \
+        --show-toplevel --show-prefix --git-dir --git-common-dir --is-inside-work-tree"),
     reads("git describe", Text, "--all --tags --always --long --contains --exact-match --abbrev? --match="),
     reads("git merge-base", Text, "-a --is-ancestor --fork-point"),
     reads("git show-ref, git for-each-ref, git name-rev, git cherry", Text, "-v --heads --tags --format= --sort= --count="),
@@ -208,27 +219,32 @@ pub(super) const TABLE: &[Row] = &[
     reads("git remote get-url", Text, "--push"),
     reads("git reflog", Subcommand, "-# -n= --date= --all"),
     reads("git reflog show", Text, "-# -n= --date= --all"),
-    reads("git branch", Risky(git::branch), "-a|--all -r|--remotes -v|--verbose -l|--list --show-current --contains= --merged? --no-merged? --sort= --format= \
-        !-d|--delete !-D !-f|--force !-m|--move !-M"),
+    reads("git branch", Risky(git::branch), "-a|--all -r|--remotes -v|--verbose -l|--list --show-current --contains= \
+        --merged? --no-merged? --sort= --format= !-d|--delete !-D !-f|--force !-m|--move !-M"),
     reads("git tag", Risky(git::tag), "-l|--list -n? --sort= --contains= --points-at= -a -m= !-d|--delete !-f|--force"),
     reads("git stash list, git stash show", Text, GIT_DIFF),
     other("git worktree", Subcommand, ""),
     reads("git worktree list", None, "--porcelain"),
     edits("git add", Custom(git::add), "-A|--all -u|--update -N|--intent-to-add -nv"),
-    edits("git commit", Text, "-a|--all -m|--message= -F|--file< -qsv --signoff --amend --no-edit --allow-empty --fixup= --author= !-n|--no-verify"),
+    edits("git commit", Text, "-a|--all -m|--message= -F|--file< -qsv --signoff --amend --no-edit \
+        --allow-empty --fixup= --author= !-n|--no-verify"),
     edits("git stash", Subcommand, "-u|--include-untracked -k|--keep-index -q -m|--message="),
     edits("git stash push, git stash save", Text, "-u|--include-untracked -k|--keep-index -q -m|--message="),
     edits("git stash pop, git stash apply", Text, "-q --index"),
     edits("git switch", Risky(git::switch), "-c|--create= -d|--detach -q -t|--track? !-C|--force-create= !-f|--discard-changes|--force"),
-    edits("git checkout", Risky(git::checkout), "-b= -q --detach -t|--track? !-B= !--orphan= !-f|--force !-p|--patch !--pathspec-from-file= !--conflict="),
-    edits("git restore", Risky(git::restore), "-S|--staged -q -W|--worktree -s|--source= !-p|--patch !--pathspec-from-file= !--conflict= !-U= !-h|--help"),
+    edits("git checkout", Risky(git::checkout), "-b= -q --detach -t|--track? !-B= !--orphan= \
+        !-f|--force !-p|--patch !--pathspec-from-file= !--conflict="),
+    edits("git restore", Risky(git::restore), "-S|--staged -q -W|--worktree -s|--source= \
+        !-p|--patch !--pathspec-from-file= !--conflict= !-U= !-h|--help"),
     edits("git reset", Risky(git::reset), "-q --soft --mixed !--hard !--merge"),
     edits("git rm", Risky(git::remove), "-rq --cached -n|--dry-run !-f|--force"),
     edits("git mv", Custom(files::rename), "-v"),
-    edits("git merge, git cherry-pick, git revert", Risky(git::integrate), "-qx -m= --ff-only --no-ff --no-edit --no-commit --squash --continue !--abort"),
+    edits("git merge, git cherry-pick, git revert", Risky(git::integrate), "-qx -m= --ff-only \
+        --no-ff --no-edit --no-commit --squash --continue !--abort"),
     other("git rebase", Risky(git::integrate), "--onto= --abort"),
     other("git clean", Risky(git::clean), "-dx -f|--force -n|--dry-run -e|--exclude="),
-    other("git push", Risky(git::push), "-u|--set-upstream -f|--force -d|--delete -n|--dry-run -o|--push-option= --force-with-lease? --mirror --prune --repo= --tags --no-verify"),
+    other("git push", Risky(git::push), "-u|--set-upstream -f|--force -d|--delete -n|--dry-run \
+        -o|--push-option= --force-with-lease? --mirror --prune --repo= --tags --no-verify"),
     other("git clone, git fetch, git pull, git ls-remote", Custom(network::git_remote), "-b|--branch= --depth="),
     other("git worktree remove", Risky(git::switch), "-f|--force"),
     destroys("git stash drop", "discards stashed work"),
@@ -239,7 +255,8 @@ pub(super) const TABLE: &[Row] = &[
 
     // Toolchains. Cargo's listings may write its lock file, so they are read-only only where that is forbidden.
     other("cargo", Subcommand, "-q|--quiet -v|--verbose --locked --offline --frozen --color= !--config= !-Z= !-C="),
-    reads("cargo tree, cargo metadata", Custom(text::cargo_listing), "-d -e= -i= -p= --depth= --workspace --all-features --format-version= --no-deps --locked --frozen --offline"),
+    reads("cargo tree, cargo metadata", Custom(text::cargo_listing), "-d -e= -i= -p= --depth= \
+        --workspace --all-features --format-version= --no-deps --locked --frozen --offline"),
     reads("cargo version", None, "-v"),
     other("rustup", Subcommand, ""),
     reads("rustup show", None, ""),

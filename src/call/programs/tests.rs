@@ -1,6 +1,6 @@
 //! The table against the programs themselves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -14,12 +14,20 @@ const NEVER_END: [&str; 2] = ["tail -f", "tail -F"];
 const SLOW: [&str; 2] = ["npm", "pip"];
 /// These ask a server, which a test must not do.
 const NEED_A_SERVER: [&str; 1] = ["docker"];
+/// A shell carries these out itself.
+const BUILT_INS: [&str; 9] = [
+    ":", "cd", "command", "exit", "popd", "pushd", "read", "set", "type",
+];
+/// Every Unix with git has these, or the test fails.
+const ALWAYS_THERE: [&str; 8] = ["awk", "cat", "find", "git", "grep", "ls", "sed", "sort"];
+/// Debian calls this `fdfind`, and it is tried under that name.
+const SAME_AS_ANOTHER: [&str; 1] = ["fd"];
 
 fn starts_with_any(text: &str, starts: &[&str]) -> bool {
     starts.iter().any(|start| text.starts_with(start))
 }
 
-fn run_in(folder: &Path, argv: &[String]) -> Option<bool> {
+fn run_in(folder: &Path, argv: &[String]) -> bool {
     let mut command = Command::new(&argv[0]);
     command
         .args(&argv[1..])
@@ -32,15 +40,14 @@ fn run_in(folder: &Path, argv: &[String]) -> Option<bool> {
         .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
         .env("RUSTUP_AUTO_INSTALL", "0")
         .env("GOTOOLCHAIN", "local");
-    Some(
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status()
-            .ok()?
-            .success(),
-    )
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let status = command.status();
+    status
+        .unwrap_or_else(|error| panic!("{} cannot be tried: {error}", argv[0]))
+        .success()
 }
 
 fn make_tree() -> tempfile::TempDir {
@@ -48,11 +55,12 @@ fn make_tree() -> tempfile::TempDir {
     for name in ["home", "tree"] {
         std::fs::create_dir(folder.path().join(name)).unwrap();
     }
-    let setup = "mkdir sub && echo 1 > 1 && echo b > a && echo c > sub/b && git init -q && git add . && git -c user.name=a -c user.email=a@example.org commit -qm first && echo more >> a";
-    assert_eq!(
-        run_in(folder.path(), &["sh".into(), "-c".into(), setup.into()]),
-        Some(true)
-    );
+    let setup = "mkdir sub && echo 1 > 1 && echo b > a && echo c > sub/b && git init -q && git add . && git \
+        -c user.name=a -c user.email=a@example.org commit -qm first && echo more >> a";
+    assert!(run_in(
+        folder.path(),
+        &["sh".into(), "-c".into(), setup.into()]
+    ));
     folder
 }
 
@@ -116,14 +124,38 @@ fn operand_samples(row: &Row) -> &'static [&'static [&'static str]] {
 
 #[test]
 fn what_the_table_calls_read_only_leaves_a_tree_unchanged() {
+    let succeeded = try_read_only_rows(|program| ALWAYS_THERE.contains(&program));
+    for name in ["cat", "sort", "sed", "find", "git diff", "git status"] {
+        assert!(succeeded.contains(name), "{name} never ran");
+    }
+}
+
+#[test]
+#[ignore = "needs every program of the table; .ci/run installs them"]
+fn so_do_the_programs_that_a_machine_may_lack() {
+    let left_out = [
+        &ALWAYS_THERE[..],
+        &BUILT_INS,
+        &NEED_A_SERVER,
+        &SAME_AS_ANOTHER,
+    ]
+    .concat();
+    let succeeded = try_read_only_rows(|program| !left_out.contains(&program));
+    for name in ["rg", "fdfind", "jq", "tree", "gawk"] {
+        assert!(succeeded.contains(name), "{name} never ran");
+    }
+}
+
+/// Runs the chosen programs with each of their options. Returns the names that have succeeded at least once.
+fn try_read_only_rows(is_chosen: impl Fn(&str) -> bool) -> BTreeSet<&'static str> {
     let folder = make_tree();
     let before = snapshot(folder.path());
-    let mut succeeded = std::collections::BTreeSet::new();
+    let mut succeeded = BTreeSet::new();
     for row in TABLE.iter().filter(|row| row.role == Role::Reads) {
         for name in row
             .names
             .split(", ")
-            .filter(|name| !starts_with_any(name, &NEED_A_SERVER))
+            .filter(|name| is_chosen(name.split(' ').next().unwrap()))
         {
             let is_slow = starts_with_any(name, &SLOW);
             if is_slow && name != usual_name(row) {
@@ -148,10 +180,7 @@ fn what_the_table_calls_read_only_leaves_a_tree_unchanged() {
                     {
                         continue;
                     }
-                    let Some(is_success) = run_in(folder.path(), &argv) else {
-                        continue;
-                    };
-                    if is_success {
+                    if run_in(folder.path(), &argv) {
                         succeeded.insert(name);
                     }
                     assert!(
@@ -162,9 +191,7 @@ fn what_the_table_calls_read_only_leaves_a_tree_unchanged() {
             }
         }
     }
-    for name in ["cat", "sort", "sed", "find", "git diff", "git status"] {
-        assert!(succeeded.contains(name), "{name} never ran");
-    }
+    succeeded
 }
 
 #[test]

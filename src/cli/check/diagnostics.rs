@@ -137,18 +137,13 @@ pub(super) struct RuleRow {
 
 impl RuleRow {
     fn new(rule: &Rule, files: &ConfigFiles) -> Self {
+        let subject = rule.tool_subject();
         Self {
             action: rule.action,
             subject: rule.subject.key(),
             patterns: rule.patterns.clone(),
-            tool: rule
-                .tool_subject()
-                .map(|subject| subject.tool.text.clone())
-                .unwrap_or_default(),
-            input: rule
-                .tool_subject()
-                .and_then(|subject| subject.input.as_ref())
-                .map(|input| input.text.clone()),
+            tool: subject.map_or_else(String::new, |own| own.tool.text.clone()),
+            input: subject.and_then(|own| Some(own.input.as_ref()?.text.clone())),
             source: rule.source.to_string(),
             trust: TrustState::of(rule.scope, files),
         }
@@ -163,11 +158,8 @@ pub(super) async fn collect(
 ) -> anyhow::Result<Diagnostics> {
     let files = ConfigFiles::read(home, work_dir, common.trusts_project());
     let both_files = [&files.user, &files.project.config];
-    let approvals = ApprovalSettings::merge(
-        files.user.approvals.clone(),
-        files.project.config.approvals.clone(),
-    );
-
+    let [of_user, of_project] = both_files.map(|file| file.approvals.clone());
+    let approvals = ApprovalSettings::merge(of_user, of_project);
     let mut lint = Lint::default();
     for file in both_files {
         lint.check_file(file, &files.project.root);
@@ -176,11 +168,8 @@ pub(super) async fn collect(
     lint.errors.retain(|error| !files.faults.contains(error));
     let mut errors = [files.faults.clone(), lint.errors].concat();
     errors.extend(default_hook_faults(&files.project));
-    errors.extend(
-        KimiInstallation::all()
-            .iter()
-            .filter_map(installation_fault),
-    );
+    let kimis = KimiInstallation::all();
+    errors.extend(kimis.iter().filter_map(installation_fault));
     errors.extend(discord_fault(&approvals, &files.project, home));
 
     let mut plugins = Vec::new();
@@ -279,24 +268,23 @@ fn discord_fault(approvals: &ApprovalSettings, project: &Project, home: &Home) -
     } else {
         home.config_file()
     };
-    Some(Source::whole_file(&file).fault(cause, "until then every approval is unreachable"))
+    Some(Source::whole_file(&file).fault(
+        cause.to_string(),
+        "until then every approval is unreachable",
+    ))
 }
 
 async fn load_plugin(
     spec: &PluginSpec,
     trust: TrustState,
     home: &Home,
-) -> Result<PluginInfo, String> {
-    if !spec.path.is_file() {
-        return Err("it is missing".into());
-    }
+) -> anyhow::Result<PluginInfo> {
+    anyhow::ensure!(spec.path.is_file(), "it is missing");
     // Loading runs a plugin's `init`, so an untrusted one is only looked for.
     if trust == TrustState::Untrusted && cfg!(feature = "plugins") {
         return Ok(PluginInfo::default());
     }
     let plugins = Plugins::start(std::slice::from_ref(spec), &home.cache(), &[]);
-    match plugins.loaded().await.pop() {
-        Some(loaded) => loaded.map_err(|failure| failure.to_string()),
-        None => Ok(PluginInfo::default()),
-    }
+    let loaded = plugins.loaded().await.pop();
+    Ok(loaded.transpose()?.unwrap_or_default())
 }

@@ -45,11 +45,11 @@ impl Limit {
     }
 }
 
-fn parse_time(text: &str) -> Result<Duration, String> {
+fn parse_time(text: &str) -> anyhow::Result<Duration> {
     const A_YEAR: Duration = Duration::from_secs(365 * 86400);
     match humantime::parse_duration(text) {
         Ok(time) if !time.is_zero() => Ok(time.min(A_YEAR)),
-        _ => Err("give a time above zero with its unit, such as 90s or 20m".into()),
+        _ => anyhow::bail!("give a time above zero with its unit, such as 90s or 20m"),
     }
 }
 
@@ -91,32 +91,20 @@ impl<'a> Consumed<'a> {
     }
 
     pub fn passed_limit(&self) -> Option<Limit> {
-        let Limits {
-            timeout,
-            idle_timeout,
-            max_tokens,
-            max_calls,
-        } = self.limits;
-        let passed = [
-            (
-                Limit::Timeout,
-                timeout.is_some_and(|limit| self.started.elapsed() > limit),
-            ),
-            (
-                Limit::IdleTimeout,
-                idle_timeout.is_some_and(|limit| self.last_activity.elapsed() > limit),
-            ),
-            (
-                Limit::MaxTokens,
-                max_tokens.is_some_and(|limit| self.tokens > limit),
-            ),
-            (
-                Limit::MaxCalls,
-                max_calls.is_some_and(|limit| self.calls > limit),
-            ),
-        ];
-        passed
-            .into_iter()
-            .find_map(|(limit, is_passed)| is_passed.then_some(limit))
+        let limits = self.limits;
+        let has_passed = |limit: Option<Duration>, since: Instant| {
+            limit.is_some_and(|limit| since.elapsed() > limit)
+        };
+        if has_passed(limits.timeout, self.started) {
+            Some(Limit::Timeout)
+        } else if has_passed(limits.idle_timeout, self.last_activity) {
+            Some(Limit::IdleTimeout)
+        } else if limits.max_tokens.is_some_and(|limit| self.tokens > limit) {
+            Some(Limit::MaxTokens)
+        } else if limits.max_calls.is_some_and(|limit| self.calls > limit) {
+            Some(Limit::MaxCalls)
+        } else {
+            None
+        }
     }
 }

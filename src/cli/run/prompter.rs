@@ -13,7 +13,8 @@ use crate::client::{ApprovalRequest, Question, QuestionRequest, Request};
 use crate::text::one_line;
 use crate::wire::tool_result::DisplayBlock;
 
-const NO_TERMINAL: &str = "Nobody can approve this: `wireward run` has no terminal. Unless a rule asks about it, an allow rule or --yolo would let it run.";
+const NO_TERMINAL: &str = "Nobody can approve this: `wireward run` has no terminal. Unless a rule \
+    asks about it, an allow rule or --yolo would let it run.";
 
 /// The result for one of the daemon's requests.
 pub(super) struct Answer {

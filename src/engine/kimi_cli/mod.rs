@@ -48,12 +48,8 @@ pub(super) async fn run(
     let calls = Arc::<Mutex<OpenCalls>>::default();
     let mut _shim_server = None;
     if let Some(confinement) = launch.confinement().await {
-        let (needs, server) = shell_shim::serve(launch, confinement, calls.clone(), out.queue())
-            .map_err(|error| {
-                EngineFailure(format!(
-                    "Kimi's commands cannot be put into the sandbox: {error}."
-                ))
-            })?;
+        let served = shell_shim::serve(launch, confinement, calls.clone(), out.queue());
+        let (needs, server) = served.map_err(EngineFailure::Shim)?;
         command = Child::confined(&command, launch, confinement, needs)?;
         _shim_server = Some(server);
     }

@@ -42,7 +42,7 @@ pub(super) async fn run(
             settings.apply(request);
         }
         if !matches!(command, Command::Cancel) {
-            match Connection::open(program, launch, &mut settings).await? {
+            match Connection::open(program, launch, &mut settings).await {
                 Ok(connection) => {
                     out.push(Output::SessionId(connection.session_id.clone()));
                     next = Driver::new(connection, launch, &mut settings, out)
@@ -52,7 +52,10 @@ pub(super) async fn run(
                         continue;
                     }
                 }
-                Err(error) => refuse(command, error, launch, &settings, out)?,
+                Err(EngineFailure::Refused(error)) => {
+                    refuse(command, error, launch, &settings, out)?
+                }
+                Err(failure) => return Err(failure),
             }
         }
         out.drain().await;
@@ -77,7 +80,7 @@ fn refuse(
             out.reply(ticket, Ok(initialize_result(&settings.tools, &EVENTS)));
         }
         Command::Request(ticket, _) => out.reply(ticket, Err(error)),
-        Command::Editor(_) => return Err(EngineFailure(error.message)),
+        Command::Editor(_) => return Err(error.into()),
         Command::Cancel => {}
     }
     Ok(())

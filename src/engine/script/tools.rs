@@ -17,19 +17,19 @@ const DEFAULT_TIMEOUT_SECONDS: u64 = 60;
 const MAX_TIMEOUT_SECONDS: u64 = 86400;
 const MAX_SHOWN_BYTES: usize = 1 << 20;
 
-/// Refuses an unknown tool or missing arguments. Kimi does that before any hook runs.
-pub(super) fn check(call: &ToolCall) -> Result<(), String> {
+/// Returns the error for an unknown tool or missing arguments. Kimi refuses those before any hook runs.
+pub(super) fn refusal_of(call: &ToolCall) -> Option<ToolReturn> {
+    let refuse = |complaint: String| Some(ToolReturn::error(&complaint, "Invalid call"));
     let required: &[&str] = match call.tool.as_str() {
         SHELL => &["command"],
         WRITE_FILE => &["path", "content"],
         READ_FILE => &["path"],
         ASK_USER_QUESTION => &[],
-        unknown => return Err(format!("Tool `{unknown}` not found")),
+        unknown => return refuse(format!("Tool `{unknown}` not found")),
     };
-    match required.iter().find(|name| !call.input[**name].is_string()) {
-        Some(missing) => Err(format!("{} needs the text argument `{missing}`", call.tool)),
-        None => Ok(()),
-    }
+    let is_missing = |name: &&&str| !call.input[**name].is_string();
+    let missing = required.iter().find(is_missing)?;
+    refuse(format!("{} needs the text argument `{missing}`", call.tool))
 }
 
 pub(super) async fn run(

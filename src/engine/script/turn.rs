@@ -173,9 +173,8 @@ impl<'a> Turn<'a> {
 
     async fn play_call(&self, call: &Arc<ToolCall>) -> Next {
         let is_external = lock(self.state).tools.has(&call.tool);
-        if !is_external && let Err(complaint) = tools::check(call) {
-            self.emit_result(call, &ToolReturn::error(&complaint, "Invalid call"))
-                .await;
+        if !is_external && let Some(refusal) = tools::refusal_of(call) {
+            self.emit_result(call, &refusal).await;
             return Next::Continue;
         }
 

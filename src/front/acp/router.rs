@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{FromEditor, Link};
 use super::opening::{options_for, serve_session};
 use crate::config::Home;
-use crate::engine::{Editor, EditorCall, Lobby};
+use crate::engine::{Editor, EditorCall, EngineFailure, Lobby};
 use crate::front::options::Options;
 use crate::session::DaemonError;
 use crate::wire::acp::{Addressee, FORK_SESSION, OPENING_METHODS, PROMPT};
@@ -79,7 +79,7 @@ pub(crate) async fn serve(
     };
     // What is left after that is killed with the runtime.
     _ = timeout(STOP_TIMEOUT, closing).await;
-    ended.map_err(DaemonError::Engine)
+    ended.map_err(|failure| DaemonError::Engine(failure.to_string()))
 }
 
 async fn write_lines(
@@ -98,7 +98,7 @@ impl Router {
     async fn route_all(
         &mut self,
         mut input: LineReader<impl AsyncRead + Unpin>,
-    ) -> Result<(), String> {
+    ) -> Result<(), EngineFailure> {
         loop {
             tokio::select! {
                 line = input.next() => match line {
@@ -112,25 +112,18 @@ impl Router {
         }
     }
 
-    async fn route(&mut self, line: &str) -> Result<(), String> {
+    async fn route(&mut self, line: &str) -> Result<(), EngineFailure> {
         self.sessions.retain(|session| !session.task.is_finished());
         // What cannot be read here must not reach the lobby, whose Kimi might read it as a prompt.
         let parsed = Envelope::parse(line).and_then(|message| {
-            Ok((
-                message
-                    .params::<Value>()
-                    .map_err(|_| RpcError::invalid_request())?,
-                message,
-            ))
+            let params = message.params().map_err(|_| RpcError::invalid_request())?;
+            Ok((params, message))
         });
         let (params, message) = match parsed {
             Ok(parsed) => parsed,
             Err(error) => {
-                self.respond(
-                    Some(PartialMessage::read(line).id.unwrap_or_default()),
-                    Err(error),
-                )
-                .await;
+                let id = PartialMessage::read(line).id.unwrap_or_default();
+                self.respond(Some(id), Err(error)).await;
                 return Ok(());
             }
         };
@@ -165,25 +158,17 @@ impl Router {
             }
             (_, Some(position)) => {
                 let id = call.id.clone();
-                if self.sessions[position]
-                    .messages
-                    .try_send(FromEditor::Call(call))
-                    .is_err()
-                {
+                let session = &self.sessions[position];
+                if session.messages.try_send(FromEditor::Call(call)).is_err() {
                     let error = RpcError::internal("The session has stopped taking requests.");
                     self.respond(id, Err(error)).await;
                 }
             }
             (PROMPT, None) => {
-                let unknown = format!(
-                    "Invalid params: Unknown sessionId: {}",
-                    session_id.unwrap_or_default()
-                );
-                self.respond(
-                    call.id,
-                    Err(RpcError::new(RpcError::INVALID_PARAMS, unknown)),
-                )
-                .await;
+                let id = session_id.unwrap_or_default();
+                let unknown = format!("Invalid params: Unknown sessionId: {id}");
+                let error = RpcError::new(RpcError::INVALID_PARAMS, unknown);
+                self.respond(call.id, Err(error)).await;
             }
             (_, None) => {
                 self.note(call);
@@ -207,17 +192,11 @@ impl Router {
     /// An answer names no session, so each gets it. The ids are unique.
     async fn hand_over_answer(&self, id: &str, result: &RpcResult) {
         // A session that is still opening has asked nothing, and may not be reading yet.
-        for session in self
-            .sessions
-            .iter()
-            .filter(|session| session.id.get().is_some())
-        {
+        for session in self.sessions.iter().filter(|own| own.id.get().is_some()) {
             let (id, result) = (id.to_owned(), result.clone());
+            let answer = FromEditor::Answer { id, result };
             // A session that has ended waits for nothing.
-            _ = session
-                .messages
-                .send(FromEditor::Answer { id, result })
-                .await;
+            _ = session.messages.send(answer).await;
         }
     }
 
@@ -254,13 +233,9 @@ impl Router {
     }
 
     async fn refuse_too_long(&mut self, ends: &str) {
-        let error = RpcError::new(
-            RpcError::INVALID_REQUEST,
-            format!(
-                "The message is too long: the limit is {} MiB.",
-                MAX_LINE_BYTES >> 20
-            ),
-        );
+        let limit = MAX_LINE_BYTES >> 20;
+        let reason = format!("The message is too long: the limit is {limit} MiB.");
+        let error = RpcError::new(RpcError::INVALID_REQUEST, reason);
         match PartialMessage::read(ends) {
             PartialMessage {
                 id: Some(Value::String(id)),

@@ -33,8 +33,27 @@ impl Export {
 
 /// Why a plugin did not load or a call of it failed. The text reads on from "The plugin … failed:".
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct PluginFailure(pub String);
+#[cfg_attr(not(feature = "plugins"), expect(dead_code))]
+pub(crate) enum PluginFailure {
+    #[cfg(not(feature = "plugins"))]
+    #[error("{MISSING_FEATURE}")]
+    NotBuiltIn,
+    #[error("it does not load: {0}")]
+    Load(String),
+    #[error("it did not finish loading")]
+    StillLoading,
+    #[error("timed out waiting for its turn")]
+    Busy,
+    #[error("timed out after {0} s")]
+    TimedOut(f64),
+    #[error("it went past its memory limit of {0} MiB")]
+    OutOfMemory(u64),
+    /// This holds what the plugin or its runtime said.
+    #[error("{0}")]
+    Trapped(String),
+    #[error("its output is not the expected JSON ({cause}): {output}")]
+    BadOutput { cause: String, output: String },
+}
 
 /// What is known of a plugin once it has loaded.
 #[derive(Debug, Clone, Default)]
@@ -112,10 +131,8 @@ pub(super) fn parse_answer<T: DeserializeOwned + Default>(
     // It is read as an object first, because serde would also fill a struct from a list.
     serde_json::from_str::<Map<String, Value>>(&output)
         .and_then(|object| serde_json::from_value(Value::Object(object)))
-        .map_err(|error| {
-            PluginFailure(format!(
-                "its output is not the expected JSON ({error}): {}",
-                clip(&output, 200)
-            ))
+        .map_err(|error| PluginFailure::BadOutput {
+            cause: error.to_string(),
+            output: clip(&output, 200).into(),
         })
 }

@@ -121,19 +121,16 @@ impl Instance {
             Ok(output) => return Ok(String::from_utf8_lossy(output).into_owned()),
             Err(error) => error.root_cause().to_string(),
         };
-        Err(PluginFailure(match cause.as_str() {
-            "timeout" => format!("timed out after {} s", self.spec.timeout.as_secs_f64()),
-            "oom" => format!(
-                "it went past its memory limit of {} MiB",
-                self.spec.memory_mb
-            ),
-            _ => cause,
-        }))
+        Err(match cause.as_str() {
+            "timeout" => PluginFailure::TimedOut(self.spec.timeout.as_secs_f64()),
+            "oom" => PluginFailure::OutOfMemory(self.spec.memory_mb.into()),
+            _ => PluginFailure::Trapped(cause),
+        })
     }
 }
 
 fn load_failure(cause: impl std::fmt::Display) -> PluginFailure {
-    PluginFailure(format!("it does not load: {cause:#}"))
+    PluginFailure::Load(format!("{cause:#}"))
 }
 
 /// Returns the module in binary form.

@@ -124,7 +124,7 @@ impl PluginThread {
         match self.state.borrow().clone() {
             LoadState::Loaded(info) => Ok(info),
             LoadState::Failed(failure) => Err(failure),
-            LoadState::Loading => Err(PluginFailure("it did not finish loading".into())),
+            LoadState::Loading => Err(PluginFailure::StillLoading),
         }
     }
 
@@ -171,7 +171,7 @@ impl PluginThread {
         let limit = self.spec.timeout * 2 + Duration::from_secs(1);
         match timeout(limit, answer).await {
             Ok(Ok(output)) => output.map(Some),
-            _ => Err(PluginFailure("timed out waiting for its turn".into())),
+            _ => Err(PluginFailure::Busy),
         }
     }
 

@@ -11,7 +11,7 @@ pub(super) enum Instance {}
 
 impl Instance {
     pub fn load(_: &PluginSpec, _: &Path, _: &Arc<Mailbox>) -> Result<Self, PluginFailure> {
-        Err(PluginFailure(MISSING_FEATURE.into()))
+        Err(PluginFailure::NotBuiltIn)
     }
 
     pub fn info(&self) -> PluginInfo {

@@ -145,8 +145,8 @@ impl World {
             fs::create_dir_all(world.root.join(folder)).unwrap();
         }
         let kimi_config = format!(
-            "default_model = \"m\"\n[models.m]\nprovider = \"p\"\nmodel = \"scripted\"\nmax_context_size = 100000\ncapabilities = [\"image_in\"]\n\
-             [providers.p]\ntype = \"openai_legacy\"\nbase_url = \"{}\"\napi_key = \"none\"\n",
+            "default_model = \"m\"\n[models.m]\nprovider = \"p\"\nmodel = \"scripted\"\nmax_context_size = 100000\n\
+             capabilities = [\"image_in\"]\n[providers.p]\ntype = \"openai_legacy\"\nbase_url = \"{}\"\napi_key = \"none\"\n",
             world.model.url
         );
         world.write("../kimi-cli/config.toml", &kimi_config);

@@ -1,7 +1,7 @@
 //! A call's way through the driver: its hook goes to the gate, and then Kimi asks to have it carried out.
 
-use futures_util::future::{BoxFuture, ready};
 use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, ready};
 use serde_json::Value;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;

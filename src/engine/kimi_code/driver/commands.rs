@@ -58,13 +58,14 @@ impl Driver<'_> {
                 Err(error) => Err(error),
             },
             EngineRequest::Steer(input) => self.turn.steer(input),
-            EngineRequest::SetPlanMode(enabled) => {
-                let set = self.kimi.set_plan_mode(enabled).await?;
-                if set.is_ok() {
+            EngineRequest::SetPlanMode(enabled) => match self.kimi.set_plan_mode(enabled).await {
+                Ok(()) => {
                     self.turn.set_plan_mode(enabled);
+                    plan_mode_result(enabled)
                 }
-                set.and(plan_mode_result(enabled))
-            }
+                Err(EngineFailure::Refused(error)) => Err(error),
+                Err(failure) => return Err(failure),
+            },
             EngineRequest::Replay => no_history_to_replay(),
         };
         self.carry_out_turn_outputs()?;

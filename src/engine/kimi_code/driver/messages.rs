@@ -64,7 +64,7 @@ impl Driver<'_> {
     fn handle_update(&mut self, mut update: SessionUpdate) {
         match &mut update {
             SessionUpdate::AvailableCommandsUpdate(update) => {
-                let describe = |command: &schema::AvailableCommand| json!({"name": command.name, "description": command.description, "aliases": []});
+                let describe = |own: &schema::AvailableCommand| json!({"name": own.name, "description": own.description, "aliases": []});
                 self.slash_commands =
                     Some(update.available_commands.iter().map(describe).collect());
                 return;

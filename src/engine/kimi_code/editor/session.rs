@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::relay::EditorRelay;
 use crate::engine::editor::Editor;
-use crate::engine::kimi_code::process::acp::{Acp, CallResult};
+use crate::engine::error::EngineFailure;
+use crate::engine::kimi_code::process::acp::Acp;
 use crate::engine::launch::Launch;
 use crate::wire::acp::FORK_SESSION;
 use crate::wire::json::{items_of, str_of};
@@ -27,36 +28,25 @@ pub(crate) async fn open(
     editor: &Editor,
     launch: &Launch,
     open_id: Option<String>,
-) -> CallResult<(String, Value)> {
+) -> Result<(String, Value), EngineFailure> {
     let mut params = editor.opening.params.clone();
     params["cwd"] = json!(launch.work_dir);
     let resuming = |id: &str| json!({"sessionId": id, "cwd": launch.work_dir, "mcpServers": items_of(&params["mcpServers"])});
     if let Some(id) = open_id {
-        return Ok(acp
-            .call("session/resume", resuming(&id))
-            .await?
-            .map(|result| (id, result)));
+        let result = acp.call("session/resume", resuming(&id)).await?;
+        return Ok((id, result));
     }
-    let result: Value = match acp.call(&editor.opening.method, &params).await? {
-        Ok(result) => result,
-        Err(error) => return Ok(Err(error)),
-    };
+    let result: Value = acp.call(&editor.opening.method, &params).await?;
     let id = result["sessionId"]
         .as_str()
         .unwrap_or(str_of(&params, "sessionId"))
         .to_owned();
     // A fork would get the servers of its source, but those run in another Kimi.
     if editor.opening.method == FORK_SESSION && !items_of(&params["mcpServers"]).is_empty() {
-        for (method, params) in [
-            ("session/close", json!({"sessionId": id})),
-            ("session/resume", resuming(&id)),
-        ] {
-            if let Err(error) = acp.call::<Value>(method, params).await? {
-                return Ok(Err(error));
-            }
-        }
+        let _: Value = acp.call("session/close", json!({"sessionId": id})).await?;
+        let _: Value = acp.call("session/resume", resuming(&id)).await?;
     }
-    Ok(Ok((id, result)))
+    Ok((id, result))
 }
 
 /// Takes the history that `session/load` has replayed, which must reach the editor before the response.

@@ -39,7 +39,8 @@ pub(crate) fn veto(call: &ToolCall, client: &Capabilities) -> Option<Veto> {
             "This client does not support plan mode. Go on without it."
         }
         "CronCreate" => {
-            "Scheduled prompts are not available here, because a cancel could not stop them. Do the work now, or tell the user when to ask again."
+            "Scheduled prompts are not available here, because a cancel could not stop them. Do \
+             the work now, or tell the user when to ask again."
         }
         _ => return None,
     };

@@ -13,9 +13,6 @@ use crate::wire::json::str_of;
 use crate::wire::line::Line;
 use crate::wire::message::{self, Envelope, PartialMessage, RpcError, RpcResult};
 
-/// The outer error means that Kimi has gone, and the inner one that it has refused.
-pub(crate) type CallResult<T> = Result<Result<T, RpcError>, EngineFailure>;
-
 pub(crate) enum Incoming {
     Response {
         id: u64,
@@ -65,14 +62,12 @@ impl Acp {
         &mut self,
         method: &str,
         params: impl Serialize,
-    ) -> CallResult<T> {
+    ) -> Result<T, EngineFailure> {
         let awaited = self.start(method, params)?;
         loop {
             match self.read().await? {
                 Incoming::Response { id, result } if id == awaited => {
-                    return Ok(result.and_then(|result| {
-                        serde_json::from_value(result).map_err(RpcError::internal)
-                    }));
+                    return Ok(serde_json::from_value(result?).map_err(RpcError::internal)?);
                 }
                 Incoming::Closed => return Err(self.child.explain_exit().await),
                 other => self.unread.push_back(other),

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::acp::{Acp, CallResult};
+use super::acp::Acp;
 use super::mcp_config::configured_servers;
 use super::overlay::Overlay;
 use super::session_mapping::SessionMapping;
@@ -27,7 +27,6 @@ use crate::engine::kimi_code::tools::names::{self, ToolNames};
 use crate::engine::kimi_code::tools::server::{ExternalCall, TOOL_SOCKET, ToolServer};
 use crate::engine::kimi_code::turn::journal::Journal;
 use crate::engine::launch::Launch;
-use crate::engine::traits::EngineTraits;
 use crate::os::paths::utf8;
 use crate::wire::hook::{PRE_TOOL_USE, SESSION_START, STOP_FAILURE};
 use crate::wire::json::{items_of, str_of};
@@ -37,6 +36,9 @@ const SOCKET_QUEUE_LENGTH: usize = 64;
 const TOOL_TIMEOUT_ENV: &str = "KIMI_MCP_TOOL_TIMEOUT_MS";
 /// Wire puts no limit on an external tool, and Kimi's default is a minute. This is a day.
 const TOOL_TIMEOUT_MS: &str = "86400000";
+
+const HOOK_NOT_CALLED: &str = "Kimi Code did not call wireward's hook at the start of the session, \
+    so its tool calls could not be guarded and no prompt will run.";
 
 /// A running Kimi Code with the session open.
 pub(crate) struct Connection {
@@ -98,24 +100,15 @@ impl Sockets {
     }
 }
 
-/// Kimi's answer to `session/new` or `session/resume`.
-struct OpenedSession {
-    id: String,
-    result: Value,
-}
-
 impl Connection {
-    /// The inner error is what a prompt is told for as long as there is no session.
+    /// A refusal is what a prompt is told for as long as there is no session.
     pub async fn open(
         program: &[String],
         launch: &Launch,
         settings: &mut Settings,
-    ) -> CallResult<Self> {
-        let sockets = Sockets::open(launch, &settings.at_start).map_err(|error| {
-            EngineFailure(format!("The hooks for Kimi Code cannot be set up: {error}"))
-        })?;
-        let mut mcp_servers =
-            configured_servers(&launch.flags).map_err(|error| EngineFailure(error.to_string()))?;
+    ) -> Result<Self, EngineFailure> {
+        let sockets = Sockets::open(launch, &settings.at_start).map_err(EngineFailure::Hooks)?;
+        let mut mcp_servers = configured_servers(&launch.flags)?;
         mcp_servers.extend(sockets.tool_server.clone());
 
         let mut command = command_line(program, launch, &sockets);
@@ -124,58 +117,43 @@ impl Connection {
                 confinement.show_to_commands(folder);
             }
             let mut needs = sockets.overlay.needs_in_sandbox();
-            needs.mentions.extend(
-                launch
-                    .editor
-                    .iter()
-                    .map(|editor| editor.opening.params.to_string().into()),
-            );
+            if let Some(editor) = &launch.editor {
+                needs
+                    .mentions
+                    .push(editor.opening.params.to_string().into());
+            }
             command = Child::confined(&command, launch, confinement, needs)?;
         }
         let mut acp = Acp::new(Child::spawn(command, IfOrphaned::CloseThenKill)?);
-        let introduction = launch.editor.as_deref().map_or_else(
-            || json!(initialize_request()),
-            editor_session::initialize_params,
-        );
-        let handshake: schema::InitializeResponse = acp
-            .call("initialize", introduction)
-            .await?
-            .map_err(|error| EngineFailure(format!("Kimi Code refused the handshake: {error}")))?;
+        let introduction = match &launch.editor {
+            Some(editor) => editor_session::initialize_params(editor),
+            None => json!(initialize_request()),
+        };
+        let handshake: schema::InitializeResponse = match acp.call("initialize", introduction).await
+        {
+            Err(EngineFailure::Refused(error)) => return Err(EngineFailure::Handshake(error)),
+            answered => answered?,
+        };
         if handshake.protocol_version != ProtocolVersion::V1 {
-            return Err(EngineFailure(format!(
-                "Kimi Code speaks version {} of ACP, and wireward speaks version {}. Upgrade wireward.",
-                handshake.protocol_version,
-                ProtocolVersion::V1
-            )));
+            return Err(EngineFailure::AcpVersion(handshake.protocol_version));
         }
-        let opened = match &launch.editor {
+
+        let (session_id, result) = match &launch.editor {
             Some(editor) => {
                 editor_session::open(&mut acp, editor, launch, settings.editors_session.clone())
                     .await?
-                    .map(|(id, result)| OpenedSession { id, result })
             }
             None => open_session(&mut acp, launch, mcp_servers)
-                .await?
-                .map_err(explain_session_error),
+                .await
+                .map_err(explain_refusal)?,
         };
-        let session = match opened {
-            Ok(session) => session,
-            Err(error) => return Ok(Err(error)),
-        };
-        let Some(folder) = sockets.relay.folder_of_started(&session.id) else {
-            return Ok(Err(RpcError::wrong_state(
-                "Kimi Code did not call wireward's hook at the start of the session, \
-                 so its tool calls could not be guarded and no prompt will run.",
-            )));
-        };
+        let folder = sockets.relay.folder_of_started(&session_id);
+        let folder = folder.ok_or_else(|| RpcError::wrong_state(HOOK_NOT_CALLED))?;
         // Kimi opens a stored session in its own folder, whichever the editor names. That may have another policy.
         if launch.editor.is_some() && launch.work_dir != Path::new(&folder) {
-            return Ok(Err(RpcError::new(
-                RpcError::INVALID_PARAMS,
-                format!("This session belongs to {folder}. Open it there."),
-            )));
+            let advice = format!("This session belongs to {folder}. Open it there.");
+            return Err(RpcError::new(RpcError::INVALID_PARAMS, advice).into());
         }
-
         let is_first_opening = settings.editors_session.is_none();
         let mut editor = launch.editor.as_ref().map(|_| EditorRelay::default());
         if let Some(relay) = &mut editor
@@ -186,37 +164,28 @@ impl Connection {
         let mut connection = Self {
             acp,
             editor,
-            journal: Journal::follow(&session.id, ToolNames::new(&settings.at_start.tools)),
+            journal: Journal::follow(&session_id, ToolNames::new(&settings.at_start.tools)),
             max_steps: step_limit(&launch.flags),
-            session_id: session.id.clone(),
+            session_id: session_id.clone(),
             agent: handshake.agent_info,
             started_with: settings.at_start.clone(),
             sockets,
         };
-        connection
-            .apply_flags(&launch.flags, session.result["configOptions"].clone())
-            .await?;
+        connection.apply_flags(&launch.flags, &result).await?;
         // The mode is always set, because Kimi reports `default` even when its config or the session says yolo.
-        let mut ready = connection.set_plan_mode(settings.plan_mode).await?;
-        if let Some(relay) = &mut connection.editor
-            && ready.is_ok()
-        {
+        connection.set_plan_mode(settings.plan_mode).await?;
+        if let Some(relay) = &mut connection.editor {
             editor_session::hide_own_settings(&mut connection.acp);
             if is_first_opening {
-                ready = SessionMapping::create(launch, &session.id);
-                if ready.is_ok() {
-                    settings.editors_session = Some(session.id.clone());
-                    relay.send(ForEditor::Opened {
-                        session_id: session.id,
-                        result: session.result,
-                    });
-                }
+                SessionMapping::create(launch, &session_id)?;
+                settings.editors_session = Some(session_id.clone());
+                relay.send(ForEditor::Opened { session_id, result });
             }
         }
-        Ok(ready.map(|()| connection))
+        Ok(connection)
     }
 
-    pub async fn set_plan_mode(&mut self, enabled: bool) -> CallResult<()> {
+    pub async fn set_plan_mode(&mut self, enabled: bool) -> Result<(), EngineFailure> {
         let mode = if enabled {
             "plan"
         } else if self.started_with.may_stop_asking {
@@ -225,26 +194,27 @@ impl Connection {
             "default"
         };
         let request = schema::SetSessionModeRequest::new(self.session_id.clone(), mode);
-        match self.acp.call::<Value>("session/set_mode", request).await? {
-            Err(error) if !error.data.to_string().contains("Already in plan mode") => {
-                Ok(Err(error))
-            }
-            _ => Ok(Ok(())),
+        let is_no_change =
+            |error: &RpcError| error.data.to_string().contains("Already in plan mode");
+        match self.acp.call::<Value>("session/set_mode", request).await {
+            Err(EngineFailure::Refused(error)) if is_no_change(&error) => Ok(()),
+            answered => answered.map(drop),
         }
     }
 
+    /// `opened` is Kimi's answer to the opening of the session, which lists its options.
     async fn apply_flags(
         &mut self,
         flags: &KimiFlags,
-        mut options: Value,
+        opened: &Value,
     ) -> Result<(), EngineFailure> {
+        let mut options = opened.clone();
         if let Some(model) = &flags.model {
             let models = SelectOption::find(&options, "model").values;
             if !models.contains(model) {
-                return Err(cannot_honour(
-                    &format!("--model {model}"),
-                    format!("its models are {}", models.join(", ")),
-                ));
+                let flag = format!("--model {model}");
+                let cause = format!("its models are {}", models.join(", "));
+                return Err(EngineFailure::Flag { flag, cause });
             }
             options = self.set_option("--model", "model", model).await?;
         }
@@ -272,13 +242,12 @@ impl Connection {
         let value = schema::SessionConfigValueId::new(value);
         let request =
             schema::SetSessionConfigOptionRequest::new(self.session_id.clone(), option, value);
-        match self
-            .acp
-            .call::<Value>("session/set_config_option", request)
-            .await?
-        {
-            Ok(result) => Ok(result["configOptions"].clone()),
-            Err(error) => Err(cannot_honour(flag, error)),
+        match self.acp.call("session/set_config_option", request).await {
+            Err(EngineFailure::Refused(error)) => Err(EngineFailure::Flag {
+                flag: flag.into(),
+                cause: error.to_string(),
+            }),
+            answered => answered,
         }
     }
 
@@ -289,18 +258,9 @@ impl Connection {
         self.sockets.external_calls.close();
         while self.sockets.hooks.try_recv().is_ok() {}
         while self.sockets.external_calls.try_recv().is_ok() {}
-        self.acp.start(
-            "session/close",
-            schema::CloseSessionRequest::new(self.session_id.clone()),
-        )
+        let request = schema::CloseSessionRequest::new(self.session_id.clone());
+        self.acp.start("session/close", request)
     }
-}
-
-fn cannot_honour(flag: &str, cause: impl std::fmt::Display) -> EngineFailure {
-    EngineFailure(format!(
-        "The {} engine cannot honour {flag}: {cause}",
-        EngineTraits::KIMI_CODE.name
-    ))
 }
 
 fn command_line(program: &[String], launch: &Launch, sockets: &Sockets) -> Command {
@@ -344,76 +304,61 @@ fn initialize_request() -> schema::InitializeRequest {
         .write_text_file(true);
     let forms =
         schema::ElicitationCapabilities::new().form(schema::ElicitationFormCapabilities::new());
+    let capabilities = schema::ClientCapabilities::new().fs(files).terminal(true);
+    let client = schema::Implementation::new("wireward", env!("CARGO_PKG_VERSION"));
     schema::InitializeRequest::new(ProtocolVersion::V1)
-        .client_capabilities(
-            schema::ClientCapabilities::new()
-                .fs(files)
-                .terminal(true)
-                .elicitation(forms),
-        )
-        .client_info(schema::Implementation::new(
-            "wireward",
-            env!("CARGO_PKG_VERSION"),
-        ))
+        .client_capabilities(capabilities.elicitation(forms))
+        .client_info(client)
 }
 
+/// Returns Kimi's id for the session, and its answer to `session/new` or `session/resume`.
 async fn open_session(
     acp: &mut Acp,
     launch: &Launch,
     servers: Vec<schema::McpServer>,
-) -> CallResult<OpenedSession> {
-    let mapping = SessionMapping::read(launch).map_err(|error| {
-        EngineFailure(format!(
-            "{} cannot be read: {error}",
-            SessionMapping::path(launch).display()
-        ))
-    })?;
-    if let Some(mapping) = mapping {
-        return resume_session(acp, launch, mapping.session_id, servers).await;
+) -> Result<(String, Value), EngineFailure> {
+    let mut resume = async |id: String| {
+        let request = schema::ResumeSessionRequest::new(id.clone(), &launch.work_dir);
+        let request = request.mcp_servers(servers.clone());
+        Ok((id, acp.call("session/resume", request).await?))
+    };
+    let path = SessionMapping::path(launch);
+    let unreadable = |cause| EngineFailure::SessionMapping { path, cause };
+    if let Some(mapping) = SessionMapping::read(launch).map_err(unreadable)? {
+        return resume(mapping.session_id).await;
     }
     // A client may also give one of Kimi's own ids.
     if launch.session.id.starts_with("session_") {
-        let resumed =
-            resume_session(acp, launch, launch.session.id.clone(), servers.clone()).await?;
-        let is_unknown = matches!(&resumed, Err(error) if error.code == RpcError::INVALID_PARAMS);
-        if !is_unknown {
-            return Ok(resumed);
+        match resume(launch.session.id.clone()).await {
+            Err(EngineFailure::Refused(error)) if error.code == RpcError::INVALID_PARAMS => {}
+            resumed => return resumed,
         }
     }
     let request = schema::NewSessionRequest::new(&launch.work_dir)
         .mcp_servers(servers)
         .additional_directories(launch.flags.added_folders());
-    let created = acp
-        .call::<schema::NewSessionResponse>("session/new", request)
-        .await?;
-    Ok(created.map(|result| OpenedSession {
-        id: result.session_id.to_string(),
-        result: json!(result),
-    }))
+    let created: schema::NewSessionResponse = acp.call("session/new", request).await?;
+    Ok((created.session_id.to_string(), json!(created)))
 }
 
-async fn resume_session(
-    acp: &mut Acp,
-    launch: &Launch,
-    id: String,
-    servers: Vec<schema::McpServer>,
-) -> CallResult<OpenedSession> {
-    let request =
-        schema::ResumeSessionRequest::new(id.clone(), &launch.work_dir).mcp_servers(servers);
-    let resumed = acp.call::<Value>("session/resume", request).await?;
-    Ok(resumed.map(|result| OpenedSession { id, result }))
-}
-
-fn explain_session_error(error: RpcError) -> RpcError {
+fn explain_refusal(failure: EngineFailure) -> EngineFailure {
+    let EngineFailure::Refused(RpcError {
+        code,
+        message,
+        data,
+    }) = failure
+    else {
+        return failure;
+    };
     // ACP uses this code for "authentication required".
-    if error.code == RpcError::WRONG_STATE {
+    if code == RpcError::WRONG_STATE {
         let advice = "Kimi Code has no model set up. Run `kimi login`, or add a provider to its config.toml.";
-        return RpcError::new(RpcError::NO_MODEL, advice);
+        return RpcError::new(RpcError::NO_MODEL, advice).into();
     }
     RpcError::internal(format!(
-        "Kimi Code cannot open the session: {} {}",
-        error.message, error.data
+        "Kimi Code cannot open the session: {message} {data}"
     ))
+    .into()
 }
 
 /// One of the session's config options. An option that Kimi does not have has no values.
@@ -423,8 +368,8 @@ struct SelectOption {
 }
 
 impl SelectOption {
-    fn find(options: &Value, id: &str) -> Self {
-        let option = items_of(options)
+    fn find(answer: &Value, id: &str) -> Self {
+        let option = items_of(&answer["configOptions"])
             .iter()
             .find(|option| option["id"] == id)
             .unwrap_or(&Value::Null);

@@ -1,6 +1,7 @@
 //! The MCP servers of `--mcp-config` and `--mcp-config-file`, in ACP's form.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use agent_client_protocol_schema::v1::{
     EnvVariable, HttpHeader, McpServer, McpServerHttp, McpServerSse, McpServerStdio,
@@ -32,15 +33,27 @@ struct ServerConfig {
     headers: BTreeMap<String, String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum McpError {
+    #[error("{}: {}", .0.display(), .1)]
+    Unreadable(PathBuf, std::io::Error),
+    #[error(transparent)]
+    Malformed(#[from] serde_json::Error),
+    #[error("the server name `{SERVER}` is taken by the client's external tools")]
+    NameTaken,
+    #[error("the server `{0}` has neither `command` nor `url`")]
+    NoAddress(String),
+}
+
 pub(crate) fn configured_servers(flags: &KimiFlags) -> Result<Vec<McpServer>, EngineError> {
-    let refuse = |flag, why| EngineError::Flag {
+    let refuse = |flag, error: McpError| EngineError::Flag {
         engine: EngineTraits::KIMI_CODE.name,
         flag,
-        why,
+        why: error.to_string(),
     };
     let mut servers = Vec::new();
     for path in &flags.mcp_config_file {
-        let text = read_text(path).map_err(|error| format!("{}: {error}", path.display()));
+        let text = read_text(path).map_err(|error| McpError::Unreadable(path.clone(), error));
         let parsed = text.and_then(|text| parse_servers(&text));
         servers.extend(parsed.map_err(|why| refuse("--mcp-config-file", why))?);
     }
@@ -50,63 +63,33 @@ pub(crate) fn configured_servers(flags: &KimiFlags) -> Result<Vec<McpServer>, En
     Ok(servers)
 }
 
-fn parse_servers(text: &str) -> Result<Vec<McpServer>, String> {
-    let config: McpConfig = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    config
-        .servers
-        .into_iter()
-        .map(|(name, server)| to_acp(name, server))
-        .collect()
+fn parse_servers(text: &str) -> Result<Vec<McpServer>, McpError> {
+    let config: McpConfig = serde_json::from_str(text)?;
+    config.servers.into_iter().map(to_acp).collect()
 }
 
-fn to_acp(name: String, config: ServerConfig) -> Result<McpServer, String> {
+fn to_acp((name, config): (String, ServerConfig)) -> Result<McpServer, McpError> {
     if name == SERVER {
-        return Err(format!(
-            "the server name `{SERVER}` is taken by the client's external tools"
-        ));
+        return Err(McpError::NameTaken);
     }
     if let Some(mut command) = config.command {
         let mut args = config.args;
         // ACP has no field for a server's folder, so a shell changes to it.
         if let Some(folder) = config.cwd {
-            args.splice(
-                ..0,
-                [
-                    "-c".into(),
-                    r#"CDPATH= cd -- "$0" && exec "$@""#.into(),
-                    folder,
-                    command,
-                ],
-            );
+            let script = r#"CDPATH= cd -- "$0" && exec "$@""#;
+            args.splice(..0, ["-c".into(), script.into(), folder, command]);
             command = "/bin/sh".into();
         }
-        let env = config
-            .env
-            .into_iter()
-            .map(|(name, value)| EnvVariable::new(name, value));
-        return Ok(McpServer::Stdio(
-            McpServerStdio::new(name, command)
-                .args(args)
-                .env(env.collect()),
-        ));
+        let to_variable = |(name, value)| EnvVariable::new(name, value);
+        let env = config.env.into_iter().map(to_variable).collect();
+        let server = McpServerStdio::new(name, command).args(args).env(env);
+        return Ok(McpServer::Stdio(server));
     }
-    let Some(url) = config.url else {
-        return Err(format!(
-            "the server `{name}` has neither `command` nor `url`"
-        ));
-    };
-    let headers = config
-        .headers
-        .into_iter()
-        .map(|(name, value)| HttpHeader::new(name, value))
-        .collect();
-    if config.transport == "sse" {
-        Ok(McpServer::Sse(
-            McpServerSse::new(name, url).headers(headers),
-        ))
-    } else {
-        Ok(McpServer::Http(
-            McpServerHttp::new(name, url).headers(headers),
-        ))
-    }
+    let url = config.url.ok_or(McpError::NoAddress(name.clone()))?;
+    let to_header = |(name, value)| HttpHeader::new(name, value);
+    let headers = config.headers.into_iter().map(to_header).collect();
+    Ok(match config.transport.as_str() {
+        "sse" => McpServer::Sse(McpServerSse::new(name, url).headers(headers)),
+        _ => McpServer::Http(McpServerHttp::new(name, url).headers(headers)),
+    })
 }
