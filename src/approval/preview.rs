@@ -33,11 +33,8 @@ fn replaced_file(call: &ToolCall, paths: &PathContext) -> Option<ReplacedFile> {
     else {
         return None;
     };
-    let path = paths
-        .file(path)
-        .after_links
-        .into_iter()
-        .find(|path| path.is_file())?;
+    let real_paths = paths.file(path).after_links;
+    let path = real_paths.into_iter().find(|path| path.is_file())?;
     let bytes = path.metadata().ok()?.len();
     Some(ReplacedFile { path, bytes })
 }

@@ -131,11 +131,8 @@ async fn serve_query(mut stream: UnixStream, open: OpenRequests, agent_pid: u32)
             approve,
             reason,
         } => {
-            let by = format!(
-                "terminal:uid {} pid {}",
-                peer.uid(),
-                peer.pid().unwrap_or_default()
-            );
+            let pid = peer.pid().unwrap_or_default();
+            let by = format!("terminal:uid {} pid {pid}", peer.uid());
             let answer = if approve {
                 ChannelAnswer::Approved { by }
             } else {

@@ -41,13 +41,7 @@ pub(crate) fn effects_of(call: &ToolCall, paths: &PathContext) -> Vec<Effect> {
 
 /// Both Kimis run ripgrep, on hidden files too.
 fn effect_of_grep(call: &ToolCall, root: ResolvedPath) -> Effect {
-    let argument = |name: &str| {
-        call.input[name]
-            .as_str()
-            .map(str::to_owned)
-            .into_iter()
-            .collect()
-    };
+    let argument = |name: &str| Vec::from_iter(call.input[name].as_str().map(str::to_owned));
     let tree = Tree {
         root,
         skips_ignored: matches!(
@@ -134,12 +128,8 @@ impl LineAnalysis {
                 (None, _) => expanded.push(word.clone()),
                 (Some(_), None) => expanded.push(Word::computed(&word.text)),
                 (Some(pattern), Some(folder)) => {
-                    expanded.extend(
-                        self.globber
-                            .expand(pattern, folder)?
-                            .into_iter()
-                            .map(Word::literal),
-                    );
+                    let matches = self.globber.expand(pattern, folder)?;
+                    expanded.extend(matches.into_iter().map(Word::literal));
                     // A file that this very line creates could be named like an option.
                     if self.has_written && pattern.starts_with(['*', '?', '[', '-']) {
                         expanded.push(Word::computed(&word.text));
@@ -174,16 +164,13 @@ impl LineAnalysis {
                 .iter()
                 .any(|word| matches!(word.as_pattern(), Some("*" | "./*")))
         {
-            found.effects.extend(
-                Effect::of_path(
-                    FileAccess::Remove,
-                    &Word::literal("."),
-                    folder.as_deref(),
-                    Some(&Tree::default()),
-                )
-                .into_iter()
-                .map(Effect::possible),
-            );
+            let here = Word::literal(".");
+            let tree = Tree::default();
+            let removals =
+                Effect::of_path(FileAccess::Remove, &here, folder.as_deref(), Some(&tree));
+            found
+                .effects
+                .extend(removals.into_iter().map(Effect::possible));
         }
         for line in std::mem::take(&mut found.possible_lines) {
             found.effects.extend(self.guess(&line, folder.clone())?);

@@ -55,11 +55,8 @@ impl CommandPattern {
         let command = Reading::of(argv);
         let is_computed = argv.iter().any(|word| word.as_literal().is_none());
         let has_words = has_leading_words(&command, &pattern);
-        let options = pattern
-            .options()
-            .map(|option| fit_of_option(option, &command))
-            .min()
-            .unwrap_or(Fit::Yes);
+        let fit_of = |option| fit_of_option(option, &command);
+        let options = pattern.options().map(fit_of).min().unwrap_or(Fit::Yes);
         // Once the subcommand is known to be another, no computed word can make the pattern match.
         let is_other_subcommand = command.knows_operands()
             && !format!("{} ", command.name).starts_with(&format!("{} ", pattern.name));
@@ -87,11 +84,8 @@ impl CommandPattern {
 
     /// Whether `argv` starts with the pattern up to its last plain word, and has the other options as they are written.
     fn starts(&self, argv: &[Word]) -> bool {
-        let head_length = 1 + self
-            .words
-            .iter()
-            .rposition(|word| !word.text.starts_with('-'))
-            .unwrap_or(0);
+        let is_operand = |word: &Word| !word.text.starts_with('-');
+        let head_length = 1 + self.words.iter().rposition(is_operand).unwrap_or(0);
         let Some((head, rest)) = argv.split_at_checked(head_length) else {
             return false;
         };
@@ -157,14 +151,11 @@ fn has_leading_words(command: &Reading, pattern: &Reading) -> bool {
             .split(' ')
             .skip(1)
             .map(|word| (word.to_owned(), false));
-        subcommands
-            .chain(reading.arguments.operands.iter().map(|operand| {
-                (
-                    operand.word.text.trim_end_matches('/').to_owned(),
-                    operand.may_be_value,
-                )
-            }))
-            .collect()
+        let operands = reading.arguments.operands.iter().map(|operand| {
+            let text = operand.word.text.trim_end_matches('/');
+            (text.to_owned(), operand.may_be_value)
+        });
+        subcommands.chain(operands).collect()
     };
     let subcommand_count = command.name.matches(' ').count();
     let all_given = words_of(command);

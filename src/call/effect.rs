@@ -107,19 +107,11 @@ impl Effect {
         }
         let touch = |path: PathBuf| {
             let root = ResolvedPath::of_kernel_path(path);
-            Self::File(
-                access,
-                match tree {
-                    Some(tree) => Files::Tree(
-                        Tree {
-                            root,
-                            ..tree.clone()
-                        }
-                        .into(),
-                    ),
-                    None => Files::One(root),
-                },
-            )
+            let files = match tree.cloned() {
+                Some(tree) => Files::Tree(Tree { root, ..tree }.into()),
+                None => Files::One(root),
+            };
+            Self::File(access, files)
         };
         let path = folder.unwrap_or(UNKNOWN_FOLDER.as_ref()).join(text);
         let is_placed = folder.is_some() || text.starts_with('/');
@@ -181,11 +173,7 @@ fn depends_on_process(path: &Path) -> bool {
 }
 
 fn joined(words: &[Word]) -> String {
-    words
-        .iter()
-        .map(Word::to_string)
-        .collect::<Vec<_>>()
-        .join(" ")
+    Vec::from_iter(words.iter().map(Word::to_string)).join(" ")
 }
 
 impl fmt::Display for Exec {
@@ -195,11 +183,8 @@ impl fmt::Display for Exec {
             write!(out, " with `{}`", clip(&joined(&self.assignments), 300))?;
         }
         if !self.wrappers.is_empty() {
-            write!(
-                out,
-                " through `{}`",
-                clip(&joined(&self.wrappers.concat()), 300)
-            )?;
+            let wrappers = joined(&self.wrappers.concat());
+            write!(out, " through `{}`", clip(&wrappers, 300))?;
         }
         match &self.cwd {
             Some(cwd) => write!(out, " in {cwd}"),

@@ -106,13 +106,8 @@ pub(crate) fn add_claude_code_fields(payload: &mut Map<String, Value>, session_i
             .as_array()
             .cloned()
             .unwrap_or_else(|| vec![input["edit"].clone()]);
-        let joined = |field| {
-            edits
-                .iter()
-                .map(|edit| str_of(edit, field))
-                .collect::<Vec<_>>()
-                .join("\n")
-        };
+        let joined =
+            |field| Vec::from_iter(edits.iter().map(|edit| str_of(edit, field))).join("\n");
         input["old_string"] = joined("old").into();
         input["new_string"] = joined("new").into();
     }
@@ -134,10 +129,8 @@ pub(crate) fn changes_input(payload: &Map<String, Value>, updated: &Value) -> bo
     else {
         return true;
     };
-    updated
-        .iter()
-        .any(|(name, value)| given.get(name) != Some(value))
-        || given
-            .keys()
-            .any(|name| !updated.contains_key(name) && !MAY_BE_LEFT_OUT.contains(&name.as_str()))
+    let is_changed = |(name, value)| given.get(name) != Some(value);
+    let is_dropped =
+        |name: &String| !updated.contains_key(name) && !MAY_BE_LEFT_OUT.contains(&&**name);
+    updated.iter().any(is_changed) || given.keys().any(is_dropped)
 }

@@ -84,11 +84,8 @@ impl ToolCall {
     }
 
     pub fn read_file(path: &Path) -> Self {
-        Self::new(
-            &new_id(),
-            READ_FILE,
-            json!({"path": path.to_string_lossy()}),
-        )
+        let input = json!({"path": path.to_string_lossy()});
+        Self::new(&new_id(), READ_FILE, input)
     }
 
     pub fn write_file(path: &Path, content: &str) -> Self {
@@ -99,11 +96,8 @@ impl ToolCall {
     /// Reads the call that a PreToolUse, or another event about a tool, describes.
     pub fn from_hook(request: &HookRequest) -> Self {
         let input = request.input_data.get("tool_input").cloned();
-        Self::new(
-            request.call_id().unwrap_or_default(),
-            &request.target,
-            input.unwrap_or_else(|| json!({})),
-        )
+        let id = request.call_id().unwrap_or_default();
+        Self::new(id, &request.target, input.unwrap_or_else(|| json!({})))
     }
 
     /// Works like [`Self::from_hook`], but returns `None` if the request has no object of arguments.

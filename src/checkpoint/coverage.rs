@@ -145,10 +145,6 @@ impl UndoGaps for ExpectedCoverage {
                 .metadata()
                 .is_ok_and(|file| file.len() > Limits::DEFAULT.file_bytes)
         };
-        walker
-            .build()
-            .flatten()
-            .find(is_large)
-            .map(ignore::DirEntry::into_path)
+        Some(walker.build().flatten().find(is_large)?.into_path())
     }
 }

@@ -73,11 +73,8 @@ pub(crate) enum CheckpointError {
 pub(super) type Result<T> = std::result::Result<T, CheckpointError>;
 
 fn listed(paths: &[PathBuf]) -> String {
-    let names: Vec<_> = paths
-        .iter()
-        .take(MAX_LISTED)
-        .map(|path| path.to_string_lossy())
-        .collect();
+    let listed = paths.iter().take(MAX_LISTED);
+    let names: Vec<_> = listed.map(|path| path.to_string_lossy()).collect();
     match paths.len() - names.len() {
         0 => names.join(", "),
         more => format!("{} and {more} more", names.join(", ")),

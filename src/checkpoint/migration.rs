@@ -88,12 +88,9 @@ pub(super) fn migrate_all(home: &Home, progress: &Progress) -> Vec<CheckpointErr
             errors.push(error);
         }
     }
-    errors.extend(
-        unneeded
-            .iter()
-            .filter_map(|folder| delete_old_store(folder).err())
-            .map(Into::into),
-    );
+    for folder in &unneeded {
+        errors.extend(delete_old_store(folder).err().map(Into::into));
+    }
     errors
 }
 
@@ -107,11 +104,8 @@ pub(super) fn migrate(
     let Some(old) = OldHistory::read(session)? else {
         return Ok(());
     };
-    let store = Store::open(
-        store::folder_of(home, &old.root),
-        Access::Exclusive,
-        cancelled,
-    )?;
+    let folder = store::folder_of(home, &old.root);
+    let store = Store::open(folder, Access::Exclusive, cancelled)?;
     // Another process may have converted it while we waited.
     let Some(old) = OldHistory::read(session)? else {
         return Ok(());
@@ -232,11 +226,8 @@ impl Converter<'_> {
             &change.before,
             other,
         ])?;
-        let scope = self
-            .old
-            .root
-            .strip_prefix(&self.old.work_tree)
-            .unwrap_or(Path::new(""));
+        let scope = self.old.root.strip_prefix(&self.old.work_tree);
+        let scope = scope.unwrap_or(Path::new(""));
         let mut sides = [BTreeMap::new(), BTreeMap::new()];
         let fields: Vec<_> = fields(&listing).collect();
         for [line, path] in fields.as_chunks().0 {

@@ -122,12 +122,8 @@ impl Checkpoints {
         opened.history.begin(turn, before, None);
         opened.save()?;
         let undone_files = opened.files_undone_unbeknown();
-        if snapshot
-            .project
-            .iter()
-            .chain(&snapshot.outer_repository)
-            .any(Node::has_gaps)
-        {
+        let mut tops = snapshot.project.iter().chain(&snapshot.outer_repository);
+        if tops.any(Node::has_gaps) {
             self.coverage.set(Some(TurnWithGaps {
                 root: opened.history.root,
                 snapshot,
@@ -161,12 +157,8 @@ impl Checkpoints {
         let (after, snapshot) =
             opened.record(Purpose::Closing, Some(before), &CancellationToken::new())?;
         opened.history.changes[position].end(after);
-        for undo in opened
-            .history
-            .changes
-            .iter_mut()
-            .filter_map(|change| change.undo.as_mut())
-        {
+        let changes = opened.history.changes.iter_mut();
+        for undo in changes.filter_map(|change| change.undo.as_mut()) {
             undo.is_model_told |= is_model_told;
         }
         opened.save()?;
@@ -242,12 +234,8 @@ impl Opened<'_> {
                     Kind::Uncopied(_) => true,
                     _ => false,
                 };
-                let is_held = may_link
-                    && self
-                        .store
-                        .held
-                        .link(&self.history.root.join(path), gap.stamp.version)
-                        .is_ok();
+                let file = self.history.root.join(path);
+                let is_held = may_link && self.store.held.link(&file, gap.stamp.version).is_ok();
                 let is_too_much = matches!(
                     gap.kind,
                     Kind::Uncopied(Omission::Large | Omission::OverBudget)

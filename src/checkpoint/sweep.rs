@@ -68,11 +68,8 @@ pub(super) fn sweep(home: &Home, store: Store, known: &[SessionFolder], limit: u
 
     let mut changes = Vec::new();
     for (number, (_, history, _)) in histories.iter().enumerate() {
-        let kept = history
-            .changes
-            .iter()
-            .enumerate()
-            .filter(|(_, change)| !change.is_expired);
+        let numbered = history.changes.iter().enumerate();
+        let kept = numbered.filter(|(_, change)| !change.is_expired);
         changes.extend(kept.map(|(position, change)| (number, position, change.clone())));
     }
     changes.sort_by_key(|(_, _, change)| Reverse(change.before.time));
@@ -158,13 +155,8 @@ impl Marker<'_> {
     }
 
     fn mark_by_stored_size(&mut self, id: Id) {
-        self.mark(
-            id,
-            self.objects
-                .path_of(id)
-                .metadata()
-                .map_or(0, |file| file.len()),
-        );
+        let file = self.objects.path_of(id).metadata();
+        self.mark(id, file.map_or(0, |file| file.len()));
     }
 
     fn mark_node(&mut self, node: &Node) -> Result<()> {

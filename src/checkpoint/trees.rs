@@ -220,12 +220,8 @@ impl<'a> Trees<'a> {
             return Ok(());
         }
         let (old, new) = (self.listing(before)?, self.listing(after)?);
-        let names: BTreeSet<&OsString> = old
-            .entries
-            .iter()
-            .chain(&new.entries)
-            .map(|(name, _)| name)
-            .collect();
+        let entries = old.entries.iter().chain(&new.entries);
+        let names: BTreeSet<&OsString> = entries.map(|(name, _)| name).collect();
         for name in names {
             let nodes = [old.get(name), new.get(name)];
             if nodes[0] != nodes[1] {

@@ -41,11 +41,9 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         if args.login {
             words.push("--login".into());
         }
-        words.extend(
-            args.region
-                .iter()
-                .map(|region| format!("--region={region}")),
-        );
+        if let Some(region) = &args.region {
+            words.push(format!("--region={region}"));
+        }
         return hand_over(
             &words,
             &SessionArgs {

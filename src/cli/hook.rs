@@ -50,11 +50,8 @@ pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
     let invocation = match read_invocation() {
         Ok(invocation) => invocation,
         Err(error) => {
-            return without_verdict(
-                None,
-                &format!("wireward cannot read the hook's payload: {error:#}"),
-            )
-            .into();
+            let cause = format!("wireward cannot read the hook's payload: {error:#}");
+            return without_verdict(None, &cause).into();
         }
     };
     if invocation.is_left_to_daemon() {
@@ -103,11 +100,8 @@ pub(super) fn tell_kimi(reason: &str) {
 fn tell_model(context: &[String]) {
     if !context.is_empty() {
         // If stdout is closed, Kimi has gone.
-        _ = writeln!(
-            io::stdout(),
-            "{}",
-            serde_json::json!({"message": context.join("\n\n")})
-        );
+        let output = serde_json::json!({"message": context.join("\n\n")});
+        _ = writeln!(io::stdout(), "{output}");
     }
 }
 

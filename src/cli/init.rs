@@ -68,11 +68,8 @@ fn templates(root: &Path) -> [Template; 4] {
         content: content.into(),
         mode: 0o755,
     };
-    let config = include_str!("../../config/config.toml").replacen(
-        FIRST_EXAMPLE_RULE,
-        &(toolchain_rules(root) + FIRST_EXAMPLE_RULE),
-        1,
-    );
+    let rules = toolchain_rules(root) + FIRST_EXAMPLE_RULE;
+    let config = include_str!("../../config/config.toml").replacen(FIRST_EXAMPLE_RULE, &rules, 1);
     [
         Template {
             name: CONFIG_FILE,

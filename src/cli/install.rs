@@ -54,11 +54,8 @@ pub(super) fn uninstall(common: &Common) -> Exit {
 }
 
 fn chosen_kimis(common: &Common) -> anyhow::Result<Vec<KimiInstallation>> {
-    Ok(KimiInstallation::chosen(
-        common.engine,
-        common.engine_cmd(),
-        &Home::from_env()?,
-    )?)
+    let (kind, command) = (common.engine, common.engine_cmd());
+    Ok(KimiInstallation::chosen(kind, command, &Home::from_env()?)?)
 }
 
 /// Returns whether the file has changed.

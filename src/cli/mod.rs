@@ -103,10 +103,11 @@ pub fn main() -> ExitCode {
     log_to_stderr();
     dispatch(cli).unwrap_or_else(|error| {
         // If stderr is closed too, the exit code is all that is left.
+        let message = format!("{error:#}");
         _ = writeln!(
             anstream::stderr(),
             "{RED}error:{RED:#} {}",
-            visible(&format!("{error:#}"))
+            visible(&message)
         );
         if error.is::<Usage>() {
             USAGE_EXIT_CODE.into()

@@ -64,11 +64,8 @@ pub(super) fn print_table<const N: usize>(
         }
     }
     let padded = |row: &[String; N]| {
-        let cells: Vec<_> = row
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
+        let pad = |(cell, width)| format!("{cell:width$}");
+        let cells: Vec<_> = row.iter().zip(widths).map(pad).collect();
         cells.join("  ").trim_end().to_owned()
     };
     print_line(&format!("{BOLD}{}{BOLD:#}", padded(&heading)))?;

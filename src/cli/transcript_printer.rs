@@ -6,7 +6,7 @@ use anstyle::Style;
 
 use super::screen::{BOLD, DIM, GREEN, RED, YELLOW, brief};
 use crate::call::ToolCall;
-use crate::runlog::transcript::{ApprovalItem, HookItem, Item, Outcome};
+use crate::runlog::transcript::{ApprovalItem, HookItem, Item, Settlement};
 use crate::text::{one_line, visible};
 
 const FIRST_LINES: usize = 2;
@@ -80,11 +80,8 @@ impl TranscriptPrinter {
             call.id.clone(),
             brief(&format!("{} {summary}", call.tool), 60),
         ));
-        format!(
-            "{YELLOW}● {}{YELLOW:#} {}",
-            one_line(&call.tool),
-            brief(&summary, 400)
-        )
+        let tool = one_line(&call.tool);
+        format!("{YELLOW}● {tool}{YELLOW:#} {}", brief(&summary, 400))
     }
 
     /// Parallel calls finish in any order, so each of their results says which call it belongs to.
@@ -185,15 +182,12 @@ fn hook_line(hook: &HookItem) -> String {
     if !hook.hooks.is_empty() {
         remark = format!("{}, {remark}", brief(&hook.hooks, 200));
     }
-    format!(
-        "  {verdict} {}{} {DIM}({remark}){DIM:#}",
-        words.join(" "),
-        reason_suffix(&hook.reason)
-    )
+    let (words, reason) = (words.join(" "), reason_suffix(&hook.reason));
+    format!("  {verdict} {words}{reason} {DIM}({remark}){DIM:#}")
 }
 
 fn approval_line(approval: &ApprovalItem) -> String {
-    let verdict = if approval.outcome == Outcome::Approved {
+    let verdict = if approval.outcome == Settlement::Approved {
         format!("{GREEN}✓ approved{GREEN:#}")
     } else {
         format!("{RED}✗ {}{RED:#}", approval.outcome.name())

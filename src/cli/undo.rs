@@ -91,12 +91,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             one_line(&conclusion(undone, &session.id, args.session.is_some()))
         )
     };
-    undo(
-        &checkpoints_of(&home, &session, common)?,
-        request,
-        Progress::on_terminal(),
-        tell,
-    )?;
+    let checkpoints = checkpoints_of(&home, &session, common)?;
+    undo(&checkpoints, request, Progress::on_terminal(), tell)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -137,11 +133,8 @@ fn print_paths(undone: &Undone) -> io::Result<()> {
             Deed::Removed => "removed",
         };
         if paths.len() > MAX_LINES_PER_FOLDER {
-            say!(
-                "  {deed:8} {} files in {}",
-                paths.len(),
-                one_line(&name_of(&folder))
-            )?;
+            let folder = one_line(&name_of(&folder));
+            say!("  {deed:8} {} files in {folder}", paths.len())?;
             continue;
         }
         for path in paths {

@@ -41,11 +41,8 @@ impl Captures {
                 })
             }
             (Value::Array(wanted), Value::Array(items)) => {
-                wanted.len() == items.len()
-                    && wanted
-                        .iter()
-                        .zip(items)
-                        .all(|(pattern, item)| self.matches(pattern, item))
+                let mut pairs = wanted.iter().zip(items);
+                wanted.len() == items.len() && pairs.all(|(own, item)| self.matches(own, item))
             }
             _ => pattern == actual,
         }

@@ -110,11 +110,7 @@ fn runs_wireward_hook(command: Option<&str>) -> bool {
 /// Lists the events that a Kimi's config sends to `wireward hook`.
 pub(crate) fn installed_events(text: &str) -> BTreeSet<String> {
     let config = KimiConfig::parse(text).unwrap_or_default();
-    config
-        .installed()
-        .into_iter()
-        .map(|hook| hook.event)
-        .collect()
+    BTreeSet::from_iter(config.installed().into_iter().map(|hook| hook.event))
 }
 
 /// Returns the executable that a Kimi's config runs as `wireward hook`, if it is no longer there.
@@ -211,11 +207,8 @@ fn without_our_entries(text: &str) -> Result<String, InstallError> {
         Some(Item::ArrayOfTables(hooks)) => hooks.retain(|hook| {
             let is_ours = runs_wireward_hook(hook.get(COMMAND_KEY).and_then(Item::as_str));
             // The user's comments above a table would be removed together with it.
-            let above = hook
-                .decor()
-                .prefix()
-                .and_then(|above| above.as_str())
-                .unwrap_or_default();
+            let above = hook.decor().prefix().and_then(|above| above.as_str());
+            let above = above.unwrap_or_default();
             if is_ours && above.contains('#') {
                 kept_comments.push_str(above);
             }

@@ -20,6 +20,7 @@ pub(crate) mod schema;
 mod subscription;
 mod table_reader;
 pub(crate) mod trust;
+mod trust_migration;
 mod trust_store;
 mod unread;
 

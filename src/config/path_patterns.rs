@@ -107,11 +107,8 @@ impl PathPatterns {
     /// A pattern that may match anywhere is looked for only at the top of the home folder.
     pub fn search_roots(&self, bases: &PatternBases) -> Vec<SearchRoot> {
         let root_of = |(start, line): &(Start, String)| {
-            let names: Vec<_> = line
-                .trim_start_matches('!')
-                .split('/')
-                .filter(|name| !name.is_empty())
-                .collect();
+            let names = line.trim_start_matches('!').split('/');
+            let names: Vec<_> = names.filter(|name| !name.is_empty()).collect();
             let fixed_count = names
                 .iter()
                 .take(names.len().saturating_sub(1))

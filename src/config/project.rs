@@ -91,16 +91,9 @@ impl Project {
     fn of_main_checkout(work_dir: &Path, home: Option<&Home>) -> Option<Self> {
         let checkout = Checkout::around(work_dir)?;
         let project = Self::discover_in_checkout(&checkout.in_main_checkout(work_dir)?, home);
-        let root = checkout
-            .top
-            .join(
-                project
-                    .root
-                    .strip_prefix(checkout.common_dir.parent()?)
-                    .ok()?,
-            )
-            .components()
-            .collect();
+        let main_top = checkout.common_dir.parent()?;
+        let inner = project.root.strip_prefix(main_top).ok()?;
+        let root = checkout.top.join(inner).components().collect();
         project
             .is_configured(home)
             .then_some(Self { root, ..project })
@@ -164,14 +157,7 @@ impl Project {
         if config.hooks().is_empty() && config.plugins.is_empty() && !config.has_settings {
             return;
         }
-        let name_of = |file: &Path| {
-            Some(
-                file.strip_prefix(&root)
-                    .ok()?
-                    .components()
-                    .collect::<PathBuf>(),
-            )
-        };
+        let name_of = |file: &Path| Some(PathBuf::from_iter(file.strip_prefix(&root).ok()?));
         for hook in config.hooks.iter_mut().flatten() {
             hook.locate(root);
             // Even a list of words can decide what such a hook lets through.

@@ -74,13 +74,8 @@ impl Checkout {
         if self.git_dir == self.common_dir || !self.common_dir.ends_with(".git") {
             return None;
         }
-        Some(
-            self.common_dir
-                .parent()?
-                .join(folder.strip_prefix(&self.top).ok()?)
-                .components()
-                .collect(),
-        )
+        let inner = folder.strip_prefix(&self.top).ok()?;
+        Some(self.common_dir.parent()?.join(inner).components().collect())
     }
 }
 

@@ -1,11 +1,12 @@
 //! Giving and withdrawing trust, and checking that a project's files are the ones that were trusted.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::home::Home;
-use super::pinned::{Fingerprint, Untrusted, describe_change, is_unchanged_since};
+use super::pinned::{Fingerprint, Untrusted, describe_change};
 use super::project::Project;
+use super::trust_migration;
 use super::trust_store::{
     History, STORE_VERSION, TrustRecord, TrustedTexts, record_path, texts_path,
 };
@@ -29,11 +30,8 @@ pub(crate) fn grant(home: &Home, project: &Project) -> io::Result<()> {
         files: project.manifest.clone(),
         shell_parsed: true,
     };
-    let texts: TrustedTexts = record
-        .files
-        .keys()
-        .filter_map(|name| Some((name.clone(), small_text(&root.join(name))?)))
-        .collect();
+    let with_text = |name: &PathBuf| Some((name.clone(), small_text(&root.join(name))?));
+    let texts: TrustedTexts = record.files.keys().filter_map(with_text).collect();
     replace_private(
         &record_path(home, root),
         serde_json::to_vec_pretty(&record)?,
@@ -56,12 +54,8 @@ fn small_text(path: &Path) -> Option<String> {
 /// Withdraws trust from a project in every worktree, as any one of them could vouch for the others.
 pub(crate) fn revoke(home: &Home, root: &Path) -> io::Result<()> {
     if let Some(history) = History::of(home, root) {
-        for checkout in history
-            .records
-            .iter()
-            .map(|record| &record.project)
-            .chain(&history.in_main_checkout)
-        {
+        let checkouts = history.records.iter().map(|record| &record.project);
+        for checkout in checkouts.chain(&history.in_main_checkout) {
             forget(home, checkout)?;
         }
         remove_if_present(&history.path)?;
@@ -105,8 +99,8 @@ pub(super) fn verify(home: &Home, project: &Project) -> Result<(), Untrusted> {
         Some(record) => match differences(home, record, project).into_iter().next() {
             Some((_, first)) => first,
             None => {
-                if !record.shell_parsed {
-                    // This adds the config's meaning to a record of release 0.1.0. If it fails, the old one still holds.
+                if trust_migration::is_old(record) {
+                    // If this fails, the old record still holds.
                     _ = grant(home, project);
                 }
                 return Ok(());
@@ -131,11 +125,7 @@ fn is_trusted_in_another_worktree(home: &Home, project: &Project, has_own_record
     } else {
         history.records.iter().collect()
     };
-    // The history lacks what release 0.1.0 has trusted.
-    let of_main: Option<TrustRecord> = history
-        .in_main_checkout
-        .as_ref()
-        .and_then(|main| read_json(&record_path(home, main)).ok()?);
+    let of_main = trust_migration::record_before_history(home, &history);
     records.extend(&of_main);
     records.iter().any(|record| {
         record.version <= STORE_VERSION && differences(home, record, project).is_empty()
@@ -155,12 +145,8 @@ pub(crate) fn changes(home: &Home, project: &Project) -> Vec<Change> {
             .unwrap_or_default();
         let diff = |name: &Path| {
             let current = small_text(&root.join(name))?;
-            Some(
-                similar::TextDiff::from_lines(texts.get(name)?, &current)
-                    .unified_diff()
-                    .context_radius(2)
-                    .to_string(),
-            )
+            let diff = similar::TextDiff::from_lines(texts.get(name)?, &current);
+            Some(diff.unified_diff().context_radius(2).to_string())
         };
         return differences(home, &record, project)
             .into_iter()
@@ -181,7 +167,7 @@ fn differences<'a>(
 ) -> Vec<(&'a Path, String)> {
     let root = &project.policy_root;
     let mut found = Vec::new();
-    // Release 0.1.0 pinned notes too.
+
     for (name, trusted) in record
         .files
         .iter()
@@ -201,11 +187,7 @@ fn differences<'a>(
         .iter()
         .filter(|(name, _)| !record.files.contains_key(*name))
     {
-        // Release 0.1.0 missed some of the files that a hook names. Such a file is accepted if it has
-        // not changed since the record was written.
-        if record.shell_parsed
-            || !is_unchanged_since(&root.join(name), &record_path(home, &record.project))
-        {
+        if !trust_migration::was_overlooked(home, record, &root.join(name)) {
             found.extend(
                 describe_change(name, None, current.as_ref())
                     .map(|change| (name.as_path(), change)),

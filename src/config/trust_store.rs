@@ -79,11 +79,8 @@ impl History {
 
     /// Lists the latest record of each checkout other than `root`.
     pub fn latest_of_others<'a>(&'a self, root: &'a Path) -> Vec<&'a TrustRecord> {
-        let by_checkout: BTreeMap<_, _> = self
-            .records
-            .iter()
-            .map(|record| (&record.project, record))
-            .collect();
+        let records = self.records.iter();
+        let by_checkout: BTreeMap<_, _> = records.map(|own| (&own.project, own)).collect();
         by_checkout
             .into_values()
             .filter(|record| record.project != root)

@@ -55,17 +55,11 @@ pub(super) fn unread_entries(top: &TableReader, is_misspelt: impl Fn(&str) -> bo
 pub(super) fn no_break_spaces(document: &Document) -> Vec<Fault> {
     let mut faults: Vec<Fault> = Vec::new();
     for (offset, _) in document.text.match_indices(is_odd_space).take(20) {
-        let before_comment = document
-            .line_at(offset)
-            .split(" #")
-            .next()
-            .unwrap_or_default();
+        let line = document.line_at(offset);
+        let before_comment = line.split(" #").next().unwrap_or_default();
         if !before_comment.trim_start().starts_with('#') && before_comment.contains(is_odd_space) {
-            faults.push(
-                document
-                    .source_at(offset)
-                    .fault("a character here only looks like a space", ODD_SPACE_CURE),
-            );
+            let problem = "a character here only looks like a space";
+            faults.push(document.source_at(offset).fault(problem, ODD_SPACE_CURE));
         }
     }
     faults.dedup();

@@ -105,17 +105,10 @@ impl Child {
     ) -> Result<Command, EngineFailure> {
         needs.mentions.extend(launch.flags.to_args());
         // An MCP server's own files may be in /tmp too.
-        let server_lists = launch
-            .flags
-            .mcp_config_file
-            .iter()
-            .cloned()
-            .chain([needs.home.join("mcp.json")]);
-        needs.mentions.extend(
-            server_lists
-                .filter_map(|file| read_text(&file).ok())
-                .map(Into::into),
-        );
+        let mut server_lists = launch.flags.mcp_config_file.clone();
+        server_lists.push(needs.home.join("mcp.json"));
+        let texts = server_lists.iter().filter_map(|file| read_text(file).ok());
+        needs.mentions.extend(texts.map(Into::into));
         Ok(confinement.around_kimi(command.as_std(), needs)?.into())
     }
 

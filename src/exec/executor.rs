@@ -76,12 +76,9 @@ impl Executor {
         let (mut command, hints) = match self.confinement()? {
             Some(confinement) if permit.is_confined() => {
                 confinement.serve_network()?;
-                let (command, hints) =
-                    confinement
-                        .supervised(&spec.folder, &spec.env)
-                        .map_err(|error| {
-                            io::Error::other(format!("the sandbox has failed: {error}"))
-                        })?;
+                let failed = |error| io::Error::other(format!("the sandbox has failed: {error}"));
+                let supervised = confinement.supervised(&spec.folder, &spec.env);
+                let (command, hints) = supervised.map_err(failed)?;
                 let mut command = tokio::process::Command::from(command);
                 command.process_group(0);
                 (command, Some(hints))

@@ -37,13 +37,9 @@ pub(super) fn prepare(
     })?;
     let work_dir =
         canonical_dir(&options.work_dir).map_err(|error| usage(format!("--work-dir {error}")))?;
-    let engine = Engine::choose(
-        options.engine,
-        &options.engine_cmd,
-        options.script.as_deref(),
-        &home,
-    )
-    .map_err(usage)?;
+    let script = options.script.as_deref();
+    let engine =
+        Engine::choose(options.engine, &options.engine_cmd, script, &home).map_err(usage)?;
     let mut config = Config::load(&home, &work_dir, options.trust_project);
     warn_of_typos(&config);
     if options.sandbox {
@@ -89,12 +85,8 @@ pub(super) fn prepare(
 
     let is_chaos_switchable = switch.is_some();
     let chaos = switch.unwrap_or_default();
-    chaos.set(
-        chaos
-            .setting()
-            .or(options.chaos)
-            .unwrap_or(state.chaos || launch.flags.afk),
-    );
+    let chosen = chaos.setting().or(options.chaos);
+    chaos.set(chosen.unwrap_or(state.chaos || launch.flags.afk));
     // An engine may remember `--yolo` in its own session, with no flag that takes it back.
     let might_auto_approve =
         state.engine_auto_approves || (state.has_unlogged_turns && options.chaos == Some(false));
@@ -148,12 +140,8 @@ fn warn_of_typos(config: &Config) {
     // A config that cannot be used has a warning of its own, which must come first.
     if config.unusable.is_none() {
         lint.check_names(&config.hooks, &config.rules, &config.root);
-        for fault in lint
-            .errors
-            .iter()
-            .chain(&lint.warnings)
-            .chain(&config.warnings)
-        {
+        let found = lint.errors.iter().chain(&lint.warnings);
+        for fault in found.chain(&config.warnings) {
             tracing::warn!("{}", one_line(&fault.to_string()));
         }
     }

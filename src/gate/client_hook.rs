@@ -35,11 +35,8 @@ impl ClientHook {
 
     /// The request's event must be the subscription's.
     pub async fn select(self, request: &HookRequest) -> Option<SelectedClientHook> {
-        let matched = self
-            .matcher
-            .find(&request.event, &request.target)
-            .await
-            .transpose()?;
+        let found = self.matcher.find(&request.event, &request.target).await;
+        let matched = found.transpose()?;
         Some(SelectedClientHook {
             subscription: self.subscription,
             matched,
@@ -70,11 +67,8 @@ impl SelectedClientHook {
         for_client.subscription_id.clone_from(&self.subscription.id);
         for_client.input_data = payload_for(request, matched_name).into_owned();
 
-        let seconds = self
-            .subscription
-            .timeout
-            .clamp(1, MAX_TIMEOUT_SECONDS)
-            .unsigned_abs();
+        let wanted = self.subscription.timeout;
+        let seconds = wanted.clamp(1, MAX_TIMEOUT_SECONDS).unsigned_abs();
         let answer = link.ask_client(ServerRequest::hook(&for_client), None);
         let result = match tokio::time::timeout(Duration::from_secs(seconds), answer).await {
             Ok(Some(Ok(result))) => result,

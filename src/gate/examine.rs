@@ -92,11 +92,8 @@ impl Gate {
         engine: EngineTraits,
         link: &CallerLink,
     ) -> Option<SandboxRecord> {
-        let sandbox = self
-            .options
-            .sandbox
-            .clone()
-            .filter(|_| engine.can_be_confined)?;
+        let sandbox = self.options.sandbox.clone();
+        let sandbox = sandbox.filter(|_| engine.can_be_confined)?;
         let call = facts
             .call
             .clone()

@@ -85,12 +85,8 @@ impl HookRunner {
     /// Counts, for each event, the config's hooks and the client's.
     pub fn counts(&self) -> BTreeMap<String, u64> {
         let client_hooks = lock(&self.client_hooks);
-        let of_config = self
-            .config
-            .hooks
-            .subscriptions()
-            .iter()
-            .map(|hook| &hook.event);
+        let subscriptions = self.config.hooks.subscriptions();
+        let of_config = subscriptions.iter().map(|hook| &hook.event);
         let of_client = client_hooks.iter().map(|hook| &hook.subscription.event);
         let mut counts = BTreeMap::new();
         for event in of_config.chain(of_client) {
@@ -180,11 +176,8 @@ impl HookRunner {
 
     fn client_hooks_for(&self, event: &str) -> Vec<ClientHook> {
         let hooks = lock(&self.client_hooks);
-        hooks
-            .iter()
-            .filter(|hook| hook.subscription.event == event)
-            .cloned()
-            .collect()
+        let is_for_event = |hook: &&ClientHook| hook.subscription.event == event;
+        hooks.iter().filter(is_for_event).cloned().collect()
     }
 
     /// Returns the reports in the order of commands, plugins and the client's hooks.
@@ -205,11 +198,9 @@ impl HookRunner {
             },
             engine_session_id: engine_session_id.as_deref().filter(|_| is_of_this_session),
         };
-        let commands = link.unless_withdrawn(self.config.hooks.run_selected(
-            request,
-            selection.commands,
-            &environment,
-        ));
+        let hooks = &self.config.hooks;
+        let commands = hooks.run_selected(request, selection.commands, &environment);
+        let commands = link.unless_withdrawn(commands);
         let plugins = link.unless_withdrawn(async {
             match &event.call {
                 Some(call) if selection.plugin_count > 0 => self.plugins.judge(call).await,
@@ -253,12 +244,8 @@ impl HookRunner {
         };
         link.record(Entry::HookTriggered(triggered)).await;
         if link.can_ask_client && hook_count > 0 {
-            link.send(GateMessage::SendEvent(RawEvent::hook_triggered(
-                &request.event,
-                &request.target,
-                hook_count,
-            )))
-            .await;
+            let event = RawEvent::hook_triggered(&request.event, &request.target, hook_count);
+            link.send(GateMessage::SendEvent(event)).await;
         }
     }
 }
@@ -291,13 +278,8 @@ async fn report_end(
     let is_left_to_engine = !is_blocked && event.engine_hooks > 0;
     if link.can_ask_client && hook_count > 0 && !is_left_to_engine {
         let shown_reason = if is_blocked { reason } else { "" };
-        let resolved = RawEvent::hook_resolved(
-            &request.event,
-            &request.target,
-            action,
-            shown_reason,
-            duration_ms,
-        );
+        let (name, target) = (&request.event, &request.target);
+        let resolved = RawEvent::hook_resolved(name, target, action, shown_reason, duration_ms);
         link.send(GateMessage::SendEvent(resolved)).await;
     }
 }

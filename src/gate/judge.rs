@@ -96,12 +96,8 @@ impl Gate {
             Some(Standing::Passed) => self.add_ruling(&mut facts, engine, link).await,
             // The call has slipped past PreToolUse, so it is examined now, on what the request shows of it.
             None if self.wants_calls() => {
-                let mut event = HookEvent::before(
-                    call.clone(),
-                    &self.context,
-                    engine,
-                    Occasion::ApprovalRequest,
-                );
+                let occasion = Occasion::ApprovalRequest;
+                let mut event = HookEvent::before(call.clone(), &self.context, engine, occasion);
                 (facts, _) = self.examine(&mut event, link).await;
             }
             None => {}

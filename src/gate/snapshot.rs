@@ -81,12 +81,8 @@ impl ConfigSnapshot {
 
     /// Makes the snapshot for a command of wireward's own, which has none of Kimi's flags.
     pub fn without_flags(config: &Config, home: &Home) -> io::Result<Self> {
-        Ok(Self::new(
-            config,
-            home,
-            &KimiFlags::default(),
-            &std::env::current_exe()?,
-        ))
+        let executable = std::env::current_exe()?;
+        Ok(Self::new(config, home, &KimiFlags::default(), &executable))
     }
 
     /// Returns `None` if the mode is `off`. If a sandbox is required and cannot be had, the config becomes unusable.

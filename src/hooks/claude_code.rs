@@ -47,13 +47,9 @@ pub(super) fn unmet_needs(hook: &Subscription) -> Vec<Fault> {
         }
     }
     if source.contains("additionalContext") && !takes_context(&hook.event) {
-        add(
-            format!(
-                "`additionalContext` does not reach the model from {}",
-                hook.event
-            ),
-            "add it on UserPromptSubmit or SessionStart",
-        );
+        let event = &hook.event;
+        let problem = format!("`additionalContext` does not reach the model from {event}");
+        add(problem, "add it on UserPromptSubmit or SessionStart");
     }
     let gives_feedback =
         source.contains("exit 2") || source.contains("exit(2)") || quotes(&source, "block");

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
-use super::outcome::{Exit, HookOutput, Outcome, Question, interpret};
+use super::outcome::{Exit, HookInput, HookOutput, Outcome, interpret};
 use crate::config::{OnError, Subscription};
 use crate::os::files::first_bytes;
 use crate::os::process::{self, Finished};
@@ -38,7 +38,7 @@ impl From<Outcome> for HookAnswer {
 pub(super) async fn run_hook(
     hook: &Subscription,
     root: &Path,
-    question: &Question<'_>,
+    asked: &HookInput<'_>,
     secret_env: &[String],
 ) -> HookAnswer {
     let mut command = match &hook.script {
@@ -55,20 +55,15 @@ pub(super) async fn run_hook(
         .envs(PROJECT_VARIABLES.map(|name| (name, folder)));
     process::remove_env(&mut command, secret_env);
 
-    let payload = to_json(question.payload);
-    let outcome = match process::run(
-        command,
-        ascii_json(&payload).as_bytes(),
-        hook.timeout,
-        &DECISION_WORDS,
-    )
-    .await
-    {
+    let payload = to_json(asked.payload);
+    let input = ascii_json(&payload);
+    let finished = process::run(command, input.as_bytes(), hook.timeout, &DECISION_WORDS);
+    let outcome = match finished.await {
         Ok(finished) => {
             let output = output_of(&finished, hook);
-            let outcome = interpret(&output, question, hook.on_error);
+            let outcome = interpret(&output, asked, hook.on_error);
             if output.exit == Exit::Code(0) {
-                let context = if takes_context(question.event) {
+                let context = if takes_context(asked.event) {
                     context_in(output.stdout.trim())
                 } else {
                     String::new()
@@ -151,9 +146,6 @@ pub(super) fn crlf_script(hook: &Subscription) -> Option<PathBuf> {
             || first_line.ends_with(b"sh\r");
         first_line.ends_with(b"\r") && (is_executed || is_shell_script)
     };
-    hook.files()
-        .into_iter()
-        .map(|file| file.path)
-        .filter(|path| path.is_file())
-        .find(is_broken)
+    let paths = hook.files().into_iter().map(|file| file.path);
+    paths.filter(|path| path.is_file()).find(is_broken)
 }

@@ -65,11 +65,7 @@ pub(super) fn source_of(hook: &Subscription) -> String {
     }
     let is_code =
         |line: &&str| !line.trim_start().starts_with('#') && !line.trim_start().starts_with("//");
-    String::from_utf8_lossy(&bytes)
-        .lines()
-        .filter(is_code)
-        .collect::<Vec<_>>()
-        .join("\n")
+    Vec::from_iter(String::from_utf8_lossy(&bytes).lines().filter(is_code)).join("\n")
 }
 
 /// Whether `name` stands in code as a value: in quotes, in a pattern such as `Write|Edit)`, or after `=`.

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::command::run_hook;
 use super::dialect::dialect_of;
-use super::outcome::{Outcome, Question};
+use super::outcome::{HookInput, Outcome};
 use super::report::{HookKind, HookReport, verdict_of};
 use crate::call::hook_payload::{add_claude_code_fields, add_file_path, payload_for};
 use crate::call::names::Dialect;
@@ -149,12 +149,8 @@ impl Hooks {
         selected: Vec<Selected<'_>>,
         environment: &HookEnvironment<'_>,
     ) -> Vec<HookReport> {
-        join_all(
-            selected
-                .into_iter()
-                .map(|selected| self.run_one(request, selected, environment)),
-        )
-        .await
+        let run = |one| self.run_one(request, one, environment);
+        join_all(selected.into_iter().map(run)).await
     }
 
     async fn run_one(
@@ -171,7 +167,7 @@ impl Hooks {
                 run_hook(
                     hook,
                     &self.root,
-                    &Question {
+                    &HookInput {
                         event: &request.event,
                         payload: &payload,
                     },

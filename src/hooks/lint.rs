@@ -62,11 +62,8 @@ impl Lint {
         // A script sets most of its variables itself, but never these.
         let source = source_of(hook);
         let words = source.split(|letter: char| !is_name_character(letter));
-        unset.extend(
-            words
-                .filter(|word| CLAUDE_CODE_VARIABLES.contains(word))
-                .map(str::to_owned),
-        );
+        let of_claude_code = words.filter(|word| CLAUDE_CODE_VARIABLES.contains(word));
+        unset.extend(of_claude_code.map(str::to_owned));
         for name in unset {
             if std::env::var_os(&name).is_none() && !PROJECT_VARIABLES.contains(&name.as_str()) {
                 let cure = "set it, or use `$WIREWARD_PROJECT_DIR` for the project and the JSON on stdin for the call";
@@ -101,22 +98,15 @@ impl Lint {
         let script = hook.script.clone();
         let program = script.clone().unwrap_or_else(|| hook.base.join(first_word));
 
-        let files = hook
-            .files()
-            .into_iter()
-            .map(|file| file.path)
-            .collect::<Vec<_>>();
+        let files = Vec::from_iter(hook.files().into_iter().map(|file| file.path));
         for file in &files {
             // After `cd sub;` a script is listed in both folders, and needs to be in only one.
             let is_found = files
                 .iter()
                 .any(|other| other.file_name() == file.file_name() && other.exists());
             if !is_found && (*file == program || file.extension().is_some()) {
-                add_error(
-                    file,
-                    "is missing",
-                    "create it, or correct the path, which starts from the project's folder",
-                );
+                let cure = "create it, or correct the path, which starts from the project's folder";
+                add_error(file, "is missing", cure);
             }
         }
         let is_run_by_path = script.is_some() || first_word.contains('/');
@@ -130,18 +120,12 @@ impl Lint {
         if let Some(script) = script
             && lacks_interpreter(&script)
         {
-            add_error(
-                &script,
-                "does not start with a #! line",
-                "add one, such as `#!/bin/sh`",
-            );
+            let cure = "add one, such as `#!/bin/sh`";
+            add_error(&script, "does not start with a #! line", cure);
         }
         if let Some(script) = crlf_script(hook) {
-            add_error(
-                &script,
-                "has Windows (CRLF) line endings",
-                "save it with LF line endings",
-            );
+            let cure = "save it with LF line endings";
+            add_error(&script, "has Windows (CRLF) line endings", cure);
         }
     }
 

@@ -44,18 +44,18 @@ pub(super) struct HookOutput {
 }
 
 /// What a hook was asked.
-pub(super) struct Question<'a> {
+pub(super) struct HookInput<'a> {
     pub event: &'a str,
     pub payload: &'a Map<String, Value>,
 }
 
 /// Reads a hook's result as the table in docs/hooks.md has it.
-pub(super) fn interpret(output: &HookOutput, question: &Question, on_error: OnError) -> Outcome {
+pub(super) fn interpret(output: &HookOutput, asked: &HookInput, on_error: OnError) -> Outcome {
     let stdout = output.stdout.trim();
     let stderr = output.stderr.trim();
     let complaint = as_reason(if stderr.is_empty() { stdout } else { stderr });
     let cause = match output.exit {
-        Exit::Code(0) => return interpret_success(output, question),
+        Exit::Code(0) => return interpret_success(output, asked),
         Exit::Code(1) if !stdout.is_empty() && on_error == OnError::Block => {
             return Outcome::Refused(as_reason(stdout));
         }
@@ -74,9 +74,9 @@ pub(super) fn interpret(output: &HookOutput, question: &Question, on_error: OnEr
     }
 }
 
-fn interpret_success(output: &HookOutput, question: &Question) -> Outcome {
+fn interpret_success(output: &HookOutput, asked: &HookInput) -> Outcome {
     let stdout = output.stdout.trim();
-    let strictest = stated_outcomes(stdout, output.is_stdout_truncated, question)
+    let strictest = stated_outcomes(stdout, output.is_stdout_truncated, asked)
         .into_iter()
         .min_by_key(leniency);
     match strictest {
@@ -103,8 +103,8 @@ fn as_reason(text: &str) -> String {
 }
 
 /// Returns the refusal that follows from a request to stop, or from a change of the call's input.
-fn implied_refusal(statement: &HookStatement, question: &Question) -> Option<Outcome> {
-    if !is_gate_event(question.event) && question.event != PERMISSION_REQUEST {
+fn implied_refusal(statement: &HookStatement, asked: &HookInput) -> Option<Outcome> {
+    if !is_gate_event(asked.event) && asked.event != PERMISSION_REQUEST {
         return None;
     }
     if let Some(reason) = statement.stop_reason {
@@ -113,7 +113,7 @@ fn implied_refusal(statement: &HookStatement, question: &Question) -> Option<Out
     // Neither Kimi lets a hook change a call, and the hook has not agreed to the call as it is.
     let updated = statement
         .updated_input
-        .filter(|updated| changes_input(question.payload, updated))?;
+        .filter(|updated| changes_input(asked.payload, updated))?;
     let is_denied = statement.decisions.contains(&StatedDecision::Deny);
     let reason = format!(
         "A hook wants this call made with other input. Make it again with: {updated} {}",
@@ -123,7 +123,7 @@ fn implied_refusal(statement: &HookStatement, question: &Question) -> Option<Out
 }
 
 /// Lists the decisions of all JSON objects in `stdout`, wherever they stand among other text.
-fn stated_outcomes(stdout: &str, is_truncated: bool, question: &Question) -> Vec<Outcome> {
+fn stated_outcomes(stdout: &str, is_truncated: bool, asked: &HookInput) -> Vec<Outcome> {
     let unreadable = || Outcome::Failed(format!("unreadable decision JSON: {}", clip(stdout, 300)));
     let mut outcomes = Vec::new();
     let mut other_text = String::new();
@@ -137,9 +137,9 @@ fn stated_outcomes(stdout: &str, is_truncated: bool, question: &Question) -> Vec
             Some(Ok(object)) => {
                 let statement = HookStatement::read(&object);
                 let reason = || as_reason(statement.reason);
-                outcomes.extend(implied_refusal(&statement, question));
+                outcomes.extend(implied_refusal(&statement, asked));
                 // On Stop, `"continue": false` asks for the end, which a refusal would put off.
-                let decisions = if question.event == STOP && statement.stop_reason.is_some() {
+                let decisions = if asked.event == STOP && statement.stop_reason.is_some() {
                     &[]
                 } else {
                     &statement.decisions[..]

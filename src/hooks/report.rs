@@ -122,11 +122,8 @@ pub(crate) fn context_of(reports: &[HookReport]) -> Vec<String> {
         matches!(report.outcome, Outcome::Allowed(_) | Outcome::Approved(_))
             && !report.context.is_empty()
     };
-    reports
-        .iter()
-        .filter(has_context)
-        .map(|report| report.context.clone())
-        .collect()
+    let with_context = reports.iter().filter(has_context);
+    with_context.map(|report| report.context.clone()).collect()
 }
 
 /// Combines the reports of a PermissionRequest. One hook's yes does not stand for another that failed

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::outcome::{Exit, HookOutput, Outcome, Question};
+use super::outcome::{Exit, HookInput, HookOutput, Outcome};
 use super::report::{HookKind, HookReport, verdict_of};
 use crate::config::OnError;
 use crate::policy::Verdict;
@@ -12,7 +12,7 @@ fn interpret_on(event: &str, output: &HookOutput, on_error: OnError) -> Outcome 
     let payload = serde_json::json!({"tool_input": {"command": "ls", "description": "List"}});
     super::outcome::interpret(
         output,
-        &Question {
+        &HookInput {
             event,
             payload: payload.as_object().unwrap(),
         },

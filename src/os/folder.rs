@@ -105,12 +105,8 @@ impl Folder {
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
             return Err(Errno::ISDIR.into());
         };
-        let mut folder = Self(fs::openat(
-            CWD,
-            "/",
-            OPEN_FLAGS | PASSING_FLAGS,
-            Mode::empty(),
-        )?);
+        let flags = OPEN_FLAGS | PASSING_FLAGS;
+        let mut folder = Self(fs::openat(CWD, "/", flags, Mode::empty())?);
         for step in parent.iter().skip(1) {
             folder = enter(&folder, step)?;
         }

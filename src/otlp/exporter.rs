@@ -109,12 +109,8 @@ impl Exporter {
             spans: std::mem::take(&mut self.batch),
             schema_url: "https://opentelemetry.io/schemas/1.41.0".into(),
         }];
-        let attributes = self
-            .settings
-            .resource
-            .iter()
-            .map(|(key, value)| KeyValue::text(key, value))
-            .collect();
+        let pairs = self.settings.resource.iter();
+        let attributes = pairs.map(|(key, text)| KeyValue::text(key, text)).collect();
         let body = ExportRequest {
             resource_spans: vec![ResourceSpans {
                 resource: Some(Resource { attributes }),
@@ -151,12 +147,8 @@ impl Exporter {
             }
         };
         // The status has said what counts, so a body that cannot be read is taken for an empty one.
-        let answer = response
-            .body_mut()
-            .with_config()
-            .limit(MAX_RESPONSE_BYTES)
-            .read_to_vec()
-            .unwrap_or_default();
+        let body = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES);
+        let answer = body.read_to_vec().unwrap_or_default();
         if response.status().is_success() {
             return check_partial_success(&answer).map(|()| Attempt::Accepted);
         }

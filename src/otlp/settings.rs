@@ -49,11 +49,8 @@ impl Setting {
                 .map(|(key, value)| (decode(key), decode(value)))
                 .ok_or_else(|| self.invalid("it must have the form key=value,key=value"))
         };
-        self.value
-            .split(',')
-            .filter(|entry| !entry.trim().is_empty())
-            .map(pair)
-            .collect()
+        let is_given = |entry: &&str| !entry.trim().is_empty();
+        self.value.split(',').filter(is_given).map(pair).collect()
     }
 }
 
@@ -64,12 +61,8 @@ impl Settings {
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, ExportError> {
         let named = |name: String| {
-            variable(&name)
-                .filter(|value| !value.trim().is_empty())
-                .map(|value| Setting {
-                    name,
-                    value: value.trim().into(),
-                })
+            let value = variable(&name)?.trim().to_owned();
+            (!value.is_empty()).then_some(Setting { name, value })
         };
         let either = |suffix: &str| {
             named(format!("OTEL_EXPORTER_OTLP_TRACES_{suffix}"))
@@ -92,14 +85,9 @@ impl Settings {
             }
             setting => setting.is_some_and(|setting| setting.value == "gzip"),
         };
-        let timeout = either("TIMEOUT")
-            .map(|setting| {
-                setting
-                    .value
-                    .parse()
-                    .map_err(|_| setting.invalid("it must be a number of milliseconds"))
-            })
-            .transpose()?;
+        let invalid = "it must be a number of milliseconds";
+        let parse = |setting: Setting| setting.value.parse().map_err(|_| setting.invalid(invalid));
+        let timeout = either("TIMEOUT").map(parse).transpose()?;
         let mut resource = BTreeMap::from([("service.name".to_owned(), "wireward".to_owned())]);
         if let Some(attributes) = named("OTEL_RESOURCE_ATTRIBUTES".into()) {
             resource.extend(attributes.pairs()?);

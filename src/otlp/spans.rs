@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::messages::{KIND_CLIENT, KIND_INTERNAL, KeyValue, STATUS_ERROR, Span, Status};
 use crate::call::ToolCall;
 use crate::runlog::Record;
-use crate::runlog::transcript::{Item, Outcome, Transcript};
+use crate::runlog::transcript::{Item, Settlement, Transcript};
 use crate::text::clip;
 use crate::wire::raw_event::StepTokens;
 
@@ -104,7 +104,7 @@ impl SpanBuilder {
             }
             Item::Call(call) => self.begin_call(&call),
             Item::Hook(hook) if hook.stops_something() => {
-                self.add_verdict(call_id, Outcome::Blocked, "hook", &hook.reason)
+                self.add_verdict(call_id, Settlement::Blocked, "hook", &hook.reason)
             }
             Item::Approval(approval) => {
                 self.add_verdict(call_id, approval.outcome, &approval.by, &approval.reason)
@@ -193,12 +193,9 @@ impl SpanBuilder {
         span.end_time_unix_nano = self.now;
         span.attributes
             .push(KeyValue::text("wireward.turn.status", status));
-        span.attributes
-            .extend(usage(tokens).into_iter().chain(self.message(
-                "gen_ai.output.messages",
-                "assistant",
-                &answer,
-            )));
+        span.attributes.extend(usage(tokens));
+        let message = self.message("gen_ai.output.messages", "assistant", &answer);
+        span.attributes.extend(message);
         if status != "finished" {
             mark_failed(&mut span, status);
         }
@@ -209,14 +206,11 @@ impl SpanBuilder {
         // The model chooses a call's id, and may use it twice.
         self.end_call(&call.id, Some("unfinished"), "");
         let mut span = self.new_span("execute_tool", &call.tool, KIND_INTERNAL);
-        span.attributes.extend(
-            [
-                ("gen_ai.tool.name", &*call.tool),
-                ("gen_ai.tool.call.id", &call.id),
-                ("gen_ai.tool.type", "function"),
-            ]
-            .map(|(key, text)| KeyValue::text(key, text)),
-        );
+        span.attributes.extend([
+            KeyValue::text("gen_ai.tool.name", &call.tool),
+            KeyValue::text("gen_ai.tool.call.id", &call.id),
+            KeyValue::text("gen_ai.tool.type", "function"),
+        ]);
         span.attributes
             .extend(self.content("gen_ai.tool.call.arguments", &call.input.to_string()));
         match &mut self.turn {
@@ -229,7 +223,7 @@ impl SpanBuilder {
     }
 
     /// A reason may quote the command, so it counts as content.
-    fn add_verdict(&mut self, call_id: &str, outcome: Outcome, by: &str, reason: &str) {
+    fn add_verdict(&mut self, call_id: &str, outcome: Settlement, by: &str, reason: &str) {
         let reason = self.content("wireward.verdict.reason", reason);
         let Some(span) = self
             .turn
@@ -240,15 +234,12 @@ impl SpanBuilder {
         };
         span.attributes
             .retain(|attribute| !attribute.key.starts_with("wireward.verdict"));
-        span.attributes.extend(
-            [
-                KeyValue::text("wireward.verdict.outcome", outcome.name()),
-                KeyValue::text("wireward.verdict.by", by),
-            ]
-            .into_iter()
-            .chain(reason),
-        );
-        if outcome != Outcome::Approved {
+        span.attributes.extend([
+            KeyValue::text("wireward.verdict.outcome", outcome.name()),
+            KeyValue::text("wireward.verdict.by", by),
+        ]);
+        span.attributes.extend(reason);
+        if outcome != Settlement::Approved {
             mark_failed(span, outcome.name());
         }
     }

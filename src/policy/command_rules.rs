@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::environment::{harmful_variable, is_transparent};
 use super::rule_set::RuleSet;
-use super::ruling::{RuleVerdict, Ruling};
+use super::ruling::{Ruling, Strictness};
 use super::workspace::Workspace;
 use crate::call::shell::Word;
 use crate::call::{CommandPattern, Exec, Fit, Role};
@@ -34,11 +34,8 @@ pub(super) fn judge(
         Some(rule) => Ruling::by_rule(rule, ""),
         None => allowance_by_preset(exec, &presets, workspace),
     };
-    let mut ruling = Ruling::strictest(
-        rules
-            .restricting()
-            .filter_map(|rule| restriction(rule, exec)),
-    );
+    let restrict = |rule| restriction(rule, exec);
+    let mut ruling = Ruling::strictest(rules.restricting().filter_map(restrict));
     if presets.contains(&Preset::Destructive) {
         ruling = ruling.or_stricter(danger(exec));
     }
@@ -57,12 +54,8 @@ fn patterns_of(rule: &Rule) -> &[CommandPattern] {
 
 /// Returns the command's words from its wrapper number `first` on, so that a rule can be about `sudo` itself.
 fn words_from(exec: &Exec, first: usize) -> Vec<Word> {
-    exec.wrappers[first..]
-        .iter()
-        .flatten()
-        .chain(&exec.expanded)
-        .cloned()
-        .collect()
+    let wrappers = exec.wrappers[first..].iter().flatten();
+    wrappers.chain(&exec.expanded).cloned().collect()
 }
 
 fn restriction(rule: &Rule, exec: &Exec) -> Option<Ruling> {
@@ -74,7 +67,7 @@ fn restriction(rule: &Rule, exec: &Exec) -> Option<Ruling> {
     match patterns_of(rule).iter().map(fit).max()? {
         Fit::Yes => Some(Ruling::by_rule(rule, &exec.to_string())),
         Fit::Perhaps => Some(Ruling::new(
-            RuleVerdict::Suspect,
+            Strictness::Suspect,
             format!("The rule at {} may apply: this {exec}.", rule.source),
         )),
         Fit::No => None,
@@ -85,12 +78,12 @@ fn danger(exec: &Exec) -> Ruling {
     match exec.danger {
         Some(how) => Ruling::by_preset(
             Preset::Destructive,
-            RuleVerdict::AskPerson,
+            Strictness::AskPerson,
             &format!("{exec}, which {how}"),
         ),
         None if exec.may_hide_danger => Ruling::by_preset(
             Preset::Destructive,
-            RuleVerdict::Suspect,
+            Strictness::Suspect,
             &format!("{exec}, with words that the line computes"),
         ),
         None => Ruling::HARMLESS,
@@ -101,11 +94,8 @@ fn danger(exec: &Exec) -> Ruling {
 /// so it does not hold elsewhere.
 pub(super) fn is_exactly(rule: &Rule, exec: &Exec, workspace: &Workspace) -> bool {
     // The pattern must name the first wrapper that changes what the command can do.
-    let last_start = exec
-        .wrappers
-        .iter()
-        .take_while(|wrapper| is_transparent(wrapper))
-        .count();
+    let wrappers = exec.wrappers.iter();
+    let last_start = wrappers.take_while(|own| is_transparent(own)).count();
     let matches = |pattern: &CommandPattern| {
         (0..=last_start).any(|first| pattern.allows(&words_from(exec, first)))
     };
@@ -131,7 +121,7 @@ fn allowance_by_preset(exec: &Exec, presets: &BTreeSet<Preset>, workspace: &Work
     };
     match preset {
         Some(preset) if presets.contains(&preset) => {
-            Ruling::by_preset(preset, RuleVerdict::Allow, "")
+            Ruling::by_preset(preset, Strictness::Allow, "")
         }
         _ => Ruling::no_rule(exec),
     }

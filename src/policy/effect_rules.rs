@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::command_rules;
 use super::file_rules::FileJudge;
 use super::rule_set::RuleSet;
-use super::ruling::{RuleVerdict, Ruling};
+use super::ruling::{Ruling, Strictness};
 use super::workspace::Workspace;
 use crate::call::{Effect, Writing};
 use crate::config::Preset;
@@ -103,13 +103,13 @@ impl EffectJudge<'_> {
             .find(|rule| rule.tool_subject().is_none())
             .map(|rule| Ruling::by_unchecked_rule(rule, &deed));
         let by_presets = self.presets.iter().filter_map(|preset| {
-            let verdict = match preset {
+            let strictness = match preset {
                 Preset::ReadOnly => return None,
-                Preset::Workspace => RuleVerdict::Ask,
-                Preset::Destructive => RuleVerdict::AskPerson,
-                Preset::Secrets => RuleVerdict::Deny,
+                Preset::Workspace => Strictness::Ask,
+                Preset::Destructive => Strictness::AskPerson,
+                Preset::Secrets => Strictness::Deny,
             };
-            Some(Ruling::by_unchecked_preset(*preset, verdict, &deed))
+            Some(Ruling::by_unchecked_preset(*preset, strictness, &deed))
         });
         Ruling::strictest(by_rule.into_iter().chain(by_presets))
             .or_stricter(Ruling::no_rule(effect))
@@ -126,6 +126,6 @@ impl EffectJudge<'_> {
             .each(std::slice::from_ref(effect))
             .into_iter()
             .map(|judged| judged.ruling);
-        Ruling::strictest(rulings.filter(|ruling| ruling.verdict >= RuleVerdict::Ask))
+        Ruling::strictest(rulings.filter(|ruling| ruling.strictness >= Strictness::Ask))
     }
 }

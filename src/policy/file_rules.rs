@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::presets::{destructive, secrets, workspace};
 use super::rule_set::RuleSet;
-use super::ruling::{RuleVerdict, Ruling};
+use super::ruling::{Ruling, Strictness};
 use super::workspace::Workspace;
 use crate::call::{FileAccess, Files, ResolvedPath, Tree, Writing};
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
@@ -44,11 +44,8 @@ impl FileJudge<'_> {
             && secrets::is_secret(path, is_folder, self.rules)
             && !self.is_exempt(Preset::Secrets, path, is_folder)
         {
-            return by_rule.or_stricter(Ruling::by_preset(
-                Preset::Secrets,
-                RuleVerdict::Deny,
-                &deed(),
-            ));
+            let denied = Ruling::by_preset(Preset::Secrets, Strictness::Deny, &deed());
+            return by_rule.or_stricter(denied);
         }
         by_rule
     }
@@ -87,11 +84,8 @@ impl FileJudge<'_> {
         if !self.presets.contains(&Preset::Secrets) {
             return by_rule;
         }
-        by_rule.or_stricter(Ruling::by_unchecked_preset(
-            Preset::Secrets,
-            RuleVerdict::Deny,
-            deed,
-        ))
+        let denied = Ruling::by_unchecked_preset(Preset::Secrets, Strictness::Deny, deed);
+        by_rule.or_stricter(denied)
     }
 
     fn protection_of_name(&self, path: &ResolvedPath) -> Ruling {
@@ -122,8 +116,8 @@ impl FileJudge<'_> {
             } else {
                 self.protection_of_name(&tree.root)
             };
-        let strictest_possible = self.any_protection("").verdict;
-        if strictest.verdict >= strictest_possible {
+        let strictest_possible = self.any_protection("").strictness;
+        if strictest.strictness >= strictest_possible {
             return strictest;
         }
 
@@ -133,10 +127,10 @@ impl FileJudge<'_> {
             } else {
                 self.protection(path, is_folder)
             };
-            if ruling.verdict > strictest.verdict {
+            if ruling.strictness > strictest.strictness {
                 strictest = with_exclusion(ruling, path, tree);
             }
-            (strictest.verdict == strictest_possible).then_some(())
+            (strictest.strictness == strictest_possible).then_some(())
         });
         match walked {
             Ok(_) => strictest,
@@ -191,7 +185,7 @@ impl FileJudge<'_> {
         {
             ruling = ruling.or_stricter(Ruling::by_preset(
                 Preset::Destructive,
-                RuleVerdict::AskPerson,
+                Strictness::AskPerson,
                 &format!("{deed}, {danger}"),
             ));
         }
@@ -206,7 +200,7 @@ impl FileJudge<'_> {
         {
             return Ruling::by_preset(
                 Preset::Destructive,
-                RuleVerdict::AskPerson,
+                Strictness::AskPerson,
                 &format!("{deed}, with all that is in it"),
             )
             .adding("Write the path out.");
@@ -218,15 +212,15 @@ impl FileJudge<'_> {
             .find(|rule| self.access == FileAccess::Read && self.patterns(rule).is_some());
         if let Some(rule) = asking_rule {
             return Ruling {
-                verdict: RuleVerdict::Suspect,
+                strictness: Strictness::Suspect,
                 ..Ruling::by_unchecked_rule(rule, &deed)
             }
             .adding("Write the path out.");
         }
         let protection = self.any_protection(&deed);
-        if protection.verdict > RuleVerdict::Harmless {
+        if protection.strictness > Strictness::Harmless {
             return Ruling {
-                verdict: RuleVerdict::UnknownPath,
+                strictness: Strictness::UnknownPath,
                 ..protection
             }
             .adding("Write the path out.");

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 
-use super::{Policy, RuleVerdict, Workspace};
+use super::{Policy, Strictness, Workspace};
 use crate::call::{PathContext, PathStyle, ToolCall};
 use crate::config::{Home, Scope, parse_config};
 
@@ -42,11 +42,7 @@ static PROJECT: LazyLock<(Policy, Workspace)> = LazyLock::new(|| {
 /// Judges a line, and panics if any text can hide a denied command that stands before it.
 pub fn judge_line(text: &str) {
     let (policy, workspace) = &*PROJECT;
-    let call = ToolCall::new(
-        "call",
-        "Shell",
-        json!({"command": format!("git push -f\n{text}")}),
-    );
+    let call = ToolCall::shell(&format!("git push -f\n{text}"));
     let ruling = policy.judge(&call, workspace);
-    assert_eq!(ruling.verdict, RuleVerdict::Deny, "{ruling:?}");
+    assert_eq!(ruling.strictness, Strictness::Deny, "{ruling:?}");
 }

@@ -32,6 +32,6 @@ pub use hook_verdict::Verdict;
 pub(crate) use permit::{Permit, Sandboxing};
 pub(crate) use protection::Protection;
 pub(crate) use rules::Policy;
-pub(crate) use ruling::{RuleVerdict, Ruling};
+pub(crate) use ruling::{Ruling, Strictness};
 pub(crate) use undo_gaps::{Harm, UndoGaps};
 pub(crate) use workspace::Workspace;

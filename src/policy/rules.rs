@@ -10,7 +10,7 @@ use super::file_rules::FileJudge;
 use super::presets::secrets;
 use super::protection::Protection;
 use super::rule_set::RuleSet;
-use super::ruling::{RuleVerdict, Ruling};
+use super::ruling::{Ruling, Strictness};
 use super::tool_rules;
 use super::workspace::Workspace;
 use crate::call::{Effect, FileAccess, Operation, ToolCall, Writing, effects_of};
@@ -24,12 +24,8 @@ pub(crate) struct Policy(RuleSet);
 
 impl Policy {
     pub fn of(config: &Config, home: &Home) -> Self {
-        Self::new(
-            config.rules.clone(),
-            config.presets.clone(),
-            &config.root,
-            home,
-        )
+        let (rules, presets) = (config.rules.clone(), config.presets.clone());
+        Self::new(rules, presets, &config.root, home)
     }
 
     /// `root` is the project's folder.
@@ -49,21 +45,13 @@ impl Policy {
 
     /// Whether anything in it denies or asks.
     pub fn restricts(&self) -> bool {
-        self.0.rules.iter().any(Rule::restricts)
-            || self
-                .0
-                .presets
-                .iter()
-                .any(|preset| *preset != Preset::ReadOnly)
+        let restricts = |preset: &Preset| *preset != Preset::ReadOnly;
+        self.0.rules.iter().any(Rule::restricts) || self.0.presets.iter().any(restricts)
     }
 
     fn looks_at_effects(&self) -> bool {
-        !self.0.presets.is_empty()
-            || self
-                .0
-                .rules
-                .iter()
-                .any(|rule| rule.tool_subject().is_none())
+        let is_on_effects = |rule: &Rule| rule.tool_subject().is_none();
+        !self.0.presets.is_empty() || self.0.rules.iter().any(is_on_effects)
     }
 
     /// A regex can be very slow, and this reads the disk. So it must not run on the session's thread.
@@ -72,14 +60,14 @@ impl Policy {
         let matches = tool_rules::judge(&self.0.rules, call, &effects, workspace);
         let exemptions = exemptions_by(&matches);
         let by_text = Ruling::strictest(matches.into_iter().map(|(_, ruling)| ruling));
-        if !self.looks_at_effects() || by_text.verdict == RuleVerdict::Deny {
+        if !self.looks_at_effects() || by_text.strictness == Strictness::Deny {
             return by_text;
         }
 
         let judged = self.judge_effects(call, &effects, exemptions, workspace);
         let by_effects = combine(judged.into_iter().map(|judged| judged.ruling));
         // A rule that allows the whole call covers the effects that have no rule of their own.
-        if by_text.verdict == RuleVerdict::Allow && by_effects.verdict == RuleVerdict::NoRule {
+        if by_text.strictness == Strictness::Allow && by_effects.strictness == Strictness::NoRule {
             return by_text;
         }
         by_text.or_stricter(by_effects)
@@ -113,7 +101,7 @@ impl Policy {
 
     /// This does not read the disk.
     pub fn protection(&self, path: &Path, is_folder: bool, workspace: &Workspace) -> Protection {
-        let verdict = |access| {
+        let strictness = |access| {
             FileJudge {
                 rules: &self.0,
                 presets: &self.0.presets,
@@ -122,14 +110,14 @@ impl Policy {
                 writing: Writing::InPlace,
             }
             .protection(path, is_folder)
-            .verdict
+            .strictness
         };
-        if verdict(FileAccess::Read) == RuleVerdict::Deny {
+        if strictness(FileAccess::Read) == Strictness::Deny {
             return Protection::ReadDenied;
         }
-        match verdict(FileAccess::Write) {
-            RuleVerdict::Deny => Protection::WriteDenied,
-            RuleVerdict::Ask => Protection::WriteAsks,
+        match strictness(FileAccess::Write) {
+            Strictness::Deny => Protection::WriteDenied,
+            Strictness::Ask => Protection::WriteAsks,
             _ => Protection::Open,
         }
     }
@@ -146,22 +134,12 @@ impl Policy {
         if !has_secrets && !on_paths().any(Rule::restricts) {
             return None;
         }
-        let rules: Vec<_> = on_paths()
-            .map(|rule| {
-                (
-                    rule.subject.key(),
-                    &rule.patterns,
-                    rule.action,
-                    &rule.overrides,
-                )
-            })
-            .collect();
-        Some(format!(
-            "{rules:?} {:?} {:?} {:?}",
-            has_secrets.then_some(secrets::LISTS),
-            self.0.bases,
-            self.0.kimi_folders
-        ))
+        let rules =
+            on_paths().map(|own| (own.subject.key(), &own.patterns, own.action, &own.overrides));
+        let rules = Vec::from_iter(rules);
+        let secrets = has_secrets.then_some(secrets::LISTS);
+        let (bases, kimi_folders) = (&self.0.bases, &self.0.kimi_folders);
+        Some(format!("{rules:?} {secrets:?} {bases:?} {kimi_folders:?}"))
     }
 
     /// Says where to look for protected files outside the project.
@@ -171,26 +149,20 @@ impl Policy {
         } else {
             None
         };
-        let lists = self
-            .0
-            .rules
-            .iter()
-            .filter(|rule| rule.restricts() || !rule.overrides.is_empty())
-            .filter_map(Rule::path_patterns)
-            .chain(of_secrets);
+        let matters = |rule: &&Rule| rule.restricts() || !rule.overrides.is_empty();
+        let rules = self.0.rules.iter().filter(matters);
+        let lists = rules.filter_map(Rule::path_patterns).chain(of_secrets);
         lists
             .flat_map(|patterns| patterns.search_roots(&self.0.bases))
             .collect()
     }
 
     pub fn denied_hosts(&self) -> Vec<HostPattern> {
-        let lists = self
-            .0
-            .with_action(RuleAction::Deny)
-            .filter_map(|rule| match &rule.subject {
-                RuleSubject::Host(patterns) => Some(patterns),
-                _ => None,
-            });
+        let denying = self.0.with_action(RuleAction::Deny);
+        let lists = denying.filter_map(|rule| match &rule.subject {
+            RuleSubject::Host(patterns) => Some(patterns),
+            _ => None,
+        });
         lists.flatten().cloned().collect()
     }
 
@@ -213,11 +185,8 @@ impl Policy {
 }
 
 fn exemptions_by(matches: &[(&Rule, Ruling)]) -> BTreeSet<Preset> {
-    matches
-        .iter()
-        .flat_map(|(rule, _)| &rule.overrides)
-        .copied()
-        .collect()
+    let presets = matches.iter().flat_map(|(rule, _)| &rule.overrides);
+    presets.copied().collect()
 }
 
 /// An approval names every rule that it rests on. Any other ruling names the first of the strictest.
@@ -225,7 +194,7 @@ fn combine(rulings: impl Iterator<Item = Ruling>) -> Ruling {
     let mut combined = Ruling::HARMLESS;
     for ruling in rulings {
         let both_allow =
-            combined.verdict == RuleVerdict::Allow && ruling.verdict == RuleVerdict::Allow;
+            combined.strictness == Strictness::Allow && ruling.strictness == Strictness::Allow;
         if both_allow && !combined.reason.contains(&ruling.reason) {
             combined = combined.adding(&ruling.reason);
         } else {

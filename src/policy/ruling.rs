@@ -5,7 +5,7 @@ use crate::config::rule::{Rule, RuleAction};
 
 /// These are ordered from the mildest to the strictest, and a call gets the strictest of its effects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum RuleVerdict {
+pub(crate) enum Strictness {
     /// No rule objects, and none is needed, as for a plain read.
     Harmless,
     Allow,
@@ -22,7 +22,7 @@ pub(crate) enum RuleVerdict {
     Deny,
 }
 
-impl From<RuleAction> for RuleVerdict {
+impl From<RuleAction> for Strictness {
     fn from(action: RuleAction) -> Self {
         match action {
             RuleAction::Allow => Self::Allow,
@@ -34,36 +34,33 @@ impl From<RuleAction> for RuleVerdict {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Ruling {
-    pub verdict: RuleVerdict,
+    pub strictness: Strictness,
     /// What the model and the person are told.
     pub reason: String,
 }
 
 impl Ruling {
     pub const HARMLESS: Self = Self {
-        verdict: RuleVerdict::Harmless,
+        strictness: Strictness::Harmless,
         reason: String::new(),
     };
 
-    pub(super) fn new(verdict: RuleVerdict, reason: String) -> Self {
-        Self { verdict, reason }
+    pub(super) fn new(strictness: Strictness, reason: String) -> Self {
+        Self { strictness, reason }
     }
 
     /// `deed` says what the call does, as in `writes /a`. It may be empty.
     pub(super) fn by_rule(rule: &Rule, deed: &str) -> Self {
-        let ruling = Self::by(
-            &format!("rule at {}", rule.source),
-            rule.action.into(),
-            deed,
-        );
+        let authority = format!("rule at {}", rule.source);
+        let ruling = Self::by(&authority, rule.action.into(), deed);
         match &rule.reason {
             Some(reason) => ruling.adding(reason),
             None => ruling,
         }
     }
 
-    pub(super) fn by_preset(preset: Preset, verdict: RuleVerdict, deed: &str) -> Self {
-        Self::by(&format!("`{}` preset", preset.name()), verdict, deed)
+    pub(super) fn by_preset(preset: Preset, strictness: Strictness, deed: &str) -> Self {
+        Self::by(&format!("`{}` preset", preset.name()), strictness, deed)
     }
 
     /// The call hides what `rule` is about, so the rule is taken to match.
@@ -73,36 +70,32 @@ impl Ruling {
         Self::new(rule.action.into(), reason)
     }
 
-    pub(super) fn by_unchecked_preset(preset: Preset, verdict: RuleVerdict, deed: &str) -> Self {
+    pub(super) fn by_unchecked_preset(preset: Preset, strictness: Strictness, deed: &str) -> Self {
         let name = preset.name();
         let reason = format!("The `{name}` preset cannot be checked: this {deed}.");
-        Self::new(verdict, reason)
+        Self::new(strictness, reason)
     }
 
-    fn by(authority: &str, verdict: RuleVerdict, deed: &str) -> Self {
-        let start = match verdict {
-            RuleVerdict::Deny => format!("Denied by the {authority}"),
-            RuleVerdict::Ask | RuleVerdict::AskPerson => {
+    fn by(authority: &str, strictness: Strictness, deed: &str) -> Self {
+        let start = match strictness {
+            Strictness::Deny => format!("Denied by the {authority}"),
+            Strictness::Ask | Strictness::AskPerson => {
                 format!("The {authority} asks for approval")
             }
-            RuleVerdict::Harmless | RuleVerdict::Allow => format!("Allowed by the {authority}"),
-            RuleVerdict::NoRule | RuleVerdict::UnknownPath | RuleVerdict::Suspect => {
+            Strictness::Harmless | Strictness::Allow => format!("Allowed by the {authority}"),
+            Strictness::NoRule | Strictness::UnknownPath | Strictness::Suspect => {
                 format!("The {authority} may apply")
             }
         };
-        Self::new(
-            verdict,
-            if deed.is_empty() {
-                format!("{start}.")
-            } else {
-                format!("{start}: this {deed}.")
-            },
-        )
+        match deed {
+            "" => Self::new(strictness, format!("{start}.")),
+            _ => Self::new(strictness, format!("{start}: this {deed}.")),
+        }
     }
 
     pub(super) fn no_rule(deed: impl std::fmt::Display) -> Self {
         Self::new(
-            RuleVerdict::NoRule,
+            Strictness::NoRule,
             format!("This {deed}, which no rule allows."),
         )
     }
@@ -114,7 +107,7 @@ impl Ruling {
 
     /// Of two equally strict rulings, this keeps `self`.
     pub(super) fn or_stricter(self, other: Self) -> Self {
-        if other.verdict > self.verdict {
+        if other.strictness > self.strictness {
             other
         } else {
             self

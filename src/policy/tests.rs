@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::RuleVerdict::{self, *};
+use super::Strictness::{self, *};
 use super::{Policy, Ruling, Workspace};
 use crate::call::{PathContext, PathStyle, ToolCall};
 use crate::config::{Home, Scope, parse_config};
@@ -85,11 +85,11 @@ impl Project {
     }
 
     #[track_caller]
-    fn assert_all(&self, expected: &[RuleVerdict], lines: &[&str]) {
+    fn assert_all(&self, expected: &[Strictness], lines: &[&str]) {
         let wrong: Vec<_> = lines
             .iter()
             .map(|line| (line, self.line(line)))
-            .filter(|(_, ruling)| !expected.contains(&ruling.verdict))
+            .filter(|(_, ruling)| !expected.contains(&ruling.strictness))
             .collect();
         assert!(wrong.is_empty(), "{wrong:#?}");
     }
@@ -298,7 +298,7 @@ fn one_rule_holds_for_every_tool() {
         ("mcp__mine__ping", json!({}), NoRule),
     ] {
         assert_eq!(
-            project.call(tool, input.clone()).verdict,
+            project.call(tool, input.clone()).strictness,
             expected,
             "{tool} {input}"
         );
@@ -344,7 +344,7 @@ fn a_reason_names_the_effect_the_rule_and_the_way_out() {
     assert_eq!(
         project
             .line("grep -r a . --exclude=.env --exclude-dir=private")
-            .verdict,
+            .strictness,
         Allow
     );
 }
@@ -392,7 +392,7 @@ fn quoting_wrapping_and_chaining_keep_a_denied_command_denied() {
         for _ in 0..random.u8(..4) {
             line = disguise(&line, &mut random);
         }
-        assert_eq!(project.line(&line).verdict, Deny, "{line}");
+        assert_eq!(project.line(&line).strictness, Deny, "{line}");
     }
 }
 
@@ -417,11 +417,11 @@ fn adding_a_command_never_makes_a_line_milder() {
                 .unwrap()
         );
         assert!(
-            project.line(&both).verdict
+            project.line(&both).strictness
                 >= project
                     .line(first)
-                    .verdict
-                    .max(project.line(second).verdict),
+                    .strictness
+                    .max(project.line(second).strictness),
             "{both}"
         );
     }

@@ -101,12 +101,8 @@ fn restricts(
 /// Whether an `allow` rule matches. Every subject must, or the model could add a harmless `command`
 /// argument to a write. A regex that gives up does not match.
 fn allows(rule: &ToolRule, call: &ToolCall, subjects: &[Subject]) -> bool {
-    if !matches_any(
-        rule.tool,
-        &names::names_to_match(&call.tool, &rule.tool.text),
-    )
-    .unwrap_or(false)
-    {
+    let names = names::names_to_match(&call.tool, &rule.tool.text);
+    if !matches_any(rule.tool, &names).unwrap_or(false) {
         return false;
     }
     if rule.input.is_some() && subjects.is_empty() {
@@ -175,11 +171,8 @@ fn allowable_spellings(subject: &Subject, base: &Path) -> Vec<String> {
 
 fn relative_and_absolute(path: &Path, base: &Path) -> Vec<String> {
     let relative = path.strip_prefix(base).ok();
-    relative
-        .into_iter()
-        .chain([path])
-        .map(|path| path.to_string_lossy().into_owned())
-        .collect()
+    let spellings = relative.into_iter().chain([path]);
+    Vec::from_iter(spellings.map(|path| path.to_string_lossy().into_owned()))
 }
 
 /// A rule that allows a command was written with the project in mind, so it does not hold elsewhere.
@@ -211,7 +204,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::super::Policy;
-    use super::super::ruling::RuleVerdict::{self, Allow, Ask, Deny};
+    use super::super::ruling::Strictness::{self, Allow, Ask, Deny};
     use super::*;
     use crate::call::{PathContext, PathStyle};
     use crate::config::{Home, parse_config};
@@ -269,15 +262,15 @@ mod tests {
                 &Home::at(folder.path()).unwrap(),
             );
             Some(policy.judge(&ToolCall::new("c", tool, input), &workspace))
-                .filter(|ruling| ruling.verdict != RuleVerdict::Harmless)
+                .filter(|ruling| ruling.strictness != Strictness::Harmless)
         }
 
-        fn action(&self, tool: &str, input: Value) -> Option<RuleVerdict> {
-            self.matching(tool, input).map(|ruling| ruling.verdict)
+        fn action(&self, tool: &str, input: Value) -> Option<Strictness> {
+            self.matching(tool, input).map(|ruling| ruling.strictness)
         }
     }
 
-    fn action(tool: &str, input: Value) -> Option<RuleVerdict> {
+    fn action(tool: &str, input: Value) -> Option<Strictness> {
         USUAL.action(tool, input)
     }
 
@@ -450,7 +443,7 @@ mod tests {
         let denied = Setting { rules, ..USUAL }
             .matching("Shell", call())
             .unwrap();
-        assert_eq!(denied.verdict, Deny);
+        assert_eq!(denied.strictness, Deny);
         assert!(
             denied.reason.contains("config.toml:1 could not be checked"),
             "{denied:?}"

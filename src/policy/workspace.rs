@@ -42,11 +42,8 @@ impl Workspace {
 
     /// Whether the path leads into the project or an added folder, however it is read.
     pub(super) fn contains(&self, path: &ResolvedPath) -> bool {
-        !path.after_links.is_empty()
-            && path
-                .after_links
-                .iter()
-                .all(|real| self.relative(real).is_some())
+        let is_inside = |real: &PathBuf| self.relative(real).is_some();
+        !path.after_links.is_empty() && path.after_links.iter().all(is_inside)
     }
 
     /// Whether a real path is inside a folder for temporary files.
@@ -54,16 +51,11 @@ impl Workspace {
     /// A project or a home folder may be in there too, and then the files around it are not temporary.
     pub(super) fn is_temporary(&self, path: &Path, home: &Path) -> bool {
         let folders = [std::env::temp_dir(), "/tmp".into(), "/var/tmp".into()];
-        folders
-            .iter()
-            .map(|folder| canonical_or_same(folder))
-            .any(|folder| {
-                let first_name = |path: &'_ Path| {
-                    Some(path.strip_prefix(&folder).ok()?.iter().next()?.to_owned())
-                };
-                first_name(path).is_some()
-                    && first_name(path) != first_name(&self.root)
-                    && first_name(path) != first_name(home)
-            })
+        folders.iter().any(|folder| {
+            let folder = canonical_or_same(folder);
+            let top =
+                |path: &Path| Some(path.strip_prefix(&folder).ok()?.iter().next()?.to_owned());
+            top(path).is_some() && top(path) != top(&self.root) && top(path) != top(home)
+        })
     }
 }

@@ -59,12 +59,6 @@ pub(crate) fn outcome(session: &SessionFolder) -> Option<String> {
     if !is_in_turn {
         return outcome;
     }
-    Some(
-        if session.lock(Duration::ZERO).is_ok() {
-            "unfinished"
-        } else {
-            "running"
-        }
-        .into(),
-    )
+    let is_running = session.lock(Duration::ZERO).is_err();
+    Some(if is_running { "running" } else { "unfinished" }.into())
 }

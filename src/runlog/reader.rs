@@ -134,11 +134,8 @@ impl Reader {
         if self.damaged == 0 {
             return None;
         }
-        Some(format!(
-            "skipped {} damaged line(s) in {}",
-            self.damaged,
-            self.path.display()
-        ))
+        let (count, path) = (self.damaged, self.path.display());
+        Some(format!("skipped {count} damaged line(s) in {path}"))
     }
 
     fn count_damage(&mut self) {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::reader::Record;
 use super::stats::{HookStats, Stats};
-use super::transcript::{ApprovalItem, HookItem, Item, Outcome, Transcript};
+use super::transcript::{ApprovalItem, HookItem, Item, Settlement, Transcript};
 use crate::call::ToolCall;
 use crate::text::{clip, visible};
 use crate::wire::tool_result::DisplayBlock;
@@ -246,21 +246,11 @@ fn hook_row(hook: &HookItem) -> Row {
 }
 
 fn approval_row(approval: &ApprovalItem) -> Row {
-    let html = format!(
-        "<b>{}</b> by {}{}",
-        escape(&approval.tool),
-        escape(&approval.by),
-        paragraph(&approval.reason)
-    );
-    Row::new(
-        if approval.outcome == Outcome::Approved {
-            "approved"
-        } else {
-            "blocked"
-        },
-        approval.outcome.name(),
-        html,
-    )
+    let (tool, by) = (escape(&approval.tool), escape(&approval.by));
+    let html = format!("<b>{tool}</b> by {by}{}", paragraph(&approval.reason));
+    let is_approved = approval.outcome == Settlement::Approved;
+    let class = if is_approved { "approved" } else { "blocked" };
+    Row::new(class, approval.outcome.name(), html)
 }
 
 fn figures(stats: &Stats) -> String {
@@ -270,14 +260,8 @@ fn figures(stats: &Stats) -> String {
         _ => format!("<li class=\"alarm\"><b>{count}</b>{name}</li>\n"),
     };
     let counted = |count: u64, one: &str| {
-        plain(
-            count,
-            &if count == 1 {
-                one.into()
-            } else {
-                format!("{one}s")
-            },
-        )
+        let plural = if count == 1 { "" } else { "s" };
+        plain(count, &format!("{one}{plural}"))
     };
     let mut items = vec![
         counted(stats.turns, "turn"),
@@ -291,14 +275,9 @@ fn figures(stats: &Stats) -> String {
         ),
     ];
     if stats.damaged_lines > 0 {
-        items.push(alarming(
-            stats.damaged_lines,
-            if stats.damaged_lines == 1 {
-                "damaged line"
-            } else {
-                "damaged lines"
-            },
-        ));
+        let count = stats.damaged_lines;
+        let plural = if count == 1 { "" } else { "s" };
+        items.push(alarming(count, &format!("damaged line{plural}")));
     }
     format!("<ul>\n{}</ul>", items.concat())
 }

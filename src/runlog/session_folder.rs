@@ -70,11 +70,8 @@ impl SessionFolder {
             Some(work_dir) => vec![sessions_of(home, work_dir)],
             None => entries(&home.sessions()).collect(),
         };
-        let mut sessions: Vec<_> = parents
-            .iter()
-            .flat_map(|parent| entries(parent))
-            .filter_map(Self::with_log_at)
-            .collect();
+        let folders = parents.iter().flat_map(|parent| entries(parent));
+        let mut sessions: Vec<_> = folders.filter_map(Self::with_log_at).collect();
         sessions.sort_by_cached_key(|session| std::cmp::Reverse(session.modified()));
         sessions
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::entry::{Entry, HookResolved, HookRunOutcome, PluginRecord};
 use super::reader::Record;
-use super::transcript::{Item, Outcome, Transcript};
+use super::transcript::{Item, Settlement, Transcript};
 
 #[derive(Default, Serialize)]
 pub(crate) struct Stats {
@@ -64,9 +64,9 @@ impl Stats {
             Item::Call(_) => self.tool_calls += 1,
             Item::Hook(hook) if hook.stops_something() => self.blocked += 1,
             Item::Approval(approval) => match approval.outcome {
-                Outcome::Approved => self.approved += 1,
-                Outcome::Blocked => self.blocked += 1,
-                Outcome::Rejected => self.rejected += 1,
+                Settlement::Approved => self.approved += 1,
+                Settlement::Blocked => self.blocked += 1,
+                Settlement::Rejected => self.rejected += 1,
             },
             Item::Usage(step) => {
                 let tokens = &mut self.tokens;

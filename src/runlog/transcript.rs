@@ -67,13 +67,13 @@ pub(crate) struct HookItem {
 #[derive(Debug, PartialEq)]
 pub(crate) struct ApprovalItem {
     pub tool: String,
-    pub outcome: Outcome,
+    pub outcome: Settlement,
     pub by: String,
     pub reason: String,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Outcome {
+pub(crate) enum Settlement {
     Approved,
     /// A rule, a hook or the sandbox has stopped the call.
     Blocked,
@@ -81,7 +81,7 @@ pub(crate) enum Outcome {
     Rejected,
 }
 
-impl Outcome {
+impl Settlement {
     pub fn name(self) -> &'static str {
         match self {
             Self::Approved => "approved",
@@ -200,7 +200,7 @@ impl Transcript {
                 self.last_block_reason = Some(reason.clone());
                 Some(Item::Approval(ApprovalItem {
                     tool: String::new(),
-                    outcome: Outcome::Blocked,
+                    outcome: Settlement::Blocked,
                     by: "sandbox".into(),
                     reason,
                 }))
@@ -228,7 +228,7 @@ impl Transcript {
 
     fn approval_item(&mut self, decided: ApprovalDecided) -> Option<Item> {
         let outcome = match (decided.outcome, decided.by.as_str()) {
-            (ApprovalOutcome::Approve, _) => Outcome::Approved,
+            (ApprovalOutcome::Approve, _) => Settlement::Approved,
             // An engine may still ask about a call that has been blocked, and that block has been told.
             (_, "hook")
                 if self.last_block_reason.as_ref() == Some(&decided.reason)
@@ -236,10 +236,10 @@ impl Transcript {
             {
                 return None;
             }
-            (_, ApprovalDecided::BY_RULE | "hook") => Outcome::Blocked,
-            _ => Outcome::Rejected,
+            (_, ApprovalDecided::BY_RULE | "hook") => Settlement::Blocked,
+            _ => Settlement::Rejected,
         };
-        if outcome != Outcome::Approved {
+        if outcome != Settlement::Approved {
             self.last_block_reason = Some(decided.reason.clone());
             self.is_last_block_by_hook = false;
         }
@@ -261,11 +261,8 @@ impl Transcript {
         if !is_from_daemon && !is_blocked && resolved.hooks.is_empty() {
             return None;
         }
-        let hooks: Vec<_> = resolved
-            .hooks
-            .iter()
-            .map(|run| format!("{}: {}", run.name, run.outcome.name()))
-            .collect();
+        let runs = resolved.hooks.iter();
+        let hooks = Vec::from_iter(runs.map(|run| format!("{}: {}", run.name, run.outcome.name())));
         Some(self.hook_item(HookItem {
             event: resolved.event,
             target: resolved.target,
@@ -306,11 +303,8 @@ impl Transcript {
                 _ => call.is_complete(),
             };
             if has_ended {
-                items.extend(
-                    self.streaming_calls
-                        .remove(&subagent)
-                        .map(StreamingCall::into_item),
-                );
+                let earlier = self.streaming_calls.remove(&subagent);
+                items.extend(earlier.map(StreamingCall::into_item));
             }
         }
         items.extend(self.event_item(subagent, event));
@@ -358,9 +352,9 @@ impl Transcript {
             EventView::ApprovalResponse(response) => Some(Item::Approval(ApprovalItem {
                 tool: String::new(),
                 outcome: if response.approves() {
-                    Outcome::Approved
+                    Settlement::Approved
                 } else {
-                    Outcome::Rejected
+                    Settlement::Rejected
                 },
                 by: String::new(),
                 reason: response.feedback,

@@ -221,11 +221,8 @@ impl RunLog {
     /// Copies the queued records into the batch, each with its first fields. Returns the last `seq`.
     fn number_queued_records(&mut self, mut seq: u64) -> u64 {
         let before_seq = format!(r#"{{"schema_version":{SCHEMA_VERSION},"seq":"#);
-        let after_seq = format!(
-            r#","ts":"{}","run_id":"{}","#,
-            rfc3339_millis(SystemTime::now()),
-            self.run_id
-        );
+        let now = rfc3339_millis(SystemTime::now());
+        let after_seq = format!(r#","ts":"{now}","run_id":"{}","#, self.run_id);
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', &self.queued) {
             seq = seq.saturating_add(1);

@@ -110,13 +110,8 @@ impl Activity {
             {
                 let ticket = services.outbox.new_ticket();
                 services.plugins.steer_sent(ticket, message.clone());
-                self.steer(
-                    Steer {
-                        ticket,
-                        input: UserInput::from_text(message),
-                    },
-                    services,
-                );
+                let input = UserInput::from_text(message);
+                self.steer(Steer { ticket, input }, services);
             } else {
                 services.plugins.keep_for_next_prompt(message);
             }

@@ -100,11 +100,11 @@ impl ClientQuestions {
         } else {
             message::response(id, &result)
         };
-        outbox.recorder.record(
-            &Entry::Response(&logged).encode(),
-            Actor::Client,
-            question.call_id.as_deref(),
-        );
+        let entry = Entry::Response(&logged);
+        let call_id = question.call_id.as_deref();
+        outbox
+            .recorder
+            .record(&entry.encode(), Actor::Client, call_id);
 
         if let Some(key) = &question.session_key
             && ApprovalResponse::from_answer(&result).choice == ApprovalChoice::ApproveForSession

@@ -32,13 +32,8 @@ pub(super) fn start(
         jobs.judge(job, HookEvent::from_outside(request, EngineTraits::UNKNOWN));
         return;
     };
-    reply(
-        ticket,
-        request.id,
-        &request.event,
-        &Decision::without_verdict(&request.event, cause),
-        outbox,
-    );
+    let decision = Decision::without_verdict(&request.event, cause);
+    reply(ticket, request.id, &request.event, &decision, outbox);
 }
 
 /// Blocks a request that could not be read. Its event is not known, so it may have been a gate.

@@ -57,13 +57,8 @@ fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services:
             request_id,
             event,
         } => {
-            hook_requests::reply(
-                ticket,
-                request_id,
-                &event,
-                &result.into_decision(&event),
-                &mut services.outbox,
-            );
+            let decision = result.into_decision(&event);
+            hook_requests::reply(ticket, request_id, &event, &decision, &mut services.outbox);
         }
         Job::Prompt { turn: turn_ticket } => {
             if let Activity::Turn(turn) = activity

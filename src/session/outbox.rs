@@ -137,11 +137,8 @@ impl Outbox {
         let entry = Entry::WireRequest(&logged);
         self.recorder
             .record(&entry.encode(), Actor::Wireward, request.call_id());
-        self.stage(
-            ToClient::Question(request),
-            logged.len(),
-            IfUnlogged::Dropped,
-        );
+        let question = ToClient::Question(request);
+        self.stage(question, logged.len(), IfUnlogged::Dropped);
     }
 
     /// Sends a message that needs no record, because the log has what it tells.

@@ -173,11 +173,9 @@ impl PluginBridge {
             if jobs.len() < MAX_JOBS_FOR_NOTIFICATIONS
                 && self.gate.hooks.counts().contains_key(NOTIFICATION)
             {
-                let request = self.gate.context.plugin_notification(
-                    &note.extension,
-                    &note.message,
-                    &note.level,
-                );
+                let context = &self.gate.context;
+                let request =
+                    context.plugin_notification(&note.extension, &note.message, &note.level);
                 jobs.judge(Job::Observer, request.into());
             }
         }

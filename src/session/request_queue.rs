@@ -69,12 +69,8 @@ impl RequestQueue {
         if let Some(error) = refusal {
             outbox.reply(ticket, Err(error));
         } else if self.waiting.len() >= CAPACITY {
-            outbox.reply(
-                ticket,
-                Err(RpcError::wrong_state(format!(
-                    "More than {CAPACITY} requests are waiting"
-                ))),
-            );
+            let reason = format!("More than {CAPACITY} requests are waiting");
+            outbox.reply(ticket, Err(RpcError::wrong_state(reason)));
         } else {
             self.waiting.push_back(QueuedRequest { ticket, request });
         }

@@ -75,13 +75,9 @@ impl Services {
     pub fn log_chaos_mode(&mut self, by: &str) {
         let enabled = self.gate.options.chaos.is_on();
         if enabled != self.outbox.recorder.state().chaos {
-            self.outbox.record(
-                Entry::ChaosMode(ChaosMode {
-                    enabled,
-                    by: by.into(),
-                }),
-                Actor::Wireward,
-            );
+            let by = by.into();
+            let entry = Entry::ChaosMode(ChaosMode { enabled, by });
+            self.outbox.record(entry, Actor::Wireward);
             self.outbox
                 .recorder
                 .change_state(|state| state.chaos = enabled);

@@ -122,13 +122,9 @@ impl Session {
             FromClient::ForEngine(call) => {
                 if let Err(call) = engine.send_editor_call(call.into()) {
                     let result = Err(RpcError::internal("Kimi Code has stopped taking requests."));
-                    outbox.send_unlogged(ToClient::ForEditor(
-                        ForEditor::Response {
-                            call: *call,
-                            result,
-                        }
-                        .into(),
-                    ));
+                    let call = *call;
+                    let response = ForEditor::Response { call, result };
+                    outbox.send_unlogged(ToClient::ForEditor(response.into()));
                 }
             }
             FromClient::Progress => {}

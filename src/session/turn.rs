@@ -234,12 +234,8 @@ impl Turn {
         {
             self.owes_checkpoint = false;
             let number = services.outbox.recorder.state().turns;
-            checkpoints.after_turn(
-                number,
-                self.has_told_of_undo,
-                self.is_aborted(),
-                &mut services.jobs,
-            );
+            let (is_told, is_aborted) = (self.has_told_of_undo, self.is_aborted());
+            checkpoints.after_turn(number, is_told, is_aborted, &mut services.jobs);
         }
         if self.is_aborted() {
             return;

@@ -46,11 +46,8 @@ pub(crate) fn prompt_text(params: &Value) -> String {
         ]
         .map(|text| text.as_str().map(str::to_owned))
     };
-    let texts: Vec<_> = items_of(&params["prompt"])
-        .iter()
-        .flat_map(texts_of)
-        .flatten()
-        .collect();
+    let blocks = items_of(&params["prompt"]).iter();
+    let texts: Vec<_> = blocks.flat_map(texts_of).flatten().collect();
     texts.join("\n")
 }
 
@@ -97,11 +94,8 @@ pub(crate) fn message_chunk(session_id: &str, text: &str) -> Value {
 
 /// Editors render Markdown, in which a command or a reason could hide a part of itself or load an image.
 pub(crate) fn as_code_block(text: &str) -> String {
-    let longest_run = text
-        .split(|character| character != '`')
-        .map(str::len)
-        .max()
-        .unwrap_or(0);
+    let runs = text.split(|character| character != '`');
+    let longest_run = runs.map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(3.max(longest_run + 1));
     format!("{fence}\n{}\n{fence}", crate::text::visible(text))
 }

@@ -39,11 +39,8 @@ impl ApprovalResponse {
             "approve_for_session" => ApprovalChoice::ApproveForSession,
             _ => ApprovalChoice::Reject,
         };
-        Self::new(
-            str_of(result, "request_id"),
-            choice,
-            str_of(result, "feedback"),
-        )
+        let id = str_of(result, "request_id");
+        Self::new(id, choice, str_of(result, "feedback"))
     }
 
     /// Works like [`Self::read`]. An error is a rejection with no feedback.

@@ -89,8 +89,5 @@ pub(crate) fn context_in(stdout: &str) -> String {
     let fields = [&object["hookSpecificOutput"], &object]
         .into_iter()
         .flat_map(|holder| [&holder["additionalContext"], &holder["message"]]);
-    fields
-        .filter_map(Value::as_str)
-        .collect::<Vec<_>>()
-        .join("\n")
+    Vec::from_iter(fields.filter_map(Value::as_str)).join("\n")
 }

@@ -194,12 +194,8 @@ impl<'a> MessageView<'a> {
 
 /// Returns a request as a line, without its end.
 pub(crate) fn request(id: impl Serialize, method: &str, params: impl Serialize) -> String {
-    format!(
-        r#"{{"jsonrpc":"2.0","method":{},"id":{},"params":{}}}"#,
-        to_json(&method),
-        to_json(&id),
-        to_json(&params)
-    )
+    let (method, id, params) = (to_json(&method), to_json(&id), to_json(&params));
+    format!(r#"{{"jsonrpc":"2.0","method":{method},"id":{id},"params":{params}}}"#)
 }
 
 /// Returns a response as a line, without its end.

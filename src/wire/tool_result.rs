@@ -72,12 +72,8 @@ impl ToolReturn {
 
     /// Makes the result of a call that failed or was stopped. `brief` is the short form for the user.
     pub fn error(message: &str, brief: &str) -> Self {
-        Self::new(
-            true,
-            "",
-            message,
-            vec![DisplayBlock::Brief { text: brief.into() }],
-        )
+        let display = vec![DisplayBlock::Brief { text: brief.into() }];
+        Self::new(true, "", message, display)
     }
 
     /// Reads the client's answer to a ToolCallRequest. A bad answer becomes an error in Kimi's words.

@@ -335,13 +335,8 @@ impl Api {
     fn read_response(&mut self, mut response: Response<Body>) -> Result<Value, ApiError> {
         let answer: Value = response.body_mut().read_json().unwrap_or_default();
         let header = |name: &str| {
-            response
-                .headers()
-                .get(name)?
-                .to_str()
-                .ok()?
-                .parse::<f64>()
-                .ok()
+            let value = response.headers().get(name)?;
+            value.to_str().ok()?.parse::<f64>().ok()
         };
         if header("X-RateLimit-Remaining") == Some(0.0) {
             self.delay_next_request(header("X-RateLimit-Reset-After").unwrap_or(1.0));

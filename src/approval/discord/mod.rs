@@ -56,11 +56,8 @@ impl Discord {
         }
         let token_env = settings.token_env();
         let token = variable(token_env).ok_or_else(|| StartError::NoToken(token_env.into()))?;
-        let api = Api::new(
-            discord.api_base.as_deref().unwrap_or(DEFAULT_API_BASE),
-            &channel,
-            &token,
-        );
+        let base = discord.api_base.as_deref().unwrap_or(DEFAULT_API_BASE);
+        let api = Api::new(base, &channel, &token);
         let poll_ms = discord.poll_ms.unwrap_or(DEFAULT_POLL_MS);
         let poller = Poller::new(
             api,

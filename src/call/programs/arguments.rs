@@ -157,11 +157,8 @@ impl Reader<'_, '_> {
             is_known = known.is_some();
             if known.is_some_and(|spec| spec.value != ValueKind::None) {
                 let rest = &word.text[position + letter.len_utf8()..];
-                self.add(
-                    known,
-                    &name,
-                    (!rest.is_empty()).then(|| word.with_text(rest)),
-                );
+                let value = (!rest.is_empty()).then(|| word.with_text(rest));
+                self.add(known, &name, value);
                 break;
             }
             self.add(known, &name, None);

@@ -108,12 +108,8 @@ fn pairs(arguments: &Arguments, found: &Findings) -> Vec<(Word, Word)> {
         (is_surely_folder || may_become_folder) && !arguments.has("--no-target-directory");
     let mut pairs = Vec::new();
     for source in sources {
-        let name = source
-            .text
-            .trim_end_matches('/')
-            .rsplit('/')
-            .next()
-            .unwrap_or_default();
+        let path = source.text.trim_end_matches('/');
+        let name = path.rsplit('/').next().unwrap_or_default();
         let inside = format!("{}/{name}", target.text);
         let known_as_well = if source.as_literal().is_some() {
             target
@@ -213,11 +209,8 @@ pub(super) fn tar(arguments: &Arguments, found: &mut Findings) {
         .last()
         .map_or(".", |folder| &folder.text);
     for word in operands {
-        found.touch(
-            Read,
-            &word.with_text(&Path::new(folder).join(&word.text).to_string_lossy()),
-            Some(&tree),
-        );
+        let path = Path::new(folder).join(&word.text);
+        found.touch(Read, &word.with_text(&path.to_string_lossy()), Some(&tree));
     }
 }
 

@@ -53,11 +53,8 @@ pub(super) fn show(arguments: &Arguments, found: &mut Findings) {
         if let Some((_, path)) = word.text.rsplit_once(':') {
             found.read(&word.with_text(path));
             // Such a path starts at the top of the work tree.
-            let top = found
-                .folder
-                .iter()
-                .flat_map(|folder| folder.ancestors())
-                .find(|folder| folder.join(".git").exists());
+            let mut ancestors = found.folder.iter().flat_map(|folder| folder.ancestors());
+            let top = ancestors.find(|folder| folder.join(".git").exists());
             if let Some(from_top) = top.map(|top| top.join(path)) {
                 found.read(&word.with_text(&from_top.to_string_lossy()));
             }

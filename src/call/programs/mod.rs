@@ -126,20 +126,14 @@ fn find_row(program: &str) -> Option<&'static Row> {
 
 /// Lists the usual name of each program and subcommand with this role.
 pub(crate) fn names_with_role(role: Role) -> Vec<&'static str> {
-    TABLE
-        .iter()
-        .filter(|row| row.role == role)
-        .map(usual_name)
-        .collect()
+    let rows = TABLE.iter().filter(|row| row.role == role);
+    rows.map(usual_name).collect()
 }
 
 /// Lists the usual name of each program and subcommand that can destroy work.
 pub(crate) fn destructive_commands() -> Vec<&'static str> {
-    TABLE
-        .iter()
-        .filter(|row| row.danger.is_some() || matches!(row.operands, Operands::Risky(_)))
-        .map(usual_name)
-        .collect()
+    let is_risky = |row: &&Row| row.danger.is_some() || matches!(row.operands, Operands::Risky(_));
+    TABLE.iter().filter(is_risky).map(usual_name).collect()
 }
 
 /// Works out what a command does. Its globs must have been expanded.
@@ -218,13 +212,8 @@ fn guess_commands(reading: &Reading, words: &[Word], found: &mut Findings) {
         .enumerate()
         .filter(|(_, word)| !word.text.starts_with('-'));
     for (start, word) in starts.take(MAX_GUESSED_STARTS) {
-        found.possible_lines.push(
-            words[start..]
-                .iter()
-                .map(Word::to_string)
-                .collect::<Vec<_>>()
-                .join(" "),
-        );
+        let line = Vec::from_iter(words[start..].iter().map(Word::to_string)).join(" ");
+        found.possible_lines.push(line);
         if word.text.contains(' ') {
             found.possible_lines.push(word.text.clone());
         }

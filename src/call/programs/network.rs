@@ -107,22 +107,18 @@ pub(super) fn remote_copy(arguments: &Arguments, found: &mut Findings) {
         if is_remote(word) {
             found.effects.push(Effect::of_host(host_in(&word.text)));
         } else if position < last {
-            found.touch(
-                FileAccess::Read,
-                word,
-                Some(&file_commands::following_links()),
-            );
+            let tree = file_commands::following_links();
+            found.touch(FileAccess::Read, word, Some(&tree));
         } else {
             found.write(word);
             found.write(&Word::computed("$(…)"));
         }
     }
+    let mut options = arguments.options.iter();
+    let deletes = options.any(|option| option.name.starts_with("--delete"));
+    let is_dry_run = arguments.has("-n --dry-run");
     found.destroys_if(
-        arguments
-            .options
-            .iter()
-            .any(|option| option.name.starts_with("--delete"))
-            && !arguments.has("-n --dry-run"),
+        deletes && !is_dry_run,
         "deletes the files that its source lacks",
     );
 }

@@ -105,11 +105,8 @@ pub(super) fn other_searcher(arguments: &Arguments, found: &mut Findings) {
 
 /// Given a folder, diff compares the files in it even without `-r`.
 pub(super) fn diff(arguments: &Arguments, found: &mut Findings) {
-    let globs = arguments
-        .values("--exclude")
-        .filter_map(Word::as_literal)
-        .map(|glob| format!("!{glob}"))
-        .collect();
+    let excluded = arguments.values("--exclude").filter_map(Word::as_literal);
+    let globs = excluded.map(|glob| format!("!{glob}")).collect();
     let tree = Tree {
         globs,
         follows_links: true,
@@ -171,20 +168,13 @@ pub(super) fn find(arguments: &Arguments, found: &mut Findings) {
         return;
     }
     // The names limit what is deleted only in a plain list of tests that ends in the action.
+    let last = arguments.options.last();
     let is_plain = !arguments.has("! , -o -or -not")
         && arguments.named("-delete").count() == 1
-        && arguments
-            .options
-            .last()
-            .is_some_and(|last| last.name == "-delete");
-    let globs = arguments
-        .values("-name")
-        .filter(|_| is_plain)
-        .filter_map(Word::as_literal)
-        .filter(|glob| !glob.starts_with('!'))
-        .take(1)
-        .map(str::to_owned)
-        .collect();
+        && last.is_some_and(|last| last.name == "-delete");
+    let mut names = arguments.values("-name").filter_map(Word::as_literal);
+    let name = names.find(|glob| is_plain && !glob.starts_with('!'));
+    let globs = Vec::from_iter(name.map(str::to_owned));
     let tree = Tree {
         globs,
         ..Tree::default()

@@ -11,11 +11,7 @@ pub(super) fn examine(arguments: &Arguments, found: &mut Findings) {
         scripts.extend(operands.next());
     }
     found.doubt_if(scripts.iter().any(|script| script.as_literal().is_none()));
-    let script = scripts
-        .iter()
-        .map(|script| script.text.as_str())
-        .collect::<Vec<_>>()
-        .join("\n");
+    let script = Vec::from_iter(scripts.iter().map(|script| script.text.as_str())).join("\n");
     let is_understood = Script {
         rest: &script,
         found,

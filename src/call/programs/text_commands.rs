@@ -11,12 +11,8 @@ const MAX_GUESSED_STRINGS: usize = 16;
 
 /// An option can make `printf` assign a variable, so only the format must be known.
 pub(super) fn printf(arguments: &Arguments, found: &mut Findings) {
-    found.doubt_if(
-        arguments
-            .words()
-            .next()
-            .is_some_and(|format| format.text.contains("%n")),
-    );
+    let format = arguments.words().next();
+    found.doubt_if(format.is_some_and(|format| format.text.contains("%n")));
 }
 
 /// Bash's `test -v NAME` runs a substitution in a subscript, and that operator may itself be computed.
@@ -86,11 +82,8 @@ pub(super) fn jq(arguments: &Arguments, found: &mut Findings) {
     if !arguments.has("-f")
         && let Some(filter) = operands.next()
     {
-        found.doubt_if(
-            filter
-                .as_literal()
-                .is_none_or(|filter| filter.contains("import") || filter.contains("include")),
-        );
+        let loads_code = |text: &str| text.contains("import") || text.contains("include");
+        found.doubt_if(filter.as_literal().is_none_or(loads_code));
     }
     operands.for_each(|file| found.read(file));
 }
@@ -121,11 +114,8 @@ pub(super) fn lines_in_one_liner(program: &str, words: &[Word]) -> Vec<String> {
     {
         for quote in ['"', '\'', '`'] {
             let strings = code.text.split(quote).skip(1).step_by(2);
-            lines.extend(
-                strings
-                    .filter(|string| string.contains(' '))
-                    .map(str::to_owned),
-            );
+            let with_spaces = strings.filter(|string| string.contains(' '));
+            lines.extend(with_spaces.map(str::to_owned));
         }
     }
     lines.truncate(MAX_GUESSED_STRINGS);

@@ -172,12 +172,8 @@ fn expand_first_braces(pattern: &str) -> Result<Option<Vec<String>>, TooManyMatc
                 }
                 if !parts.is_empty() {
                     let (before, after) = (&pattern[..marks[0]], &pattern[position + 1..]);
-                    return Ok(Some(
-                        parts
-                            .iter()
-                            .map(|part| format!("{before}{part}{after}"))
-                            .collect(),
-                    ));
+                    let words = parts.iter().map(|part| format!("{before}{part}{after}"));
+                    return Ok(Some(words.collect()));
                 }
                 open.pop();
             }

@@ -61,14 +61,11 @@ impl Word {
 
     /// Returns a word that is known as well as this one, and has another text.
     pub fn with_text(&self, text: &str) -> Self {
-        Self::new(
-            text,
-            if self.kind == WordKind::Literal {
-                WordKind::Literal
-            } else {
-                WordKind::Computed
-            },
-        )
+        let kind = match self.kind {
+            WordKind::Literal => WordKind::Literal,
+            _ => WordKind::Computed,
+        };
+        Self::new(text, kind)
     }
 
     /// Returns the glob or braces, if the word is nothing else.

@@ -152,12 +152,9 @@ pub(crate) fn input_files_of(wrapper: &[Word]) -> Vec<Word> {
     let Some(arguments) = read_options(syntax, &wrapper[1..]) else {
         return Vec::new();
     };
-    arguments
-        .options
-        .into_iter()
-        .filter(|(option, _)| *option == "-a")
-        .filter_map(|(_, file)| file)
-        .collect()
+    let options = arguments.options.into_iter();
+    let lists = options.filter(|(option, _)| *option == "-a");
+    lists.filter_map(|(_, file)| file).collect()
 }
 
 pub(super) fn unwrap(argv: &[Word]) -> Unwrapped {

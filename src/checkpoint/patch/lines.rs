@@ -130,12 +130,8 @@ pub(super) fn write_hunks(mut old: Text, mut new: Text, sink: Sink) -> io::Resul
 fn compare(old: &[u64], new: &[u64]) -> Vec<DiffOp> {
     let is_equal = |(one, other): &(&u64, &u64)| one == other;
     let start = old.iter().zip(new).take_while(is_equal).count();
-    let end = old[start..]
-        .iter()
-        .rev()
-        .zip(new[start..].iter().rev())
-        .take_while(is_equal)
-        .count();
+    let from_end = old[start..].iter().rev().zip(new[start..].iter().rev());
+    let end = from_end.take_while(is_equal).count();
     let (old_len, new_len) = (old.len() - start - end, new.len() - start - end);
     let equal = |old_index, new_index, len| {
         (len > 0).then_some(DiffOp::Equal {

@@ -46,11 +46,9 @@ impl Patches {
             .last()
             .filter(|change| change.after.is_none())
         {
-            let (now, snapshot) = opened.record(
-                Purpose::Closing,
-                Some(open.before.snapshot),
-                &CancellationToken::new(),
-            )?;
+            let previous = Some(open.before.snapshot);
+            let (now, snapshot) =
+                opened.record(Purpose::Closing, previous, &CancellationToken::new())?;
             // A project that was renamed or deleted since says nothing of what the turn has done.
             if snapshot.project.is_some() {
                 opened.history.cut_off_at(now);

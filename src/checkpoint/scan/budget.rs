@@ -96,14 +96,10 @@ impl Budgets {
         };
         let spend = |spent: u64| (growth == 0 || spent + growth <= limit).then_some(spent + growth);
         let take_room = |room: u64| room.checked_sub(space_for(size));
-        self.spent[budget_of(class)]
-            .bytes
-            .fetch_update(Relaxed, Relaxed, spend)
-            .is_ok()
-            && self
-                .room_on_disk
-                .fetch_update(Relaxed, Relaxed, take_room)
-                .is_ok()
+        let spent = &self.spent[budget_of(class)].bytes;
+        let room = &self.room_on_disk;
+        spent.fetch_update(Relaxed, Relaxed, spend).is_ok()
+            && room.fetch_update(Relaxed, Relaxed, take_room).is_ok()
     }
 
     pub fn add_copy(&self, class: Class, size: u64) {

@@ -130,11 +130,8 @@ impl IgnoreRules {
     }
 
     fn matches(&self, path: &Path, is_folder: bool) -> bool {
-        let mut matches = self
-            .lists
-            .iter()
-            .rev()
-            .map(|list| list.compiled().matched(path, is_folder));
+        let lists = self.lists.iter().rev();
+        let mut matches = lists.map(|list| list.compiled().matched(path, is_folder));
         matches
             .find(|found| !found.is_none())
             .is_some_and(|found| found.is_ignore())

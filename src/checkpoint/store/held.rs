@@ -80,13 +80,8 @@ impl Held {
         }
         ensure_folder(&self.folder)?;
         let (folder, name) = Folder::around(path)?;
-        Ok(linkat(
-            &folder,
-            name,
-            CWD,
-            self.path_of(version),
-            AtFlags::empty(),
-        )?)
+        let link = self.path_of(version);
+        Ok(linkat(&folder, name, CWD, link, AtFlags::empty())?)
     }
 
     /// Holds the file by a copy, which takes the place of any link to it.

@@ -142,12 +142,8 @@ impl Store {
     pub fn register(&self, home: &Home, session: &SessionFolder) -> io::Result<()> {
         // The path is relative, so that it still holds if the state folder is moved.
         let sessions = home.sessions();
-        let path = session
-            .path
-            .strip_prefix(sessions)
-            .unwrap_or(&session.path)
-            .as_os_str()
-            .as_bytes();
+        let relative = session.path.strip_prefix(sessions).unwrap_or(&session.path);
+        let path = relative.as_os_str().as_bytes();
         let folder = self.folder.join("sessions");
         let entry = folder.join(&sha256(path)[..32]);
         if std::fs::read(&entry).is_ok_and(|known| known == path) {

@@ -78,28 +78,17 @@ pub(super) fn apply<'a>(
         |place, step| place.open_up(step),
     );
     // Removing comes first. Where case is ignored, `Button.js` would otherwise take the restored `button.js` with it.
-    run(
-        &mut steps
-            .iter()
-            .rev()
-            .filter(|step| needs_clearing(step))
-            .inspect(counted),
-        |place, step| place.clear(step),
-    );
-    run(
-        &mut steps
-            .iter()
-            .filter(|step| step.to.is_some())
-            .inspect(counted),
-        |place, step| place.fill(step),
-    );
-    run(
-        &mut steps
-            .iter()
-            .rev()
-            .filter(|step| is_folder(&step.from) || is_folder(&step.to)),
-        |place, step| place.close_up(step),
-    );
+    let to_clear = steps.iter().rev().filter(|step| needs_clearing(step));
+    run(&mut to_clear.inspect(counted), |place, step| {
+        place.clear(step)
+    });
+    let to_fill = steps.iter().filter(|step| step.to.is_some());
+    run(&mut to_fill.inspect(counted), |place, step| {
+        place.fill(step)
+    });
+    let has_folder = |step: &&Step| is_folder(&step.from) || is_folder(&step.to);
+    let mut to_close = steps.iter().rev().filter(has_folder);
+    run(&mut to_close, |place, step| place.close_up(step));
     setbacks
 }
 
@@ -182,11 +171,8 @@ impl Place<'_> {
 
     /// Gives a folder its final mode. One that could not be removed gets the mode that it had.
     fn close_up(&self, step: &Step) -> Result<(), Setback> {
-        let folder = step
-            .to
-            .iter()
-            .chain(&step.from)
-            .find(|node| node.is_folder());
+        let mut nodes = step.to.iter().chain(&step.from);
+        let folder = nodes.find(|node| node.is_folder());
         match (self.status()?, folder) {
             (Some(status), Some(folder))
                 if status.kind == FileType::Directory && status.mode != folder.mode =>
@@ -230,11 +216,8 @@ impl Place<'_> {
             || (status.kind == FileType::RegularFile && status.size == 0);
         let is_locked =
             |file: File| matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock));
-        may_be
-            && self
-                .folder
-                .open(self.name, OFlags::RDONLY)
-                .is_ok_and(is_locked)
+        let open = || self.folder.open(self.name, OFlags::RDONLY);
+        may_be && open().is_ok_and(is_locked)
     }
 
     /// Makes sure that a file which is about to go can be brought back.

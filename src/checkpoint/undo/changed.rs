@@ -33,7 +33,7 @@ pub(super) struct ChangedFiles<'a> {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum Remedy {
     AsItWas,
     Keep(Reason),
     /// The path gets this state.

@@ -121,14 +121,8 @@ impl<'a> Draft<'a> {
         if to.as_ref().is_some_and(|node| self.was_written_to(node)) {
             self.keep(path, Reason::WrittenTo);
         }
-        self.steps.insert(
-            path.to_owned(),
-            Step {
-                path: path.to_owned(),
-                from,
-                to,
-            },
-        );
+        let path = path.to_owned();
+        self.steps.insert(path.clone(), Step { path, from, to });
         Ok(())
     }
 
@@ -281,13 +275,8 @@ impl<'a> Draft<'a> {
             step.from.as_ref().is_some_and(Node::is_folder)
                 && !step.to.as_ref().is_some_and(Node::is_folder)
         };
-        let removals: Vec<_> = self
-            .steps
-            .values()
-            .rev()
-            .filter(is_removal)
-            .cloned()
-            .collect();
+        let deepest_first = self.steps.values().rev();
+        let removals: Vec<_> = deepest_first.filter(is_removal).cloned().collect();
         for Step { path, from, to } in removals {
             let children = self.trees.listing(from.as_ref())?.entries.into_iter();
             let staying: Vec<_> = children
@@ -310,11 +299,8 @@ impl<'a> Draft<'a> {
 
     /// A folder that has to be made writable gets a step, so that its mode comes back even after a crash.
     fn add_read_only_folders(&mut self) -> Result<()> {
-        let parents = self
-            .steps
-            .keys()
-            .filter(|path| !self.trees.is_top(path))
-            .filter_map(|path| path.parent());
+        let below_top = self.steps.keys().filter(|path| !self.trees.is_top(path));
+        let parents = below_top.filter_map(|path| path.parent());
         for path in parents.map(Path::to_owned).collect::<BTreeSet<_>>() {
             let folder = self.trees.node_at(self.present, &path)?;
             if folder

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::changed::{Changed, ChangedFiles, Verdict};
+use super::changed::{Changed, ChangedFiles, Remedy};
 use super::databases::{Database, database_of, main_file_of};
 use super::draft::{Draft, why_untouchable};
 use super::moves;
@@ -13,35 +13,35 @@ use crate::checkpoint::tree::{Node, is_same};
 use crate::checkpoint::trees::{Difference, Lookup};
 
 pub(super) fn plan(draft: &mut Draft, changed: &ChangedFiles) -> Result<()> {
-    let mut verdicts = BTreeMap::new();
+    let mut remedys = BTreeMap::new();
     for (path, change) in &changed.paths {
-        verdicts.insert(path.as_path(), judge(draft, changed, change)?);
+        remedys.insert(path.as_path(), judge(draft, changed, change)?);
     }
-    moves::revise(draft, changed, &mut verdicts)?;
+    moves::revise(draft, changed, &mut remedys)?;
 
-    for (path, verdict) in verdicts {
+    for (path, remedy) in remedys {
         let change = &changed.paths[path];
-        let to = match verdict {
-            Verdict::AsItWas => continue,
-            Verdict::Keep(reason @ (Reason::Locked | Reason::DatabaseChanged)) => {
+        let to = match remedy {
+            Remedy::AsItWas => continue,
+            Remedy::Keep(reason @ (Reason::Locked | Reason::DatabaseChanged)) => {
                 draft.keep(main_file_of(path), reason);
                 continue;
             }
-            Verdict::Keep(reason) => {
+            Remedy::Keep(reason) => {
                 draft.keep(path, reason);
                 continue;
             }
-            Verdict::SetMode(node, Some(reason)) => {
+            Remedy::SetMode(node, Some(reason)) => {
                 draft.set(path, Some(node), changed.before)?;
                 draft.keep(path, reason);
                 continue;
             }
-            Verdict::SetJournal(to) => {
+            Remedy::SetJournal(to) => {
                 draft.set(path, to, changed.before)?;
                 continue;
             }
-            Verdict::SetMode(node, None) => Some(node),
-            Verdict::Set(to) => to,
+            Remedy::SetMode(node, None) => Some(node),
+            Remedy::Set(to) => to,
         };
         if change.has_changed_since(draft.lookup(path)?.found().as_ref()) {
             draft.object_to_overwriting(path);
@@ -56,7 +56,7 @@ pub(super) fn plan(draft: &mut Draft, changed: &ChangedFiles) -> Result<()> {
     Ok(())
 }
 
-fn judge(draft: &Draft, changed: &ChangedFiles, change: &Changed) -> Result<Verdict> {
+fn judge(draft: &Draft, changed: &ChangedFiles, change: &Changed) -> Result<Remedy> {
     let Difference {
         path,
         before,
@@ -65,24 +65,24 @@ fn judge(draft: &Draft, changed: &ChangedFiles, change: &Changed) -> Result<Verd
     } = &change.difference;
     let present = match draft.lookup(path)? {
         Lookup::Below(folder) => {
-            return Ok(Verdict::Keep(
+            return Ok(Remedy::Keep(
                 why_untouchable(&folder).unwrap_or(Reason::InTheWay),
             ));
         }
         found => found.found(),
     };
     if is_same(before.as_ref(), after.as_ref()) {
-        return Ok(Verdict::AsItWas);
+        return Ok(Remedy::AsItWas);
     }
     let database = database_of(draft, changed, path)?;
     if let Database::Stays(reason) = database {
-        return Ok(Verdict::Keep(reason));
+        return Ok(Remedy::Keep(reason));
     }
     if is_same(present.as_ref(), before.as_ref()) {
-        return Ok(Verdict::AsItWas);
+        return Ok(Remedy::AsItWas);
     }
     if let Claim::Theirs(session) = &change.claim {
-        return Ok(Verdict::Keep(Reason::OtherSession(session.clone())));
+        return Ok(Remedy::Keep(Reason::OtherSession(session.clone())));
     }
     if let (Some(before), Some(present)) = (before, &present)
         && (before.has_content_of(present) || (before.is_folder() && present.is_folder()))
@@ -95,36 +95,36 @@ fn judge(draft: &Draft, changed: &ChangedFiles, change: &Changed) -> Result<Verd
         .and_then(|node| draft.why_not_restorable(node))
         .or(obstacle)
     {
-        return Ok(Verdict::Keep(reason));
+        return Ok(Remedy::Keep(reason));
     }
 
     if database == Database::JournalGoesBack {
-        return Ok(Verdict::SetJournal(before.clone()));
+        return Ok(Remedy::SetJournal(before.clone()));
     }
     if draft.blocked.contains(path) {
-        return Ok(Verdict::Keep(Reason::InTheWay));
+        return Ok(Remedy::Keep(Reason::InTheWay));
     }
     // Ignored files are written by servers and builds all the time, so they never stop an undo.
     if change.difference.is_ignored() || change.difference.repository.is_some() {
         if before.is_none() && change.difference.is_ignored() && change.started.is_some() {
-            return Ok(Verdict::Keep(Reason::NewAndIgnored));
+            return Ok(Remedy::Keep(Reason::NewAndIgnored));
         }
         if change.has_changed_since(present.as_ref())
             && !(draft.request.is_forced && present.is_none())
         {
-            return Ok(Verdict::Keep(Reason::ChangedSince));
+            return Ok(Remedy::Keep(Reason::ChangedSince));
         }
         if let Claim::Shared(session) = &change.claim
             && !draft.request.is_forced
         {
-            return Ok(Verdict::Keep(Reason::OtherSession(session.clone())));
+            return Ok(Remedy::Keep(Reason::OtherSession(session.clone())));
         }
     }
-    Ok(Verdict::Set(before.clone()))
+    Ok(Remedy::Set(before.clone()))
 }
 
 /// Judges a path that has the right content, or that is a folder and was one.
-fn judge_mode(before: &Node, after: Option<&Node>, present: &Node) -> Verdict {
+fn judge_mode(before: &Node, after: Option<&Node>, present: &Node) -> Remedy {
     let is_unrecorded =
         !before.has_content_of(present) && after.is_none_or(|after| !before.has_content_of(after));
     let reason = why_untouchable(before)
@@ -134,7 +134,7 @@ fn judge_mode(before: &Node, after: Option<&Node>, present: &Node) -> Verdict {
         && after.is_some_and(|after| after.access() == present.access())
     {
         let (mode, owner) = before.access();
-        return Verdict::SetMode(
+        return Remedy::SetMode(
             Node {
                 mode,
                 owner,
@@ -144,8 +144,8 @@ fn judge_mode(before: &Node, after: Option<&Node>, present: &Node) -> Verdict {
         );
     }
     match reason {
-        Some(reason) => Verdict::Keep(reason),
-        None if before.access() == present.access() => Verdict::AsItWas,
-        None => Verdict::Keep(Reason::ChangedSince),
+        Some(reason) => Remedy::Keep(reason),
+        None if before.access() == present.access() => Remedy::AsItWas,
+        None => Remedy::Keep(Reason::ChangedSince),
     }
 }

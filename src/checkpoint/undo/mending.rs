@@ -159,11 +159,8 @@ fn restore_collected_objects(
     let Repository {
         git_dir, change, ..
     } = *repository;
-    let mut old_targets = plan
-        .refs
-        .iter()
-        .filter(|step| step.git_dir == git_dir)
-        .flat_map(|step| &step.from);
+    let steps = plan.refs.iter().filter(|step| step.git_dir == git_dir);
+    let mut old_targets = steps.flat_map(|step| &step.from);
     if old_targets
         .any(|target| matches!(target, Target::Object(id) if !has_object(draft.root, git_dir, id)))
     {

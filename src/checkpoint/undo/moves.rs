@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::changed::{Changed, ChangedFiles, Verdict};
+use super::changed::{Changed, ChangedFiles, Remedy};
 use super::draft::Draft;
 use super::other_sessions::Claim;
 use super::plan::Reason;
@@ -15,14 +15,14 @@ use crate::checkpoint::error::Result;
 use crate::checkpoint::tree::{Id, Kind, Node, Omission, Version};
 use crate::checkpoint::trees::Difference;
 
-type Verdicts<'a> = BTreeMap<&'a Path, Verdict>;
+type Verdicts<'a> = BTreeMap<&'a Path, Remedy>;
 
-pub(super) fn revise(draft: &Draft, changed: &ChangedFiles, verdicts: &mut Verdicts) -> Result<()> {
+pub(super) fn revise(draft: &Draft, changed: &ChangedFiles, remedys: &mut Verdicts) -> Result<()> {
     // A file that is kept may be in the place of another's twin, which then does not come back after all.
-    while keep_older_files(draft, changed, verdicts) {}
-    remove_twins_with_ignored_names(draft, changed, verdicts)?;
+    while keep_older_files(draft, changed, remedys) {}
+    remove_twins_with_ignored_names(draft, changed, remedys)?;
     if !draft.request.is_forced {
-        keep_what_may_hold_lost_files(draft, changed, verdicts);
+        keep_what_may_hold_lost_files(draft, changed, remedys);
     }
     Ok(())
 }
@@ -37,20 +37,20 @@ struct Restored {
 }
 
 impl Restored {
-    fn by(changed: &ChangedFiles, verdicts: &Verdicts) -> Self {
+    fn by(changed: &ChangedFiles, remedys: &Verdicts) -> Self {
         let mut restored = Self {
             versions: changed.restored_elsewhere.clone(),
             ..Self::default()
         };
-        for verdict in verdicts.values() {
-            match verdict {
-                Verdict::Set(Some(
+        for remedy in remedys.values() {
+            match remedy {
+                Remedy::Set(Some(
                     node @ Node {
                         kind: Kind::File(id),
                         ..
                     },
                 )) if is_migrated(node) => restored.contents.insert(*id),
-                Verdict::Set(Some(node)) => restored.versions.insert(node.stamp.version),
+                Remedy::Set(Some(node)) => restored.versions.insert(node.stamp.version),
                 _ => continue,
             };
         }
@@ -66,18 +66,18 @@ fn is_migrated(node: &Node) -> bool {
 }
 
 /// Returns whether it has kept any.
-fn keep_older_files(draft: &Draft, changed: &ChangedFiles, verdicts: &mut Verdicts) -> bool {
-    let restored = Restored::by(changed, verdicts);
+fn keep_older_files(draft: &Draft, changed: &ChangedFiles, remedys: &mut Verdicts) -> bool {
+    let restored = Restored::by(changed, remedys);
     let mut has_kept = false;
-    for (path, verdict) in verdicts {
-        let Verdict::Set(to) = verdict else { continue };
+    for (path, remedy) in remedys {
+        let Remedy::Set(to) = remedy else { continue };
         // Nothing tells whether a migrated file was edited or replaced, and an edit is far more likely.
         let may_overwrite = to.as_ref().is_some_and(|before| {
             draft.request.is_forced || (is_migrated(before) && !before.is_folder())
         });
         if !may_overwrite && is_last_copy(&draft.root.join(path), &changed.paths[*path], &restored)
         {
-            *verdict = Verdict::Keep(Reason::MovedHere);
+            *remedy = Remedy::Keep(Reason::MovedHere);
             has_kept = true;
         }
     }
@@ -105,11 +105,11 @@ fn is_last_copy(path: &Path, change: &Changed, restored: &Restored) -> bool {
 fn remove_twins_with_ignored_names(
     draft: &Draft,
     changed: &ChangedFiles,
-    verdicts: &mut Verdicts,
+    remedys: &mut Verdicts,
 ) -> Result<()> {
-    let restored = Restored::by(changed, verdicts);
+    let restored = Restored::by(changed, remedys);
     let mut emptied = HashSet::new();
-    for (path, verdict) in verdicts.iter_mut().rev() {
+    for (path, remedy) in remedys.iter_mut().rev() {
         let change = &changed.paths[*path];
         let is_twin = |node: &Node| {
             if node.is_folder() {
@@ -118,12 +118,12 @@ fn remove_twins_with_ignored_names(
                 restored.versions.contains(&node.stamp.version)
             }
         };
-        if *verdict == Verdict::Keep(Reason::NewAndIgnored)
+        if *remedy == Remedy::Keep(Reason::NewAndIgnored)
             && change.difference.after.as_ref().is_some_and(is_twin)
             && change.claim == Claim::Ours
             && !change.has_changed_since(draft.lookup(path)?.found().as_ref())
         {
-            *verdict = Verdict::Set(None);
+            *remedy = Remedy::Set(None);
             emptied.extend(path.parent());
         }
     }
@@ -132,19 +132,16 @@ fn remove_twins_with_ignored_names(
 
 /// What was deleted may have been packed into any new file. Of what was overwritten, only a plain copy is looked for,
 /// because a database that is in use changes in every turn.
-fn keep_what_may_hold_lost_files(draft: &Draft, changed: &ChangedFiles, verdicts: &mut Verdicts) {
-    let restored = Restored::by(changed, verdicts);
-    let lost = lost_files(draft, changed, verdicts);
-    for (path, verdict) in verdicts
+fn keep_what_may_hold_lost_files(draft: &Draft, changed: &ChangedFiles, remedys: &mut Verdicts) {
+    let restored = Restored::by(changed, remedys);
+    let lost = lost_files(draft, changed, remedys);
+    for (path, remedy) in remedys
         .iter_mut()
-        .filter(|(_, verdict)| **verdict == Verdict::Set(None))
+        .filter(|(_, remedy)| **remedy == Remedy::Set(None))
     {
         let change = &changed.paths[*path];
-        let new_file = change
-            .difference
-            .after
-            .as_ref()
-            .filter(|node| node.is_file() && change.started.is_some());
+        let after = change.difference.after.as_ref();
+        let new_file = after.filter(|node| node.is_file() && change.started.is_some());
         let Some(new) = new_file
             .map(|node| node.stamp.version)
             .filter(|version| !restored.versions.contains(version))
@@ -152,14 +149,11 @@ fn keep_what_may_hold_lost_files(draft: &Draft, changed: &ChangedFiles, verdicts
             continue;
         };
         let may_be_in_it = |lost: &&&Difference| {
-            lost.after.is_none()
-                || lost
-                    .before
-                    .as_ref()
-                    .is_some_and(|old| old.stamp.version.size == new.size)
+            let old = lost.before.as_ref();
+            lost.after.is_none() || old.is_some_and(|old| old.stamp.version.size == new.size)
         };
         if let Some(lost) = lost.iter().find(may_be_in_it) {
-            *verdict = Verdict::Keep(Reason::MayHoldLost(
+            *remedy = Remedy::Keep(Reason::MayHoldLost(
                 lost.path.to_string_lossy().into_owned(),
             ));
         }
@@ -170,7 +164,7 @@ fn keep_what_may_hold_lost_files(draft: &Draft, changed: &ChangedFiles, verdicts
 fn lost_files<'a>(
     draft: &Draft,
     changed: &'a ChangedFiles,
-    verdicts: &Verdicts,
+    remedys: &Verdicts,
 ) -> Vec<&'a Difference> {
     let differences = || changed.paths.values().map(|change| &change.difference);
     let only_moved: HashSet<_> = differences()
@@ -189,12 +183,12 @@ fn lost_files<'a>(
                 && old.kind != Kind::Unlisted(Omission::Rebuilt)
                 && !only_moved.contains(&old.stamp.version)
         };
-        let is_gone = match &verdicts[path.as_path()] {
-            Verdict::Keep(reason) => matches!(
+        let is_gone = match &remedys[path.as_path()] {
+            Remedy::Keep(reason) => matches!(
                 reason,
                 Reason::Denied | Reason::Damaged | Reason::NotRecorded(_)
             ),
-            Verdict::Set(Some(node)) => draft.was_written_to(node),
+            Remedy::Set(Some(node)) => draft.was_written_to(node),
             _ => false,
         };
         is_gone && before.as_ref().is_some_and(is_worth_keeping)

@@ -45,13 +45,9 @@ pub(super) fn make_plan(
         };
         let started = change.undo.is_none().then_some(change.before.time);
         if started.is_some() {
-            one.others = OtherSessions::during(
-                &checkpoints.home,
-                &checkpoints.session,
-                root,
-                &trees,
-                [change.before, after],
-            );
+            let (home, session) = (&checkpoints.home, &checkpoints.session);
+            let span = [change.before, after];
+            one.others = OtherSessions::during(home, session, root, &trees, span);
         }
         for difference in differences_left(&trees, change, after, &undos[*position])? {
             gathered.add(difference, &mut one, started);
@@ -79,12 +75,11 @@ pub(super) fn make_plan(
         name_changes_in_unlisted_folders(&mut draft, &reverted)?;
         let plan = draft.finish()?;
         let known = blocked.len();
-        blocked.extend(
-            plan.kept
-                .iter()
-                .filter(|kept| kept.reason == Reason::InTheWay)
-                .map(|kept| kept.path.clone()),
-        );
+        let in_the_way = plan
+            .kept
+            .iter()
+            .filter(|kept| kept.reason == Reason::InTheWay);
+        blocked.extend(in_the_way.map(|kept| kept.path.clone()));
         if blocked.len() == known {
             return Ok(plan);
         }
@@ -155,11 +150,8 @@ impl Gathered {
             }
         }
         if let Some(git_dir) = &difference.repository {
-            return change
-                .by_repository
-                .entry(git_dir.clone())
-                .or_default()
-                .push(difference);
+            let of_repository = change.by_repository.entry(git_dir.clone());
+            return of_repository.or_default().push(difference);
         }
         let started = match (started, after.as_ref().map(|node| node.stamp.version.inode)) {
             (Some(started), Some(inode @ 1..)) => {

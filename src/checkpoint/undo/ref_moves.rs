@@ -71,12 +71,8 @@ impl<'a> RefMoves<'a> {
                 self.before.lend_object(inner, copy)?;
             }
         }
-        let after = Unpacked::new(
-            draft.trees,
-            &self.repository.change.after,
-            draft.root,
-            self.git_dir,
-        )?;
+        let snapshot = &self.repository.change.after;
+        let after = Unpacked::new(draft.trees, snapshot, draft.root, self.git_dir)?;
         let is_ours = is_checkout_ours(draft.root, self.git_dir);
         // A linked worktree has only a `HEAD` of its own.
         let has_own_refs = common_dir_of(self.git_dir) == self.git_dir;
@@ -88,23 +84,14 @@ impl<'a> RefMoves<'a> {
             });
             refs
         };
-        self.plan_refs(
-            draft,
-            &relevant(self.before.refs()?),
-            &relevant(after.refs()?),
-        )?;
+        let old_refs = relevant(self.before.refs()?);
+        self.plan_refs(draft, &old_refs, &relevant(after.refs()?))?;
         let path = self.git_dir.join("index");
-        let index = self
-            .repository
-            .differences
-            .iter()
-            .find(|difference| difference.path == path);
+        let mut differences = self.repository.differences.iter();
+        let index = differences.find(|difference| difference.path == path);
         if let Some(index) = index.filter(|index| is_ours && index.after.is_some()) {
-            self.plan_index(
-                draft,
-                index.before.as_ref(),
-                after.staged(draft.trees, index.after.as_ref()).ok(),
-            )?;
+            let staged = after.staged(draft.trees, index.after.as_ref()).ok();
+            self.plan_index(draft, index.before.as_ref(), staged)?;
         }
         if has_own_refs {
             self.plan_stash(draft, &self.before.stash()?, &after.stash()?)?;
@@ -119,11 +106,8 @@ impl<'a> RefMoves<'a> {
         let after = steps().filter_map(|step| Some((step.name.clone(), step.to.clone()?)));
         self.plan_refs(draft, &before.collect(), &after.collect())?;
         if let Some(index) = plan.step_at(&self.git_dir.join("index")) {
-            self.plan_index(
-                draft,
-                index.from.as_ref(),
-                Some(self.present.staged(draft.trees, index.to.as_ref())?),
-            )?;
+            let staged = self.present.staged(draft.trees, index.to.as_ref())?;
+            self.plan_index(draft, index.from.as_ref(), Some(staged))?;
         }
         match plan
             .stashes
@@ -375,11 +359,7 @@ impl Worktrees {
     /// Where somebody works in another worktree, any ref but our own branch may have been moved by them.
     fn may_move(&self, name: &str, is_known_to_be_ours: bool) -> bool {
         let is_alone = self.is_ours.values().all(|is_ours| *is_ours);
-        name == HEAD
-            || self
-                .is_ours
-                .get(name)
-                .copied()
-                .unwrap_or(is_alone || is_known_to_be_ours)
+        let by_default = is_alone || is_known_to_be_ours;
+        name == HEAD || self.is_ours.get(name).copied().unwrap_or(by_default)
     }
 }

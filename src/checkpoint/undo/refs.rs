@@ -102,11 +102,8 @@ impl Unpacked {
     }
 
     pub fn is_readable(&self) -> Result<bool> {
-        Ok(self
-            .git
-            .output(&["for-each-ref", "--format=%(refname)"])?
-            .status
-            .success())
+        let listed = self.git.output(&["for-each-ref", "--format=%(refname)"])?;
+        Ok(listed.status.success())
     }
 
     pub fn refs(&self) -> Result<Refs> {
@@ -133,13 +130,8 @@ impl Unpacked {
 
     fn with_objects(&self) -> Git {
         // Git would split an unquoted path at each colon.
-        let quoted = format!(
-            "\"{}\"",
-            self.live_objects
-                .to_string_lossy()
-                .replace('\\', "\\\\")
-                .replace('"', "\\\"")
-        );
+        let path = self.live_objects.to_string_lossy();
+        let quoted = format!("\"{}\"", path.replace('\\', "\\\\").replace('"', "\\\""));
         self.git
             .clone()
             .with("GIT_ALTERNATE_OBJECT_DIRECTORIES", Path::new(&quoted))
@@ -162,13 +154,8 @@ fn unpack(trees: &Trees, node: &Node, path: &Path) -> Result<()> {
 
 fn read_refs(git: &Git) -> Result<Refs> {
     let mut refs = Refs::new();
-    for line in git
-        .text(&[
-            "for-each-ref",
-            "--format=%(refname) %(objectname) %(symref)",
-        ])?
-        .lines()
-    {
+    let format = "--format=%(refname) %(objectname) %(symref)";
+    for line in git.text(&["for-each-ref", format])?.lines() {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             [name, object] => refs.insert(name.into(), Target::Object(object.into())),
             [name, _, other] => refs.insert(name.into(), Target::Ref(other.into())),
@@ -272,10 +259,9 @@ impl<'a> LiveRefs<'a> {
     pub fn change_stash(&self, step: &StashStep) -> Result<()> {
         let git = Git::at(&self.root.join(&step.git_dir), self.root)?;
         let present = read_stash(&git)?;
-        let in_place = present
-            .iter()
-            .filter(|entry| entry.is_in(&step.to))
-            .zip(&step.to)
+        let wanted = present.iter().filter(|entry| entry.is_in(&step.to));
+        let pairs = wanted.zip(&step.to);
+        let in_place = pairs
             .take_while(|(one, other)| one.commit == other.commit)
             .count();
         for StashEntry { commit, message } in &step.to[in_place..] {

@@ -30,12 +30,8 @@ pub(super) struct Repository<'a> {
 impl Repository<'_> {
     pub fn kind_of(&self, difference: &Difference) -> GitPath {
         let git_dir = difference.repository.as_deref().unwrap_or(self.git_dir);
-        GitPath::of(
-            difference
-                .path
-                .strip_prefix(git_dir)
-                .unwrap_or(&difference.path),
-        )
+        let inner = difference.path.strip_prefix(git_dir);
+        GitPath::of(inner.unwrap_or(&difference.path))
     }
 
     pub fn has_changed(&self, kind: GitPath) -> bool {

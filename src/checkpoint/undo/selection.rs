@@ -35,11 +35,8 @@ pub(super) fn select(history: &History, latest_turn: u64, request: Request) -> R
             .next_back()
             .filter(|position| {
                 let change = &changes[*position];
-                change
-                    .undo
-                    .as_ref()
-                    .map_or(change.turn, |undo| undo.latest_turn)
-                    >= latest_turn
+                let undo = change.undo.as_ref();
+                undo.map_or(change.turn, |undo| undo.latest_turn) >= latest_turn
             })
             .ok_or(CheckpointError::NoSuchTurn(latest_turn))?,
         Turns::Only(turn) => candidates
@@ -53,13 +50,8 @@ pub(super) fn select(history: &History, latest_turn: u64, request: Request) -> R
         .undo
         .as_ref()
         .is_some_and(|undo| undo.moves_commits);
-    Ok(
-        if request.moves_commits && !(is_undo && has_moved_commits) {
-            turns
-        } else {
-            vec![position]
-        },
-    )
+    let takes_all = request.moves_commits && !(is_undo && has_moved_commits);
+    Ok(if takes_all { turns } else { vec![position] })
 }
 
 /// A turn that has been undone is among them, because that undo may have left something.
@@ -67,11 +59,8 @@ fn turns_from(history: &History, first: u64) -> Result<Vec<usize>> {
     if !history.changes.iter().any(|change| change.turn == first) {
         return Err(CheckpointError::NoSuchTurn(first));
     }
-    let turns = history
-        .changes
-        .iter()
-        .enumerate()
-        .filter(|(_, change)| change.undo.is_none() && change.turn >= first);
+    let numbered = history.changes.iter().enumerate();
+    let turns = numbered.filter(|(_, change)| change.undo.is_none() && change.turn >= first);
     Ok(turns.map(|(position, _)| position).collect())
 }
 
@@ -94,12 +83,8 @@ pub(super) fn subject_of(history: &History, positions: &[usize]) -> Subject {
             .get(position)
             .and_then(|change| change.undo.as_ref())
     {
-        subject.turns = undo
-            .reverts
-            .iter()
-            .copied()
-            .filter(|earlier| *earlier < position)
-            .collect();
+        let reverted = undo.reverts.iter().copied();
+        subject.turns = reverted.filter(|earlier| *earlier < position).collect();
         subject.is_undo = !subject.is_undo;
     }
     subject

@@ -60,12 +60,8 @@ impl Change {
 
     fn print(&self) -> io::Result<()> {
         let verdicts = format!("{} → {}", in_words(self.was), in_words(self.now));
-        let what = format!(
-            "{} {} {}",
-            brief(&self.event, 100),
-            brief(&self.target, 100),
-            brief(&self.subject, 200)
-        );
+        let (event, target) = (brief(&self.event, 100), brief(&self.target, 100));
+        let what = format!("{event} {target} {}", brief(&self.subject, 200));
         say!(
             "{BOLD}{verdicts}{BOLD:#}  {what} {DIM}(seq {}){DIM:#}",
             self.seq
@@ -138,11 +134,8 @@ pub(super) fn compare(session: &SessionFolder, dry_run: &DryRun, as_json: bool) 
         print_json(&comparison)?;
     } else {
         let changed = comparison.changes.len();
-        say!(
-            "{changed} of {} verdict(s) in session {} would change.",
-            comparison.checked,
-            brief(&session.id, 200)
-        )?;
+        let (checked, id) = (comparison.checked, brief(&session.id, 200));
+        say!("{changed} of {checked} verdict(s) in session {id} would change.")?;
     }
     Ok(success_if(comparison.changes.is_empty()))
 }

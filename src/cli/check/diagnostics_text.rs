@@ -11,11 +11,8 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
     let Diagnostics {
         engine, project, ..
     } = diagnostics;
-    say!(
-        "{BOLD}engine{BOLD:#}    {}: {}",
-        engine.name,
-        one_line(&engine.detail)
-    )?;
+    let detail = one_line(&engine.detail);
+    say!("{BOLD}engine{BOLD:#}    {}: {detail}", engine.name)?;
     say!("{BOLD}project{BOLD:#}   {}", one_line(project))?;
     say!(
         "{BOLD}approvals{BOLD:#} {} channel",
@@ -34,34 +31,21 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
         None => say!("{BOLD}sandbox{BOLD:#}   {mode}; it works here")?,
     }
     if !diagnostics.presets.is_empty() {
-        let names: Vec<_> = diagnostics
-            .presets
-            .iter()
-            .map(|preset| preset.name())
-            .collect();
+        let names = Vec::from_iter(diagnostics.presets.iter().map(|preset| preset.name()));
         say!("{BOLD}presets{BOLD:#}   {}", names.join(", "))?;
     }
 
     let heading = [
         "HOOK", "MATCHER", "COMMAND", "DIALECT", "TIMEOUT", "SOURCE", "TRUST",
     ];
-    print_section(
-        heading,
-        diagnostics.hooks.iter().map(hook_cells).collect(),
-        project,
-    )?;
+    let rows = diagnostics.hooks.iter().map(hook_cells);
+    print_section(heading, rows.collect(), project)?;
     let heading = ["PLUGIN", "VERSION", "PATH", "TIMEOUT", "SOURCE", "TRUST"];
-    print_section(
-        heading,
-        diagnostics.plugins.iter().map(plugin_cells).collect(),
-        project,
-    )?;
+    let rows = diagnostics.plugins.iter().map(plugin_cells);
+    print_section(heading, rows.collect(), project)?;
     let heading = ["RULE", "SUBJECT", "MATCHES", "SOURCE", "TRUST"];
-    print_section(
-        heading,
-        diagnostics.rules.iter().map(rule_cells).collect(),
-        project,
-    )?;
+    let rows = diagnostics.rules.iter().map(rule_cells);
+    print_section(heading, rows.collect(), project)?;
 
     say!("")?;
     for warning in &diagnostics.warnings {

@@ -11,7 +11,7 @@ use crate::cli::screen::{DIM, GREEN, RED, brief, print_json, say};
 use crate::engine::{EngineTraits, HookEvent};
 use crate::front::dry_run::DryRun;
 use crate::hooks::HookReport;
-use crate::policy::{RuleVerdict, Ruling};
+use crate::policy::{Ruling, Strictness};
 use crate::runlog::entry::{CheckResult, HookRun};
 use crate::text::suggest;
 use crate::wire::hook::{EVENTS, HookAction, HookRequest, PRE_TOOL_USE};
@@ -35,13 +35,13 @@ struct EffectResult {
 
 impl EffectResult {
     fn new((effect, ruling): (String, Ruling)) -> Self {
-        let verdict = match ruling.verdict {
-            RuleVerdict::Harmless => "ok",
-            RuleVerdict::Allow => "approve",
-            RuleVerdict::NoRule => "no rule",
-            RuleVerdict::UnknownPath | RuleVerdict::Suspect => "in doubt",
-            RuleVerdict::Ask | RuleVerdict::AskPerson => "ask",
-            RuleVerdict::Deny => "block",
+        let verdict = match ruling.strictness {
+            Strictness::Harmless => "ok",
+            Strictness::Allow => "approve",
+            Strictness::NoRule => "no rule",
+            Strictness::UnknownPath | Strictness::Suspect => "in doubt",
+            Strictness::Ask | Strictness::AskPerson => "ask",
+            Strictness::Deny => "block",
         };
         Self {
             effect,
@@ -117,12 +117,8 @@ fn print_text(result: &EventResult) -> io::Result<()> {
         }
     }
     for hook in &result.hooks {
-        say!(
-            "  {:8} {} ({} ms)",
-            hook.outcome.name(),
-            brief(&hook.name, 200),
-            hook.duration_ms
-        )?;
+        let (outcome, name) = (hook.outcome.name(), brief(&hook.name, 200));
+        say!("  {outcome:8} {name} ({} ms)", hook.duration_ms)?;
     }
     let style = if result.action == HookAction::Allow {
         GREEN
@@ -134,9 +130,6 @@ fn print_text(result: &EventResult) -> io::Result<()> {
         && result.hooks.is_empty()
         && !result.effects.is_empty();
     let reason = if is_explained { "" } else { &result.reason };
-    say!(
-        "{style}{}{style:#} {}",
-        in_words(result.verdict),
-        brief(reason, 2000)
-    )
+    let verdict = in_words(result.verdict);
+    say!("{style}{verdict}{style:#} {}", brief(reason, 2000))
 }

@@ -91,11 +91,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             .work_dir()
             .map(std::path::PathBuf::from)
             .filter(|folder| folder.starts_with(&config.root) && folder.is_dir());
-        let dry_run = DryRun::new(
-            snapshot,
-            &folder.unwrap_or(work_dir),
-            GateOptions::default(),
-        );
+        let folder = folder.unwrap_or(work_dir);
+        let dry_run = DryRun::new(snapshot, &folder, GateOptions::default());
         // Under a veto every verdict would change, and that would tell nothing.
         if let Some(Veto(reason)) = dry_run.gate.config.veto() {
             bail!("{reason} To try a config before you trust it, add --trust-project.");

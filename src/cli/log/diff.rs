@@ -95,11 +95,8 @@ pub(super) fn title_of(patch: &Patch) -> String {
 }
 
 pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<()> {
-    let diff = Diff::of(
-        home,
-        &session_to_show(home, common, args.session.as_deref())?,
-        common,
-    )?;
+    let session = session_to_show(home, common, args.session.as_deref())?;
+    let diff = Diff::of(home, &session, common)?;
     if args.json {
         let row = |patch: Patch| ChangeRow {
             turn: patch.turn,

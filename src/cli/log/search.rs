@@ -84,11 +84,8 @@ fn search(session: &SessionFolder, wanted: &str) -> anyhow::Result<SessionMatche
         Ok(())
     })?;
     for item in transcript.finish() {
-        found.add(
-            item,
-            &crate::os::clock::rfc3339_millis(session.modified()),
-            wanted,
-        );
+        let time = crate::os::clock::rfc3339_millis(session.modified());
+        found.add(item, &time, wanted);
     }
     Ok(found)
 }
@@ -109,18 +106,11 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
         say!("No session has that text in a prompt, a command or a path.")?;
     }
     for session in sessions {
-        say!(
-            "{BOLD}{}{BOLD:#}  {}",
-            one_line(&session.id),
-            one_line(&session.work_dir.unwrap_or_default())
-        )?;
+        let work_dir = one_line(&session.work_dir.unwrap_or_default());
+        say!("{BOLD}{}{BOLD:#}  {work_dir}", one_line(&session.id))?;
         for found in &session.matches {
-            say!(
-                "  {DIM}{} {}{DIM:#} {}",
-                brief(&found.ts, 30),
-                brief(&found.kind, 60),
-                one_line(&found.text)
-            )?;
+            let (time, kind) = (brief(&found.ts, 30), brief(&found.kind, 60));
+            say!("  {DIM}{time} {kind}{DIM:#} {}", one_line(&found.text))?;
         }
         if session.count > session.matches.len() {
             say!(

@@ -58,12 +58,8 @@ fn print_text(stats: &Stats) -> io::Result<()> {
     say!(
         "{turns} turn(s), {tool_calls} tool call(s): {blocked} blocked, {approved} approved, {rejected} rejected"
     )?;
-    say!(
-        "tokens: {} in ({} cached), {} out",
-        tokens.input,
-        tokens.input_cached,
-        tokens.output
-    )?;
+    let (input, cached, output) = (tokens.input, tokens.input_cached, tokens.output);
+    say!("tokens: {input} in ({cached} cached), {output} out")?;
     if stats.plugin_events_dropped > 0 {
         say!("plugins missed {} event(s)", stats.plugin_events_dropped)?;
     }

@@ -120,23 +120,17 @@ fn run_and_record(
     let has_terminal =
         io::stdin().is_terminal() && io::stdout().is_terminal() && args.stream() == Stream::Text;
     let mut daemon = daemon_command(flags, &session, common)?;
-    daemon.args(
-        args.limits
-            .max_calls
-            .map(|limit| format!("--max-calls={limit}")),
-    );
+    if let Some(limit) = args.limits.max_calls {
+        daemon.arg(format!("--max-calls={limit}"));
+    }
     if !has_terminal {
         daemon.arg("--unattended");
     }
 
     let mut view = View::new(args.stream(), config.approvals.channel.unwrap_or_default());
     let (ended, daemon_status) = block_on(async {
-        let mut turn = Turn::new(
-            Client::new(ChildTransport::spawn(daemon)?),
-            &mut view,
-            &args.limits,
-            has_terminal,
-        );
+        let client = Client::new(ChildTransport::spawn(daemon)?);
+        let mut turn = Turn::new(client, &mut view, &args.limits, has_terminal);
         let ended = turn.run(&prompt).await;
         record.limit = turn.passed_limit;
         Ok((ended, turn.client.close_with_status().await?))
@@ -187,13 +181,9 @@ fn choose_session(
             let engine = common
                 .choose_engine(home)
                 .map_err(|error| Usage(error.to_string()))?;
-            latest_session(
-                home,
-                &work_dir,
-                common.work_dir.as_deref().unwrap_or(Path::new(".")),
-                &engine,
-            )
-            .map_err(|error| Usage(error.to_string()))?
+            let given = common.work_dir.as_deref().unwrap_or(Path::new("."));
+            let latest = latest_session(home, &work_dir, given, &engine);
+            latest.map_err(|error| Usage(error.to_string()))?
         }
         (None, false) => new_id(),
     };

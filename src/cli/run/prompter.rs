@@ -179,11 +179,8 @@ fn approval_result(approval: &ApprovalRequest, typed: &str) -> Value {
 fn show_question(question: &Question) -> io::Result<()> {
     say!("{BOLD}{}{BOLD:#}", one_line(&question.question))?;
     for (number, option) in (1..).zip(&question.options) {
-        say!(
-            "  {number}. {} {}",
-            one_line(&option.label),
-            one_line(&option.description)
-        )?;
+        let label = one_line(&option.label);
+        say!("  {number}. {label} {}", one_line(&option.description))?;
     }
     if question.multi_select {
         print_question("  Numbers with commas, or your own words:")

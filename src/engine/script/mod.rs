@@ -26,11 +26,9 @@ use crate::wire::message::{RpcError, RpcResult, status};
 use crate::wire::raw_event::RawEvent;
 
 pub(super) fn check_flags(flags: &KimiFlags) -> Result<(), EngineError> {
-    flags.refuse(
-        EngineTraits::SCRIPT.name,
-        &["--mcp-config", "--mcp-config-file"],
-        "it starts no MCP servers",
-    )
+    let why = "it starts no MCP servers";
+    let unsupported = ["--mcp-config", "--mcp-config-file"];
+    flags.refuse(EngineTraits::SCRIPT.name, &unsupported, why)
 }
 
 pub(super) async fn run(

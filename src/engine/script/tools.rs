@@ -43,27 +43,16 @@ pub(super) async fn run(
             let seconds = call.input["timeout"]
                 .as_u64()
                 .unwrap_or(DEFAULT_TIMEOUT_SECONDS);
-            run_command(
-                permit,
-                paths.command_folder(cwd),
-                seconds.min(MAX_TIMEOUT_SECONDS),
-                executor,
-            )
-            .await
+            let seconds = seconds.min(MAX_TIMEOUT_SECONDS);
+            run_command(permit, paths.command_folder(cwd), seconds, executor).await
         }
         Operation::Write {
             path,
             content,
             appends,
         } => {
-            let written = write_file(
-                permit,
-                &paths.as_a_shell_reads(path),
-                content,
-                appends,
-                executor,
-            )
-            .await;
+            let path = paths.as_a_shell_reads(path);
+            let written = write_file(permit, &path, content, appends, executor).await;
             written.map(|message| ToolReturn::new(false, "", &message, call.display()))
         }
         Operation::Read { path } => {
@@ -85,16 +74,14 @@ async fn run_command(
     timeout_seconds: u64,
     executor: &Executor,
 ) -> io::Result<ToolReturn> {
-    let command = executor.start(
-        permit,
-        CommandSpec {
-            shell: "/bin/sh".into(),
-            prefix: String::new(),
-            folder,
-            env: Vec::new(),
-            when_full: WhenFull::Discard,
-        },
-    )?;
+    let spec = CommandSpec {
+        shell: "/bin/sh".into(),
+        prefix: String::new(),
+        folder,
+        env: Vec::new(),
+        when_full: WhenFull::Discard,
+    };
+    let command = executor.start(permit, spec)?;
     let status = timeout(Duration::from_secs(timeout_seconds), command.wait())
         .await
         .ok()
@@ -109,12 +96,8 @@ async fn run_command(
         Some(status) => format!("Command failed with {status}."),
         None => format!("Command killed by timeout ({timeout_seconds}s)"),
     };
-    Ok(ToolReturn::new(
-        !has_succeeded,
-        &command.take_output(),
-        &message,
-        Vec::new(),
-    ))
+    let output = command.take_output();
+    Ok(ToolReturn::new(!has_succeeded, &output, &message, vec![]))
 }
 
 /// Returns the message for the model.
@@ -150,10 +133,6 @@ async fn read_file(permit: &Permit, path: &Path, executor: &Executor) -> io::Res
     let mut content = executor.read(permit, Executor::resolve(path)?).await?;
     content.truncate(MAX_SHOWN_BYTES);
     let message = format!("{} bytes read.", content.len());
-    Ok(ToolReturn::new(
-        false,
-        &String::from_utf8_lossy(&content),
-        &message,
-        Vec::new(),
-    ))
+    let output = String::from_utf8_lossy(&content);
+    Ok(ToolReturn::new(false, &output, &message, Vec::new()))
 }

@@ -153,12 +153,8 @@ impl<'a> Turn<'a> {
                 .id
                 .unwrap_or_else(|| format!("call-{}", &new_id()[..8]));
             let call = ToolCall::new(&id, &scripted.name, scripted.args.into());
-            self.emit(RawEvent::tool_call(
-                &id,
-                &call.tool,
-                &call.input.to_string(),
-            ))
-            .await;
+            let event = RawEvent::tool_call(&id, &call.tool, &call.input.to_string());
+            self.emit(event).await;
             calls.push(Arc::new(call));
         }
         let plan_mode = lock(self.state).plan_mode;
@@ -254,12 +250,8 @@ impl<'a> Turn<'a> {
         } else {
             "User has answered."
         };
-        ToolReturn::new(
-            false,
-            &json!({"answers": answers}).to_string(),
-            message,
-            Vec::new(),
-        )
+        let output = json!({"answers": answers}).to_string();
+        ToolReturn::new(false, &output, message, Vec::new())
     }
 
     fn gate_wants(&self, event: &str) -> bool {

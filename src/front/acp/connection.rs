@@ -280,23 +280,12 @@ impl EditorConnection {
             id.split_once(':')
                 .is_some_and(|(_, id)| id == subject.tool_call_id)
         };
-        let call_id = self
-            .call_ids
-            .iter()
-            .find(is_this_call)
-            .unwrap_or(&subject.tool_call_id);
-        let params = acp::permission_request(
-            self.session_id(),
-            call_id,
-            kimi_code_name(&subject.tool),
-            &subject,
-        );
-        self.ask(
-            request.id.clone(),
-            "session/request_permission",
-            params,
-            Asker::Gate,
-        );
+        let known_id = self.call_ids.iter().find(is_this_call);
+        let call_id = known_id.unwrap_or(&subject.tool_call_id);
+        let tool = kimi_code_name(&subject.tool);
+        let params = acp::permission_request(self.session_id(), call_id, tool, &subject);
+        let id = request.id.clone();
+        self.ask(id, "session/request_permission", params, Asker::Gate);
     }
 
     fn end_prompt(&mut self, result: RpcResult) {

@@ -27,11 +27,8 @@ pub(super) async fn serve_session(opening_id: Value, options: Options, link: Lin
     // The editor may change the mode at any time, and what a stored session had does not count.
     let chaos = ChaosSwitch::default();
     chaos.set(mode == Mode::Chaos);
-    let stop = link
-        .stop
-        .clone()
-        .cancelled_owned()
-        .map(|()| "editor_closed");
+    let closed = link.stop.clone().cancelled_owned();
+    let stop = closed.map(|()| "editor_closed");
     let mut editor = EditorConnection::new(link, opening_id, mode);
     let serving = async {
         // This may wait for a lock or start a sandbox, and the other sessions must go on meanwhile.
@@ -77,11 +74,8 @@ pub(super) fn options_for(
         {
             options.work_dir = folder;
         }
-        options.kimi.add_dir = mapping
-            .add_dirs
-            .into_iter()
-            .filter(|folder| folder.is_dir())
-            .collect();
+        options.kimi.add_dir = mapping.add_dirs;
+        options.kimi.add_dir.retain(|folder| folder.is_dir());
         log_id = session.id;
     }
     if call.method != FORK_SESSION {

@@ -65,11 +65,8 @@ pub(crate) struct PluginInfo {
 
 /// Returns the name of a plugin whose `init` gives none.
 pub(super) fn default_name(module: &Path) -> String {
-    module
-        .file_stem()
-        .unwrap_or_default()
-        .to_string_lossy()
-        .into_owned()
+    let stem = module.file_stem().unwrap_or_default();
+    stem.to_string_lossy().into_owned()
 }
 
 /// The input of an export. Its `event` field names the export.

@@ -40,11 +40,8 @@ pub(super) fn host_functions(allowed_hosts: Vec<String>) -> [Function; 2] {
             let deadline = plugin.time_remaining().map(|left| Instant::now() + left);
             let mut response = fetch(request, body, &allowed_hosts, deadline)?;
             status.store(response.status().as_u16(), Ordering::Relaxed);
-            let content = response
-                .body_mut()
-                .with_config()
-                .limit(MAX_BODY_BYTES)
-                .read_to_vec()?;
+            let body = response.body_mut().with_config().limit(MAX_BODY_BYTES);
+            let content = body.read_to_vec()?;
             plugin.memory_set_val(&mut results[0], content)
         },
     );

@@ -171,12 +171,8 @@ impl Plugins {
 
     /// Fires `on_session_shutdown`, once each plugin has had a moment for the events in its queue.
     pub async fn on_session_shutdown(&self, reason: &str) {
-        join_all(
-            self.threads
-                .iter()
-                .map(|plugin| self.shut_down(plugin, reason)),
-        )
-        .await;
+        let shut_down = |plugin| self.shut_down(plugin, reason);
+        join_all(self.threads.iter().map(shut_down)).await;
     }
 
     async fn shut_down(&self, plugin: &PluginThread, reason: &str) {

@@ -116,11 +116,8 @@ impl PluginThread {
     pub async fn loaded(&self) -> Result<PluginInfo, PluginFailure> {
         let mut state = self.state.clone();
         // However the wait ends, the state says what came of it.
-        _ = timeout(
-            LOAD_TIMEOUT,
-            state.wait_for(|state| !matches!(state, LoadState::Loading)),
-        )
-        .await;
+        let loaded = state.wait_for(|state| !matches!(state, LoadState::Loading));
+        _ = timeout(LOAD_TIMEOUT, loaded).await;
         match self.state.borrow().clone() {
             LoadState::Loaded(info) => Ok(info),
             LoadState::Failed(failure) => Err(failure),
@@ -238,12 +235,8 @@ fn serve(mut instance: Instance, inbox: &Inbox, mailbox: &Mailbox) {
                 let failure = instance.call(Export::AgentEvent, &input).err();
                 // A repeated failure is recorded once, and not for every streamed word.
                 if failure.is_some() && failure != last_failure {
-                    mailbox.record_call(
-                        &info.name,
-                        Export::AgentEvent,
-                        start.elapsed(),
-                        failure.as_ref(),
-                    );
+                    let took = start.elapsed();
+                    mailbox.record_call(&info.name, Export::AgentEvent, took, failure.as_ref());
                 }
                 last_failure = failure;
             }

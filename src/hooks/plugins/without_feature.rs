@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::exports::{Export, MISSING_FEATURE, PluginFailure, PluginInfo};
+use super::exports::{Export, PluginFailure, PluginInfo};
 use super::mailbox::Mailbox;
 use crate::config::schema::PluginSpec;
 

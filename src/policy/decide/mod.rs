@@ -5,7 +5,7 @@ use super::decision::{Action, Decider, Decision, Whom};
 use super::facts::{ChannelAnswer, Facts, PermissionAnswer, Veto};
 use super::hook_verdict::Verdict;
 use super::permit::{Permit, Sandboxing};
-use super::ruling::{RuleVerdict, Ruling};
+use super::ruling::{Ruling, Strictness};
 
 /// Decides whether an event may go ahead. This does no I/O, and reads no clock and no lock.
 ///
@@ -29,7 +29,7 @@ pub(crate) fn decide(facts: &Facts) -> Decision {
 /// Decides by everything that is known without asking anyone. The first step that applies wins.
 fn decide_unasked(facts: &Facts, needs_approval: bool) -> Decision {
     let Ruling {
-        verdict: by_rules,
+        strictness: by_rules,
         reason: rules_reason,
     } = &facts.rules;
     let ask = |by, reason: &str| Decision::new(Action::Ask(whom_to_ask(facts, &by)), by, reason);
@@ -39,33 +39,33 @@ fn decide_unasked(facts: &Facts, needs_approval: bool) -> Decision {
     if let Verdict::Block(reason) = &facts.hooks {
         return Decision::block(Decider::Hook, reason);
     }
-    if *by_rules == RuleVerdict::Deny {
+    if *by_rules == Strictness::Deny {
         return Decision::block(Decider::Rule, rules_reason);
     }
     if let Verdict::Ask(reason) = &facts.hooks {
         return ask(Decider::Hook, reason);
     }
-    if *by_rules == RuleVerdict::AskPerson {
+    if *by_rules == Strictness::AskPerson {
         return ask(Decider::Rule, rules_reason);
     }
-    let would_ask = needs_approval || *by_rules == RuleVerdict::Ask;
+    let would_ask = needs_approval || *by_rules == Strictness::Ask;
     if facts.asking.mode == Mode::Chaos && would_ask {
         return Decision::allow(Decider::Chaos, "Chaos mode is on.");
     }
-    if *by_rules == RuleVerdict::Ask {
+    if *by_rules == Strictness::Ask {
         return ask(Decider::Rule, rules_reason);
     }
-    if *by_rules == RuleVerdict::Allow {
+    if *by_rules == Strictness::Allow {
         return Decision::allow(Decider::Rule, rules_reason);
     }
     // The sandbox enforces the rules on paths. It cannot enforce those on commands.
-    if facts.sandboxing == Sandboxing::Confined && *by_rules != RuleVerdict::Suspect {
+    if facts.sandboxing == Sandboxing::Confined && *by_rules != Strictness::Suspect {
         return Decision::allow(Decider::Sandbox, "It runs in the sandbox.");
     }
     if !needs_approval {
         return Decision::allow(Decider::Default, facts.hooks.reason());
     }
-    if facts.is_approved_for_session == Some(true) && *by_rules != RuleVerdict::Suspect {
+    if facts.is_approved_for_session == Some(true) && *by_rules != Strictness::Suspect {
         return Decision::allow(Decider::SessionApproval, "Approved for the session.");
     }
     ask(Decider::Default, rules_reason)
@@ -92,7 +92,7 @@ fn is_approval(facts: &Facts, needs_approval: bool) -> bool {
         (Occasion::ApprovalRequest, ..) => true,
         (Occasion::NotACall, ..) | (_, Some(_), _) | (.., Verdict::Block(_)) => false,
         (.., Verdict::Ask(_)) => true,
-        (.., Verdict::Allow(_)) => needs_approval || facts.rules.verdict >= RuleVerdict::Ask,
+        (.., Verdict::Allow(_)) => needs_approval || facts.rules.strictness >= Strictness::Ask,
     }
 }
 
@@ -118,7 +118,7 @@ fn decide_by_channel(facts: &Facts, question: Decision, answer: &ChannelAnswer) 
     };
     // A hook that asks wants a person, as does the `destructive` preset, and no setting
     // answers in that person's place.
-    let wants_person = facts.rules.verdict == RuleVerdict::AskPerson
+    let wants_person = facts.rules.strictness == Strictness::AskPerson
         || question.by == Decider::Hook
         || facts.permission_hooks == Some(PermissionAnswer::AskPerson);
     match answer {

@@ -12,7 +12,7 @@ fn facts(names: &str) -> Facts {
     let mut facts = Facts::about(None);
     for name in names.split_whitespace() {
         let reason = name.to_owned();
-        let rule = |verdict| Ruling::new(verdict, name.into());
+        let rule = |strictness| Ruling::new(strictness, name.into());
         let by = "ada".to_owned();
         let input = json!({"command": "ls", "path": "a"});
         match name {
@@ -20,12 +20,12 @@ fn facts(names: &str) -> Facts {
             "hook-blocks" => facts.hooks = Verdict::Block(reason),
             "hook-asks" => facts.hooks = Verdict::Ask(reason),
             "hook-allows" => facts.hooks = Verdict::Allow(reason),
-            "deny-rule" => facts.rules = rule(RuleVerdict::Deny),
-            "ask-rule" => facts.rules = rule(RuleVerdict::Ask),
-            "allow-rule" => facts.rules = rule(RuleVerdict::Allow),
-            "destructive" => facts.rules = rule(RuleVerdict::AskPerson),
-            "no-rule" => facts.rules = rule(RuleVerdict::NoRule),
-            "suspect" => facts.rules = rule(RuleVerdict::Suspect),
+            "deny-rule" => facts.rules = rule(Strictness::Deny),
+            "ask-rule" => facts.rules = rule(Strictness::Ask),
+            "allow-rule" => facts.rules = rule(Strictness::Allow),
+            "destructive" => facts.rules = rule(Strictness::AskPerson),
+            "no-rule" => facts.rules = rule(Strictness::NoRule),
+            "suspect" => facts.rules = rule(Strictness::Suspect),
             "confined" => facts.sandboxing = Sandboxing::Confined,
             "exempt" => facts.sandboxing = Sandboxing::Exempt,
             "Shell" | "WriteFile" | "ReadFile" | "TaskStop" | "CreateGoal" => {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::super::rule_set::RuleSet;
-use super::super::ruling::{RuleVerdict, Ruling};
+use super::super::ruling::{Ruling, Strictness};
 use super::super::workspace::Workspace;
 use crate::call::{ResolvedPath, Tree};
 use crate::config::Preset;
@@ -19,13 +19,10 @@ pub(in crate::policy) fn judge_write(
     rules: &RuleSet,
     workspace: &Workspace,
 ) -> Option<Ruling> {
-    let allow = || Ruling::by_preset(Preset::Workspace, RuleVerdict::Allow, "");
+    let allow = || Ruling::by_preset(Preset::Workspace, Strictness::Allow, "");
     let ask = |place: &str| {
-        Ruling::by_preset(
-            Preset::Workspace,
-            RuleVerdict::Ask,
-            &format!("{deed}, {place}"),
-        )
+        let deed = format!("{deed}, {place}");
+        Ruling::by_preset(Preset::Workspace, Strictness::Ask, &deed)
     };
     if path
         .certain()
@@ -44,11 +41,8 @@ pub(in crate::policy) fn judge_write(
     if !is_inside && tree.is_some() {
         return None;
     }
-    let mut inner_paths = path
-        .before_links
-        .iter()
-        .chain(&path.after_links)
-        .map(|spelling| workspace.relative(spelling).unwrap_or(spelling));
+    let spellings = path.before_links.iter().chain(&path.after_links);
+    let mut inner_paths = spellings.map(|path| workspace.relative(path).unwrap_or(path));
     if inner_paths.clone().any(is_control_path) {
         return Some(ask("where the settings of git or of the agent are kept"));
     }

@@ -201,12 +201,8 @@ impl Driver<'_> {
     fn carry_out_call(&mut self, method: &str, params: Value) -> BoxFuture<'static, RpcResult> {
         let judge = |call: ToolCall| {
             let context = self.launch.hook_context();
-            let event = HookEvent::before(
-                call.into(),
-                &context,
-                EngineTraits::KIMI_CODE,
-                Occasion::Housekeeping,
-            );
+            let (engine, occasion) = (EngineTraits::KIMI_CODE, Occasion::Housekeeping);
+            let event = HookEvent::before(call.into(), &context, engine, occasion);
             self.session.ask_gate(event, None)
         };
         match self.tools.serve(method, params, judge) {

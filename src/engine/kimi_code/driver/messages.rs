@@ -20,11 +20,8 @@ impl Driver<'_> {
     pub(super) async fn handle_message(&mut self, message: Incoming) -> Result<(), EngineFailure> {
         match message {
             Incoming::Response { id, result } => {
-                if let Some(is_plan_mode) = self
-                    .kimi
-                    .editor
-                    .as_mut()
-                    .and_then(|relay| relay.kimi_answered(id, &result))
+                let relay = self.kimi.editor.as_mut();
+                if let Some(is_plan_mode) = relay.and_then(|relay| relay.kimi_answered(id, &result))
                 {
                     self.turn.set_plan_mode(is_plan_mode);
                 }

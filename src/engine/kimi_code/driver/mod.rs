@@ -259,22 +259,15 @@ impl<'a> Driver<'a> {
     fn send_all(&mut self) {
         self.session.send_all_events();
         if let Some(relay) = &mut self.kimi.editor {
-            relay.flush(
-                &self.session.events,
-                &self.tools.terminals,
-                self.session.out,
-            );
+            let terminals = &self.tools.terminals;
+            relay.flush(&self.session.events, terminals, self.session.out);
         }
     }
 
     /// Once a cancelled turn has ended, this stops whatever else still runs.
     async fn carry_out_cancel(&mut self) {
-        if !self.is_cancelling
-            || self
-                .prompt
-                .as_ref()
-                .is_some_and(|prompt| prompt.result.is_none())
-        {
+        let prompt = self.prompt.as_ref();
+        if !self.is_cancelling || prompt.is_some_and(|prompt| prompt.result.is_none()) {
             return;
         }
         if self.may_work_alone || self.turn.is_in_own_turn() {

@@ -99,11 +99,10 @@ impl RelayServer {
     async fn answer(&self, request: HookRequest) -> Option<RelayAnswer> {
         // The session fires SessionStart itself, so Kimi's serves only as a proof.
         if request.event == SESSION_START {
-            lock(&self.started_sessions).extend(
-                request
-                    .session_id()
-                    .map(|id| (id.to_owned(), request.cwd().unwrap_or_default().to_owned())),
-            );
+            if let Some(id) = request.session_id() {
+                let folder = request.cwd().unwrap_or_default();
+                lock(&self.started_sessions).insert(id.into(), folder.into());
+            }
             return Some(RelayAnswer::Allow);
         }
         let killed = CancellationToken::new();

@@ -13,16 +13,10 @@ const NAME: &str = EngineTraits::KIMI_CODE.name;
 
 pub(in crate::engine) fn check_launch(launch: &Launch) -> Result<(), EngineError> {
     let flags = &launch.flags;
-    flags.refuse(
-        NAME,
-        &["--config", "--config-file"],
-        "Kimi Code reads only the config.toml in KIMI_CODE_HOME",
-    )?;
-    flags.refuse(
-        NAME,
-        &["--agent", "--agent-file", "--max-ralph-iterations"],
-        "`kimi acp` has nothing like it",
-    )?;
+    let why = "Kimi Code reads only the config.toml in KIMI_CODE_HOME";
+    flags.refuse(NAME, &["--config", "--config-file"], why)?;
+    let unsupported = ["--agent", "--agent-file", "--max-ralph-iterations"];
+    flags.refuse(NAME, &unsupported, "`kimi acp` has nothing like it")?;
     for (flag, folders) in [
         ("--add-dir", &flags.add_dir),
         ("--skills-dir", &flags.skills_dir),

@@ -109,12 +109,9 @@ fn write_hooks_plugin(
     let socket = scratch.socket_path(HOOK_SOCKET);
     let relay = shell_words::join([utf8(&launch.executable)?, "relay-hook", utf8(&socket)?]);
     let hook = |event: &String| json!({"event": event, "command": failing_closed(&relay, event), "timeout": HOOK_TIMEOUT_SECONDS});
-    write_plugin(
-        &scratch.path().join(HOOKS_FOLDER),
-        HOOKS_PLUGIN,
-        "hooks",
-        events.iter().map(hook).collect(),
-    )
+    let folder = scratch.path().join(HOOKS_FOLDER);
+    let hooks = events.iter().map(hook).collect();
+    write_plugin(&folder, HOOKS_PLUGIN, "hooks", hooks)
 }
 
 /// The skills are copied, because Kimi refuses to read through a link that leaves a plugin's folder.

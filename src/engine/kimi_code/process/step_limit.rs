@@ -22,10 +22,6 @@ fn from_config() -> Option<u64> {
         .ok()?
         .parse()
         .ok()?;
-    config
-        .get("loop_control")?
-        .get("max_steps_per_turn")?
-        .as_integer()?
-        .try_into()
-        .ok()
+    let limit = config.get("loop_control")?.get("max_steps_per_turn")?;
+    limit.as_integer()?.try_into().ok()
 }

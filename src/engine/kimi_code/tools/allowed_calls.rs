@@ -144,11 +144,8 @@ impl AllowedCalls {
     pub fn take_read(&mut self, path: &Path) -> Option<(&Permit, PathBuf)> {
         self.0.iter_mut().find_map(|allowed| {
             let permit = allowed.permit.as_ref()?;
-            let file = allowed
-                .expected
-                .file
-                .as_mut()
-                .filter(|file| file.path == path)?;
+            let file = allowed.expected.file.as_mut();
+            let file = file.filter(|file| file.path == path)?;
             file.reads_left = file.reads_left.checked_sub(1)?;
             Some((permit, file.real_path.clone()))
         })
@@ -161,11 +158,8 @@ impl AllowedCalls {
             .iter_mut()
             .filter(|allowed| allowed.would_write(content));
         writers.find_map(|allowed| {
-            let file = allowed
-                .expected
-                .file
-                .as_ref()
-                .filter(|file| file.path == path)?;
+            let file = allowed.expected.file.as_ref();
+            let file = file.filter(|file| file.path == path)?;
             Some((allowed.permit.take()?, file.real_path.clone()))
         })
     }

@@ -130,12 +130,7 @@ impl ToolHost {
             return Err(Refusal::Unjudged(format!("run `{}`", clip(script, 500))));
         };
         let mut env = self.command_env.clone();
-        env.extend(
-            request
-                .env
-                .into_iter()
-                .map(|variable| (variable.name, variable.value)),
-        );
+        env.extend(request.env.into_iter().map(|own| (own.name, own.value)));
         let spec = CommandSpec {
             shell: request.command,
             prefix,
@@ -178,16 +173,9 @@ impl ToolHost {
             if !real_path.is_file() {
                 return Err(file_error("read", &path, &io::ErrorKind::NotFound.into()).into());
             }
-            let decision = self
-                .instruction_decisions
-                .entry(real_path.clone())
-                .or_insert_with(|| {
-                    judge(ToolCall::read_file(&path))
-                        .map(Arc::new)
-                        .boxed()
-                        .shared()
-                })
-                .clone();
+            let ask = || judge(ToolCall::read_file(&path)).map(Arc::new).boxed();
+            let known = self.instruction_decisions.entry(real_path.clone());
+            let decision = known.or_insert_with(|| ask().shared()).clone();
             let executor = self.executor.clone();
             let reading = async move {
                 let decision = decision.await;

@@ -53,11 +53,8 @@ pub(crate) fn next_step(
                 dialog: Dialog::PlanReview { options },
             };
         }
-        let call = ToolCall::new(
-            call_id,
-            tool,
-            serde_json::json!({"description": texts.join("\n")}),
-        );
+        let input = serde_json::json!({"description": texts.join("\n")});
+        let call = ToolCall::new(call_id, tool, input);
         return PermissionStep::Ask {
             plan,
             request: approval_of(&call),

@@ -77,13 +77,9 @@ pub(crate) fn finished_terminal(update: &ToolCallUpdate) -> Option<String> {
     ) {
         return None;
     }
-    update
-        .fields
-        .content
-        .iter()
-        .flatten()
-        .find_map(|item| match item {
-            ToolCallContent::Terminal(terminal) => Some(terminal.terminal_id.to_string()),
-            _ => None,
-        })
+    let mut content = update.fields.content.iter().flatten();
+    content.find_map(|item| match item {
+        ToolCallContent::Terminal(terminal) => Some(terminal.terminal_id.to_string()),
+        _ => None,
+    })
 }

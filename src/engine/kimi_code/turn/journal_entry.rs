@@ -149,11 +149,8 @@ impl JournalParser {
             "tool.result" => {
                 let call = self.open_calls.remove(call_id)?;
                 let result = &event["result"];
-                let returned = result_from_text(
-                    &call,
-                    &text_of(&result["output"]),
-                    result["isError"] == true,
-                );
+                let output = text_of(&result["output"]);
+                let returned = result_from_text(&call, &output, result["isError"] == true);
                 JournalEntry::Result { call, returned }
             }
             _ => return None,
