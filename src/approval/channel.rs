@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::call::ToolCall;
-use crate::policy::{self, ChannelAnswer};
+use crate::policy::{self, PersonsAnswer};
 
 /// How long a person has to answer, on every channel but the client.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -67,22 +67,22 @@ impl From<&policy::Decision> for Decision {
 /// which rejects the call unless the config has `on_unreachable = "approve"`.
 #[derive(Debug)]
 #[must_use]
-pub struct Reply(oneshot::Sender<ChannelAnswer>);
+pub struct Reply(oneshot::Sender<PersonsAnswer>);
 
 impl Reply {
-    pub(crate) fn new() -> (Self, oneshot::Receiver<ChannelAnswer>) {
+    pub(crate) fn new() -> (Self, oneshot::Receiver<PersonsAnswer>) {
         let (sender, receiver) = oneshot::channel();
         (Self(sender), receiver)
     }
 
     /// Lets the call run. `by` goes to the log.
     pub fn approve(self, by: impl Into<String>) {
-        self.send(ChannelAnswer::Approved { by: by.into() });
+        self.send(PersonsAnswer::Approved { by: by.into() });
     }
 
     /// Stops the call. The model hears the reason and goes on; with an empty one it is told to stop.
     pub fn reject(self, by: impl Into<String>, reason: impl Into<String>) {
-        self.send(ChannelAnswer::Rejected {
+        self.send(PersonsAnswer::Rejected {
             by: by.into(),
             feedback: reason.into(),
         });
@@ -90,7 +90,7 @@ impl Reply {
 
     /// Like dropping the reply, with the cause.
     pub fn unreachable(self, cause: impl Into<String>) {
-        self.send(ChannelAnswer::Unreachable(cause.into()));
+        self.send(PersonsAnswer::Unreachable(cause.into()));
     }
 
     /// Whether the request has timed out or been cancelled, so that a reply would change nothing.
@@ -99,7 +99,7 @@ impl Reply {
     }
 
     /// Returns false if the answer came too late.
-    pub(super) fn send(self, answer: ChannelAnswer) -> bool {
+    pub(super) fn send(self, answer: PersonsAnswer) -> bool {
         self.0.send(answer).is_ok()
     }
 }

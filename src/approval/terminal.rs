@@ -18,7 +18,7 @@ use crate::config::Home;
 use crate::os::process_tree::ProcessTree;
 use crate::os::scratch::{Scratch, accept_all, sockets_named};
 use crate::os::threads::lock;
-use crate::policy::ChannelAnswer;
+use crate::policy::PersonsAnswer;
 use crate::wire::json::to_json;
 use crate::wire::line::{Line, LineReader};
 
@@ -134,9 +134,9 @@ async fn serve_query(mut stream: UnixStream, open: OpenRequests, agent_pid: u32)
             let pid = peer.pid().unwrap_or_default();
             let by = format!("terminal:uid {} pid {pid}", peer.uid());
             let answer = if approve {
-                ChannelAnswer::Approved { by }
+                PersonsAnswer::Approved { by }
             } else {
-                ChannelAnswer::Rejected {
+                PersonsAnswer::Rejected {
                     by,
                     feedback: reason,
                 }
@@ -162,7 +162,7 @@ async fn may_be_the_agent(peer: &UCred, agent_pid: u32) -> io::Result<bool> {
     Ok(ancestry.is_empty() || ancestry.iter().any(|ancestor| ancestor.id == agent_pid))
 }
 
-fn deliver(open: &OpenRequests, id: &str, answer: ChannelAnswer) -> Result<(), Refusal> {
+fn deliver(open: &OpenRequests, id: &str, answer: PersonsAnswer) -> Result<(), Refusal> {
     let found = lock(open)
         .extract_if(.., |open| open.request.id == id)
         .next();

@@ -128,6 +128,10 @@ impl ToolCall {
         })
     }
 
+    pub fn command_line(&self) -> Option<&str> {
+        self.argument("command").filter(|_| self.tool == SHELL)
+    }
+
     pub fn runs_in_background(&self) -> bool {
         // kimi-cli also reads "true", "yes" and 1 as true.
         !matches!(

@@ -51,7 +51,7 @@ pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
         Ok(invocation) => invocation,
         Err(error) => {
             let cause = format!("wireward cannot read the hook's payload: {error:#}");
-            return without_verdict(None, &cause).into();
+            return on_failure(None, &cause).into();
         }
     };
     if invocation.is_left_to_daemon() {
@@ -72,17 +72,17 @@ pub(super) fn run(args: &Args, common: &Common) -> ExitCode {
             }
             BLOCK.into()
         }
-        Err(error) if is_gate_event(event) => without_verdict(
+        Err(error) if is_gate_event(event) => on_failure(
             Some(event),
             &format!("wireward failed, so this is blocked: {error:#}"),
         )
         .into(),
-        Err(error) => without_verdict(Some(event), &format!("wireward failed: {error:#}")).into(),
+        Err(error) => on_failure(Some(event), &format!("wireward failed: {error:#}")).into(),
     }
 }
 
 /// Reports the cause and returns the exit code. That blocks a gate, and an event that may have been one.
-fn without_verdict(event: Option<&str>, cause: &str) -> u8 {
+fn on_failure(event: Option<&str>, cause: &str) -> u8 {
     tell_kimi(cause);
     if event.is_none_or(is_gate_event) {
         BLOCK
@@ -112,7 +112,7 @@ fn exit_after(limit: Duration, event: Arc<OnceLock<String>>) {
             "wireward timed out: it reached no verdict in {} s.",
             limit.as_secs()
         );
-        std::process::exit(without_verdict(event.get().map(String::as_str), &cause).into());
+        std::process::exit(on_failure(event.get().map(String::as_str), &cause).into());
     });
 }
 

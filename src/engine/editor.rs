@@ -3,7 +3,7 @@
 use serde_json::Value;
 use tokio::sync::oneshot;
 
-use crate::wire::message::{RpcError, RpcResult};
+use crate::wire::message::RpcResult;
 
 /// What an editor has said before its session starts.
 #[derive(Debug)]
@@ -11,12 +11,12 @@ pub(crate) struct Editor {
     /// The parameters of its `initialize`.
     pub introduction: Value,
     /// The request that opens the session.
-    pub opening: EditorCall,
+    pub opening: EditorRequest,
 }
 
 /// A request or a notification of the editor's.
 #[derive(Debug, Clone)]
-pub(crate) struct EditorCall {
+pub(crate) struct EditorRequest {
     pub id: Option<Value>,
     pub method: String,
     pub params: Value,
@@ -29,7 +29,7 @@ pub(crate) enum ForEditor {
         session_id: String,
         result: Value,
     },
-    NotOpened(RpcError),
+
     Notification {
         method: String,
         params: Value,
@@ -40,14 +40,14 @@ pub(crate) enum ForEditor {
         reply: oneshot::Sender<RpcResult>,
     },
     Response {
-        call: EditorCall,
+        call: EditorRequest,
         result: RpcResult,
     },
     /// Kimi has answered a prompt. The editor gets the last such answer when the turn has ended.
     PromptAnswered(RpcResult),
 }
 
-impl EditorCall {
+impl EditorRequest {
     /// Returns the field that names a mode, if this call sets one.
     pub fn mode_field(&mut self) -> Option<&mut Value> {
         match self.method.as_str() {

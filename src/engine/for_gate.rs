@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::traits::EngineTraits;
 use crate::call::ToolCall;
-use crate::policy::{Decision, Occasion, Veto};
+use crate::policy::{Decision, Occasion, Permit, Veto};
 use crate::wire::hook::{HookContext, HookRequest, PRE_TOOL_USE};
+use crate::wire::message::RpcResult;
 use crate::wire::server_request::ServerRequest;
 
 /// An event, with what its source knows about it.
@@ -100,6 +101,22 @@ impl ClientRequest {
             request,
             judged,
             engine_sends_response: false,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct ClientAnswer {
+    pub result: RpcResult,
+    /// An approval has this if it was decided just now, and not at PreToolUse.
+    pub permit: Option<Permit>,
+}
+
+impl From<RpcResult> for ClientAnswer {
+    fn from(result: RpcResult) -> Self {
+        Self {
+            result,
+            permit: None,
         }
     }
 }

@@ -6,8 +6,8 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::editor::{EditorCall, ForEditor};
-use super::for_gate::{ClientRequest, HookEvent};
+use super::editor::{EditorRequest, ForEditor};
+use super::for_gate::{ClientAnswer, ClientRequest, HookEvent};
 use crate::policy::Decision;
 use crate::runlog::entry::Entry;
 use crate::wire::initialize::Initialize;
@@ -27,7 +27,7 @@ pub(crate) enum Command {
     /// Ends the running prompt or replay, if there is one, and any background work that the engine can stop.
     Cancel,
     /// Only Kimi Code gets these, and only if the client is an editor.
-    Editor(Box<EditorCall>),
+    Editor(Box<EditorRequest>),
 }
 
 #[derive(Debug)]
@@ -113,7 +113,7 @@ impl Output {
         withdrawn: CancellationToken,
     ) -> (Self, impl Future<Output = Decision> + use<>) {
         let (reply, answer) = oneshot::channel();
-        let no_verdict = Decision::without_verdict(
+        let no_verdict = Decision::on_failure(
             &event.request.event,
             "wireward gave no verdict on this call.",
         );
@@ -131,11 +131,12 @@ impl Output {
     pub(super) fn for_client(
         asked: ClientRequest,
         withdrawn: CancellationToken,
-    ) -> (Self, impl Future<Output = RpcResult> + use<>) {
+    ) -> (Self, impl Future<Output = ClientAnswer> + use<>) {
         let (reply, answer) = oneshot::channel();
         let no_answer = Err(RpcError::internal(
             "The request was withdrawn before it was answered.",
-        ));
+        ))
+        .into();
         let pending = PendingClientRequest {
             asked,
             withdrawn,
@@ -153,5 +154,5 @@ pub(crate) struct PendingClientRequest {
     pub asked: ClientRequest,
     /// This is cancelled when the engine no longer waits.
     pub withdrawn: CancellationToken,
-    pub reply: oneshot::Sender<RpcResult>,
+    pub reply: oneshot::Sender<ClientAnswer>,
 }

@@ -27,10 +27,10 @@ use std::time::SystemTime;
 pub use detect::EngineKind;
 use detect::Kimi;
 pub(crate) use detect::locate;
-pub(crate) use editor::{Editor, EditorCall, ForEditor};
+pub(crate) use editor::{Editor, EditorRequest, ForEditor};
 pub(crate) use error::{EngineError, EngineFailure};
 pub(crate) use flags::KimiFlags;
-pub(crate) use for_gate::{ClientRequest, HookEvent, JudgedCall, Standing};
+pub(crate) use for_gate::{ClientAnswer, ClientRequest, HookEvent, JudgedCall, Standing};
 pub(crate) use installed::{HookInvocation, KimiInstallation};
 pub(crate) use interface::{
     Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Prompt, Ticket,

@@ -16,7 +16,7 @@ pub(crate) struct EngineTraits {
     pub name: &'static str,
     pub path_style: PathStyle,
     pub command_approval: CommandApproval,
-    /// How long the engine waits for the verdict on a call. `None` means that it waits for ever.
+    /// How long the engine waits for the decision on a call. `None` means that it waits for ever.
     pub decision_timeout: Option<Duration>,
     /// Whether the calls of a subagent that runs in the background come to the gate.
     pub hooks_reach_background_agents: bool,

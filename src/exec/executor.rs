@@ -70,11 +70,10 @@ impl Executor {
     }
 
     pub fn start(&self, permit: Permit, spec: CommandSpec) -> io::Result<RunningCommand> {
-        let Operation::Command { line, .. } = permit.call().operation() else {
-            return Err(io::Error::other(WRONG_PERMIT));
-        };
+        let line = permit.call().command_line();
+        let line = line.ok_or_else(|| io::Error::other(WRONG_PERMIT))?;
         let (mut command, hints) = match self.confinement()? {
-            Some(confinement) if permit.is_confined() => {
+            Some(confinement) if !permit.is_exempt() => {
                 confinement.serve_network()?;
                 let failed = |error| io::Error::other(format!("the sandbox has failed: {error}"));
                 let supervised = confinement.supervised(&spec.folder, &spec.env);

@@ -14,7 +14,7 @@ use crate::hooks::permission_answer;
 use crate::os::threads::{lock, run_within};
 use crate::policy::session_approval::SessionApproval;
 use crate::policy::{
-    Action, ChannelAnswer, Decider, Decision, Facts, PermissionAnswer, Whom, decide,
+    Action, Decider, Decision, Facts, PermissionAnswer, PersonsAnswer, Whom, decide,
 };
 use crate::runlog::entry::{ApprovalDecided, ApprovalOutcome, ApprovalRequested, Entry};
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
@@ -73,12 +73,12 @@ impl Gate {
                     facts.permission_hooks = Some(answer);
                 }
                 Whom::Person => {
-                    facts.channel = Some(self.ask_person(&question, &mut client, link).await)
+                    facts.persons_answer = Some(self.ask_person(&question, &mut client, link).await)
                 }
             }
             decision = decide(&facts);
         }
-        if let (Some(channel), Some(_)) = (&self.options.channel, &facts.channel) {
+        if let (Some(channel), Some(_)) = (&self.options.channel, &facts.persons_answer) {
             channel.settled(&question.for_channel.id, &(&decision).into());
         }
         // A cancel that cuts the matching of rules short shows as a veto.
@@ -136,7 +136,7 @@ impl Gate {
         question: &Question,
         client: &mut ClientsPart,
         link: &CallerLink,
-    ) -> ChannelAnswer {
+    ) -> PersonsAnswer {
         let channel = self.options.channel.as_deref();
         let by_default = channel.map_or(Duration::MAX, |_| DEFAULT_TIMEOUT);
         let mut limit = self.config.approvals.timeout.unwrap_or(by_default);
@@ -147,13 +147,13 @@ impl Gate {
             match channel {
                 Some(channel) => ask_channel(channel, &question.for_channel).await,
                 None if link.can_ask_client => self.ask_client(question, client, link).await,
-                None => ChannelAnswer::Absent,
+                None => PersonsAnswer::Absent,
             }
         };
         match link.unless_withdrawn(timeout(limit, asking)).await {
             Some(Ok(answer)) => answer,
-            Some(Err(_)) => ChannelAnswer::TimedOut(limit),
-            None => ChannelAnswer::Withdrawn,
+            Some(Err(_)) => PersonsAnswer::TimedOut(limit),
+            None => PersonsAnswer::Withdrawn,
         }
     }
 
@@ -162,19 +162,19 @@ impl Gate {
         question: &Question,
         client: &mut ClientsPart,
         link: &CallerLink,
-    ) -> ChannelAnswer {
+    ) -> PersonsAnswer {
         let mut request = question.for_client.clone();
         request.show_reason(&question.for_channel.reason);
         let session_key = client.session_approval.as_ref().map(|own| own.key.clone());
         client.result = link.ask_client(request, session_key).await;
         let by = Decider::CLIENT.to_owned();
         match client.result.as_ref().map(ApprovalResponse::from_answer) {
-            None => ChannelAnswer::Unreachable("no client is there to answer".into()),
-            Some(response) if response.approves() => ChannelAnswer::Approved { by },
+            None => PersonsAnswer::Unreachable("no client is there to answer".into()),
+            Some(response) if response.approves() => PersonsAnswer::Approved { by },
             Some(response) if self.options.is_unattended => {
-                ChannelAnswer::Unattended(response.feedback)
+                PersonsAnswer::Unattended(response.feedback)
             }
-            Some(ApprovalResponse { feedback, .. }) => ChannelAnswer::Rejected { by, feedback },
+            Some(ApprovalResponse { feedback, .. }) => PersonsAnswer::Rejected { by, feedback },
         }
     }
 
@@ -221,10 +221,10 @@ impl Gate {
     }
 }
 
-async fn ask_channel(channel: &dyn Channel, request: &Request) -> ChannelAnswer {
+async fn ask_channel(channel: &dyn Channel, request: &Request) -> PersonsAnswer {
     let (reply, answer) = Reply::new();
     channel.ask(request.clone(), reply);
-    let dropped = |_| ChannelAnswer::Unreachable("the channel dropped the request".into());
+    let dropped = |_| PersonsAnswer::Unreachable("the channel dropped the request".into());
     answer.await.unwrap_or_else(dropped)
 }
 

@@ -12,13 +12,12 @@ use super::{Gate, held_files};
 use crate::approval::Request;
 use crate::approval::preview::replaced_text;
 use crate::call::{ToolCall, approval_request, call_shown_in};
-use crate::engine::{ClientRequest, EngineTraits, HookEvent, JudgedCall, Standing};
+use crate::engine::{ClientAnswer, ClientRequest, EngineTraits, HookEvent, JudgedCall, Standing};
 use crate::hooks::context_of;
 use crate::policy::{Decision, Facts, Mode, Occasion, Verdict, Veto, decide};
 use crate::runlog::entry::Entry;
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
 use crate::wire::hook::USER_PROMPT_SUBMIT;
-use crate::wire::message::RpcResult;
 
 /// A call that waits for a person is rejected this long before the engine would stop waiting.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
@@ -78,7 +77,7 @@ impl Gate {
         mut asked: ClientRequest,
         engine: EngineTraits,
         link: &CallerLink,
-    ) -> RpcResult {
+    ) -> ClientAnswer {
         let (call, standing) = match asked.judged.take() {
             Some(JudgedCall { call, standing }) => (call, Some(standing)),
             None => (
@@ -89,8 +88,9 @@ impl Gate {
         let mut facts = Facts::about(Some(call.clone()));
         match standing {
             Some(Standing::Approved) => {
-                return ApprovalResponse::new(&asked.request.id, ApprovalChoice::Approve, "")
-                    .to_answer();
+                let approval =
+                    ApprovalResponse::new(&asked.request.id, ApprovalChoice::Approve, "");
+                return approval.to_answer().into();
             }
             Some(Standing::Blocked(reason)) => facts.hooks = Verdict::Block(reason),
             Some(Standing::Passed) => self.add_ruling(&mut facts, engine, link).await,
@@ -106,7 +106,11 @@ impl Gate {
         facts.occasion = Occasion::ApprovalRequest;
         facts.asking = self.asking();
         let question = self.question_about(&call, asked, &facts, engine);
-        self.ask(question, facts, link).await.for_engine
+        let answer = self.ask(question, facts, link).await;
+        ClientAnswer {
+            result: answer.for_engine,
+            permit: answer.decision.permit,
+        }
     }
 
     fn question_about(

@@ -68,21 +68,25 @@ impl Asking {
 
     /// Whether a call needs a yes on this occasion, even if nothing objects to it.
     pub(super) fn needs_approval(&self, occasion: Occasion, call: Option<&ToolCall>) -> bool {
-        let Some(call) = call else {
-            return occasion == Occasion::ApprovalRequest;
-        };
-        let changes_things = matches!(
-            call.operation(),
-            Operation::Command { .. } | Operation::Write { .. } | Operation::Edit { .. }
-        );
+        // What is not known to need no approval needs one.
+        let is = |test: fn(&ToolCall) -> bool| call.is_none_or(test);
         match occasion {
             Occasion::NotACall | Occasion::OutsideSession => false,
             Occasion::ApprovalRequest => true,
-            _ if self.takes_over_approvals() && !call.only_reads() => true,
+            _ if self.takes_over_approvals() && is(|call| !call.only_reads()) => true,
             Occasion::Housekeeping => false,
-            Occasion::LastChance => self.mode != Mode::Auto && names::needs_approval(&call.tool),
+            Occasion::LastChance => {
+                self.mode != Mode::Auto && is(|call| names::needs_approval(&call.tool))
+            }
             // An engine that has asked tells the model that the user has said no, whoever it was.
-            Occasion::BeforeEngineAsks => changes_things && self.may_reject_without_person(),
+            Occasion::BeforeEngineAsks => is(runs_or_writes) && self.may_reject_without_person(),
         }
     }
+}
+
+fn runs_or_writes(call: &ToolCall) -> bool {
+    matches!(
+        call.operation(),
+        Operation::Command { .. } | Operation::Write { .. } | Operation::Edit { .. }
+    )
 }

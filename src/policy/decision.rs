@@ -103,10 +103,10 @@ impl Decision {
         Self::new(Action::Block, by, reason)
     }
 
-    /// Stands in for the verdict on an event when none was reached.
+    /// Stands in for the decision on an event when none was reached.
     ///
     /// That blocks, except on Stop. A blocked Stop means "keep working", and a failure must not prolong a turn.
-    pub fn without_verdict(event: &str, cause: impl Into<String>) -> Self {
+    pub fn on_failure(event: &str, cause: impl Into<String>) -> Self {
         if event == STOP {
             Self::allow(Decider::Failure, cause)
         } else {

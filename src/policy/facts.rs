@@ -26,7 +26,7 @@ pub(crate) struct Facts {
     pub sandboxing: Sandboxing,
     pub is_approved_for_session: Option<bool>,
     pub permission_hooks: Option<PermissionAnswer>,
-    pub channel: Option<ChannelAnswer>,
+    pub persons_answer: Option<PersonsAnswer>,
 }
 
 impl Facts {
@@ -42,7 +42,7 @@ impl Facts {
             sandboxing: Sandboxing::Unavailable,
             is_approved_for_session: None,
             permission_hooks: None,
-            channel: None,
+            persons_answer: None,
         }
     }
 }
@@ -62,9 +62,9 @@ pub(crate) enum PermissionAnswer {
     Undecided,
 }
 
-/// What came of putting the question to the approval channel.
+/// What came of putting the question to a person, on the client or on another channel.
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum ChannelAnswer {
+pub(crate) enum PersonsAnswer {
     Approved {
         by: String,
     },

@@ -27,7 +27,7 @@ mod workspace;
 pub(crate) use asking::{Answerer, Asking, Mode, Occasion};
 pub(crate) use decide::decide;
 pub(crate) use decision::{Action, Decider, Decision, Whom};
-pub(crate) use facts::{ChannelAnswer, Facts, PermissionAnswer, Veto};
+pub(crate) use facts::{Facts, PermissionAnswer, PersonsAnswer, Veto};
 pub use hook_verdict::Verdict;
 pub(crate) use permit::{Permit, Sandboxing};
 pub(crate) use protection::Protection;

@@ -32,12 +32,12 @@ impl Permit {
         }
     }
 
-    pub fn call(&self) -> &ToolCall {
+    pub fn call(&self) -> &Arc<ToolCall> {
         &self.call
     }
 
-    /// Whether the command must run in the sandbox, if there is one.
-    pub fn is_confined(&self) -> bool {
-        self.sandboxing != Sandboxing::Exempt
+    /// Whether the command may run outside the sandbox. Any other is confined, if there is a sandbox.
+    pub fn is_exempt(&self) -> bool {
+        self.sandboxing == Sandboxing::Exempt
     }
 }

@@ -60,5 +60,5 @@ async fn ask_client(
     {
         rewriter.rewrite_external(&tool, &id, result).await;
     }
-    JobResult::Answer(answer)
+    JobResult::Answer(answer.into())
 }

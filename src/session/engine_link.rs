@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::recorder::Recorder;
 use crate::engine::{
-    Command, EditorCall, Engine, EngineRequest, EngineTraits, Handshake, Launch, Output,
+    Command, EditorRequest, Engine, EngineRequest, EngineTraits, Handshake, Launch, Output,
     RunningEngine, Ticket,
 };
 use crate::gate::Gate;
@@ -65,7 +65,7 @@ impl EngineLink {
     }
 
     /// Gives the call back if the engine is far behind, so that an editor cannot crowd out the session's own commands.
-    pub fn send_editor_call(&self, call: Box<EditorCall>) -> Result<(), Box<EditorCall>> {
+    pub fn send_editor_call(&self, call: Box<EditorRequest>) -> Result<(), Box<EditorRequest>> {
         match &self.running.commands {
             Some(commands)
                 if !commands.is_closed() && commands.capacity() > commands.max_capacity() / 2 =>

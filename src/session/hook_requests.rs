@@ -32,7 +32,7 @@ pub(super) fn start(
         jobs.judge(job, HookEvent::from_outside(request, EngineTraits::UNKNOWN));
         return;
     };
-    let decision = Decision::without_verdict(&request.event, cause);
+    let decision = Decision::on_failure(&request.event, cause);
     reply(ticket, request.id, &request.event, &decision, outbox);
 }
 

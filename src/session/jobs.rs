@@ -8,10 +8,10 @@ use tokio::task::{Id, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::recorder::WriteStatus;
-use crate::engine::{HookEvent, Ticket};
+use crate::engine::{ClientAnswer, HookEvent, Ticket};
 use crate::gate::{CallerLink, Gate, GateMessage};
 use crate::policy::Decision;
-use crate::wire::message::RpcResult;
+
 use crate::wire::raw_event::RawEvent;
 use crate::wire::user_input::UserInput;
 
@@ -33,7 +33,7 @@ pub(super) enum Job {
     /// Gets the answer to a request that the engine has for the client.
     ClientRequest {
         is_background: bool,
-        reply: oneshot::Sender<RpcResult>,
+        reply: oneshot::Sender<ClientAnswer>,
     },
     /// Judges the prompt of the turn with this ticket.
     Prompt {
@@ -74,7 +74,7 @@ impl Job {
 
 pub(super) enum JobResult {
     Decision(Decision),
-    Answer(RpcResult),
+    Answer(ClientAnswer),
     Event(RawEvent),
     /// The checkpoint before a turn has been taken.
     Checkpoint {
@@ -89,7 +89,7 @@ impl JobResult {
     pub fn into_decision(self, event: &str) -> Decision {
         match self {
             Self::Decision(decision) => decision,
-            _ => Decision::without_verdict(event, "wireward reached no verdict."),
+            _ => Decision::on_failure(event, "wireward reached no verdict."),
         }
     }
 }
@@ -220,13 +220,13 @@ impl Jobs {
             // A reply that cannot be sent is one for which the engine has stopped waiting.
             match (finished.job, result, &failure) {
                 (Job::EngineHook { event, reply }, _, Some(error)) => {
-                    _ = reply.send(Decision::without_verdict(&event, &error.message))
+                    _ = reply.send(Decision::on_failure(&event, &error.message))
                 }
                 (Job::EngineHook { event, reply }, result, None) => {
                     _ = reply.send(result.into_decision(&event))
                 }
                 (Job::ClientRequest { reply, .. }, _, Some(error)) => {
-                    _ = reply.send(Err(error.clone()))
+                    _ = reply.send(Err(error.clone()).into())
                 }
                 (Job::ClientRequest { reply, .. }, JobResult::Answer(answer), None) => {
                     _ = reply.send(answer)

@@ -137,7 +137,7 @@ impl Outbox {
         let entry = Entry::WireRequest(&logged);
         self.recorder
             .record(&entry.encode(), Actor::Wireward, request.call_id());
-        let question = ToClient::Question(request);
+        let question = ToClient::Request(request);
         self.stage(question, logged.len(), IfUnlogged::Dropped);
     }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::engine::{EditorCall, ForEditor, Prompt};
+use crate::engine::{EditorRequest, ForEditor, Prompt};
 use crate::policy::Mode;
 use crate::wire::hook::HookRequest;
 use crate::wire::initialize::Initialize;
@@ -49,14 +49,14 @@ pub(crate) enum FromClient {
         id: Value,
         error: RpcError,
     },
-    /// The answer to a [`ToClient::Question`].
+    /// The answer to a [`ToClient::Request`].
     Answer {
         id: String,
         result: RpcResult,
     },
     SetMode(Mode),
     /// A call of an editor's in which wireward has no part, such as the choice of a model.
-    ForEngine(EditorCall),
+    ForEngine(EditorRequest),
     /// The client has taken some output, or has sent something that needs no action.
     Progress,
     InputEnded,
@@ -78,7 +78,7 @@ pub(crate) enum Request {
 pub(crate) enum ToClient {
     Event(RawEvent),
     /// An approval, a question, a hook or a tool, which the client is to answer.
-    Question(ServerRequest),
+    Request(ServerRequest),
     Reply {
         id: Value,
         result: RpcResult,

@@ -277,3 +277,18 @@ fn an_editors_session_goes_on_in_a_new_kimi_after_one_was_stopped() {
     assert_eq!(peer.got("session/resume")[0]["sessionId"], session);
     assert!(world.has("made") && !world.has("bad"));
 }
+
+#[test]
+fn an_editor_is_told_if_its_session_cannot_be_logged() {
+    let world = World::script();
+    let peer = AcpPeer::start(&world, run_prompt);
+    let mut editor = peer.editor(json!({}));
+    world.write("../wireward/sessions", "in the way");
+    let id = editor.agent.begin(
+        "session/new",
+        json!({"cwd": world.project, "mcpServers": []}),
+    );
+    let response =
+        std::iter::repeat_with(|| editor.agent.next()).find(|message| message["id"] == id);
+    assert!(response.unwrap()["error"]["message"].is_string());
+}

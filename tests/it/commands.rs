@@ -393,6 +393,15 @@ fn the_engine_is_told_from_its_file_or_asked_once() {
     assert_eq!(world.read("asked"), "\n");
     std::os::unix::fs::symlink(WIREWARD, world.path("kimi")).unwrap();
     assert_eq!(engine("./kimi")["name"], "none");
+    world.executable(
+        "broken",
+        "#!/bin/sh\necho no module named kimi >&2; exit 1\n",
+    );
+    let mut check = world.wireward(&["check", "--engine-cmd", "./broken"]);
+    let refused = Ran::of(check.env_remove("WIREWARD_SCRIPT"), "");
+    assert_ne!(refused.code, Some(0));
+    assert_has(&refused.stderr, "no module named kimi");
+    assert_has(&refused.stderr, "--engine kimi-cli");
 }
 
 #[test]

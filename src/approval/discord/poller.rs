@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::api::{Api, ApiError, Message, PAGE_SIZE, ReactionKind};
 use super::post::{Post, Vote, is_waiting, vote_in};
 use crate::approval::channel::{Decision, Reply, Request};
-use crate::policy::ChannelAnswer;
+use crate::policy::PersonsAnswer;
 use crate::runlog::redact::Redactor;
 
 /// The reactions ❌ and ✅, URL-encoded. No is read first, so that it wins over a yes.
@@ -41,7 +41,7 @@ struct Posted {
 }
 
 impl Posted {
-    fn answer(&mut self, answer: ChannelAnswer) {
+    fn answer(&mut self, answer: PersonsAnswer) {
         if let Some(reply) = self.reply.take() {
             reply.send(answer);
         }
@@ -89,7 +89,7 @@ impl Poller {
                     // Any other failure may be temporary, and each request still has its timeout.
                     if let Err(denied @ ApiError::Denied(_)) = self.poll() {
                         for posted in &mut self.posted {
-                            posted.answer(ChannelAnswer::Unreachable(denied.to_string()));
+                            posted.answer(PersonsAnswer::Unreachable(denied.to_string()));
                         }
                     }
                     next_poll = Instant::now() + self.settings.interval;
@@ -166,7 +166,7 @@ impl Poller {
                 Ok(Some(answer)) => self.posted[index].answer(answer),
                 Ok(None) => {}
                 Err(ApiError::Refused { status: 404, .. }) => {
-                    self.posted[index].answer(ChannelAnswer::Rejected {
+                    self.posted[index].answer(PersonsAnswer::Rejected {
                         by: "discord".into(),
                         feedback: "The request's message was deleted.".into(),
                     })
@@ -245,7 +245,7 @@ impl Poller {
             .any(|other| other.id != *our_id && is_waiting(&other.content)))
     }
 
-    fn read_reactions(&mut self, index: usize) -> Result<Option<ChannelAnswer>, ApiError> {
+    fn read_reactions(&mut self, index: usize) -> Result<Option<PersonsAnswer>, ApiError> {
         let message = &self.posted[index].message;
         let bot_id = message.author.as_ref().map(|bot| &bot.id);
         for (emoji, vote) in REACTIONS {
@@ -261,11 +261,11 @@ impl Poller {
     }
 }
 
-fn answer_of(user_id: &str, vote: Vote) -> ChannelAnswer {
+fn answer_of(user_id: &str, vote: Vote) -> PersonsAnswer {
     let by = format!("discord:{user_id}");
     match vote {
-        Vote::Yes => ChannelAnswer::Approved { by },
-        Vote::No => ChannelAnswer::Rejected {
+        Vote::Yes => PersonsAnswer::Approved { by },
+        Vote::No => PersonsAnswer::Rejected {
             by,
             feedback: String::new(),
         },

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::child::{Child, IfOrphaned};
 use super::error::EngineFailure;
 use super::flags::KimiFlags;
-use super::for_gate::{ClientRequest, HookEvent, JudgedCall};
+use super::for_gate::{ClientAnswer, ClientRequest, HookEvent, JudgedCall};
 use super::interface::{Command, Commands, EngineRequest, Output, Ticket};
 use super::launch::{GUARDED_ENV, Launch};
 use super::output_sender::OutputSender;
@@ -121,7 +121,7 @@ enum Answer {
     },
     Client {
         rpc_id: Value,
-        result: RpcResult,
+        answer: ClientAnswer,
     },
 }
 
@@ -257,8 +257,11 @@ impl KimiCli<'_> {
                 self.child
                     .send(&message::response(rpc_id, &Ok(response.to_value())))
             }
-            Answer::Client { rpc_id, result } => {
-                let response = message::response(rpc_id, &result);
+            Answer::Client { rpc_id, answer } => {
+                if let Some(permit) = answer.permit {
+                    lock(&self.calls).add_approved(permit);
+                }
+                let response = message::response(rpc_id, &answer.result);
                 match &mut self.answers_behind_cancel {
                     Some(waiting) => waiting.push(response),
                     None => self.child.send(&response)?,
@@ -386,7 +389,7 @@ impl KimiCli<'_> {
             engine_sends_response: true,
         };
         let (output, result) = Output::for_client(request, withdrawn);
-        let answer = result.map(|result| Answer::Client { rpc_id, result });
+        let answer = result.map(|answer| Answer::Client { rpc_id, answer });
         self.answers.push(answer.boxed());
         self.out.push(output);
     }

@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 
-use crate::call::{Operation, ToolCall, is_shown_as};
+use crate::call::{ToolCall, is_shown_as};
 use crate::engine::for_gate::{JudgedCall, Standing};
 use crate::policy::Permit;
 use crate::wire::raw_event::RawEvent;
@@ -29,6 +29,19 @@ impl OpenCalls {
         self.0.push_back(OpenCall { judged, permit });
     }
 
+    /// Keeps the permit of a call that was approved after its PreToolUse, or without one. A twin with the
+    /// same id must still ask for itself, so the call only counts as passed.
+    pub fn add_approved(&mut self, permit: Permit) {
+        let call = permit.call().clone();
+        self.add(
+            JudgedCall {
+                call,
+                standing: Standing::Passed,
+            },
+            Some(permit),
+        );
+    }
+
     /// Forgets the call whose result this is. If several have its id, there is no telling which it is.
     pub fn forget_finished(&mut self, event: &RawEvent) {
         let Some(id) = event.finished_call_id() else {
@@ -46,8 +59,15 @@ impl OpenCalls {
         if open.permit.is_some() && open.judged.call.runs_in_background() && has_succeeded() {
             // The command of a background task starts after the call's result, and its approval is spent.
             open.judged.standing = Standing::Passed;
-        } else {
-            self.0.retain(|open| open.judged.call.id != id);
+            return;
+        }
+        let unused = open.permit.take();
+        self.0.retain(|open| open.judged.call.id != id);
+        // The shim knows only the line, so this call may have spent the permit of another that runs the same.
+        if let Some(permit) = unused
+            && let Some(other) = self.0.iter_mut().find(|open| lacks(open, &permit))
+        {
+            other.permit = Some(permit);
         }
     }
 
@@ -76,12 +96,17 @@ impl OpenCalls {
 
     /// Takes the permit of the latest call that runs this line.
     pub fn take_permit(&mut self, command: &str) -> Option<Permit> {
-        let runs_it = |permit: &mut Permit| matches!(permit.call().operation(), Operation::Command { line, .. } if line == command);
+        let runs_it = |permit: &mut Permit| permit.call().command_line() == Some(command);
         self.0
             .iter_mut()
             .rev()
             .find_map(|open| open.permit.take_if(runs_it))
     }
+}
+
+fn lacks(open: &OpenCall, permit: &Permit) -> bool {
+    let runs_the_same = open.judged.call.command_line() == permit.call().command_line();
+    runs_the_same && open.permit.is_none() && !is_blocked(&open.judged)
 }
 
 fn is_blocked(judged: &JudgedCall) -> bool {
@@ -114,6 +139,21 @@ mod tests {
             calls.find(&shell("never gated", Standing::Passed).call),
             None
         );
+    }
+
+    #[test]
+    fn two_calls_with_the_same_line_each_get_a_permit() {
+        let mut calls = OpenCalls::default();
+        for id in ["first", "second"] {
+            let call = ToolCall::new(id, "Shell", json!({"command": "make"}));
+            calls.add_approved(decide(&Facts::about(Some(call.into()))).permit.unwrap());
+        }
+        assert!(calls.take_permit("make").is_some());
+        let returned = ToolReturn::new(false, "", "", Vec::new());
+        calls.forget_finished(&RawEvent::tool_result("first", &returned));
+
+        assert!(calls.take_permit("make").is_some());
+        assert!(calls.take_permit("make").is_none());
     }
 
     #[test]

@@ -19,7 +19,6 @@ pub(crate) use process::login::login_with_json;
 pub(crate) use process::session_mapping::SessionMapping;
 use process::settings::Settings;
 
-use super::editor::ForEditor;
 use super::error::EngineFailure;
 use super::interface::{Command, Commands, EngineRequest, Output};
 use super::launch::Launch;
@@ -73,10 +72,8 @@ fn refuse(
     out: &mut OutputSender,
 ) -> Result<(), EngineFailure> {
     match command {
-        Command::Request(ticket, EngineRequest::Initialize(_)) => {
-            if launch.editor.is_some() {
-                out.push(Output::ForEditor(ForEditor::NotOpened(error).into()));
-            }
+        // A Wire client learns of the cause from its first prompt, as it does on kimi-cli.
+        Command::Request(ticket, EngineRequest::Initialize(_)) if launch.editor.is_none() => {
             out.reply(ticket, Ok(initialize_result(&settings.tools, &EVENTS)));
         }
         Command::Request(ticket, _) => out.reply(ticket, Err(error)),

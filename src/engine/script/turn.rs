@@ -268,7 +268,7 @@ impl<'a> Turn<'a> {
         let request = ClientRequest::new(request, judged);
         let (output, answer) = Output::for_client(request, self.requests.token().child_token());
         self.send(output).await;
-        answer.await
+        answer.await.result
     }
 
     async fn emit_result(&self, call: &ToolCall, returned: &ToolReturn) {

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::modes::Modes;
 use crate::call::names::kimi_code_name;
-use crate::engine::{EditorCall, ForEditor, Prompt};
+use crate::engine::{EditorRequest, ForEditor, Prompt};
 use crate::policy::Mode;
 use crate::session::{Client, DaemonError, FromClient, Request, ToClient};
 use crate::wire::acp::{self, PROMPT};
@@ -26,7 +26,7 @@ const PROMPT_ID: &str = "prompt";
 const CANCEL_ID: &str = "cancel";
 
 pub(super) enum FromEditor {
-    Call(EditorCall),
+    Call(EditorRequest),
     Answer { id: String, result: RpcResult },
 }
 
@@ -96,17 +96,19 @@ impl Client for EditorConnection {
     fn deliver(&mut self, message: ToClient) {
         match message {
             ToClient::ForEditor(message) => self.relay(*message),
-            ToClient::Question(request) => self.ask_permission(&request),
+            ToClient::Request(request) => self.ask_permission(&request),
             ToClient::PromptBlocked(reason) => {
                 if let Some(prompt) = &mut self.prompt {
                     prompt.refusal = reason;
                 }
             }
             ToClient::Reply { id, result } if id == PROMPT_ID => self.end_prompt(result),
-            ToClient::Reply {
-                id,
-                result: Err(error),
-            } if id == HANDSHAKE_ID => self.refuse_opening(error),
+            // The engine reports an open session before this reply, so by now it is open or never will be.
+            ToClient::Reply { id, result } if id == HANDSHAKE_ID => {
+                let not_opened =
+                    RpcError::internal("Kimi Code was not found, or the log cannot be written.");
+                self.refuse_opening(result.err().unwrap_or(not_opened));
+            }
             // The editor gets Kimi's own updates, which say more than Wire's events.
             ToClient::Event(_) | ToClient::Replayed(_) | ToClient::Reply { .. } => {}
         }
@@ -176,7 +178,7 @@ impl EditorConnection {
         self.flush().await;
     }
 
-    fn take_call(&mut self, mut call: EditorCall) {
+    fn take_call(&mut self, mut call: EditorRequest) {
         match (call.method.as_str(), call.id.clone()) {
             (PROMPT, None) => {}
             (PROMPT, id) if self.prompt.is_some() => {
@@ -235,7 +237,7 @@ impl EditorConnection {
                 let id = self.opening_id.take();
                 self.respond(id, Ok(result));
             }
-            ForEditor::NotOpened(error) => self.refuse_opening(error),
+
             ForEditor::Notification { method, params } => {
                 if let Some(id) = acp::announced_call(&params) {
                     self.call_ids.push_front(id.to_owned());

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::engine::EditorCall;
+use crate::engine::EditorRequest;
 use crate::policy::Mode;
 use crate::wire::acp::replace_default_mode;
 
@@ -24,7 +24,7 @@ impl Modes {
     }
 
     /// Notes the mode that a call asks for, if it asks for one, and makes the call fit for Kimi.
-    pub fn request(&mut self, call: &mut EditorCall) {
+    pub fn request(&mut self, call: &mut EditorRequest) {
         let Some(field) = call.mode_field() else {
             return;
         };
@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_mode_allows_more_only_once_kimi_has_agreed_and_less_at_once() {
-        let set_mode = |mode: &str| EditorCall {
+        let set_mode = |mode: &str| EditorRequest {
             id: Some(1.into()),
             method: "session/set_mode".into(),
             params: json!({"modeId": mode}),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::connection::{EditorConnection, Link};
 use crate::config::Home;
-use crate::engine::{EditorCall, SessionMapping};
+use crate::engine::{EditorRequest, SessionMapping};
 use crate::front::options::Options;
 use crate::front::start::prepare;
 use crate::gate::ChaosSwitch;
@@ -41,7 +41,7 @@ pub(super) async fn serve_session(opening_id: Value, options: Options, link: Lin
 
 /// `flags` has what the command line says for every session.
 pub(super) fn options_for(
-    call: &EditorCall,
+    call: &EditorRequest,
     flags: &Options,
     home: &Home,
 ) -> Result<Options, RpcError> {

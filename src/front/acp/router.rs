@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{FromEditor, Link};
 use super::opening::{options_for, serve_session};
 use crate::config::Home;
-use crate::engine::{Editor, EditorCall, EngineFailure, Lobby};
+use crate::engine::{Editor, EditorRequest, EngineFailure, Lobby};
 use crate::front::options::Options;
 use crate::session::DaemonError;
 use crate::wire::acp::{Addressee, FORK_SESSION, OPENING_METHODS, PROMPT};
@@ -141,7 +141,7 @@ impl Router {
             .sessions
             .iter()
             .position(|session| session_id.is_some() && session.id.get() == session_id.as_ref());
-        let call = EditorCall {
+        let call = EditorRequest {
             id: message.id.clone(),
             method: method.into(),
             params,
@@ -179,7 +179,7 @@ impl Router {
     }
 
     /// Acts on the two messages for the lobby that also concern the sessions.
-    fn note(&mut self, call: EditorCall) {
+    fn note(&mut self, call: EditorRequest) {
         if call.method == "initialize" && call.params.is_object() {
             self.introduction = call.params;
         } else if call.method == "$/cancel_request" {
@@ -201,7 +201,7 @@ impl Router {
     }
 
     /// `position` is that of the session that the call names, if it is open already.
-    async fn open(&mut self, call: EditorCall, position: Option<usize>) {
+    async fn open(&mut self, call: EditorRequest, position: Option<usize>) {
         let Some(id) = call.id.clone() else { return };
         let mut options = match options_for(&call, &self.flags, &self.home) {
             Ok(options) => options,

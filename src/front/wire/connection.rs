@@ -74,7 +74,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Client for WireConnection<R, W
         self.buffer.drain(..std::mem::take(&mut self.sent));
         match message {
             ToClient::Event(event) => self.append_line(event.line()),
-            ToClient::Question(request) => self.append_line(&request.to_line()),
+            ToClient::Request(request) => self.append_line(&request.to_line()),
             ToClient::Reply { id, result } => self.append_line(&message::response(id, &result)),
             ToClient::Replayed(lines) => append_escaped(&mut self.buffer, &lines),
             ToClient::PromptBlocked(_) | ToClient::ForEditor(_) => {}

@@ -2,7 +2,7 @@
 
 use super::asking::{Answerer, Mode, Occasion};
 use super::decision::{Action, Decider, Decision, Whom};
-use super::facts::{ChannelAnswer, Facts, PermissionAnswer, Veto};
+use super::facts::{Facts, PermissionAnswer, PersonsAnswer, Veto};
 use super::hook_verdict::Verdict;
 use super::permit::{Permit, Sandboxing};
 use super::ruling::{Ruling, Strictness};
@@ -98,17 +98,17 @@ fn is_approval(facts: &Facts, needs_approval: bool) -> bool {
 
 /// Settles `question`, if there is an answer that does.
 fn decide_by_answers(facts: &Facts, question: Decision) -> Decision {
-    match (&facts.permission_hooks, &facts.channel) {
+    match (&facts.permission_hooks, &facts.persons_answer) {
         _ if facts.occasion == Occasion::NotACall => Decision::block(question.by, question.reason),
         (Some(PermissionAnswer::Refused(reason)), _) => Decision::block(Decider::Hook, reason),
         (Some(PermissionAnswer::Approved(reason)), _) => Decision::allow(Decider::Hook, reason),
-        (_, Some(answer)) => decide_by_channel(facts, question, answer),
+        (_, Some(answer)) => decide_by_person(facts, question, answer),
         (_, None) => question,
     }
 }
 
 /// Settles `question` by what the channel answered.
-fn decide_by_channel(facts: &Facts, question: Decision, answer: &ChannelAnswer) -> Decision {
+fn decide_by_person(facts: &Facts, question: Decision, answer: &PersonsAnswer) -> Decision {
     let nobody_asked = |cause: &str| {
         let reason = format!(
             "{} Nobody could be asked for approval: {cause}.",
@@ -122,31 +122,31 @@ fn decide_by_channel(facts: &Facts, question: Decision, answer: &ChannelAnswer) 
         || question.by == Decider::Hook
         || facts.permission_hooks == Some(PermissionAnswer::AskPerson);
     match answer {
-        ChannelAnswer::Approved { by } => Decision::allow(Decider::Person(by.clone()), ""),
-        ChannelAnswer::Rejected { by, feedback } => {
+        PersonsAnswer::Approved { by } => Decision::allow(Decider::Person(by.clone()), ""),
+        PersonsAnswer::Rejected { by, feedback } => {
             Decision::block(Decider::Person(by.clone()), feedback)
         }
-        ChannelAnswer::TimedOut(limit) => {
+        PersonsAnswer::TimedOut(limit) => {
             let seconds = limit.as_secs_f64();
             let reason = format!(
                 "Nobody approved the call in time: the request timed out after {seconds:.0} s."
             );
             Decision::block(Decider::Timeout, reason)
         }
-        ChannelAnswer::Withdrawn => Decision::block(Decider::Cancel, "The request was withdrawn."),
-        ChannelAnswer::Unreachable(cause)
+        PersonsAnswer::Withdrawn => Decision::block(Decider::Cancel, "The request was withdrawn."),
+        PersonsAnswer::Unreachable(cause)
             if facts.asking.approves_if_unreachable && !wants_person =>
         {
             Decision::allow(Decider::Unreachable, nobody_asked(cause))
         }
-        ChannelAnswer::Unreachable(cause) => {
+        PersonsAnswer::Unreachable(cause) => {
             Decision::block(Decider::Unreachable, nobody_asked(cause))
         }
-        ChannelAnswer::Absent => Decision::block(
+        PersonsAnswer::Absent => Decision::block(
             Decider::Unreachable,
             nobody_asked("no client is there to answer"),
         ),
-        ChannelAnswer::Unattended(reason) => Decision::block(
+        PersonsAnswer::Unattended(reason) => Decision::block(
             Decider::Unreachable,
             format!("{} {reason}", question.reason).trim(),
         ),

@@ -48,18 +48,20 @@ fn facts(names: &str) -> Facts {
             "permission-no" => facts.permission_hooks = Some(PermissionAnswer::Refused(reason)),
             "permission-asks" => facts.permission_hooks = Some(PermissionAnswer::AskPerson),
             "permission-silent" => facts.permission_hooks = Some(PermissionAnswer::Undecided),
-            "yes" => facts.channel = Some(ChannelAnswer::Approved { by }),
+            "yes" => facts.persons_answer = Some(PersonsAnswer::Approved { by }),
             "no" => {
-                facts.channel = Some(ChannelAnswer::Rejected {
+                facts.persons_answer = Some(PersonsAnswer::Rejected {
                     by,
                     feedback: reason,
                 })
             }
-            "timeout" => facts.channel = Some(ChannelAnswer::TimedOut(Duration::from_secs(9))),
-            "cancel" => facts.channel = Some(ChannelAnswer::Withdrawn),
-            "unreachable" => facts.channel = Some(ChannelAnswer::Unreachable(reason)),
-            "unattended" => facts.channel = Some(ChannelAnswer::Unattended(reason)),
-            "no-channel" => facts.channel = Some(ChannelAnswer::Absent),
+            "timeout" => {
+                facts.persons_answer = Some(PersonsAnswer::TimedOut(Duration::from_secs(9)))
+            }
+            "cancel" => facts.persons_answer = Some(PersonsAnswer::Withdrawn),
+            "unreachable" => facts.persons_answer = Some(PersonsAnswer::Unreachable(reason)),
+            "unattended" => facts.persons_answer = Some(PersonsAnswer::Unattended(reason)),
+            "no-channel" => facts.persons_answer = Some(PersonsAnswer::Absent),
             "prompt" => facts.occasion = Occasion::NotACall,
             "lenient" => facts.asking.approves_if_unreachable = true,
             unknown => panic!("no fact is called {unknown}"),
@@ -173,6 +175,7 @@ fn the_occasion_and_the_session_say_who_is_asked_and_when() {
         ("Shell needs-yes not-session permission-silent", Ask(Person), true),
         ("Shell needs-yes hook-asks", Ask(PermissionHooks), true),
         ("needs-yes", Ask(Person), true),
+        ("last-chance", Ask(Person), true),
         // A block counts as an approval only if a rule makes it, or the engine has asked.
         ("Shell last-chance deny-rule", Block, true),
         ("Shell last-chance hook-blocks deny-rule", Block, false),
@@ -195,7 +198,7 @@ fn only_an_allowed_call_has_a_permit_and_only_an_exempt_one_leaves_the_sandbox()
     let is_confined = |names| {
         decide(&facts(names))
             .permit
-            .map(|permit| permit.is_confined())
+            .map(|permit| !permit.is_exempt())
     };
     assert_eq!(is_confined("Shell confined"), Some(true));
     assert_eq!(is_confined("Shell"), Some(true));
@@ -210,7 +213,7 @@ fn only_an_allowed_call_has_a_permit_and_only_an_exempt_one_leaves_the_sandbox()
 fn only_stop_goes_ahead_without_a_verdict() {
     for event in crate::wire::hook::EVENTS {
         assert_eq!(
-            Decision::without_verdict(event, "it crashed").allows(),
+            Decision::on_failure(event, "it crashed").allows(),
             event == "Stop"
         );
     }

@@ -111,7 +111,7 @@ impl<'a> SessionLink<'a> {
     ) -> impl Future<Output = RpcResult> + use<> {
         let (output, answer) = Output::for_client(request, self.requests.token().child_token());
         self.out.push(output);
-        answer
+        answer.map(|answer| answer.result)
     }
 
     /// Has the gate judge an event. With no token of its own, it is withdrawn at the end of the turn.

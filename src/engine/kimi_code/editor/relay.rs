@@ -6,7 +6,7 @@ use agent_client_protocol_schema::v1::ContentBlock;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::engine::editor::{EditorCall, ForEditor};
+use crate::engine::editor::{EditorRequest, ForEditor};
 use crate::engine::error::EngineFailure;
 use crate::engine::interface::{Output, Prompt};
 use crate::engine::kimi_code::process::acp::Acp;
@@ -21,7 +21,7 @@ use crate::wire::message::{RpcError, RpcResult};
 #[derive(Default)]
 pub(crate) struct EditorRelay {
     /// The editor's requests that Kimi has yet to answer, by the ids that Kimi was given.
-    open_calls: HashMap<u64, EditorCall>,
+    open_calls: HashMap<u64, EditorRequest>,
     /// The messages that wait until the session has the events that they tell of.
     unsent: Vec<ForEditor>,
 }
@@ -46,7 +46,11 @@ impl EditorRelay {
         }
     }
 
-    pub fn send_to_kimi(&mut self, call: EditorCall, acp: &mut Acp) -> Result<(), EngineFailure> {
+    pub fn send_to_kimi(
+        &mut self,
+        call: EditorRequest,
+        acp: &mut Acp,
+    ) -> Result<(), EngineFailure> {
         if call.id.is_none() {
             return acp.notify(&call.method, call.params);
         }

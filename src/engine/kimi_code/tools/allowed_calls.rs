@@ -67,8 +67,8 @@ struct AllowedCall {
 
 impl AllowedCall {
     fn would_run(&self, script: &str) -> bool {
-        matches!(self.judged.call.operation(), Operation::Command { line, .. }
-            if script.strip_prefix(&self.expected.command_prefix) == Some(line))
+        let line = script.strip_prefix(&self.expected.command_prefix);
+        line.is_some() && line == self.judged.call.command_line()
     }
 
     /// For an append or an edit, Kimi sends the whole file as it will be.
