@@ -15,13 +15,14 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
         with:
           # The agent must not find a token in git's config.
           persist-credentials: false
-      - uses: actions/setup-node@v4
+      - uses: actions/setup-node@v5
         with:
           node-version: 24
+          package-manager-cache: false
 
       - name: Install Kimi Code, wireward and bubblewrap
         env:
@@ -40,6 +41,8 @@ jobs:
         env:
           KIMI_MODEL_NAME: ${{ vars.KIMI_MODEL_NAME }}
           KIMI_MODEL_API_KEY: ${{ secrets.KIMI_API_KEY }}
+          # A subscription's key needs its own address. Left empty, this is that of Moonshot's platform.
+          KIMI_MODEL_BASE_URL: ${{ vars.KIMI_MODEL_BASE_URL }}
           # In a variable, the task stays text. In the script itself, the shell would run parts of it.
           TASK: ${{ inputs.task }}
         run: |
@@ -51,7 +54,7 @@ jobs:
       - name: Write the report
         if: always()
         run: wireward log report -o "$RUNNER_TEMP/run/report.html"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: agent-run

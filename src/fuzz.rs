@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::config::{Scope, install};
-use crate::runlog::redact::Redactor;
 use crate::runlog::transcript::Transcript;
+use crate::secrets::Redactor;
 use crate::wire::hook::EVENTS;
 use crate::wire::line::decode;
 

@@ -27,6 +27,7 @@ mod otlp;
 mod policy;
 pub mod runlog;
 mod sandbox;
+mod secrets;
 mod session;
 mod text;
 mod wire;

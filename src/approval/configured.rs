@@ -6,7 +6,7 @@ use super::channel::{Channel, Reply, Request};
 use super::terminal::Terminal;
 use crate::config::Home;
 use crate::config::schema::{ApprovalSettings, ChannelKind};
-use crate::runlog::redact::Redactor;
+use crate::secrets::Redactor;
 
 /// Returns the configured channel, or `None` if approvals go to the client.
 ///

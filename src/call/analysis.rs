@@ -1,18 +1,20 @@
 //! Working out a call's effects. This reads links and folders on the disk, and may parse a long line.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::effect::{Effect, Exec, FileAccess, Files, Role};
 use super::names;
 use super::path::{PathContext, ResolvedPath};
-use super::programs;
+use super::programs::{self, Findings};
 use super::shell::glob::{Globber, TooManyMatches};
-use super::shell::{self, Access, Command, Step, Word};
+use super::shell::{self, Access, Command, Origin, Step, Word};
 use super::tool_call::{Operation, ToolCall};
 use super::tree::Tree;
 
 /// A command that an argument seems to hold is looked into only this many levels deep.
-const MAX_GUESS_DEPTH: usize = 2;
+const MAX_GUESS_DEPTH: usize = 5;
+const MAX_GUESSES: usize = 4096;
 
 pub(crate) fn effects_of(call: &ToolCall, paths: &PathContext) -> Vec<Effect> {
     let file = |access, path| Effect::File(access, Files::One(paths.file(path)));
@@ -79,6 +81,8 @@ struct LineAnalysis {
     /// Whether any word so far is a path such as `/dev/stdin`.
     names_descriptor: bool,
     guess_depth: usize,
+    /// The lines that have been looked into. Scripts may call each other, and a runner has several spellings.
+    guessed: HashSet<(String, Option<PathBuf>)>,
 }
 
 impl LineAnalysis {
@@ -146,10 +150,12 @@ impl LineAnalysis {
             assignments,
             wrappers,
             argv,
+            stdin,
+            private_variable,
             folder,
         } = command;
         let expanded = self.expand(&argv, folder.as_deref())?;
-        let mut found = programs::examine(&expanded, folder.clone(), self.has_written);
+        let mut found = programs::examine(&expanded, stdin, folder.clone(), self.has_written);
         self.has_written |= found.role != Role::Reads;
         for file in wrappers
             .iter()
@@ -172,8 +178,21 @@ impl LineAnalysis {
                 .effects
                 .extend(removals.into_iter().map(Effect::possible));
         }
+        if expanded.iter().any(|word| word.origin.is_some()) {
+            self.add_origins(&expanded, folder.as_deref(), &mut found)?;
+        }
+        // A guess at a line is often no line at all, so what it hides is no reason to ask.
+        if self.guess_depth > 0 && found.has_computed_name() {
+            found.danger = None;
+        }
         for line in std::mem::take(&mut found.possible_lines) {
             found.effects.extend(self.guess(&line, folder.clone())?);
+        }
+        for line in std::mem::take(&mut found.indirect_lines) {
+            let effects = self.guess(&line, found.folder.clone())?;
+            found
+                .effects
+                .extend(effects.into_iter().filter_map(without_files));
         }
         Ok(Exec {
             assignments,
@@ -185,8 +204,48 @@ impl LineAnalysis {
             writing: found.writing,
             danger: found.danger,
             may_hide_danger: found.may_hide_danger,
+            private_variable,
             effects: found.effects,
         })
+    }
+
+    /// Judges the command once more, with each computed word replaced by what it is likely to be.
+    fn add_origins(
+        &mut self,
+        argv: &[Word],
+        folder: Option<&Path>,
+        found: &mut Findings,
+    ) -> Result<(), TooManyMatches> {
+        let mut likely = Vec::new();
+        let mut searches = Vec::new();
+        for (position, word) in argv.iter().enumerate() {
+            match &word.origin {
+                Some(Origin::OneOf(values)) if position > 0 || values.len() == 1 => {
+                    likely.extend(self.expand(values, folder)?)
+                }
+                Some(Origin::Temporary) if position > 0 => {}
+                Some(Origin::FoundBy(find)) if position > 0 => {
+                    searches.push(self.expand(find, folder)?)
+                }
+                _ => likely.push(word.clone().coming_from(None)),
+            }
+        }
+        if found.has_computed_name() && likely[0].as_literal().is_some() {
+            found.danger = None;
+            found
+                .possible_lines
+                .push(Vec::from_iter(likely.iter().map(Word::to_string)).join(" "));
+        }
+        if programs::removes_its_operands(argv) {
+            let mut removals =
+                programs::examine(&likely, None, folder.map(Path::to_owned), self.has_written);
+            for find in searches {
+                programs::remove_what_is_found(&find, found.removes_trees(), &mut removals);
+            }
+            found.may_hide_danger = removals.may_hide_danger;
+            found.replace_unknown_removals(removals.effects);
+        }
+        Ok(())
     }
 
     /// Lists the effects of text that a program may run as a shell line.
@@ -195,7 +254,10 @@ impl LineAnalysis {
         line: &str,
         folder: Option<PathBuf>,
     ) -> Result<Vec<Effect>, TooManyMatches> {
-        if self.guess_depth == MAX_GUESS_DEPTH {
+        if self.guess_depth == MAX_GUESS_DEPTH
+            || self.guessed.len() == MAX_GUESSES
+            || !self.guessed.insert((line.to_owned(), folder.clone()))
+        {
             return Ok(Vec::new());
         }
         let steps = shell::parse(line, folder.into_iter().collect()).unwrap_or_default();
@@ -203,6 +265,18 @@ impl LineAnalysis {
         let effects = self.steps(steps);
         self.guess_depth -= 1;
         Ok(effects?.into_iter().map(Effect::possible).collect())
+    }
+}
+
+/// Keeps only the commands of a guess.
+fn without_files(effect: Effect) -> Option<Effect> {
+    match effect {
+        Effect::Possible(inner) => without_files(*inner).map(Effect::possible),
+        Effect::Exec(mut exec) => {
+            exec.effects = exec.effects.into_iter().filter_map(without_files).collect();
+            Some(Effect::Exec(exec))
+        }
+        _ => None,
     }
 }
 

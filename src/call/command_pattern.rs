@@ -1,6 +1,6 @@
 //! The `command` of a rule: a program, its leading words, and options that may stand anywhere.
 
-use super::programs::{GivenOption, Reading};
+use super::programs::{GivenOption, Reading, base_name};
 use super::shell::{Word, system_program};
 
 #[derive(Debug, Clone)]
@@ -138,10 +138,6 @@ fn position_of(argv: &[Word], word: Option<&Word>) -> usize {
         .skip(1)
         .position(|given| word.is_some_and(|word| given.text == word.text))
         .map_or(argv.len(), |position| position + 1)
-}
-
-fn base_name(program: &Word) -> &str {
-    program.text.rsplit('/').next().unwrap_or_default()
 }
 
 fn has_leading_words(command: &Reading, pattern: &Reading) -> bool {

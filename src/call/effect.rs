@@ -63,6 +63,14 @@ pub(crate) enum Writing {
     OnlyMetadata,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Danger {
+    /// This reads on from "The command".
+    pub how: &'static str,
+    /// Whether all that it destroys lies in the folder or the repository that it runs in, where undo can bring it back.
+    pub can_be_undone: bool,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Exec {
     /// The `NAME=value` words that apply to the command.
@@ -78,9 +86,11 @@ pub(crate) struct Exec {
     pub role: Role,
     pub writing: Writing,
     /// How the command destroys work, if it does so whatever its paths are.
-    pub danger: Option<&'static str>,
+    pub danger: Option<Danger>,
     /// Whether other arguments could make the program destroy work, and some of them are computed.
     pub may_hide_danger: bool,
+    /// A variable that the line has read so far, and that may hold a secret.
+    pub private_variable: Option<String>,
     /// What the program does with its arguments.
     pub effects: Vec<Effect>,
 }
@@ -103,6 +113,10 @@ impl Effect {
             && access != FileAccess::Remove
             && (is_descriptor || STANDARD_STREAMS.contains(&text))
         {
+            return Vec::new();
+        }
+        // No file has an empty name.
+        if word.as_literal() == Some("") {
             return Vec::new();
         }
         let touch = |path: PathBuf| {
@@ -146,6 +160,15 @@ impl Effect {
             Some(host) => Self::of_host(host),
             None => Self::Opaque("the URL's host cannot be read".into()),
         }
+    }
+
+    /// Lists this effect, and for a command those that it has through its arguments.
+    pub fn with_inner(&self) -> impl Iterator<Item = &Self> {
+        let inner = match self {
+            Self::Exec(exec) => &exec.effects[..],
+            _ => &[],
+        };
+        std::iter::once(self).chain(inner)
     }
 
     pub(super) fn possible(self) -> Self {

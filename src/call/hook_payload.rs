@@ -89,6 +89,18 @@ pub(crate) fn add_file_path(
     }
 }
 
+/// Repeats two fields under Claude Code's names. Nothing in a hook need show that it reads these.
+pub(crate) fn add_claude_code_names(payload: &mut Cow<Map<String, Value>>) {
+    for (ours, theirs) in [
+        ("tool_call_id", "tool_use_id"),
+        ("response", "last_assistant_message"),
+    ] {
+        if let Some(value) = payload.get(ours).cloned() {
+            payload.to_mut().entry(theirs).or_insert(value);
+        }
+    }
+}
+
 /// Adds the fields that a hook for Kimi Code or Claude Code reads, and that kimi-cli's payload lacks.
 pub(crate) fn add_claude_code_fields(payload: &mut Map<String, Value>, session_id: Option<&str>) {
     if let Some(id) = session_id {

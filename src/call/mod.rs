@@ -17,7 +17,7 @@ mod tree;
 pub(crate) use analysis::effects_of;
 pub(crate) use approval::{approval_request, call_shown_in, is_shown_as};
 pub(crate) use command_pattern::{CommandPattern, Fit};
-pub(crate) use effect::{Effect, Exec, FileAccess, Files, Role, Writing};
+pub(crate) use effect::{Danger, Effect, Exec, FileAccess, Files, Role, Writing};
 pub(crate) use path::{PathContext, PathStyle, ResolvedPath};
 pub(crate) use programs::{destructive_commands, names_with_role};
 pub(crate) use tool_call::{Operation, Subject, ToolCall};

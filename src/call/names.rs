@@ -45,6 +45,14 @@ const RENAMED: [Renamed; 6] = [
     Renamed { wire: "SearchWeb", kimi_code: "WebSearch" },
 ];
 
+/// Each of Claude Code's tools that has another name on Kimi, with that name.
+pub(crate) const OF_CLAUDE_CODE: [(&str, &str); 4] = [
+    ("MultiEdit", "Edit"),
+    ("Task", "Agent"),
+    ("WebFetch", "FetchURL"),
+    ("TodoWrite", "TodoList"),
+];
+
 /// These tools change nothing outside the conversation. A subagent's own calls are judged one by one.
 const READ_ONLY: &[&str] = &[
     READ_FILE,
@@ -132,6 +140,13 @@ pub(crate) fn mentions_mcp(pattern: &str) -> bool {
 pub(crate) fn wire_name(name: &str) -> &str {
     let renamed = RENAMED.iter().find(|names| names.kimi_code == name);
     renamed.map_or(name, |names| names.wire)
+}
+
+pub(crate) fn kimis_name_for(claude_code_tool: &str) -> Option<&'static str> {
+    let renamed = OF_CLAUDE_CODE
+        .iter()
+        .find(|(theirs, _)| *theirs == claude_code_tool);
+    renamed.map(|(_, ours)| *ours)
 }
 
 pub(crate) fn kimi_code_name(name: &str) -> &str {

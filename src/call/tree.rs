@@ -20,6 +20,10 @@ pub(crate) struct Tree {
     /// Whether files that git ignores are left out.
     pub skips_ignored: bool,
     pub follows_links: bool,
+    /// Whether the program searches the tree, and so goes on past a file that it cannot open.
+    pub is_searched: bool,
+    /// Whether tests that `globs` cannot express leave most files out, as `find -empty` does.
+    pub is_narrowed: bool,
     /// These pick files as ripgrep's `--glob` does, with `!` for those to leave out.
     pub globs: Vec<String>,
     /// These pick files as ripgrep's `--type` does.
@@ -76,6 +80,9 @@ impl Tree {
             .standard_filters(self.skips_ignored)
             .hidden(self.skips_hidden)
             .follow_links(self.follows_links);
+        if self.skips_ignored {
+            walker.add_custom_ignore_filename(".rgignore");
+        }
         // Git's objects are many, and no rule can mean one of them.
         walker.filter_entry(|entry| !entry.path().ends_with(".git/objects"));
         let mut globs = OverrideBuilder::new(root);

@@ -5,6 +5,7 @@ use std::io;
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::error::Result;
@@ -18,7 +19,10 @@ use crate::policy::{Harm, UndoGaps};
 
 /// What the checkpoint of the running turn lacks. Between turns, and in most projects, that is nothing.
 #[derive(Default)]
-pub(crate) struct Coverage(Mutex<Option<Arc<TurnWithGaps>>>);
+pub(crate) struct Coverage {
+    with_gaps: Mutex<Option<Arc<TurnWithGaps>>>,
+    has_checkpoint: AtomicBool,
+}
 
 pub(super) struct TurnWithGaps {
     pub root: PathBuf,
@@ -35,16 +39,22 @@ impl fmt::Debug for Coverage {
 }
 
 impl Coverage {
-    pub(super) fn set(&self, turn: Option<TurnWithGaps>) {
-        *lock(&self.0) = turn.map(Arc::new);
+    pub(super) fn begin(&self, turn: Option<TurnWithGaps>) {
+        *lock(&self.with_gaps) = turn.map(Arc::new);
+        self.has_checkpoint.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn end(&self) {
+        self.has_checkpoint.store(false, Ordering::Relaxed);
+        *lock(&self.with_gaps) = None;
     }
 
     fn turn(&self) -> Option<Arc<TurnWithGaps>> {
-        lock(&self.0).clone()
+        lock(&self.with_gaps).clone()
     }
 
     pub fn has_gaps(&self) -> bool {
-        lock(&self.0).is_some()
+        lock(&self.with_gaps).is_some()
     }
 
     /// Holds a file by a copy instead of a link, for a program that refuses a file with two names.
@@ -96,6 +106,10 @@ impl TurnWithGaps {
 }
 
 impl UndoGaps for Coverage {
+    fn has_checkpoint(&self) -> bool {
+        self.has_checkpoint.load(Ordering::Relaxed)
+    }
+
     /// If the checkpoint cannot be read, the path itself counts as lost.
     fn first_lost(&self, path: &Path, harm: Harm) -> Option<PathBuf> {
         let found = self.turn()?.first_lost(path, harm);
@@ -125,6 +139,10 @@ impl ExpectedCoverage {
 }
 
 impl UndoGaps for ExpectedCoverage {
+    fn has_checkpoint(&self) -> bool {
+        true
+    }
+
     fn first_lost(&self, path: &Path, harm: Harm) -> Option<PathBuf> {
         let inner = path.strip_prefix(&self.root).ok()?;
         let can_be_held = Some(path.metadata().ok()?.dev()) == self.store_device;

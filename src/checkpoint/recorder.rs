@@ -106,7 +106,7 @@ impl Checkpoints {
         progress: &Progress,
         cancelled: &CancellationToken,
     ) -> Result<TurnStart> {
-        self.coverage.set(None);
+        self.coverage.end();
         let mut opened = match self.open(Access::Shared, progress, cancelled) {
             Err(CheckpointError::DamagedHistory { .. }) => {
                 set_aside(&history::path_of(&self.session));
@@ -123,15 +123,14 @@ impl Checkpoints {
         opened.save()?;
         let undone_files = opened.files_undone_unbeknown();
         let mut tops = snapshot.project.iter().chain(&snapshot.outer_repository);
-        if tops.any(Node::has_gaps) {
-            self.coverage.set(Some(TurnWithGaps {
-                root: opened.history.root,
-                snapshot,
-                held: opened.store.held.clone(),
-                objects: opened.store.unlock(),
-                _hold: hold,
-            }));
-        }
+        let has_gaps = tops.any(Node::has_gaps);
+        self.coverage.begin(has_gaps.then(|| TurnWithGaps {
+            root: opened.history.root,
+            snapshot,
+            held: opened.store.held.clone(),
+            objects: opened.store.unlock(),
+            _hold: hold,
+        }));
         Ok(TurnStart {
             undone_files,
             unprotected,
@@ -146,7 +145,7 @@ impl Checkpoints {
         progress: &Progress,
         cancelled: &CancellationToken,
     ) -> Result<Vec<String>> {
-        self.coverage.set(None);
+        self.coverage.end();
         let mut opened = self.open(Access::Shared, progress, cancelled)?;
         let changes = &opened.history.changes;
         let position = changes

@@ -106,6 +106,7 @@ fn explain(preset: Preset) -> Explanation {
                     &[
                         "outside those folders and the temporary ones",
                         "in .git/, .kimi/ and .kimi-code/, and to .mcp.json",
+                        "to the hooks and programs that git's config names",
                     ],
                 ),
             ],
@@ -143,6 +144,19 @@ fn explain(preset: Preset) -> Explanation {
                         "a .git folder",
                         "outside the project and not temporary",
                         "named by a variable",
+                    ],
+                ),
+                section(
+                    "Asks before running",
+                    &["a download", "a program whose name the line computes"],
+                ),
+                section(
+                    "Asks about these unless there are a sandbox and a checkpoint",
+                    &[
+                        "find -delete",
+                        "git branch -D",
+                        "git clean -X",
+                        "dropping a table of an SQLite file",
                     ],
                 ),
                 section(

@@ -105,7 +105,7 @@ impl Config {
             hooks: [user.hooks(), project.config.hooks()].concat(),
             plugins: [user.plugins, project.config.plugins].concat(),
             rules: [user.rules, project.config.rules].concat(),
-            presets: &user.presets | &project.config.presets,
+            presets: Preset::merge(&user.presets, &project.config.presets),
             approvals: ApprovalSettings::merge(user.approvals, project.config.approvals),
             sandbox: SandboxSettings::merge(user.sandbox, project.config.sandbox),
             checkpoints: project

@@ -37,6 +37,25 @@ pub(crate) enum MatchError {
 }
 
 impl Matcher {
+    /// Claude Code also takes a list of names such as `Edit, Write`. In a prompt, commas and spaces are text.
+    pub fn of_event(event: &str, pattern: &str) -> Self {
+        let names = Vec::from_iter(pattern.split([',', '|']).map(str::trim));
+        let is_name = |name: &&str| {
+            !name.is_empty()
+                && name
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter))
+        };
+        if !event.starts_with("UserPrompt") && names.iter().all(is_name) {
+            return Self::new(&names.join("|"));
+        }
+        Self::new(pattern)
+    }
+
+    pub fn pattern(&self) -> &str {
+        &self.pattern
+    }
+
     pub fn new(pattern: &str) -> Self {
         let is_word_character =
             |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '|');

@@ -1,6 +1,8 @@
 //! The user's and the project's config files, where they are, and whether the project's is trusted.
 
 mod fault;
+mod foreign_rules;
+pub(crate) mod git_settings;
 pub(crate) mod home;
 mod host_pattern;
 pub(crate) mod install;
@@ -29,6 +31,7 @@ pub(crate) use home::Home;
 pub(crate) use host_pattern::HostPattern;
 pub(crate) use load::{Config, ConfigFiles};
 pub(crate) use matcher::{MATCH_TIME_LIMIT, MatchError, Matcher};
+
 #[cfg(any(test, fuzzing))]
 pub(crate) use parse::parse_config;
 pub(crate) use path_patterns::{PathPatterns, PatternBases, SearchRoot};

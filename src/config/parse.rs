@@ -101,7 +101,7 @@ fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile
     file.plugins = top.tables("plugins", |table| read_plugin(table, scope, base));
     let approvals = top.table("approvals", |table| {
         file.rules = table.tables("rules", |table| read_rule(table, scope));
-        file.presets = read_presets(table, "presets");
+        file.presets = table.has("presets").then(|| read_presets(table, "presets"));
         Some(read_approval_settings(table))
     });
     file.approvals = approvals.unwrap_or_default();
@@ -123,6 +123,12 @@ fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile
 
 /// Other top-level keys may be Kimi's own. Only a near miss is a fault, because it would drop a guard.
 fn cure_for_top_level_key(key: &str, known: &[&str]) -> Option<String> {
+    if key == "permissions" {
+        return Some(
+            "that is Claude Code's table; write an `[[approvals.rules]]` entry for each rule"
+                .into(),
+        );
+    }
     if let Some(inner) = nearest(key, &["rules", "discord"]) {
         return Some(format!("did you mean `approvals.{inner}`?"));
     }

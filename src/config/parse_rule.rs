@@ -6,6 +6,7 @@ use fancy_regex::Regex;
 use serde::Deserialize;
 
 use super::fault::{Fault, Source};
+use super::foreign_rules;
 use super::host_pattern::HostPattern;
 use super::path_patterns::PathPatterns;
 use super::preset::Preset;
@@ -134,6 +135,7 @@ fn read_list(
                 "say what the rule is about",
             ));
         }
+        foreign_rules::check(key, &texts)?;
         Ok((parse(&texts)?, texts))
     })
 }
@@ -156,7 +158,10 @@ fn parse_paths(texts: &[String]) -> Result<PathPatterns, Invalid> {
 
 fn read_tool(table: &mut TableReader, is_allow: bool) -> Option<(RuleSubject, Vec<String>)> {
     let source = table.source_of("tool");
-    let tool = table.checked_value("tool", compile_whole);
+    let tool = table.checked_value("tool", |text: String| {
+        foreign_rules::check("tool", std::slice::from_ref(&text))?;
+        compile_whole(text)
+    });
     let compile_input = if is_allow {
         compile_whole
     } else {
@@ -277,7 +282,7 @@ mod tests {
                 "action = 'deny', command = 1",
                 "a string or a list of strings",
             ),
-            ("action = 'allow', command = 'git *'", "no wildcard"),
+            ("action = 'allow', command = 'git * --force'", "no wildcard"),
             (
                 "action = 'deny', command = 'A=1 ls'",
                 "start with a program",

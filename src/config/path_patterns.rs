@@ -1,18 +1,40 @@
 //! A list of paths in gitignore syntax, in which `~/` starts at the home folder and `//` at the file system's root.
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use ignore::Match;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use crate::os::case;
 use crate::os::paths::{canonical_or_same, user_home};
 
 #[derive(Debug, Clone)]
 pub(crate) struct PathPatterns {
     /// Neighbouring patterns with the same start are compiled together.
-    groups: Vec<(Start, Gitignore)>,
+    groups: Vec<Group>,
     /// The gitignore lines of the patterns that do not start at the project.
     outer_lines: Vec<(Start, String)>,
+}
+
+#[derive(Debug, Clone)]
+struct Group {
+    start: Start,
+    lines: Vec<String>,
+    exact: Gitignore,
+    /// This is compiled only where a file system ignores case.
+    ignoring_case: OnceLock<Gitignore>,
+}
+
+fn compile(lines: &[String], ignores_case: bool) -> Result<Gitignore, ignore::Error> {
+    let mut builder = GitignoreBuilder::new(".");
+    builder
+        .allow_unclosed_class(false)
+        .case_insensitive(ignores_case)?;
+    for line in lines {
+        builder.add_line(None, line)?;
+    }
+    builder.build()
 }
 
 /// The folder from which a pattern starts.
@@ -36,6 +58,8 @@ pub(crate) struct PatternBases {
     project: PathBuf,
     /// The home folder as it is written and with its links followed.
     homes: [PathBuf; 2],
+    /// Whether the file systems of the project, of the home folder and of the root ignore case.
+    ignore_case: [bool; 3],
 }
 
 impl PatternBases {
@@ -43,8 +67,26 @@ impl PatternBases {
         let home = user_home();
         Self {
             project: project.to_owned(),
+            ignore_case: [project, &home, Path::new("/")].map(case::ignores_case),
             homes: [canonical_or_same(&home), home],
         }
+    }
+
+    fn ignores_case_at(&self, path: &Path) -> bool {
+        let [in_project, in_home, elsewhere] = self.ignore_case;
+        match self.ignore_case {
+            [false, false, false] => false,
+            _ if path.starts_with(&self.project) => in_project,
+            _ if path.starts_with(self.real_home()) => in_home,
+            _ => elsewhere,
+        }
+    }
+
+    /// Returns the name under which a file is stored, if a file system may know it by others too.
+    pub fn as_stored(&self, path: &Path) -> Option<PathBuf> {
+        self.ignore_case
+            .contains(&true)
+            .then(|| case::as_stored(path))
     }
 
     pub fn real_home(&self) -> &Path {
@@ -85,12 +127,13 @@ impl PathPatterns {
         }
         let mut groups = Vec::new();
         for group in lines.chunk_by(|(one, _), (next, _)| one == next) {
-            let mut builder = GitignoreBuilder::new(".");
-            builder.allow_unclosed_class(false);
-            for (_, line) in group {
-                builder.add_line(None, line)?;
-            }
-            groups.push((group[0].0, builder.build()?));
+            let lines = Vec::from_iter(group.iter().map(|(_, line)| line.clone()));
+            groups.push(Group {
+                start: group[0].0,
+                exact: compile(&lines, false)?,
+                lines,
+                ignoring_case: OnceLock::new(),
+            });
         }
         let outer_lines = lines
             .into_iter()
@@ -141,9 +184,17 @@ impl PathPatterns {
 
     /// Whether an absolute path, or a folder above it, is in the list. The last pattern that applies decides.
     pub fn contains(&self, path: &Path, is_folder: bool, bases: &PatternBases) -> bool {
-        for (start, patterns) in self.groups.iter().rev() {
-            let Some(relative) = bases.relative(path, *start) else {
+        let ignores_case = bases.ignores_case_at(path);
+        for group in self.groups.iter().rev() {
+            let Some(relative) = bases.relative(path, group.start) else {
                 continue;
+            };
+            // These lines have compiled once, so they compile again.
+            let again = || compile(&group.lines, true).unwrap_or_else(|_| group.exact.clone());
+            let patterns = if ignores_case {
+                group.ignoring_case.get_or_init(again)
+            } else {
+                &group.exact
             };
             match patterns.matched_path_or_any_parents(relative, is_folder) {
                 Match::Ignore(_) => return true,
@@ -187,6 +238,7 @@ mod tests {
         let bases = PatternBases {
             project: "/h/p[1]".into(),
             homes: ["/h".into(), "/link".into()],
+            ignore_case: [false; 3],
         };
         for (patterns, path, expected) in [
             ("*.key", "/h/p[1]/a/b.key", true),

@@ -1,5 +1,7 @@
 //! The names of the presets. What each one does is in `policy::presets`.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -18,6 +20,17 @@ impl Preset {
         Self::Secrets,
         Self::Destructive,
     ];
+
+    /// Returns all presets that either file lists. Where neither has the key, those that only restrict are on.
+    pub fn merge(
+        user: &Option<BTreeSet<Self>>,
+        project: &Option<BTreeSet<Self>>,
+    ) -> BTreeSet<Self> {
+        match (user, project) {
+            (None, None) => [Self::Secrets, Self::Destructive].into(),
+            _ => user.iter().chain(project).flatten().copied().collect(),
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::fault::{Fault, Source};
 use super::home::{Home, kimi_cli_home};
-
 use super::parse::read_config;
 use super::pinned::{Fingerprint, Manifest};
 use super::repository::Checkout;

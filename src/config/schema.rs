@@ -21,7 +21,8 @@ pub(crate) struct ConfigFile {
     pub hooks: Option<Vec<Subscription>>,
     pub plugins: Vec<PluginSpec>,
     pub rules: Vec<Rule>,
-    pub presets: BTreeSet<Preset>,
+    /// This is `None` if the file has no `presets` key.
+    pub presets: Option<BTreeSet<Preset>>,
     pub approvals: ApprovalSettings,
     pub sandbox: SandboxSettings,
     pub checkpoints: Option<bool>,

@@ -75,7 +75,7 @@ impl Subscription {
             base: PathBuf::new(),
             script: None,
             must_run_in_base: false,
-            compiled: Matcher::new(matcher),
+            compiled: Matcher::of_event(event, matcher),
             on_error: OnError::Block,
             scope,
             matcher_source: source.clone(),

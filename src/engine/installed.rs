@@ -6,13 +6,15 @@ use serde_json::{Map, Value};
 
 use super::detect::{EngineKind, Kimi, find_kimi};
 use super::error::EngineError;
+use super::kimi_cli::history;
+use super::kimi_code;
 use super::launch::GUARDED_ENV;
 use super::traits::EngineTraits;
 use crate::call::PathStyle;
 use crate::call::hook_payload::convert_from_kimi_code;
 use crate::config::Home;
 use crate::config::home::{kimi_cli_home, kimi_code_home};
-use crate::wire::hook::{EVENTS, HookRequest, KIMI_CLI_EVENTS, USER_PROMPT_SUBMIT};
+use crate::wire::hook::{EVENTS, HookRequest, KIMI_CLI_EVENTS, STOP, USER_PROMPT_SUBMIT};
 
 /// Kimi Code's terminal interface waits for the end of a turn, and a blocked prompt starts none.
 const STUCK_TERMINAL_ADVICE: &str =
@@ -90,6 +92,11 @@ impl HookInvocation {
         // Only Kimi Code sends this field.
         if request.input_data.contains_key("client_type") {
             convert_from_kimi_code(&mut request);
+            if request.event == STOP
+                && let Some(answer) = request.session_id().and_then(kimi_code::last_answer)
+            {
+                request.set_last_answer(&answer);
+            }
             let is_prompt = request.event == USER_PROMPT_SUBMIT;
             return Some(Self {
                 request,
@@ -98,6 +105,7 @@ impl HookInvocation {
                 advice_on_block: is_prompt.then_some(STUCK_TERMINAL_ADVICE),
             });
         }
+        complete_from_kimi_cli(&mut request);
         // kimi-cli's payload has no mark of its own, so its paths are read in every way.
         let engine = EngineTraits {
             path_style: PathStyle::Any,
@@ -123,5 +131,26 @@ impl HookInvocation {
             return true;
         }
         self.engine == EngineTraits::KIMI_CODE && std::env::var("KIMI_CODE_HOME") == Ok(guarded)
+    }
+}
+
+/// kimi-cli's interface sends its hooks an empty prompt, but has just put the words into its history of inputs.
+fn complete_from_kimi_cli(request: &mut HookRequest) {
+    let work_dir = PathBuf::from(request.cwd().unwrap_or_default());
+    if request.event == USER_PROMPT_SUBMIT
+        && request.prompt().is_empty()
+        && let Some(typed) = history::last_typed(&work_dir)
+    {
+        request
+            .input_data
+            .insert("prompt".into(), typed.as_str().into());
+        request.target = typed;
+    }
+    if request.event == STOP
+        && let Some(answer) = request
+            .session_id()
+            .and_then(|id| history::last_answer(&work_dir, id))
+    {
+        request.set_last_answer(&answer);
     }
 }

@@ -17,6 +17,7 @@ mod kimi_cli;
 mod kimi_code;
 mod launch;
 mod output_sender;
+mod provider;
 mod script;
 mod traits;
 mod wire_results;
@@ -45,6 +46,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use traits::{ClientTraits, EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
 
 use crate::config::Home;
+use crate::config::home::{kimi_cli_home, kimi_code_home};
 use crate::runlog::entry::{Entry, SandboxRecord};
 use crate::sandbox::RefusedHost;
 
@@ -104,6 +106,16 @@ impl Engine {
             Choice::Kimi(Kimi::Cli(program) | Kimi::Code(program)) => shell_words::join(program),
             Choice::Kimi(Kimi::Absent { advice }) => advice.clone(),
             Choice::Script(_) => "built in".into(),
+        }
+    }
+
+    /// Returns the type of the model's provider, if Kimi's config tells it.
+    pub fn provider(&self, flags: &KimiFlags) -> Option<String> {
+        match self.0 {
+            Choice::Kimi(Kimi::Cli(_)) => provider::from_config(kimi_cli_home(), flags),
+            Choice::Kimi(Kimi::Code(_)) => provider::from_environment(flags)
+                .or_else(|| provider::from_config(kimi_code_home(), flags)),
+            _ => None,
         }
     }
 

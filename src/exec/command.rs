@@ -46,7 +46,7 @@ impl RunningCommand {
     /// Spawns a supervisor's command line. The returned future must be run to its end.
     pub(super) fn spawn(
         mut command: Command,
-        when_full: WhenFull,
+        output: OutputBuffer,
         hints: Option<Hints>,
         stop_all: CancellationToken,
     ) -> io::Result<(Self, impl Future<Output = ()>)> {
@@ -56,7 +56,7 @@ impl RunningCommand {
         command.stdout(writer.try_clone()?).stderr(writer);
         let (exit_sender, exit) = watch::channel(None);
         let running = Self {
-            output: Arc::new(OutputBuffer::new(when_full)),
+            output: Arc::new(output),
             exit,
             stop: stop_all.child_token(),
         };

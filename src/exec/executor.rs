@@ -9,6 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use super::command::{CommandSpec, RunningCommand};
 use super::files;
+use super::output::OutputBuffer;
 use super::supervised::supervisor_command;
 use crate::call::{FileAccess, Operation};
 use crate::os::paths::follow_links;
@@ -16,6 +17,7 @@ use crate::os::process::remove_env;
 use crate::os::threads::lock;
 use crate::policy::Permit;
 use crate::sandbox::{Confinement, Sandbox};
+use crate::secrets::Redactor;
 
 const WRONG_PERMIT: &str = "the call that was allowed does something else";
 
@@ -27,6 +29,7 @@ pub(crate) struct Executor(Arc<Shared>);
 struct Shared {
     supervisor: Option<PathBuf>,
     secret_env: Vec<String>,
+    redactor: Redactor,
     /// This is `None` if the config asks for no sandbox.
     sandbox: Option<Arc<Sandbox>>,
     /// Each command has a task, which ends when the last of its processes does.
@@ -39,6 +42,7 @@ impl Executor {
     pub fn new(
         executable: Option<PathBuf>,
         secret_env: Vec<String>,
+        redactor: &Redactor,
         sandbox: Option<Arc<Sandbox>>,
     ) -> Self {
         let tasks = TaskTracker::new();
@@ -47,6 +51,7 @@ impl Executor {
         Self(Arc::new(Shared {
             supervisor: executable.filter(|_| cfg!(target_os = "linux")),
             secret_env,
+            redactor: redactor.for_model(),
             sandbox,
             tasks,
             stop_all: Mutex::new(CancellationToken::new().drop_guard()),
@@ -91,7 +96,8 @@ impl Executor {
         };
         command.arg(spec.shell).arg("-c").arg(spec.prefix + line);
         let stop_all = lock(&self.0.stop_all).token().clone();
-        let (running, task) = RunningCommand::spawn(command, spec.when_full, hints, stop_all)?;
+        let output = OutputBuffer::new(spec.when_full, self.0.redactor.clone());
+        let (running, task) = RunningCommand::spawn(command, output, hints, stop_all)?;
         self.0.tasks.spawn(task);
         Ok(running)
     }
@@ -111,11 +117,28 @@ impl Executor {
     ) -> impl Future<Output = io::Result<Vec<u8>>> + use<> {
         let executor = self.clone();
         let is_covered = covers(permit, FileAccess::Read);
-        let read = move || files::read(&executor.admit(FileAccess::Read, real_path)?);
+        let mask = self.mask_for(permit);
+        let read = move || {
+            let content = files::read(&executor.admit(FileAccess::Read, real_path)?)?;
+            Ok(match mask {
+                Some(mask) => content
+                    .utf8_chunks()
+                    .flat_map(|chunk| {
+                        [mask.text(chunk.valid()).as_bytes(), chunk.invalid()].concat()
+                    })
+                    .collect(),
+                None => content,
+            })
+        };
         async move {
             is_covered?;
             tokio::task::spawn_blocking(read).await?
         }
+    }
+
+    /// Returns what masks a file that the model gets to see. An edit writes back what it reads, so it has no mask.
+    pub fn mask_for(&self, permit: &Permit) -> Option<Redactor> {
+        matches!(permit.call().operation(), Operation::Read { .. }).then(|| self.0.redactor.clone())
     }
 
     /// Replaces or creates a file, and the folders above it. `real_path` comes from [`Self::resolve`].

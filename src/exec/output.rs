@@ -6,6 +6,7 @@ use tokio::sync::Notify;
 
 use crate::os::threads::lock;
 use crate::sandbox::Hints;
+use crate::secrets::{MaskedStream, Redactor};
 
 /// About this much output is kept until it is taken.
 const CAPACITY_BYTES: usize = 2 << 20;
@@ -22,14 +23,16 @@ pub(super) struct OutputBuffer {
     bytes: Mutex<Vec<u8>>,
     /// The end of all that has been printed, whether or not it was kept or has been taken.
     tail: Mutex<Vec<u8>>,
+    stream: Mutex<MaskedStream>,
     when_full: WhenFull,
     appended: Notify,
     taken: Notify,
 }
 
 impl OutputBuffer {
-    pub fn new(when_full: WhenFull) -> Self {
+    pub fn new(when_full: WhenFull, redactor: Redactor) -> Self {
         Self {
+            stream: MaskedStream::new(redactor).into(),
             bytes: Mutex::default(),
             when_full,
             tail: Mutex::default(),
@@ -71,7 +74,8 @@ impl OutputBuffer {
         }
     }
 
-    /// Takes the output so far. Unless `is_complete`, the start of a character stays until its rest has come.
+    /// Takes the output so far, with its secrets masked. Unless `is_complete`, the start of a character or of
+    /// a secret stays until its rest has come.
     pub fn take_text(&self, is_complete: bool) -> String {
         let mut bytes = lock(&self.bytes);
         let mut end = bytes.len();
@@ -81,7 +85,12 @@ impl OutputBuffer {
         let rest = bytes.split_off(end);
         let taken = std::mem::replace(&mut *bytes, rest);
         self.taken.notify_one();
-        String::from_utf8_lossy(&taken).into_owned()
+        let mut stream = lock(&self.stream);
+        let mut text = stream.push(&String::from_utf8_lossy(&taken)).into_owned();
+        if is_complete {
+            text += &stream.finish();
+        }
+        text
     }
 }
 
@@ -91,7 +100,7 @@ mod tests {
 
     #[test]
     fn a_character_that_two_reads_split_stays_whole() {
-        let buffer = OutputBuffer::new(WhenFull::Wait);
+        let buffer = OutputBuffer::new(WhenFull::Wait, Redactor::default());
         buffer.append(b"\xFFa\xE6\x97");
         assert_eq!(buffer.take_text(false), "\u{fffd}a");
         buffer.append(b"\xA5\xE6");

@@ -34,6 +34,7 @@ pub(crate) async fn judge(
     if !matches!(request.event.as_str(), PRE_TOOL_USE | SESSION_END) {
         config.plugins.clear();
     }
+    config.secret_files.learn_nearby();
     let log = RunLog::new(&folder.log_path(), config.redactor.clone());
     let options = GateOptions {
         channel: configured_channel(

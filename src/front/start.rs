@@ -67,7 +67,12 @@ pub(super) fn prepare(
             ..options.kimi
         },
         secret_env: config.approvals.secret_env(),
-        executor: Executor::new(supervisor, config.approvals.secret_env(), sandbox.clone()),
+        executor: Executor::new(
+            supervisor,
+            config.approvals.secret_env(),
+            &config.redactor,
+            sandbox.clone(),
+        ),
         executable: options.executable,
         client: options.client,
         editor: options.editor,
@@ -113,6 +118,7 @@ pub(super) fn prepare(
             .as_ref()
             .map(|checkpoints| checkpoints.coverage.clone()),
         expected_gaps: None,
+        assumes_sandbox: false,
         max_calls: options.max_calls,
         is_unattended: options.client.is_unattended,
     };

@@ -28,7 +28,7 @@ pub(super) struct SelectedClientHook {
 impl ClientHook {
     pub fn new(subscription: HookSubscription) -> Self {
         Self {
-            matcher: Matcher::new(&subscription.matcher),
+            matcher: Matcher::of_event(&subscription.event, &subscription.matcher),
             subscription,
         }
     }

@@ -6,8 +6,8 @@
 use std::borrow::Cow;
 use std::sync::atomic::Ordering;
 
-use super::Gate;
 use super::link::{CallerLink, WITHDRAWN};
+use super::{Gate, masks};
 use crate::call::{Operation, ToolCall};
 use crate::config::MATCH_TIME_LIMIT;
 use crate::engine::{EngineTraits, HookEvent};
@@ -30,6 +30,21 @@ impl Gate {
     ) -> (Facts, Vec<HookReport>) {
         if let (Some(call), None) = (&event.call, &event.veto) {
             event.veto = self.call_veto(call, event.engine);
+        }
+        if let Some(call) = event
+            .call
+            .clone()
+            .filter(|call| masks::may_write_mask(call))
+            && event.veto.is_none()
+        {
+            let (paths, redactor) = (self.paths(event.engine), self.config.redactor.clone());
+            let check = move || masks::veto_overwrite(&call, &paths, &redactor);
+            let checked = run_within(MATCH_TIME_LIMIT, check).await;
+            event.veto = checked.unwrap_or_else(|cause| {
+                Some(Veto(format!(
+                    "The files that this call writes could not be checked: {cause}."
+                )))
+            });
         }
         let results = self.hooks.run(event, link).await;
         let mut facts = Facts {
@@ -71,6 +86,10 @@ impl Gate {
         let Some(call) = facts.call.clone().filter(|_| !policy.is_empty()) else {
             return;
         };
+        // What is denied or asked about depends on whether there is a sandbox.
+        if engine.can_be_confined {
+            self.has_working_sandbox(link).await;
+        }
         let workspace = self.workspace(engine);
         let matching = run_within(MATCH_TIME_LIMIT, move || policy.judge(&call, &workspace));
         match link.unless_withdrawn(matching).await {
@@ -85,7 +104,7 @@ impl Gate {
     }
 
     /// Returns the record for the log, if there is anything to tell. This is not part of [`Self::examine`],
-    /// so that a logged check does not depend on the machine.
+    /// so that a logged check tells of the hooks and the rules alone.
     pub async fn add_sandbox(
         &self,
         facts: &mut Facts,

@@ -14,6 +14,7 @@ use crate::approval::preview::replaced_text;
 use crate::call::{ToolCall, approval_request, call_shown_in};
 use crate::engine::{ClientAnswer, ClientRequest, EngineTraits, HookEvent, JudgedCall, Standing};
 use crate::hooks::context_of;
+use crate::os::threads::run_within;
 use crate::policy::{Decision, Facts, Mode, Occasion, Verdict, Veto, decide};
 use crate::runlog::entry::Entry;
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
@@ -21,6 +22,7 @@ use crate::wire::hook::USER_PROMPT_SUBMIT;
 
 /// A call that waits for a person is rejected this long before the engine would stop waiting.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
+const SEARCH_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 impl Gate {
     /// Takes an event through the whole gate. The decision is an allow or a block.
@@ -37,6 +39,9 @@ impl Gate {
             event.veto = Some(Veto(reason));
         }
 
+        if is_sessions_call || (link.can_ask_client && event.request.event == USER_PROMPT_SUBMIT) {
+            self.learn_secrets(!is_sessions_call, link).await;
+        }
         let (mut facts, reports) = self.examine(&mut event, link).await;
         if let Some(record) = self.add_sandbox(&mut facts, engine, link).await {
             link.record(Entry::Sandbox(record)).await;
@@ -69,6 +74,20 @@ impl Gate {
             link.unless_withdrawn(making_way).await;
         }
         decision
+    }
+
+    /// The whole project is searched once a turn. A search that takes too long goes on by itself.
+    async fn learn_secrets(&self, is_new_turn: bool, link: &CallerLink) {
+        let config = self.config.clone();
+        let learn = move || {
+            if is_new_turn {
+                config.secret_files.learn_all()
+            } else {
+                config.secret_files.learn_nearby()
+            }
+        };
+        link.unless_withdrawn(run_within(SEARCH_TIME_LIMIT, learn))
+            .await;
     }
 
     /// Answers an engine's ApprovalRequest. One call asks once, and a call that was blocked stays blocked.

@@ -11,6 +11,8 @@ mod held_files;
 mod hook_runner;
 mod judge;
 mod link;
+mod masks;
+mod secret_files;
 mod snapshot;
 
 use std::collections::BTreeSet;
@@ -62,6 +64,8 @@ pub(crate) struct GateOptions {
     pub coverage: Option<Arc<Coverage>>,
     /// What stands in for `coverage` where no turn runs.
     pub expected_gaps: Option<Arc<dyn UndoGaps>>,
+    /// Whether calls are judged as if there were a sandbox, although none is started.
+    pub assumes_sandbox: bool,
     pub max_calls: Option<u64>,
 }
 
@@ -104,11 +108,17 @@ impl Gate {
 
     pub fn workspace(&self, engine: EngineTraits) -> Workspace {
         let coverage = self.options.coverage.clone().map(|coverage| coverage as _);
+        let is_working = self
+            .options
+            .sandbox
+            .as_ref()
+            .is_some_and(|own| own.is_working());
         Workspace {
             root: self.config.root.clone(),
             added_folders: self.config.added_folders.clone(),
             paths: self.paths(engine),
             undo_gaps: coverage.or(self.options.expected_gaps.clone()),
+            is_confined: engine.can_be_confined && (is_working || self.options.assumes_sandbox),
         }
     }
 

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::secret_files::SecretFiles;
 use crate::checkpoint::Checkpoints;
 use crate::config::pinned::PinnedFiles;
 use crate::config::schema::{ApprovalSettings, PluginSpec};
@@ -13,9 +14,9 @@ use crate::hooks::Hooks;
 use crate::hooks::plugins::MISSING_FEATURE;
 use crate::os::paths::follow_links;
 use crate::policy::{Policy, Veto};
-use crate::runlog::redact::Redactor;
 use crate::runlog::session_folder::SessionFolder;
 use crate::sandbox::{Limits, Sandbox};
+use crate::secrets::Redactor;
 
 /// The config as it was at one moment, in the forms that the parts of a session use. They all share one policy.
 pub(crate) struct ConfigSnapshot {
@@ -31,6 +32,8 @@ pub(crate) struct ConfigSnapshot {
     pub approvals: ApprovalSettings,
     pub limits: Arc<Limits>,
     pub redactor: Redactor,
+    /// This teaches `redactor` the values in the files that the policy guards.
+    pub secret_files: SecretFiles,
     pub takes_checkpoints: bool,
     pub(super) pinned_files: Arc<PinnedFiles>,
     sandbox_mode: SandboxMode,
@@ -50,6 +53,8 @@ impl ConfigSnapshot {
             flags.credential_files(),
             executable,
         );
+        let limits = Arc::new(limits);
+        let redactor = Redactor::new(&config.redact, &config.approvals.secret_env());
         let mut added_folders = flags.added_folders();
         // The policy need not ask about a folder that the user has made writable for commands.
         if config.sandbox.mode != SandboxMode::Off {
@@ -70,8 +75,9 @@ impl ConfigSnapshot {
             hooks: Hooks::from_config(config),
             plugins,
             approvals: config.approvals.clone(),
-            limits: limits.into(),
-            redactor: Redactor::of(config),
+            secret_files: SecretFiles::new(limits.clone(), redactor.clone()),
+            limits,
+            redactor,
             takes_checkpoints: config.checkpoints,
             pinned_files: config.pinned_files.clone(),
             sandbox_mode: config.sandbox.mode,

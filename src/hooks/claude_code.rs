@@ -1,16 +1,9 @@
 //! What a hook that was written for Claude Code may count on, and does not get here.
 
 use super::dialect::{quotes, source_of};
+use crate::call::names::OF_CLAUDE_CODE;
 use crate::config::{Fault, Subscription};
 use crate::wire::hook::{NOTIFICATION, POST_TOOL_USE, takes_context};
-
-/// Each of Claude Code's tools that has another name on Kimi, with that name.
-pub(super) const RENAMED_TOOLS: [(&str, &str); 4] = [
-    ("MultiEdit", "Edit"),
-    ("Task", "Agent"),
-    ("WebFetch", "FetchURL"),
-    ("TodoWrite", "TodoList"),
-];
 
 /// Each field that no payload has, with what to use in its place.
 const MISSING_FIELDS: [(&str, &str); 3] = [
@@ -38,7 +31,7 @@ pub(super) fn unmet_needs(hook: &Subscription) -> Vec<Fault> {
             );
         }
     }
-    for (theirs, ours) in RENAMED_TOOLS {
+    for (theirs, ours) in OF_CLAUDE_CODE {
         if quotes(&source, theirs) && !quotes(&source, ours) {
             add(
                 format!("the hook tests for the tool `{theirs}`, which Kimi does not have"),

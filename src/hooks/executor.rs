@@ -12,7 +12,9 @@ use super::command::run_hook;
 use super::dialect::dialect_of;
 use super::outcome::{HookInput, Outcome};
 use super::report::{HookKind, HookReport, verdict_of};
-use crate::call::hook_payload::{add_claude_code_fields, add_file_path, payload_for};
+use crate::call::hook_payload::{
+    add_claude_code_fields, add_claude_code_names, add_file_path, payload_for,
+};
 use crate::call::names::Dialect;
 use crate::call::{PathContext, PathStyle, names};
 use crate::config::project::Project;
@@ -231,6 +233,7 @@ fn payload_in_dialect<'a>(
     };
     let mut payload = payload_for(request, name);
     add_file_path(&mut payload, request, &environment.paths);
+    add_claude_code_names(&mut payload);
     if selected.dialect == Dialect::KimiCode {
         add_claude_code_fields(payload.to_mut(), environment.engine_session_id);
     }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::claude_code::{RENAMED_TOOLS, unmet_needs};
+use super::claude_code::unmet_needs;
 use super::command::{PROJECT_VARIABLES, crlf_script};
 use super::dialect::source_of;
-use crate::call::names;
+use crate::call::names::{self, kimis_name_for};
 use crate::config::rule::Rule;
 use crate::config::schema::ConfigFile;
 use crate::config::{Fault, Source, Subscription};
@@ -82,7 +82,7 @@ impl Lint {
                 .push(hook.matcher_source.fault(error.to_string(), cure));
         } else if is_about_a_tool(&hook.event) {
             let matches = |name: &str| hook.compiled.is_match(name) == Ok(true);
-            self.check_fits_a_tool(&hook.matcher, &hook.matcher_source, matches);
+            self.check_fits_a_tool(hook.compiled.pattern(), &hook.matcher_source, matches);
         }
     }
 
@@ -203,14 +203,10 @@ impl Lint {
                 "this sees only the tool's name: write `{first}`, and test the arguments in the hook or in a rule"
             );
             self.errors.push(source.fault(problem, cure));
-        } else if names::is_built_in(first)
-            && rest
-                .trim_start()
-                .starts_with(|letter: char| letter == ',' || letter.is_alphabetic())
-        {
+        } else if names::is_built_in(first) && rest.trim_start().starts_with(char::is_alphabetic) {
             self.errors.push(source.fault(
                 problem,
-                "join the names with `|` and no spaces, as in `Write|Bash`",
+                "join the names with `|` or commas, as in `Write|Bash`",
             ));
         } else if let Some(meant) = nearest(word, &known) {
             if !is_covered(meant) {
@@ -227,13 +223,6 @@ impl Lint {
             ));
         }
     }
-}
-
-fn kimis_name_for(claude_code_tool: &str) -> Option<&'static str> {
-    let (_, ours) = RENAMED_TOOLS
-        .iter()
-        .find(|(theirs, _)| *theirs == claude_code_tool)?;
-    Some(ours)
 }
 
 fn is_name_character(letter: char) -> bool {

@@ -143,3 +143,14 @@ impl Drop for Locked {
         _ = self.0.unlock();
     }
 }
+
+/// Reads the last 4 MiB of a text file. The first line may be cut.
+pub(crate) fn last_lines(path: &Path) -> Option<String> {
+    use io::{Read, Seek};
+    let mut file = File::open(path).ok()?;
+    let start = file.metadata().ok()?.len().saturating_sub(4 << 20);
+    file.seek(io::SeekFrom::Start(start)).ok()?;
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}

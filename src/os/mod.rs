@@ -1,5 +1,6 @@
 //! What wireward asks of the operating system: processes, files, sockets, threads and the time.
 
+pub(crate) mod case;
 pub(crate) mod clock;
 pub(crate) mod files;
 pub(crate) mod folder;

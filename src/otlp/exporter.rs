@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use flate2::write::GzEncoder;
 use prost::Message;
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::error::ExportError;
 use super::messages::{
@@ -30,6 +30,9 @@ pub(crate) struct Exporter {
     batch: Vec<Span>,
     batch_bytes: usize,
     sent_count: usize,
+    rejected_count: i64,
+    /// What the collector said when it first rejected spans.
+    rejection: Option<String>,
 }
 
 enum Attempt {
@@ -41,13 +44,24 @@ enum Attempt {
 impl Exporter {
     pub fn new(settings: Settings) -> Self {
         let mut tls = TlsConfig::builder();
-        if !settings.authorities.is_empty() {
-            tls = tls.root_certs(RootCerts::new_with_certs(&settings.authorities));
+        let mut authorities = settings.authorities.clone();
+        if authorities.is_empty() && settings.url.scheme_str() == Some("https") {
+            let of_machine = rustls_native_certs::load_native_certs().certs;
+            authorities.extend(
+                of_machine
+                    .iter()
+                    .map(|own| Certificate::from_der(own).to_owned()),
+            );
+        }
+        // A machine with no authorities of its own gets the list that is built in.
+        if !authorities.is_empty() {
+            tls = tls.root_certs(RootCerts::new_with_certs(&authorities));
         }
         let config = ureq::Agent::config_builder()
             .timeout_global(settings.timeout)
             .http_status_as_error(false)
             .max_redirects(0)
+            .proxy(settings.proxy.clone())
             .tls_config(tls.build())
             .user_agent(concat!("wireward/", env!("CARGO_PKG_VERSION")));
         Self {
@@ -56,6 +70,8 @@ impl Exporter {
             batch: Vec::new(),
             batch_bytes: 0,
             sent_count: 0,
+            rejected_count: 0,
+            rejection: None,
         }
     }
 
@@ -75,7 +91,13 @@ impl Exporter {
         if !self.batch.is_empty() {
             self.send_batch()?;
         }
-        Ok(self.sent_count)
+        match self.rejection {
+            Some(message) => Err(ExportError::PartlyRejected {
+                count: self.rejected_count,
+                message,
+            }),
+            None => Ok(self.sent_count),
+        }
     }
 
     fn send_batch(&mut self) -> Result<(), ExportError> {
@@ -126,7 +148,7 @@ impl Exporter {
         encoder.finish()
     }
 
-    fn post(&self, body: &[u8]) -> Result<Attempt, ExportError> {
+    fn post(&mut self, body: &[u8]) -> Result<Attempt, ExportError> {
         let mut request = self
             .agent
             .post(&self.settings.url)
@@ -150,7 +172,8 @@ impl Exporter {
         let body = response.body_mut().with_config().limit(MAX_RESPONSE_BYTES);
         let answer = body.read_to_vec().unwrap_or_default();
         if response.status().is_success() {
-            return check_partial_success(&answer).map(|()| Attempt::Accepted);
+            self.note_rejections(&answer);
+            return Ok(Attempt::Accepted);
         }
         let status = response.status().as_u16();
         let message = ErrorResponse::decode(&answer[..]).map_or_else(
@@ -170,24 +193,19 @@ impl Exporter {
             .and_then(|value| delay_in(value.to_str().ok()?));
         Ok(Attempt::TryAgain(error, retry_after))
     }
-}
 
-fn check_partial_success(answer: &[u8]) -> Result<(), ExportError> {
-    let partial = ExportResponse::decode(answer)
-        .unwrap_or_default()
-        .partial_success
-        .unwrap_or_default();
-    let message = one_line(&clip(&partial.error_message, 300));
-    if partial.rejected_spans > 0 {
-        return Err(ExportError::PartlyRejected {
-            count: partial.rejected_spans,
-            message,
-        });
+    /// The collector has kept the rest of the batch, and the later batches may be fine.
+    fn note_rejections(&mut self, answer: &[u8]) {
+        let response = ExportResponse::decode(answer).unwrap_or_default();
+        let partial = response.partial_success.unwrap_or_default();
+        let message = one_line(&clip(&partial.error_message, 300));
+        if partial.rejected_spans > 0 {
+            self.rejected_count = self.rejected_count.saturating_add(partial.rejected_spans);
+            self.rejection.get_or_insert(message);
+        } else if !message.is_empty() {
+            tracing::warn!("the collector warns: {message}");
+        }
     }
-    if !message.is_empty() {
-        tracing::warn!("the collector warns: {message}");
-    }
-    Ok(())
 }
 
 /// `Retry-After` holds seconds or a date.

@@ -1,10 +1,12 @@
 //! The standard `OTEL_*` variables.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use percent_encoding::percent_decode_str;
+use ureq::Proxy;
 use ureq::tls::{Certificate, PemItem, parse_pem};
 
 use super::error::ExportError;
@@ -18,7 +20,8 @@ pub(crate) struct Settings {
     pub(super) headers: HeaderMap,
     pub(super) timeout: Option<Duration>,
     pub(super) compresses: bool,
-    /// With none, the usual authorities are trusted.
+    pub(super) proxy: Option<Proxy>,
+    /// With none, the authorities that this machine trusts are trusted.
     pub(super) authorities: Vec<Certificate<'static>>,
     pub(super) resource: BTreeMap<String, String>,
 }
@@ -30,6 +33,11 @@ struct Setting {
 }
 
 impl Setting {
+    /// The specification has the names of choices read without regard to case.
+    fn is(&self, choice: &str) -> bool {
+        self.value.eq_ignore_ascii_case(choice)
+    }
+
     fn invalid(&self, problem: &'static str) -> ExportError {
         ExportError::Setting {
             name: self.name.clone(),
@@ -68,8 +76,7 @@ impl Settings {
             named(format!("OTEL_EXPORTER_OTLP_TRACES_{suffix}"))
                 .or_else(|| named(format!("OTEL_EXPORTER_OTLP_{suffix}")))
         };
-        if let Some(protocol) =
-            either("PROTOCOL").filter(|protocol| protocol.value != "http/protobuf")
+        if let Some(protocol) = either("PROTOCOL").filter(|protocol| !protocol.is("http/protobuf"))
         {
             return Err(protocol.invalid("only http/protobuf is spoken"));
         }
@@ -80,10 +87,10 @@ impl Settings {
             })
             .or_else(|| either("ENDPOINT"));
         let compresses = match either("COMPRESSION") {
-            Some(setting) if !matches!(setting.value.as_str(), "gzip" | "none") => {
+            Some(setting) if !setting.is("gzip") && !setting.is("none") => {
                 return Err(setting.invalid("it must be gzip or none"));
             }
-            setting => setting.is_some_and(|setting| setting.value == "gzip"),
+            setting => setting.is_some_and(|setting| setting.is("gzip")),
         };
         let invalid = "it must be a number of milliseconds";
         let parse = |setting: Setting| setting.value.parse().map_err(|_| setting.invalid(invalid));
@@ -95,11 +102,15 @@ impl Settings {
         resource.extend(
             named("OTEL_SERVICE_NAME".into()).map(|name| ("service.name".into(), name.value)),
         );
+        let url = url_of(&endpoint.unwrap_or(Setting {
+            name: String::new(),
+            value: DEFAULT_ENDPOINT.into(),
+        }))?;
+        let in_any_case =
+            |name: &str| named(name.to_lowercase()).or_else(|| named(name.to_uppercase()));
         Ok(Self {
-            url: url_of(&endpoint.unwrap_or(Setting {
-                name: String::new(),
-                value: DEFAULT_ENDPOINT.into(),
-            }))?,
+            proxy: proxy_for(&url, in_any_case)?,
+            url,
             headers: either("HEADERS")
                 .as_ref()
                 .map(headers_of)
@@ -133,6 +144,38 @@ fn url_of(endpoint: &Setting) -> Result<Uri, ExportError> {
         .ok()
         .filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
     url.ok_or_else(|| endpoint.invalid("it must be a URL that starts with http:// or https://"))
+}
+
+/// Each scheme has its own variable, as it has for curl and for OpenTelemetry's own exporters.
+fn proxy_for(
+    url: &Uri,
+    variable: impl Fn(&str) -> Option<Setting>,
+) -> Result<Option<Proxy>, ExportError> {
+    let host = url.host().unwrap_or_default();
+    let is_loopback = host == "localhost"
+        || host
+            .trim_matches(['[', ']'])
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback());
+    let exempt = variable("no_proxy")
+        .map(|list| list.value)
+        .unwrap_or_default();
+    let is_exempt = exempt
+        .split(',')
+        .map(|entry| {
+            entry
+                .trim()
+                .trim_start_matches("*.")
+                .trim_start_matches('.')
+        })
+        .any(|entry| entry == "*" || host == entry || host.ends_with(&format!(".{entry}")));
+    let of_scheme = variable(&format!("{}_proxy", url.scheme_str().unwrap_or_default()));
+    let setting = of_scheme
+        .or_else(|| variable("all_proxy"))
+        .filter(|_| !is_loopback && !is_exempt);
+    setting
+        .map(|own| Proxy::new(&own.value).map_err(|_| own.invalid("it must be a proxy's URL")))
+        .transpose()
 }
 
 fn headers_of(setting: &Setting) -> Result<HeaderMap, ExportError> {
@@ -171,6 +214,45 @@ mod tests {
                 .find(|(suffix, _)| name == format!("OTEL_EXPORTER_OTLP_{suffix}"))
                 .map(|(_, value)| (*value).into())
         })
+    }
+
+    #[test]
+    fn each_scheme_has_its_own_proxy() {
+        let variables = [
+            ("HTTPS_PROXY", "http://secure:1"),
+            ("http_proxy", "http://plain:1"),
+            ("NO_PROXY", "a, .example.net"),
+        ];
+        let proxy = |url: &str, count: usize| {
+            let variable = |name: &str| {
+                Some(
+                    variables[..count]
+                        .iter()
+                        .find(|(own, _)| *own == name)?
+                        .1
+                        .into(),
+                )
+            };
+            let proxy = Settings::read(Some(url.into()), variable).unwrap().proxy;
+            proxy
+                .map(|proxy| proxy.host().to_owned())
+                .unwrap_or_default()
+        };
+        assert_eq!(
+            [
+                proxy("http://example.org", 1),
+                proxy("https://example.org", 1)
+            ],
+            ["", "secure"]
+        );
+        assert_eq!(proxy("http://example.org", 3), "plain");
+        assert_eq!(
+            [
+                proxy("https://b.example.net", 3),
+                proxy("http://[::1]:4318", 3)
+            ],
+            ["", ""]
+        );
     }
 
     #[test]

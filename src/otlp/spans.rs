@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use super::messages::{KIND_CLIENT, KIND_INTERNAL, KeyValue, STATUS_ERROR, Span, Status};
 use crate::call::ToolCall;
 use crate::runlog::Record;
+use crate::runlog::entry::Entry;
 use crate::runlog::transcript::{Item, Settlement, Transcript};
 use crate::text::clip;
 use crate::wire::raw_event::StepTokens;
@@ -20,6 +21,8 @@ const MAX_OPEN_CALLS: usize = 1024;
 pub(crate) struct SpanBuilder {
     session_id: String,
     has_content: bool,
+    /// The type of the provider in Kimi's config, if the log has it.
+    provider: Option<String>,
     transcript: Transcript,
     turn: Option<OpenTurn>,
     finished: Vec<Span>,
@@ -35,6 +38,8 @@ struct OpenTurn {
     calls: BTreeMap<String, Span>,
     /// The model's text since its last call.
     answer: String,
+    /// Whether that text has reached the limit on tokens.
+    is_cut: bool,
     tokens: StepTokens,
     /// When the model was last given something to answer.
     last_input: u64,
@@ -47,6 +52,7 @@ impl SpanBuilder {
         Self {
             session_id: session_id.into(),
             has_content,
+            provider: None,
             transcript: Transcript::default(),
             turn: None,
             finished: Vec::new(),
@@ -58,6 +64,13 @@ impl SpanBuilder {
 
     /// Returns the spans that this record ends.
     pub fn read(&mut self, record: &Record) -> Vec<Span> {
+        if record.kind == "run_started" || record.kind == "answer_cut" {
+            match (Entry::decode(record), &mut self.turn) {
+                (Some(Entry::RunStarted(started)), _) => self.provider = started.provider,
+                (Some(Entry::AnswerCut), Some(turn)) => turn.is_cut = true,
+                _ => {}
+            }
+        }
         for item in self.transcript.read_record(record) {
             if matches!(item, Item::Prompt(_)) {
                 self.end_turn("unfinished");
@@ -152,21 +165,36 @@ impl SpanBuilder {
             .then(|| KeyValue::text(key, &clip(text, MAX_CONTENT_BYTES)))
     }
 
-    fn message(&self, key: &str, role: &str, text: &str) -> Option<KeyValue> {
-        let messages = json!([{"role": role, "parts": [{"type": "text", "content": clip(text, MAX_CONTENT_BYTES)}]}]);
-        (self.has_content && !text.is_empty()).then(|| KeyValue::text(key, &messages.to_string()))
+    /// A message of the model's has the reason for which it ended.
+    fn message(&self, key: &str, text: &str, finish_reason: Option<&str>) -> Option<KeyValue> {
+        let parts = json!([{"type": "text", "content": clip(text, MAX_CONTENT_BYTES)}]);
+        let message = match finish_reason {
+            Some(reason) => json!({"role": "assistant", "parts": parts, "finish_reason": reason}),
+            None => json!({"role": "user", "parts": parts}),
+        };
+        (self.has_content && !text.is_empty())
+            .then(|| KeyValue::text(key, &json!([message]).to_string()))
+    }
+
+    fn provider(&self) -> Option<KeyValue> {
+        Some(KeyValue::text(
+            "gen_ai.provider.name",
+            name_of_provider(self.provider.as_deref()?),
+        ))
     }
 
     fn begin_turn(&mut self, prompt: &str) {
         let mut span = self.new_span("invoke_agent", "kimi", KIND_INTERNAL);
         span.attributes
-            .extend([KeyValue::text("gen_ai.agent.name", "kimi"), provider()]);
+            .push(KeyValue::text("gen_ai.agent.name", "kimi"));
+        span.attributes.extend(self.provider());
         span.attributes
-            .extend(self.message("gen_ai.input.messages", "user", prompt));
+            .extend(self.message("gen_ai.input.messages", prompt, None));
         self.turn = Some(OpenTurn {
             span,
             calls: BTreeMap::new(),
             answer: String::new(),
+            is_cut: false,
             tokens: StepTokens::default(),
             last_input: self.now,
             request: None,
@@ -184,6 +212,7 @@ impl SpanBuilder {
         let Some(OpenTurn {
             mut span,
             answer,
+            is_cut,
             tokens,
             ..
         }) = self.turn.take()
@@ -194,7 +223,13 @@ impl SpanBuilder {
         span.attributes
             .push(KeyValue::text("wireward.turn.status", status));
         span.attributes.extend(usage(tokens));
-        let message = self.message("gen_ai.output.messages", "assistant", &answer);
+        let finish_reason = match status {
+            "finished" if is_cut => "length",
+            "finished" => "stop",
+            "max_steps_reached" => "tool_call",
+            _ => "error",
+        };
+        let message = self.message("gen_ai.output.messages", &answer, Some(finish_reason));
         span.attributes.extend(message);
         if status != "finished" {
             mark_failed(&mut span, status);
@@ -216,6 +251,7 @@ impl SpanBuilder {
         match &mut self.turn {
             Some(turn) if turn.calls.len() < MAX_OPEN_CALLS => {
                 turn.answer.clear();
+                turn.is_cut = false;
                 turn.calls.insert(call.id.clone(), span);
             }
             _ => self.finished.push(span),
@@ -262,7 +298,7 @@ impl SpanBuilder {
     fn add_request(&mut self, tokens: StepTokens) {
         let mut span = self.new_span("chat", "", KIND_CLIENT);
         span.attributes
-            .extend(usage(tokens).into_iter().chain([provider()]));
+            .extend(usage(tokens).into_iter().chain(self.provider()));
         if let Some(turn) = &mut self.turn {
             turn.tokens = turn.tokens.plus(tokens);
             (span.start_time_unix_nano, span.end_time_unix_nano) =
@@ -272,8 +308,15 @@ impl SpanBuilder {
     }
 }
 
-fn provider() -> KeyValue {
-    KeyValue::text("gen_ai.provider.name", "moonshot_ai")
+/// Returns the conventions' name for a type of provider in either Kimi's config.
+fn name_of_provider(kind: &str) -> &str {
+    match kind {
+        "kimi" => "moonshot_ai",
+        "openai_legacy" | "openai_responses" => "openai",
+        "gemini" | "google_genai" | "google-genai" => "gcp.gemini",
+        "vertexai" => "gcp.vertex_ai",
+        other => other,
+    }
 }
 
 fn usage(tokens: StepTokens) -> [KeyValue; 4] {

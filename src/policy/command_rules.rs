@@ -7,7 +7,7 @@ use super::rule_set::RuleSet;
 use super::ruling::{Ruling, Strictness};
 use super::workspace::Workspace;
 use crate::call::shell::Word;
-use crate::call::{CommandPattern, Exec, Fit, Role};
+use crate::call::{CommandPattern, Danger, Exec, Fit, ResolvedPath, Role};
 use crate::config::Preset;
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
 
@@ -37,7 +37,7 @@ pub(super) fn judge(
     let restrict = |rule| restriction(rule, exec);
     let mut ruling = Ruling::strictest(rules.restricting().filter_map(restrict));
     if presets.contains(&Preset::Destructive) {
-        ruling = ruling.or_stricter(danger(exec));
+        ruling = ruling.or_stricter(danger(exec, workspace));
     }
     CommandRuling {
         ruling: ruling.or_stricter(allowance),
@@ -74,9 +74,14 @@ fn restriction(rule: &Rule, exec: &Exec) -> Option<Ruling> {
     }
 }
 
-fn danger(exec: &Exec) -> Ruling {
-    match exec.danger {
-        Some(how) => Ruling::by_preset(
+fn danger(exec: &Exec, workspace: &Workspace) -> Ruling {
+    let folder = exec.cwd.as_ref().and_then(ResolvedPath::certain);
+    let can_undo = folder.is_some_and(|folder| workspace.can_undo_at(folder));
+    match exec
+        .danger
+        .filter(|danger| !(danger.can_be_undone && can_undo))
+    {
+        Some(Danger { how, .. }) => Ruling::by_preset(
             Preset::Destructive,
             Strictness::AskPerson,
             &format!("{exec}, which {how}"),
@@ -112,6 +117,9 @@ fn allowance_by_preset(exec: &Exec, presets: &BTreeSet<Preset>, workspace: &Work
     if let Some(name) = harmful_variable(&exec.assignments) {
         return Ruling::no_rule(exec)
             .adding(&format!("The variable {name} is not known to be harmless."));
+    }
+    if let Some(name) = &exec.private_variable {
+        return Ruling::no_rule(exec).adding(&format!("The variable {name} may hold a secret."));
     }
     let preset = match exec.role {
         _ if !exec.wrappers.iter().all(|wrapper| is_transparent(wrapper)) => None,

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::presets::{destructive, secrets, workspace};
+use super::protection::is_watched_by_sandbox;
 use super::rule_set::RuleSet;
 use super::ruling::{Ruling, Strictness};
 use super::workspace::Workspace;
@@ -93,17 +94,23 @@ impl FileJudge<'_> {
             .after_links
             .iter()
             .filter(|real| !path.before_links.contains(real));
-        let rulings =
-            path.before_links
-                .iter()
-                .chain(real_paths)
-                .map(|spelling| match spelling.metadata() {
-                    Ok(metadata) => self.protection(spelling, metadata.is_dir()),
-                    // What does not exist yet may become a file or a folder.
-                    Err(_) => self
-                        .protection(spelling, false)
-                        .or_stricter(self.protection(spelling, true)),
-                });
+        let as_stored = path
+            .after_links
+            .iter()
+            .filter_map(|real| self.rules.bases.as_stored(real));
+        let as_stored: Vec<_> = as_stored.collect();
+        let rulings = path
+            .before_links
+            .iter()
+            .chain(real_paths)
+            .chain(&as_stored)
+            .map(|spelling| match spelling.metadata() {
+                Ok(metadata) => self.protection(spelling, metadata.is_dir()),
+                // What does not exist yet may become a file or a folder.
+                Err(_) => self
+                    .protection(spelling, false)
+                    .or_stricter(self.protection(spelling, true)),
+            });
         Ruling::strictest(rulings)
     }
 
@@ -121,13 +128,31 @@ impl FileJudge<'_> {
             return strictest;
         }
 
+        // The sandbox keeps a search from what is denied in the project. It leaves questions to the gate.
+        let is_kept_out = |path: &Path| {
+            tree.is_searched
+                && self.workspace.is_confined
+                && self
+                    .workspace
+                    .relative(path)
+                    .is_some_and(is_watched_by_sandbox)
+        };
+
+        let has_own_rule = self
+            .rules
+            .restricting()
+            .any(|rule| self.patterns(rule).is_some());
+        if !has_own_rule && !tree.follows_links && tree.root.certain().is_some_and(is_kept_out) {
+            return strictest;
+        }
         let walked = tree.find(|path, is_folder| {
             let ruling = if is_folder && only_picks_files {
                 Ruling::HARMLESS
             } else {
                 self.protection(path, is_folder)
             };
-            if ruling.strictness > strictest.strictness {
+            let is_left_to_sandbox = ruling.strictness == Strictness::Deny && is_kept_out(path);
+            if ruling.strictness > strictest.strictness && !is_left_to_sandbox {
                 strictest = with_exclusion(ruling, path, tree);
             }
             (strictest.strictness == strictest_possible).then_some(())

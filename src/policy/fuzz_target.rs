@@ -23,7 +23,7 @@ static PROJECT: LazyLock<(Policy, Workspace)> = LazyLock::new(|| {
     let root = std::env::current_dir().expect("the fuzzer has a folder");
     let file = parse_config(Path::new("config"), CONFIG, Scope::Project, &root).file;
     let home = Home::at(&root.join("state")).expect("the path is absolute");
-    let policy = Policy::new(file.rules, file.presets, &root, &home);
+    let policy = Policy::new(file.rules, file.presets.unwrap_or_default(), &root, &home);
     let paths = PathContext {
         style: PathStyle::Any,
         work_dir: root.clone(),
@@ -32,6 +32,7 @@ static PROJECT: LazyLock<(Policy, Workspace)> = LazyLock::new(|| {
         policy,
         Workspace {
             undo_gaps: None,
+            is_confined: false,
             root,
             added_folders: Vec::new(),
             paths,

@@ -30,7 +30,7 @@ pub(crate) use decision::{Action, Decider, Decision, Whom};
 pub(crate) use facts::{Facts, PermissionAnswer, PersonsAnswer, Veto};
 pub use hook_verdict::Verdict;
 pub(crate) use permit::{Permit, Sandboxing};
-pub(crate) use protection::Protection;
+pub(crate) use protection::{Protection, is_watched_by_sandbox};
 pub(crate) use rules::Policy;
 pub(crate) use ruling::{Ruling, Strictness};
 pub(crate) use undo_gaps::{Harm, UndoGaps};

@@ -1,5 +1,7 @@
 //! What the policy forbids of a file, in the terms in which a sandbox can enforce it.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 /// These are ordered from the mildest to the strictest.
@@ -10,4 +12,14 @@ pub(crate) enum Protection {
     WriteAsks,
     WriteDenied,
     ReadDenied,
+}
+
+/// These hold many files, and none that is the user's own secret.
+const NOT_WATCHED: [&str; 4] = [".git", "node_modules", "site-packages", "__pycache__"];
+
+/// Whether the sandbox looks for protected files at this path of the project.
+pub(crate) fn is_watched_by_sandbox(path: &Path) -> bool {
+    !path
+        .iter()
+        .any(|name| NOT_WATCHED.iter().any(|known| name == *known))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use crate::config::git_settings::RunByGit;
 use crate::config::home::KimiFolders;
 use crate::config::rule::{Rule, RuleAction};
 use crate::config::{PatternBases, Preset};
@@ -13,6 +14,7 @@ pub(super) struct RuleSet {
     pub presets: BTreeSet<Preset>,
     pub bases: PatternBases,
     pub kimi_folders: KimiFolders,
+    pub run_by_git: RunByGit,
     /// The real path of the folder in which checkpoints keep their copies.
     pub checkpoints: PathBuf,
 }

@@ -1,5 +1,6 @@
 //! A session's rules and presets, and what they make of a call.
 
+use std::borrow::Cow;
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -14,6 +15,7 @@ use super::ruling::{Ruling, Strictness};
 use super::tool_rules;
 use super::workspace::Workspace;
 use crate::call::{Effect, FileAccess, Operation, ToolCall, Writing, effects_of};
+use crate::config::git_settings::RunByGit;
 use crate::config::home::KimiFolders;
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
 use crate::config::{Config, Home, HostPattern, PatternBases, Preset, SearchRoot};
@@ -35,6 +37,7 @@ impl Policy {
             presets,
             bases: PatternBases::new(root),
             kimi_folders: KimiFolders::find(home),
+            run_by_git: RunByGit::of(root),
             checkpoints: follow_links(&home.checkpoints()).unwrap_or_else(|| home.checkpoints()),
         })
     }
@@ -49,6 +52,11 @@ impl Policy {
         self.0.rules.iter().any(Rule::restricts) || self.0.presets.iter().any(restricts)
     }
 
+    fn allows_anything(&self) -> bool {
+        let allows = |preset: &Preset| matches!(preset, Preset::ReadOnly | Preset::Workspace);
+        self.0.presets.iter().any(allows) || !self.0.rules.iter().all(Rule::restricts)
+    }
+
     fn looks_at_effects(&self) -> bool {
         let is_on_effects = |rule: &Rule| rule.tool_subject().is_none();
         !self.0.presets.is_empty() || self.0.rules.iter().any(is_on_effects)
@@ -56,6 +64,7 @@ impl Policy {
 
     /// A regex can be very slow, and this reads the disk. So it must not run on the session's thread.
     pub fn judge(&self, call: &ToolCall, workspace: &Workspace) -> Ruling {
+        let workspace = &*self.for_call(call, workspace);
         let effects = LazyCell::new(|| effects_of(call, &workspace.paths));
         let matches = tool_rules::judge(&self.0.rules, call, &effects, workspace);
         let exemptions = exemptions_by(&matches);
@@ -70,11 +79,17 @@ impl Policy {
         if by_text.strictness == Strictness::Allow && by_effects.strictness == Strictness::NoRule {
             return by_text;
         }
-        by_text.or_stricter(by_effects)
+        let mut ruling = by_text.or_stricter(by_effects);
+        // Where nothing could have allowed the call, its question is an ordinary one, and needs no reason.
+        if ruling.strictness < Strictness::Suspect && !self.allows_anything() {
+            ruling.reason.clear();
+        }
+        ruling
     }
 
     /// Lists each effect of a call with its own ruling.
     pub fn explain(&self, call: &ToolCall, workspace: &Workspace) -> Vec<(String, Ruling)> {
+        let workspace = &*self.for_call(call, workspace);
         let effects = LazyCell::new(|| effects_of(call, &workspace.paths));
         let exemptions =
             exemptions_by(&tool_rules::judge(&self.0.rules, call, &effects, workspace));
@@ -83,6 +98,17 @@ impl Policy {
             .into_iter()
             .map(|judged| (judged.effect.to_string(), judged.ruling))
             .collect()
+    }
+
+    /// Only a command runs in the sandbox, and only one that no rule lets out.
+    fn for_call<'a>(&self, call: &ToolCall, workspace: &'a Workspace) -> Cow<'a, Workspace> {
+        let mut workspace = Cow::Borrowed(workspace);
+        if workspace.is_confined
+            && (call.command_line().is_none() || self.runs_unconfined(call, &workspace))
+        {
+            workspace.to_mut().is_confined = false;
+        }
+        workspace
     }
 
     /// Whether a line is made only of commands for which a rule has `sandbox = false`.

@@ -251,6 +251,7 @@ mod tests {
             };
             let workspace = Workspace {
                 undo_gaps: None,
+                is_confined: false,
                 root,
                 added_folders: Vec::new(),
                 paths,

@@ -11,6 +11,9 @@ pub(crate) enum Harm {
 }
 
 pub(crate) trait UndoGaps: Debug + Send + Sync {
+    /// Whether the running turn has a checkpoint at all.
+    fn has_checkpoint(&self) -> bool;
+
     /// Returns a file at a real path, or below it, that undo could not bring back after this harm.
     fn first_lost(&self, path: &Path, harm: Harm) -> Option<PathBuf>;
 }

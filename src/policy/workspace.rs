@@ -17,6 +17,8 @@ pub(crate) struct Workspace {
     pub paths: PathContext,
     /// What the checkpoints of these folders lack. This is `None` where none are taken.
     pub undo_gaps: Option<Arc<dyn UndoGaps>>,
+    /// Whether the call is a command that will run in a sandbox that works.
+    pub is_confined: bool,
 }
 
 impl Workspace {
@@ -26,6 +28,7 @@ impl Workspace {
             root: root.to_owned(),
             added_folders: Vec::new(),
             undo_gaps: None,
+            is_confined: false,
             paths: PathContext {
                 style: PathStyle::Any,
                 work_dir: root.to_owned(),
@@ -44,6 +47,15 @@ impl Workspace {
     pub(super) fn contains(&self, path: &ResolvedPath) -> bool {
         let is_inside = |real: &PathBuf| self.relative(real).is_some();
         !path.after_links.is_empty() && path.after_links.iter().all(is_inside)
+    }
+
+    /// Whether undo can take back what a command does at a real path. Only the sandbox makes sure that it does no more.
+    pub(super) fn can_undo_at(&self, path: &Path) -> bool {
+        let has_checkpoint = self
+            .undo_gaps
+            .as_ref()
+            .is_some_and(|gaps| gaps.has_checkpoint());
+        self.is_confined && has_checkpoint && path.starts_with(&self.root)
     }
 
     /// Whether a real path is inside a folder for temporary files.

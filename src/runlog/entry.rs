@@ -150,6 +150,9 @@ pub(crate) struct RunStarted {
     pub session_id: String,
     pub work_dir: String,
     pub engine: String,
+    /// The type of the model's provider in Kimi's config, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<String>,
     pub chaos: bool,
     /// The fingerprint of the config.
     #[serde(default, skip_serializing_if = "Option::is_none")]

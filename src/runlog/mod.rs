@@ -21,7 +21,6 @@ mod error;
 pub(crate) mod overview;
 pub(crate) mod past_checks;
 mod reader;
-pub(crate) mod redact;
 pub(crate) mod report;
 mod runs;
 pub(crate) mod session_folder;

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
@@ -11,12 +11,10 @@ use tokio::sync::broadcast;
 
 use super::error::SandboxError;
 use super::limits::Limits;
-use super::mounts::TEMP_FOLDER;
 use super::network::Network;
 use super::proxy::{Proxy, RefusedHost};
 use super::view::View;
 use crate::os::files::create_private_dir;
-use crate::os::paths::{canonical_or_same, user_home};
 use crate::os::scratch::Scratch;
 use crate::os::threads::lock;
 
@@ -68,9 +66,8 @@ impl Confinement {
         if !cfg!(target_os = "linux") {
             return Err(SandboxError::NotLinux);
         }
-        let root = &limits.workspace.root;
-        if root == Path::new(TEMP_FOLDER) || canonical_or_same(&user_home()).starts_with(root) {
-            return Err(SandboxError::TooWide(root.clone()));
+        if limits.is_too_wide() {
+            return Err(SandboxError::TooWide(limits.workspace.root.clone()));
         }
         let bubblewrap = limits
             .find_program("bwrap")

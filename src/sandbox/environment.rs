@@ -4,26 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-/// A variable with one of these as a part of its name is taken for a secret.
-const SECRET_WORDS: [&str; 8] = [
-    "APIKEY",
-    "AUTH",
-    "AUTHTOKEN",
-    "CREDENTIAL",
-    "CREDENTIALS",
-    "PAT",
-    "TOKEN",
-    "KEY",
-];
-/// These count inside a word too, as in `PGPASSWORD`.
-const SECRET_FRAGMENTS: [&str; 6] = [
-    "PASSWORD",
-    "PASSWD",
-    "PASSPHRASE",
-    "SECRET",
-    "SSHPASS",
-    "_PWD",
-];
+use crate::secrets::is_secret_variable;
+
 const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 
 /// These tools fail without a cache that they can write. Each row has a variable, and the cache's usual
@@ -41,25 +23,13 @@ fn is_kimis(name: &str) -> bool {
     name.starts_with("KIMI_") || name.starts_with("MOONSHOT_")
 }
 
-fn looks_secret(name: &str) -> bool {
-    let name = name.to_uppercase();
-    let has_word = name
-        .split(['_', '-', ':'])
-        .any(|word| SECRET_WORDS.contains(&word));
-    let has_fragment = SECRET_FRAGMENTS
-        .iter()
-        .any(|fragment| name.contains(fragment));
-    // Git's settings in the environment are called GIT_CONFIG_KEY_0 and so on.
-    (has_word || has_fragment) && !name.starts_with("GIT_CONFIG_")
-}
-
 /// Takes the secrets and this machine's proxies out of `given`. `passed` names the secrets that stay.
 pub(super) fn without_secrets(given: Environment, passed: &[String]) -> Environment {
     let text = |name: &OsStr| name.to_string_lossy().into_owned();
     let model_keys: Vec<_> = given
         .iter()
         .filter(|(name, value)| {
-            is_kimis(&text(name)) && looks_secret(&text(name)) && value.len() >= 8
+            is_kimis(&text(name)) && is_secret_variable(&text(name), "") && value.len() >= 8
         })
         .map(|(_, value)| text(value))
         .collect();
@@ -70,7 +40,7 @@ pub(super) fn without_secrets(given: Environment, passed: &[String]) -> Environm
         !is_kimis(&name)
             && !holds_model_key
             && !is_proxy
-            && (!looks_secret(&name) || passed.contains(&name))
+            && (!is_secret_variable(&name, &text(value)) || passed.contains(&name))
     };
     given.into_iter().filter(is_kept).collect()
 }

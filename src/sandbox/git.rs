@@ -2,15 +2,11 @@
 //!
 //! The user's own git runs outside the sandbox, so it would run whatever a command had put into the latter.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use super::placeholders::Placeholder;
+use crate::config::git_settings::{NamedByConfig, linked_hooks};
 use crate::config::repository::{COMMON_DIR_PLACEHOLDER, Checkout};
-use crate::os::files::entries;
-use crate::os::paths::{follow_links, user_home};
 
 #[derive(Debug)]
 pub(super) struct Repository {
@@ -90,72 +86,20 @@ impl Repository {
         let hooks = paths
             .iter()
             .filter(|control| control.placeholder == Some(Placeholder::Folder))
-            .flat_map(|folder| entries(&folder.path));
-        let scripts: Vec<_> = hooks
-            .filter(|hook| hook.extension().is_none() && hook.is_symlink())
-            .map(ControlPath::if_present)
-            .collect();
+            .flat_map(|folder| linked_hooks(&folder.path));
+        let scripts: Vec<_> = hooks.map(ControlPath::if_present).collect();
         [paths, scripts].concat()
     }
 }
 
-/// `git config` runs no program that a config names.
 fn paths_in_config(git: &Path, checkout: &Checkout) -> Vec<ControlPath> {
-    let listed = Command::new(git)
-        .args([
-            "-c",
-            "safe.directory=*",
-            "config",
-            "--list",
-            "--show-origin",
-            "-z",
-        ])
-        .current_dir(&checkout.top)
-        .stdin(Stdio::null())
-        .output();
-    let listed = listed.map(|output| output.stdout).unwrap_or_default();
-    let fields: Vec<_> = listed.split(|byte| *byte == 0).collect();
-    let mut paths = Vec::new();
-    for [origin, setting] in fields.as_chunks().0 {
-        let (key, value) = setting.split_at(
-            setting
-                .iter()
-                .position(|byte| *byte == b'\n')
-                .unwrap_or(setting.len()),
-        );
-        let value = Path::new(OsStr::from_bytes(value.get(1..).unwrap_or_default()));
-        let from = |folder: &Path| {
-            follow_links(
-                &value
-                    .strip_prefix("~")
-                    .map_or(folder.join(value), |rest| user_home().join(rest)),
-            )
-        };
-        let config_file = checkout.top.join(OsStr::from_bytes(
-            origin.strip_prefix(b"file:").unwrap_or_default(),
-        ));
-        match key {
-            // Husky's hooks are in `.husky/_`, and run the scripts in the folder above.
-            b"core.hookspath" => paths.extend(from(&checkout.top).map(|folder| {
-                ControlPath::folder(if folder.ends_with("_") {
-                    folder.with_file_name("").components().collect()
-                } else {
-                    folder
-                })
-            })),
-            b"core.fsmonitor" => paths.extend(from(&checkout.top).map(ControlPath::if_present)),
-            b"extensions.worktreeconfig" => paths.extend(
-                [&checkout.git_dir, &checkout.common_dir]
-                    .map(|folder| ControlPath::file(folder.join("config.worktree"), "")),
-            ),
-            _ if key.starts_with(b"include") && key.ends_with(b".path") => paths.extend(
-                config_file
-                    .parent()
-                    .and_then(from)
-                    .map(|file| ControlPath::file(file, "")),
-            ),
-            _ => {}
-        }
-    }
-    paths
+    let to_control_path = |named| match named {
+        NamedByConfig::Hooks(folder) => ControlPath::folder(folder),
+        NamedByConfig::Program(file) => ControlPath::if_present(file),
+        NamedByConfig::Config(file) => ControlPath::file(file, ""),
+    };
+    NamedByConfig::list(git, checkout)
+        .into_iter()
+        .map(to_control_path)
+        .collect()
 }

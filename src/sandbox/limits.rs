@@ -1,20 +1,27 @@
 //! What a session's sandbox lets be touched, as the config and the flags say.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use super::error::SandboxError;
+use super::mounts::TEMP_FOLDER;
+use super::protected_files::ProtectedFiles;
 use crate::config::home::KimiFolders;
-use crate::config::{Config, Home, SandboxSettings};
-use crate::os::paths::{canonical_or_same, follow_links};
-use crate::policy::{Policy, Workspace};
+use crate::config::repository::Checkout;
+use crate::config::{Config, Home, SandboxSettings, SearchRoot};
+use crate::os::files::sha256;
+use crate::os::paths::{canonical_or_same, follow_links, user_home};
+use crate::os::threads::lock;
+use crate::policy::{Policy, Protection, Workspace};
 
 #[derive(Debug)]
 pub(crate) struct Limits {
     pub(super) settings: SandboxSettings,
     pub(super) policy: Arc<Policy>,
     pub(super) workspace: Workspace,
-    pub(super) home: Home,
-    pub(super) kimi_folders: KimiFolders,
+    pub home: Home,
+    pub kimi_folders: KimiFolders,
     /// The real paths of the project, the added folders and the folders in `write`.
     pub(super) writable: Vec<PathBuf>,
     /// The files that hooks and plugins depend on, and wireward itself.
@@ -24,6 +31,16 @@ pub(crate) struct Limits {
     pub(super) secret_env: Vec<String>,
     /// The wireward executable.
     pub(super) helper: PathBuf,
+    /// Each search remembers what it has listed. There is one for each [`Reach`].
+    searches: [Mutex<Option<ProtectedFiles>>; 2],
+}
+
+/// How far a search for protected files goes.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reach {
+    /// It stays at the top of the project, and in the places outside that the policy names.
+    Nearby,
+    Everywhere,
 }
 
 impl Limits {
@@ -64,7 +81,55 @@ impl Limits {
             credential_files,
             secret_env: config.approvals.secret_env(),
             helper,
+            searches: Default::default(),
         }
+    }
+
+    pub(super) fn projects(&self) -> impl Iterator<Item = &PathBuf> {
+        std::iter::once(&self.workspace.root).chain(&self.workspace.added_folders)
+    }
+
+    /// Whether the project holds the whole home folder, which is too much to search or to confine.
+    pub(super) fn is_too_wide(&self) -> bool {
+        let root = &self.workspace.root;
+        root == Path::new(TEMP_FOLDER) || canonical_or_same(&user_home()).starts_with(root)
+    }
+
+    pub fn denies_reading(&self, file: &Path) -> bool {
+        self.policy.protection(file, false, &self.workspace) == Protection::ReadDenied
+    }
+
+    /// Lists the paths at which the policy's protection changes, with folders before what is in them.
+    pub fn protected_paths(
+        &self,
+        reach: Reach,
+    ) -> Result<BTreeMap<PathBuf, Protection>, SandboxError> {
+        let Some(policy) = self.policy.describe_protection() else {
+            return Ok(BTreeMap::new());
+        };
+        let is_deep = reach == Reach::Everywhere && !self.is_too_wide();
+        let depth = if is_deep { usize::MAX } else { 1 };
+        // The secrets of a linked worktree are usually in the main checkout, because git ignores them.
+        let checkout = Checkout::made_by_git(&self.workspace.root);
+        let main_checkout = checkout.and_then(|checkout| checkout.in_main_checkout(&checkout.top));
+        let projects = self.projects().cloned().chain(main_checkout);
+        let mut roots = self.policy.search_roots();
+        roots.retain(|root| is_deep || root.depth < usize::MAX);
+        roots.extend(projects.map(|folder| SearchRoot { folder, depth }));
+        let mut search = lock(&self.searches[usize::from(is_deep)]);
+        let search = search.get_or_insert_with(|| {
+            let version = env!("CARGO_PKG_VERSION");
+            let key = sha256(format!(
+                "{version} {policy} {:?}",
+                self.workspace.added_folders
+            ));
+            ProtectedFiles::new(
+                is_deep.then(|| self.home.cache().join("protected-files").join(key)),
+            )
+        });
+        search.find(&roots, |path, is_folder| {
+            self.policy.protection(path, is_folder, &self.workspace)
+        })
     }
 
     pub(super) fn is_in_writable_folder(&self, path: &Path) -> bool {

@@ -28,7 +28,7 @@ pub(crate) use confinement::Confinement;
 pub(crate) use error::SandboxError;
 pub(crate) use hints::Hints;
 pub(crate) use kimi::KimiView;
-pub(crate) use limits::Limits;
+pub(crate) use limits::{Limits, Reach};
 pub(crate) use proxy::RefusedHost;
 pub(crate) use restrictions::Restrictions;
 pub(crate) use state::Sandbox;

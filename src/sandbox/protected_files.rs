@@ -15,11 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::error::SandboxError;
 use crate::config::SearchRoot;
 use crate::os::files::{read_json, replace_private};
-use crate::policy::Protection;
+use crate::policy::{Protection, is_watched_by_sandbox};
 
 const MAX_ENTRIES: usize = 2_000_000;
-/// These hold many files, and none that is the user's own secret.
-const NOT_SEARCHED: [&str; 4] = [".git", "node_modules", "site-packages", "__pycache__"];
 const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 #[derive(Debug)]
@@ -59,10 +57,11 @@ impl Stamp {
 
 impl ProtectedFiles {
     /// The name of `cache_file` must depend on the policy.
-    pub fn new(cache_file: PathBuf) -> Self {
+    pub fn new(cache_file: Option<PathBuf>) -> Self {
+        let saved = cache_file.as_ref().and_then(|file| read_json(file).ok()?);
         Self {
-            listings: read_json(&cache_file).ok().flatten().unwrap_or_default(),
-            cache_file: Some(cache_file),
+            listings: saved.unwrap_or_default(),
+            cache_file,
         }
     }
 
@@ -152,7 +151,7 @@ fn list(
         *count += 1;
         let protection =
             protection_of(&path, kind.is_dir() || (kind.is_symlink() && path.is_dir()));
-        if kind.is_dir() && !NOT_SEARCHED.iter().any(|name| path.ends_with(name)) {
+        if kind.is_dir() && is_watched_by_sandbox(entry.file_name().as_ref()) {
             listing.subfolders.push(entry.file_name().into());
         }
         if protection != inherited {

@@ -44,6 +44,11 @@ impl Sandbox {
         self.confinement()
     }
 
+    /// This is false until the sandbox has been started.
+    pub fn is_working(&self) -> bool {
+        self.confinement.get().is_some_and(Result::is_ok)
+    }
+
     pub fn is_required(&self) -> bool {
         self.limits.settings.mode == SandboxMode::On
     }

@@ -7,11 +7,9 @@ use std::time::SystemTime;
 
 use super::error::SandboxError;
 use super::git::{ControlPath, Repository};
-use super::limits::Limits;
+use super::limits::{Limits, Reach};
 use super::mounts::{Access, Mounts, TEMP_FOLDER};
 use super::placeholders::{Placeholder, Placeholders};
-use super::protected_files::ProtectedFiles;
-use crate::config::SearchRoot;
 use crate::config::home::{KIMI_CREDENTIALS, MCP_CONFIG_PLACEHOLDER};
 use crate::config::repository::Checkout;
 use crate::os::files::{replace_private, sha256};
@@ -26,9 +24,6 @@ const SHOWN_IN_KIMI_HOME: [&str; 2] = ["skills", "bin"];
 
 #[derive(Debug)]
 pub(super) struct View {
-    /// This is `None` if the policy protects no file.
-    protected_files: Option<ProtectedFiles>,
-    search_roots: Vec<SearchRoot>,
     /// Each repository by its git folder, with the time at which its config was last changed.
     repositories: BTreeMap<PathBuf, (Option<SystemTime>, Repository)>,
     placeholders: Placeholders,
@@ -37,38 +32,7 @@ pub(super) struct View {
 
 impl View {
     pub fn new(limits: &Limits) -> Self {
-        let cache_file = |policy| {
-            limits
-                .home
-                .cache()
-                .join("protected-files")
-                .join(sha256(format!(
-                    "{} {policy} {:?}",
-                    env!("CARGO_PKG_VERSION"),
-                    limits.workspace.added_folders
-                )))
-        };
-        let mut search_roots = limits.policy.search_roots();
-        // The secrets of a linked worktree are usually in the main checkout, because git ignores them.
-        let main_checkout = Checkout::made_by_git(&limits.workspace.root)
-            .and_then(|checkout| checkout.in_main_checkout(&checkout.top));
-        search_roots.extend(
-            projects(limits)
-                .cloned()
-                .chain(main_checkout)
-                .map(|folder| SearchRoot {
-                    folder,
-                    depth: usize::MAX,
-                }),
-        );
-        search_roots.sort();
-        search_roots.dedup();
         Self {
-            protected_files: limits
-                .policy
-                .describe_protection()
-                .map(|policy| ProtectedFiles::new(cache_file(policy))),
-            search_roots,
             repositories: BTreeMap::new(),
             placeholders: Placeholders::default(),
             trusted_by_kimi_code: limits.kimi_folders.trusted_by_kimi_code(),
@@ -77,7 +41,10 @@ impl View {
 
     /// Lists the paths that decide which programs run outside the sandbox, whether or not they exist.
     pub fn control_paths(&mut self, limits: &Limits) -> Vec<ControlPath> {
-        for checkout in projects(limits).filter_map(|folder| Checkout::made_by_git(folder)) {
+        for checkout in limits
+            .projects()
+            .filter_map(|folder| Checkout::made_by_git(folder))
+        {
             let changed = checkout
                 .common_dir
                 .join("config")
@@ -101,7 +68,7 @@ impl View {
         self.repositories.retain(|git_dir, _| git_dir.is_dir());
         let mut paths = vec![ControlPath::folder(limits.workspace.root.join(".kimi"))];
         paths.extend(self.settings_that_kimi_code_would_load(limits));
-        let settings = projects(limits).flat_map(|folder| {
+        let settings = limits.projects().flat_map(|folder| {
             KIMI_PROJECT_SETTINGS
                 .iter()
                 .chain(&[".kimi"])
@@ -173,17 +140,12 @@ impl View {
     }
 
     fn apply_policy(
-        &mut self,
+        &self,
         mounts: &mut Mounts,
         limits: &Limits,
         mildest: Protection,
     ) -> Result<(), SandboxError> {
-        let Some(files) = &mut self.protected_files else {
-            return Ok(());
-        };
-        let found = files.find(&self.search_roots, |path, is_folder| {
-            limits.policy.protection(path, is_folder, &limits.workspace)
-        })?;
+        let found = limits.protected_paths(Reach::Everywhere)?;
         if found.len() > MAX_MOUNTS {
             return Err(SandboxError::TooManyMounts { limit: MAX_MOUNTS });
         }
@@ -192,7 +154,7 @@ impl View {
         // The Kimis' homes are dealt with as a whole, apart from a project in one of them.
         let is_kimis = |path: &Path| {
             limits.kimi_folders.contains(path)
-                && !projects(limits).any(|project| {
+                && !limits.projects().any(|project| {
                     limits.kimi_folders.contains(project) && path.starts_with(project)
                 })
         };
@@ -258,10 +220,6 @@ impl View {
         }
         Ok(())
     }
-}
-
-fn projects(limits: &Limits) -> impl Iterator<Item = &PathBuf> {
-    std::iter::once(&limits.workspace.root).chain(&limits.workspace.added_folders)
 }
 
 pub(super) fn hide_kimi_home(mounts: &mut Mounts, home: &Path) {

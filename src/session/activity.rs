@@ -65,6 +65,7 @@ impl Activity {
         turn.settle_leftovers(services);
         self.collect_plugin_mail(services);
 
+        services.outbox.end_streamed_text();
         turn.reply(&mut services.outbox);
         services.outbox.recorder.end_turn();
         // If this fails, the reply has become an error. The failure is handled before another turn can begin.

@@ -22,6 +22,7 @@ pub(super) enum HandshakeState {
 
 pub(super) struct EngineLink {
     pub traits: EngineTraits,
+    pub provider: Option<String>,
     /// Whether the engine has work that no prompt waits for, such as a background task.
     pub works_alone: bool,
     running: RunningEngine,
@@ -42,6 +43,7 @@ impl EngineLink {
     pub fn start(engine: Engine, launch: Launch) -> Self {
         Self {
             traits: engine.traits(),
+            provider: engine.provider(&launch.flags),
             works_alone: false,
             is_afk: launch.flags.afk,
             running: engine.start(launch),

@@ -11,7 +11,6 @@ use super::recorder::WriteStatus;
 use crate::engine::{ClientAnswer, HookEvent, Ticket};
 use crate::gate::{CallerLink, Gate, GateMessage};
 use crate::policy::Decision;
-
 use crate::wire::raw_event::RawEvent;
 use crate::wire::user_input::UserInput;
 

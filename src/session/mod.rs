@@ -21,6 +21,7 @@ mod request_queue;
 mod services;
 mod shutdown;
 mod state;
+mod streamed_text;
 mod turn;
 mod turn_checkpoints;
 
@@ -82,7 +83,11 @@ pub(crate) async fn serve(
         .map(|checkpoints| TurnCheckpoints::new(checkpoints, setup.shows_progress));
     let mut services = Services::new(
         gate.clone(),
-        Outbox::new(recorder, setup.sends_hook_events),
+        Outbox::new(
+            recorder,
+            gate.config.redactor.clone(),
+            setup.sends_hook_events,
+        ),
         EngineLink::start(setup.engine, setup.launch),
         ClientQuestions::new(!is_file),
         checkpoints,

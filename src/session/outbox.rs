@@ -8,8 +8,10 @@ use tokio::time::Instant;
 
 use super::port::{Client, ToClient};
 use super::recorder::{Recorder, WriteStatus};
+use super::streamed_text::StreamedText;
 use crate::engine::{ForEditor, Ticket};
 use crate::runlog::entry::{Actor, Entry};
+use crate::secrets::Redactor;
 use crate::wire::event_view::is_hook_event;
 use crate::wire::hook::HookResponse;
 use crate::wire::json::to_json;
@@ -39,6 +41,7 @@ struct Staged {
 pub(super) struct Outbox {
     pub recorder: Recorder,
     pub sends_hook_events: bool,
+    pub streamed: StreamedText,
     /// The id of each request that the client has open. Removing an entry is the only way to reply.
     open_requests: BTreeMap<Ticket, Value>,
     last_ticket: Ticket,
@@ -56,8 +59,9 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(recorder: Recorder, sends_hook_events: bool) -> Self {
+    pub fn new(recorder: Recorder, redactor: Redactor, sends_hook_events: bool) -> Self {
         Self {
+            streamed: StreamedText::new(redactor),
             recorder,
             sends_hook_events,
             open_requests: BTreeMap::new(),
@@ -123,12 +127,23 @@ impl Outbox {
     }
 
     pub fn send_event(&mut self, event: RawEvent, actor: Actor) {
-        let entry = Entry::WireEvent(event.params());
+        let (rest, params) = self.streamed.for_log(&event);
+        if let Some(rest) = rest {
+            self.record(Entry::WireEvent(&rest), Actor::Engine);
+        }
+        let entry = Entry::WireEvent(&params);
         self.recorder
             .record(&entry.encode(), actor, event.call_id().as_deref());
         if !event.is_log_only && (self.sends_hook_events || !is_hook_event(event.params())) {
             let bytes = event.line().len();
             self.stage(ToClient::Event(event), bytes, IfUnlogged::Dropped);
+        }
+    }
+
+    /// Logs the ends of texts that were waiting for a next part, because none will come.
+    pub fn end_streamed_text(&mut self) {
+        for rest in self.streamed.finish() {
+            self.record(Entry::WireEvent(&rest), Actor::Engine);
         }
     }
 

@@ -58,6 +58,7 @@ impl Services {
             session_id: self.gate.context.session_id.clone(),
             work_dir: self.gate.context.cwd.clone(),
             engine: self.engine.traits.name.into(),
+            provider: self.engine.provider.clone(),
             chaos: self.gate.options.chaos.is_on(),
             config: Some(self.gate.config.fingerprint.clone()),
         };

@@ -10,7 +10,7 @@ use super::engine_link::HandshakeState;
 use super::error::DaemonError;
 use super::hook_requests;
 use super::jobs::Job;
-use super::port::{FromClient, ToClient};
+use super::port::{FromClient, Request, ToClient};
 use super::request_queue::RequestQueue;
 use super::services::Services;
 use super::shutdown::{Shutdown, has_passed};
@@ -105,6 +105,10 @@ impl Session {
         } = &mut self.services;
         match message {
             FromClient::Request { id, request } => {
+                // A prompt is logged at once, and may quote a secret.
+                if matches!(request, Request::Prompt(_)) {
+                    gate.config.secret_files.learn_nearby();
+                }
                 self.requests.accept(id, request, refusal, outbox)
             }
             FromClient::Hook { id, request } => {
@@ -253,7 +257,10 @@ impl Session {
     }
 
     /// A gate that was on its way when the turn was cancelled, or the daemon began to stop, never allows.
-    fn handle_pending_hook(&mut self, call: PendingHook) {
+    fn handle_pending_hook(&mut self, mut call: PendingHook) {
+        call.event
+            .request
+            .set_last_answer(&self.services.outbox.streamed.answer);
         let is_stopping = self.shutdown.is_some() || self.is_turn_aborted();
         if self.is_hurried() || (is_stopping && is_gate_event(&call.event.request.event)) {
             call.withdrawn.cancel();

@@ -138,6 +138,15 @@ impl HookRequest {
         self.input_data.insert("cwd".into(), cwd.into());
     }
 
+    /// Tells the hooks of a Stop what the model has said last, under Claude Code's name for that.
+    pub(crate) fn set_last_answer(&mut self, text: &str) {
+        if self.event == STOP {
+            self.input_data
+                .entry("last_assistant_message")
+                .or_insert(text.into());
+        }
+    }
+
     pub(crate) fn cwd(&self) -> Option<&str> {
         self.field("cwd").as_str()
     }

@@ -12,6 +12,7 @@ pub(crate) mod initialize;
 pub(crate) mod json;
 pub(crate) mod line;
 pub(crate) mod message;
+pub(crate) mod part;
 pub(crate) mod raw_event;
 pub(crate) mod server_request;
 pub(crate) mod tool_result;

@@ -265,6 +265,20 @@ impl RawEvent {
         (event["type"] == kind).then(|| event["payload"].take())
     }
 
+    /// Whether this event of any agent shows that the model has said all of its step.
+    pub fn ends_model_output(&self) -> bool {
+        let is_end = |kind: &str| {
+            kind.starts_with("Step") || kind.starts_with("Turn") || kind == "StatusUpdate"
+        };
+        match self.kind() {
+            "SubagentEvent" => {
+                let mut params = json!({"type": self.kind(), "payload": self.payload()});
+                is_end(str_of(innermost(&mut params), "type"))
+            }
+            kind => is_end(kind),
+        }
+    }
+
     /// Returns the call's id and tool, if this is a ToolCall of any agent.
     pub fn started_call(&self) -> Option<StartedCall> {
         let payload = self.payload_of_any_agent("ToolCall")?;

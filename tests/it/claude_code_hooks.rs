@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-on_every_engine!(a_guard_a_formatter_a_notifier_and_a_stop_check_work);
+on_every_engine!(
+    a_guard_a_formatter_a_notifier_and_a_stop_check_work,
+    a_matcher_may_be_a_list_and_payloads_have_the_call_and_the_answer
+);
 on_both_kimis!(
     context_reaches_the_model_and_not_the_client,
     an_edit_has_claude_codes_fields
@@ -54,6 +57,30 @@ fn a_guard_a_formatter_a_notifier_and_a_stop_check_work(engine: Engine) {
     });
     assert_has(world.read("notified"), "session_id");
     assert_has(turn.text() + &world.model.heard(), "run the tests");
+}
+
+fn a_matcher_may_be_a_list_and_payloads_have_the_call_and_the_answer(engine: Engine) {
+    let write = call("WriteFile", json!({"path": "marker", "content": "a"}));
+    let world = World::new(
+        engine,
+        json!([[shell("touch control"), write, say("all done")]]),
+    );
+    world.configure(
+        &(hook(
+            "PreToolUse",
+            "cat > call; exit 2",
+            "matcher = 'Edit, Write'",
+        ) + &hook("Stop", "cat > stop", "")),
+    );
+    world.daemon(&[]).prompt("[[0]]").ends("finished");
+    assert!(world.has("control") && !world.has("marker"));
+    let [call, stop] =
+        ["call", "stop"].map(|name| serde_json::from_str::<Value>(&world.read(name)).unwrap());
+    assert!(
+        call["tool_use_id"].is_string() && call["tool_use_id"] == call["tool_call_id"],
+        "{call}"
+    );
+    assert_eq!(stop["last_assistant_message"], "all done");
 }
 
 fn context_hooks() -> String {
@@ -153,12 +180,11 @@ fn an_edit_has_claude_codes_fields(engine: Engine) {
 fn check_and_the_daemon_name_each_typo_with_its_cure() {
     let matcher = |text: &str| hook("PreToolUse", "true", &format!("matcher = '{text}'"));
     for (config, cure, daemon_warns) in [
-        (matcher("Write, Bash"), "join the names with `|`", true),
+        (matcher("Write, Bsh"), "did you mean `Bash`", true),
         (matcher("Bash(touch *)"), "write `Bash`", true),
         (matcher("Write|bash"), "did you mean `Bash`", true),
-        (matcher("Write | Bash"), "did you mean `Write`", true),
         (matcher("Task"), "Kimi's is `Agent`", true),
-        (rule("deny", "WebFetch", ""), "Kimi's is `FetchURL`", true),
+        (rule("deny", "WebFetch", ""), r#"tool = "FetchURL""#, true),
         (rule("deny", "Shell", "git\u{a0}push"), "no-break", true),
         ("hooks\u{a0}= []".into(), "no-break", true),
         (

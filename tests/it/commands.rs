@@ -276,7 +276,7 @@ fn check_fires_one_event() {
     };
     assert_has(
         fire(r#"{"path": ".env"}"#).exits(1).stdout,
-        "may hold secrets",
+        "`secrets` preset",
     );
     fire(r#"{"tool_input": {"path": "a.txt"}}"#).exits(0);
     assert_has(fire("{oops").exits(2).stderr, "--input");

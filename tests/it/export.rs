@@ -106,6 +106,11 @@ fn a_turn_is_a_trace_and_content_goes_only_when_asked_for(engine: Engine) {
         assert_has(text(&received[2].body), &format!("private-{part}"));
     }
 
+    assert_has(text(&received[2].body), r#""finish_reason":"stop""#);
+    assert_eq!(
+        text(&received[0].body).contains("openai"),
+        engine != Engine::Script
+    );
     let spans = fields(fields(fields(&received[0].body, 1)[0], 2)[0], 2);
     let (turn, children) = spans.split_last().unwrap();
     assert_eq!(text(fields(turn, 5)[0]), "invoke_agent kimi");
@@ -142,7 +147,8 @@ fn the_standard_variables_apply_and_only_passing_faults_are_retried() {
         command.envs([
             ("OTEL_EXPORTER_OTLP_ENDPOINT", &*url),
             ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=a%20b"),
-            ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip"),
+            ("OTEL_EXPORTER_OTLP_COMPRESSION", "GZIP"),
+            ("HTTPS_PROXY", "not a proxy"),
             ("OTEL_SERVICE_NAME", "nightly"),
         ]);
         (
@@ -166,5 +172,26 @@ fn the_standard_variables_apply_and_only_passing_faults_are_retried() {
     assert_has(
         export(vec![(200, b"\x0a\x07\x08\x02\x12\x03old")], 1).0,
         "rejected 2 of the spans: old",
+    );
+}
+
+#[test]
+fn a_rejected_span_does_not_cost_the_later_batches() {
+    let world = World::script();
+    let mut daemon = world.daemon(&[]);
+    (0..600).for_each(|_| _ = daemon.prompt("a"));
+    daemon.close().exits(0);
+    let (url, received) = collector(vec![(200, b"\x0a\x07\x08\x01\x12\x03old"), (200, b"")]);
+    assert_has(
+        world
+            .run(&["log", "export", "--otlp", &url])
+            .exits(1)
+            .stderr,
+        "rejected 1 of the spans",
+    );
+    let count = |batch: &Received| fields(fields(fields(&batch.body, 1)[0], 2)[0], 2).len();
+    assert_eq!(
+        received.join().unwrap().iter().map(count).sum::<usize>(),
+        600
     );
 }

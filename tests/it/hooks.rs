@@ -309,6 +309,7 @@ fn kimi_codes_argument_names_cannot_mask_wires_own() {
 fn the_default_hooks_work() {
     let world = World::script();
     world.run(&["init"]).exits(0);
+    world.configure("approvals.presets = []");
     std::os::unix::fs::symlink(".env", world.path("innocent")).unwrap();
     let mut daemon = world.daemon(&[]);
     let mut write = |path: &str| {

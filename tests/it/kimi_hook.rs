@@ -2,7 +2,10 @@
 
 use crate::support::*;
 
-on_both_kimis!(under_the_daemon_an_installed_hook_runs_nothing_twice);
+on_both_kimis!(
+    under_the_daemon_an_installed_hook_runs_nothing_twice,
+    a_stop_hook_gets_the_last_answer
+);
 
 fn fire(world: &World, event: &str, args: &[&str]) -> Ran {
     let payload = json!({
@@ -95,8 +98,12 @@ fn its_log_reads_as_a_transcript() {
 fn a_gate_keeps_kimi_cli_from_launching_background_agents() {
     let world = World::script();
     let launch = r#"{"hook_event_name":"PreToolUse","tool_name":"Agent","tool_input":{"run_in_background":true}}"#;
+    world.configure("approvals.presets = []");
     Ran::of(&mut world.wireward(&["hook"]), launch).exits(0);
-    world.configure(&hook("PreToolUse", "true", "matcher = 'Shell'"));
+    world.configure(&format!(
+        "approvals.presets = []\n{}",
+        hook("PreToolUse", "true", "matcher = 'Shell'")
+    ));
     assert_has(
         Ran::of(&mut world.wireward(&["hook"]), launch)
             .exits(2)
@@ -224,4 +231,53 @@ fn kimi_codes_events_are_judged_in_the_folder_that_session_start_named() {
     fire("PreToolUse", "s", &elsewhere).exits(2);
     assert_has(world.read("payload"), &json!(world.project).to_string());
     fire("PreToolUse", "other", &elsewhere).exits(0);
+}
+
+fn a_stop_hook_gets_the_last_answer(engine: Engine) {
+    let world = World::new(engine, json!([[say("all done")]]));
+    world.run(&["install"]).exits(0);
+    world.configure(&hook("Stop", "cat > stop", ""));
+    let flags: &[&str] = if engine == Engine::KimiCli {
+        &["--print", "-p"]
+    } else {
+        &["-p"]
+    };
+    Ran::of(world.command(&world.kimi()).args(flags).arg("[[0]]"), "").exits(0);
+    assert_has(world.read("stop"), r#""last_assistant_message":"all done""#);
+}
+
+#[test]
+#[ignore = "needs the real kimi-cli: run scripts/e2e.sh"]
+fn a_prompt_typed_into_kimi_cli_reaches_the_hooks_and_the_log() {
+    use std::io::Write;
+
+    let world = World::new(Engine::KimiCli, json!([]));
+    world.run(&["install"]).exits(0);
+    world.configure(&hook(
+        "UserPromptSubmit",
+        "cat > part; mv part prompt",
+        "matcher = 'typed'",
+    ));
+    let mut terminal = world.command("script");
+    terminal
+        .args(["-qfec", &world.kimi(), "../screen"])
+        .env("TERM", "xterm");
+    let mut terminal = terminal
+        .stdin(std::process::Stdio::piped())
+        .stdout(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut keys = terminal.stdin.take().unwrap();
+    // This sequence switches on bracketed paste, which the prompt does once it takes keys.
+    wait_until("Kimi takes input", || {
+        world.has("../screen") && world.read("../screen").contains("\x1b[?2004h")
+    });
+    keys.write_all(b"typed words\r").unwrap();
+    wait_until("the turn is logged", || {
+        world.run(&["log", "show"]).stdout.contains("turn finished")
+    });
+    terminal.kill().unwrap();
+    terminal.wait().unwrap();
+    assert_has(world.read("prompt"), r#""prompt":"typed words""#);
+    assert_has(world.run(&["log", "show"]).stdout, "> typed words");
 }

@@ -19,7 +19,7 @@ const LAYERS: [&[&str]; 14] = [
     &["runlog"],
     &["config"],
     &["call"],
-    &["wire"],
+    &["wire", "secrets"],
     &["os"],
     &["text"],
 ];
@@ -37,9 +37,9 @@ fn sources() -> BTreeMap<Module, String> {
             if name != "mod" {
                 module.push(name.into());
             }
-            if path.is_dir() {
+            if path.is_dir() && name != "tests" {
                 collect(&path, &module, found);
-            } else if path.extension().unwrap() == "rs"
+            } else if path.extension().is_some_and(|own| own == "rs")
                 && !name.ends_with("tests")
                 && !["lib", "main", "fuzz", "fuzz_target"].contains(&name)
             {

@@ -39,6 +39,7 @@ mod released_formats;
 mod run_log;
 mod sandbox;
 mod sdk;
+mod secrets;
 mod storage;
 mod trust;
 mod unattended;

@@ -51,7 +51,7 @@ fn compare(
         });
         let varying = Regex::new(concat!(
             r"[0-9a-f-]{32,36}|\ba[0-9a-f]{8}\b|agent-[0-9a-z]{8}|\bn[0-9a-f]{8}\b|",
-            r#"call_\d+|plans/[a-z-]+|\d{10}\.\d+|"duration_\w+":[\d.e-]+"#
+            r#"call_\d+|plans/[a-z0-9-]+|\d{10}\.\d+|"duration_\w+":[\d.e-]+"#
         ))
         .unwrap();
         seen.iter()

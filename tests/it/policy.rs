@@ -116,7 +116,9 @@ fn init_writes_the_presets_and_rules_that_work_once_uncommented() {
     world.configure(
         &[
             "[[approvals.rules]]",
-            "command",
+            "command = \"cargo",
+            "command = [",
+            "command = \"git",
             "action",
             "reason",
             "write = [\"deploy",
@@ -164,4 +166,41 @@ fn an_absolute_path_with_one_slash_gets_a_warning() {
     let warnings = world.run(&["check", "--json"]).json()["warnings"].take();
     assert_eq!(warnings.as_array().unwrap().len(), 1);
     assert_has(warnings, "`//etc/hosts`");
+}
+
+#[test]
+fn a_rule_in_another_tools_syntax_is_a_fault_that_shows_the_right_spelling() {
+    let world = World::script();
+    for (subject, spelling) in [
+        (
+            "command = 'Bash(npm publish *)'",
+            r#"command = "npm publish""#,
+        ),
+        ("tool = 'Bash(git push:*)'", r#"command = "git push""#),
+        ("tool = 'Read(./.env)'", r#"read = ".env""#),
+        (
+            "host = 'WebFetch(domain:example.org)'",
+            r#"host = "example.org""#,
+        ),
+        ("host = 'https://example.org/a'", r#"host = "example.org""#),
+        ("tool = 'mcp__db__*'", r#"tool = "mcp__db__.*""#),
+        ("tool = 'mcp__db'", r#"tool = "mcp__db__.*""#),
+        ("tool = 'Edit, Write'", r#"tool = "Edit|Write""#),
+        (
+            "command = ['gh', 'run', 'list']",
+            r#"command = "gh run list""#,
+        ),
+        (r"command = '^git\s+push'", r#"command = "git push""#),
+        ("read = '$HOME/.ssh'", r#"read = "~/.ssh""#),
+        (r"write = '.*\.lock$'", r#"write = "*.lock""#),
+    ] {
+        world.write(
+            "../wireward/config.toml",
+            &format!("[[approvals.rules]]\naction = 'deny'\n{subject}"),
+        );
+        assert_has(world.run(&["check"]).exits(1).stdout, spelling);
+    }
+    let sound = "approvals.rules = [{ action = 'deny', command = ['rm', 'install', 'make'] }, { action = 'ask', tool = 'mcp__db__.*' }]";
+    world.write("../wireward/config.toml", sound);
+    world.run(&["check"]).exits(0);
 }

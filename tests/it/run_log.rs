@@ -5,14 +5,13 @@ use std::io::Write;
 use crate::support::*;
 
 #[test]
-fn secrets_reach_hooks_and_the_client_but_not_the_log() {
+fn secrets_reach_hooks_but_not_the_log() {
     let (key, token) = (format!("sk-{}", "made0up".repeat(5)), "made.up.bot-token");
     let world = World::new(
         Engine::Script,
         json!([[
             shell(&format!("env > tool-env; echo {key} corp-1234")),
-            say(&key[..10]),
-            say(&key[10..])
+            say(&key)
         ]]),
     );
     world.configure(&format!(
@@ -23,7 +22,7 @@ fn secrets_reach_hooks_and_the_client_but_not_the_log() {
     let turn = daemon
         .prompt(&format!("use {key} and {token}"))
         .ends("finished");
-    assert_has(&turn.results()[0]["output"], &key);
+    assert_eq!(turn.results()[0]["output"], "[REDACTED] corp-1234\n");
     assert_has(world.read("input"), &key);
     let path = world.log_path();
     let log = std::fs::read_to_string(&path).unwrap();
@@ -34,8 +33,7 @@ fn secrets_reach_hooks_and_the_client_but_not_the_log() {
         "{log}"
     );
     assert_has(&log, "echo [REDACTED] [REDACTED]");
-    // The stated limit: neither half of a split secret has a known shape.
-    assert_has(&log, &key[10..]);
+
     assert!(!world.read("hook-env").contains(token) && !world.read("tool-env").contains(token));
     assert_eq!(
         path.ancestors().take(5).map(mode_of).collect::<Vec<_>>(),

@@ -160,6 +160,7 @@ fn a_session_of_another_folder_is_not_started_afresh() {
 fn the_default_guard_lets_a_template_of_secrets_be_written() {
     let world = World::script();
     world.run(&["init"]).exits(0);
+    world.configure("approvals.presets = []");
     let mut daemon = world.daemon(&[]);
     let paths = [
         ".env.example",

@@ -15,7 +15,7 @@ use poller::{Job, Poller, PollerSettings};
 use super::channel::{Channel, DEFAULT_TIMEOUT, Decision, Reply, Request};
 use crate::config::schema::{ApprovalSettings, DiscordSettings};
 use crate::os::threads::lock;
-use crate::runlog::redact::Redactor;
+use crate::secrets::Redactor;
 
 const DEFAULT_API_BASE: &str = "https://discord.com/api/v10";
 const DEFAULT_POLL_MS: u64 = 2000;

@@ -7,7 +7,7 @@ use super::api::{Api, ApiError, Message, PAGE_SIZE, ReactionKind};
 use super::post::{Post, Vote, is_waiting, vote_in};
 use crate::approval::channel::{Decision, Reply, Request};
 use crate::policy::PersonsAnswer;
-use crate::runlog::redact::Redactor;
+use crate::secrets::Redactor;
 
 /// The reactions ❌ and ✅, URL-encoded. No is read first, so that it wins over a yes.
 const REACTIONS: [(&str, Vote); 2] = [("%E2%9D%8C", Vote::No), ("%E2%9C%85", Vote::Yes)];

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::approval::channel::{Decision, Request};
 use crate::approval::preview::{Audience, details};
 use crate::os::clock::unix_seconds;
-use crate::runlog::redact::Redactor;
+use crate::secrets::Redactor;
 use crate::text::{clip, one_line, visible};
 
 /// With the header and the longest footer, this stays under Discord's limit of 2,000 characters.

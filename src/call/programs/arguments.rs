@@ -27,15 +27,25 @@ pub(in crate::call) struct Arguments {
     pub has_unsafe_option: bool,
     /// Whether a computed word may turn out to be an option.
     pub may_hide_option: bool,
+    /// Whether an option follows an operand. BSD's programs take that for an operand too, and also its value.
+    pub has_late_option: bool,
+    pub late_values: Vec<Word>,
     /// The files that options name for reading.
     pub read_files: Vec<Word>,
     pub written_files: Vec<Word>,
+    /// All of the words as they were given.
+    pub raw: Vec<Word>,
 }
 
 impl Arguments {
     /// Whether one of the options is given. `names` has usual names with spaces between them.
     pub fn has(&self, names: &str) -> bool {
         self.named(names).next().is_some()
+    }
+
+    /// Whether a switch is given, and not taken back by a later `--no-NAME`.
+    pub fn is_on(&self, name: &str) -> bool {
+        self.switch(name) == Some(true)
     }
 
     pub fn named(&self, names: &str) -> impl Iterator<Item = &GivenOption> {
@@ -71,6 +81,7 @@ impl Arguments {
         options: &'static str,
         stops_at_operand: bool,
     ) -> &'a [Word] {
+        self.raw = words.to_vec();
         let mut reader = Reader {
             arguments: self,
             options,
@@ -87,6 +98,7 @@ impl Arguments {
                 break;
             }
             reader.rest = rest;
+            reader.arguments.has_late_option |= is_option && !reader.arguments.operands.is_empty();
             if !is_option {
                 reader.arguments.operands.push(Operand {
                     word: word.clone(),
@@ -149,12 +161,21 @@ impl Reader<'_, '_> {
     /// Returns whether the last letter is a known option.
     fn short_options(&mut self, word: &Word) -> bool {
         let mut is_known = false;
+        // In the old form `-100c`, the letters after the count are units and take no value.
+        let is_count = word.text[1..].starts_with(|first: char| first.is_ascii_digit())
+            && self.specs().any(|spec| spec.has_letter('#'));
         for (position, letter) in word.text.char_indices().skip(1) {
             let known = self.specs().find(|spec| {
                 spec.has_letter(letter) || (letter.is_ascii_digit() && spec.has_letter('#'))
             });
             let name = format!("-{letter}");
             is_known = known.is_some();
+            let shares_its_word =
+                known.is_some_and(|spec| spec.value == ValueKind::NextWord) && word.text.len() > 2;
+            if shares_its_word || (is_count && !letter.is_ascii_digit()) {
+                self.add(known.map(OptionSpec::as_unsafe_switch), &name, None);
+                continue;
+            }
             if known.is_some_and(|spec| spec.value != ValueKind::None) {
                 let rest = &word.text[position + letter.len_utf8()..];
                 let value = (!rest.is_empty()).then(|| word.with_text(rest));
@@ -172,14 +193,26 @@ impl Reader<'_, '_> {
 
     fn add(&mut self, known: Option<OptionSpec>, as_written: &str, mut value: Option<Word>) {
         let kind = known.map_or(ValueKind::Attached, |spec| spec.value);
+        let is_no_number = |word: &Word| {
+            kind == ValueKind::Number && word.as_literal().is_some_and(|text| !is_number(text))
+        };
         if value.is_none() && !matches!(kind, ValueKind::None | ValueKind::Attached) {
-            value = self.take_value();
+            // What cannot be the option's value may be a file.
+            let next = self.rest.first();
+            self.arguments.has_unsafe_option |= next.is_some_and(is_no_number);
+            value = next
+                .filter(|next| !is_no_number(next))
+                .and_then(|_| self.take_value());
+            if self.arguments.has_late_option {
+                self.arguments.late_values.extend(value.clone());
+            }
         }
+        self.arguments.has_unsafe_option |= value.as_ref().is_some_and(is_no_number);
         match kind {
             ValueKind::TwoTexts => _ = self.take_value(),
             ValueKind::ReadFile => self.arguments.read_files.extend(value.clone()),
             ValueKind::WrittenFile => self.arguments.written_files.extend(value.clone()),
-            ValueKind::None | ValueKind::Attached | ValueKind::Text => {}
+            _ => {}
         }
         self.arguments.has_unsafe_option |= known.is_none_or(|spec| !spec.is_safe);
         let name = known
@@ -197,4 +230,12 @@ impl Reader<'_, '_> {
         self.arguments.may_hide_option |= value.may_split();
         Some(value.clone())
     }
+}
+
+/// A number may have a sign and a unit, as in `+5` and `10KiB`.
+fn is_number(text: &str) -> bool {
+    let digits = text
+        .trim_start_matches(['+', '-'])
+        .trim_end_matches(|unit| "bkKmMgGiB".contains(unit));
+    !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
 }

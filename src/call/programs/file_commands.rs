@@ -6,6 +6,7 @@ use super::arguments::Arguments;
 use super::findings::Findings;
 use crate::call::effect::FileAccess::{Read, Remove, Write};
 use crate::call::effect::Writing;
+use crate::call::path::ResolvedPath;
 use crate::call::shell::Word;
 use crate::call::tree::Tree;
 use crate::os::paths::user_home;
@@ -24,24 +25,25 @@ pub(super) fn writing_of(name: &str) -> Writing {
 pub(super) fn remove(arguments: &Arguments, found: &mut Findings) {
     let tree = arguments.has("--recursive").then(Tree::default);
     for word in arguments.words() {
-        if is_in_temporary_folder(word) {
-            found.touch(Remove, &Word::computed("$TMPDIR"), None);
-        } else {
-            found.touch(Remove, word, tree.as_ref());
-        }
+        // A link goes, and what it leads to stays.
+        let is_link = !word.text.ends_with(['/', '.'])
+            && !found.follows_write
+            && found.path_of(word).is_some_and(|path| path.is_symlink());
+        found.touch(Remove, word, tree.as_ref().filter(|_| !is_link));
     }
 }
 
-/// By convention `$TMPDIR` names a temporary folder. It is often not set, and `$TMPDIR/home` is then `/home`.
-fn is_in_temporary_folder(word: &Word) -> bool {
-    let Some(rest) = word.text.strip_prefix("$TMPDIR") else {
-        return false;
-    };
-    let is_plain = rest
-        .chars()
-        .all(|letter| letter.is_alphanumeric() || "/_-".contains(letter));
-    let is_new_name = is_plain && rest.starts_with('/') && !Path::new(rest).exists();
-    word.as_literal().is_none() && (rest.is_empty() || is_new_name)
+/// `mkdir -p ../a/../b` also makes `../a`.
+pub(super) fn make_folder(arguments: &Arguments, found: &mut Findings) {
+    for word in arguments.words() {
+        found.write(word);
+        let after_climbing = word
+            .text
+            .split('/')
+            .skip_while(|name| matches!(*name, "" | "." | ".."));
+        found
+            .doubt_if(arguments.has("--parents") && Vec::from_iter(after_climbing).contains(&".."));
+    }
 }
 
 pub(super) fn shred(arguments: &Arguments, found: &mut Findings) {
@@ -54,6 +56,18 @@ pub(super) fn copy(arguments: &Arguments, found: &mut Findings) {
     for (source, destination) in pairs(arguments, found) {
         found.touch(Read, &source, tree.as_ref());
         write_copy(&source, &destination, tree.is_some(), found);
+        // A copy is written through any link that is in its way.
+        let below = found
+            .path_of(&destination)
+            .filter(|path| tree.is_some() && path.is_dir());
+        let copies = below.map(|path| Tree {
+            root: ResolvedPath::of_kernel_path(path),
+            copied_from: found.path_of(&source),
+            ..Tree::default()
+        });
+        found.doubt_if(copies.is_some_and(|copies| {
+            copies.find(|path, _| path.is_symlink().then_some(())) != Ok(None)
+        }));
     }
 }
 
@@ -119,7 +133,11 @@ fn pairs(arguments: &Arguments, found: &Findings) -> Vec<(Word, Word)> {
         if may_be_folder {
             pairs.push((source.clone(), known_as_well.with_text(&inside)));
         }
-        if !may_be_folder || !is_surely_folder {
+        // BSD's cp puts what is in `a/` straight into the target.
+        if !may_be_folder
+            || !is_surely_folder
+            || (source.text.ends_with('/') && arguments.has("--recursive --archive"))
+        {
             pairs.push((source.clone(), target.clone()));
         }
     }

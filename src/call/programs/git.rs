@@ -9,11 +9,48 @@ use crate::call::effect::FileAccess::{self, Read, Write};
 use crate::call::effect::Role;
 use crate::call::shell::Word;
 use crate::call::tree::Tree;
-use crate::os::paths::follow_links;
+use crate::os::files::read_text;
+use crate::os::paths::{follow_links, normalize};
 
 const DISCARDS_EDITS: &str = "discards edits that are not committed";
 
-pub(super) fn apply_global_options(global: &Arguments, found: &mut Findings) {
+const DROPS_BRANCH: &str = "drops a branch that may hold commits of its own";
+const DROPS_REMOTE_COMMITS: &str = "can drop commits from the remote";
+
+pub(super) fn apply_global_options(
+    global: &Arguments,
+    subcommand: &str,
+    words: &[Word],
+    found: &mut Findings,
+) {
+    for (key, value) in global
+        .values("-c")
+        .filter_map(|setting| setting.text.split_once('='))
+    {
+        let key = key.to_lowercase();
+        let forces = (key.ends_with(".mirror") && value != "false")
+            || (key.ends_with(".push") && value.starts_with(['+', ':']));
+        found.destroys_if(subcommand == "git push" && forces, DROPS_REMOTE_COMMITS);
+        let alias = key.strip_prefix("alias.").and_then(|name| {
+            words
+                .iter()
+                .position(|word| word.text.eq_ignore_ascii_case(name))
+        });
+        let rest = alias.map(|position| {
+            words[position + 1..]
+                .iter()
+                .map(|word| format!(" {word}"))
+                .collect::<String>()
+        });
+        // Many settings name a command, such as the pager.
+        found
+            .possible_lines
+            .extend(match (rest, value.strip_prefix('!')) {
+                (Some(rest), Some(line)) => Some(format!("{line}{rest}")),
+                (Some(rest), None) => Some(format!("git {value}{rest}")),
+                (None, _) => (!key.starts_with("alias.")).then(|| value.to_owned()),
+            });
+    }
     for folder in global.values("-C") {
         found.folder = found
             .path_of(folder)
@@ -53,16 +90,60 @@ pub(super) fn show(arguments: &Arguments, found: &mut Findings) {
         if let Some((_, path)) = word.text.rsplit_once(':') {
             found.read(&word.with_text(path));
             // Such a path starts at the top of the work tree.
-            let mut ancestors = found.folder.iter().flat_map(|folder| folder.ancestors());
-            let top = ancestors.find(|folder| folder.join(".git").exists());
-            if let Some(from_top) = top.map(|top| top.join(path)) {
+            if let Some(from_top) = top_of(found).map(|top| top.join(path)) {
                 found.read(&word.with_text(&from_top.to_string_lossy()));
             }
         }
-        if arguments.has("--no-index") {
-            found.touch(Read, word, Some(&Tree::default()));
-        }
     }
+}
+
+/// Outside a repository, or given a path outside it, `git diff` compares any two folders as `diff -r` does.
+pub(super) fn diff(arguments: &Arguments, found: &mut Findings) {
+    show(arguments, found);
+    let top = top_of(found).and_then(follow_links);
+    let is_inside = |word: &Word| {
+        let path = found.path_of(word).map(|path| normalize(&path));
+        // Git goes by the spelling, and a link may lead anywhere.
+        path.zip(top.as_ref()).is_some_and(|(path, top)| {
+            path.starts_with(top) && follow_links(&path).is_some_and(|real| real.starts_with(top))
+        })
+    };
+    if arguments.has("--no-index") || !arguments.words().all(is_inside) {
+        let everything = Tree::default();
+        arguments
+            .words()
+            .for_each(|word| found.touch(Read, word, Some(&everything)));
+    }
+}
+
+fn top_of(found: &Findings) -> Option<&Path> {
+    found
+        .folder
+        .as_ref()?
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())
+}
+
+/// Returns `None` if that cannot be told from the repository's files just now.
+fn has_branch(name: &Word, found: &Findings) -> Option<bool> {
+    let git_dir = top_of(found)?.join(".git");
+    if found.follows_write || !git_dir.is_dir() || git_dir.join("reftable").exists() {
+        return None;
+    }
+    let reference = format!("refs/heads/{}", name.as_literal()?);
+    let is_packed = || {
+        read_text(&git_dir.join("packed-refs"))
+            .is_ok_and(|list| list.contains(&format!(" {reference}\n")))
+    };
+    Some(git_dir.join(&reference).is_file() || is_packed())
+}
+
+/// Notes that a branch is put somewhere else, whether or not it exists.
+fn replace_branch(name: Option<&Word>, found: &mut Findings) {
+    found.drops_if(
+        name.is_some_and(|name| has_branch(name, found) != Some(false)),
+        DROPS_BRANCH,
+    );
 }
 
 pub(super) fn grep(arguments: &Arguments, found: &mut Findings) {
@@ -86,6 +167,7 @@ pub(super) fn grep(arguments: &Arguments, found: &mut Findings) {
         .collect();
     let tree = Tree {
         skips_ignored: !arguments.has_unsafe_option,
+        is_searched: true,
         globs,
         exclusion: Some("`-- ':!NAME'`"),
         ..Tree::default()
@@ -104,31 +186,52 @@ pub(super) fn config(arguments: &Arguments, found: &mut Findings) {
     let only_asks = arguments.has("--list --get --get-all --get-regexp");
     let is_one_key =
         arguments.operands.len() == 1 && arguments.words().all(|key| key.text.contains('.'));
-    found.doubt_if(!only_asks && !is_one_key);
+    // After the key, an option is taken for the value to set.
+    found.doubt_if(arguments.has_late_option || (!only_asks && !is_one_key));
 }
 
 pub(super) fn branch(arguments: &Arguments, found: &mut Findings) {
     if !arguments.operands.is_empty() && !arguments.has("--list") {
         found.role = found.role.max(Role::Edits);
     }
-    found.destroys_if(
-        arguments.has("-D -M --force"),
-        "drops a branch that may hold commits of its own",
-    );
+    let is_forced = arguments.is_on("--force") || arguments.has("-M -C");
+    if arguments.has("-D") || (is_forced && arguments.is_on("--delete")) {
+        found.drops_if(true, DROPS_BRANCH);
+    } else if is_forced && arguments.has("-M -C --move --copy") {
+        replace_branch(arguments.words().last(), found);
+    } else if is_forced {
+        replace_branch(arguments.words().next(), found);
+    }
 }
 
 pub(super) fn tag(arguments: &Arguments, found: &mut Findings) {
     if !arguments.operands.is_empty() && !arguments.has("--list") {
         found.role = found.role.max(Role::Edits);
     }
-    found.destroys_if(
+    found.drops_if(
         arguments.has("--delete"),
         "deletes a tag or another reference",
     );
 }
 
 pub(super) fn switch(arguments: &Arguments, found: &mut Findings) {
-    found.destroys_if(arguments.has("--force"), DISCARDS_EDITS);
+    found.destroys_if(arguments.is_on("--force"), DISCARDS_EDITS);
+    replace_branch(arguments.values("--force-create").last(), found);
+}
+
+/// `read-tree` and `checkout-index` are the parts of which a forced checkout is made.
+pub(super) fn overwrite_files(arguments: &Arguments, found: &mut Findings) {
+    found.destroys_if(
+        arguments.is_on("--force") || (arguments.has("--reset") && arguments.has("-u")),
+        DISCARDS_EDITS,
+    );
+}
+
+pub(super) fn collect_garbage(arguments: &Arguments, found: &mut Findings) {
+    let prunes_all = arguments
+        .values("--prune")
+        .any(|age| matches!(age.text.as_str(), "now" | "all"));
+    found.destroys_if(prunes_all, "removes the means to recover lost commits");
 }
 
 pub(super) fn checkout(arguments: &Arguments, found: &mut Findings) {
@@ -136,7 +239,9 @@ pub(super) fn checkout(arguments: &Arguments, found: &mut Findings) {
     let names_a_file = |word: &Word| {
         word.text.contains(['*', '?', '['])
             || word.text.starts_with(':')
-            || found.path_of(word).is_some_and(|path| path.exists())
+            || (found.path_of(word).is_some_and(|path| path.exists())
+                && has_branch(word, found) != Some(true))
+            || arguments.has("--ours --theirs")
     };
     let first_path = match (arguments.before_separator, arguments.words().next()) {
         (Some(count), _) => count,
@@ -148,15 +253,16 @@ pub(super) fn checkout(arguments: &Arguments, found: &mut Findings) {
     }
     let has_paths = arguments.operands.len() > first_path || arguments.has("--pathspec-from-file");
     found.destroys_if(
-        has_paths || arguments.has("--force --patch"),
+        has_paths || arguments.is_on("--force") || arguments.is_on("--patch"),
         DISCARDS_EDITS,
     );
+    replace_branch(arguments.values("-B").last(), found);
 }
 
 pub(super) fn restore(arguments: &Arguments, found: &mut Findings) {
     let changes_worktree = arguments
         .switch("--worktree")
-        .unwrap_or(arguments.switch("--staged").is_none());
+        .unwrap_or(!arguments.is_on("--staged"));
     if !changes_worktree || arguments.has("--help") {
         return;
     }
@@ -164,38 +270,48 @@ pub(super) fn restore(arguments: &Arguments, found: &mut Findings) {
         touch_pathspec(Write, path, found);
     }
     let has_paths = !arguments.operands.is_empty() || arguments.has("--pathspec-from-file");
+    found.destroys_if(has_paths || arguments.is_on("--patch"), DISCARDS_EDITS);
+}
+
+pub(super) fn reset(arguments: &Arguments, found: &mut Findings) {
+    let mode = arguments
+        .named("--soft --mixed --hard --merge --keep")
+        .last();
     found.destroys_if(
-        has_paths || arguments.switch("--patch") == Some(true),
+        mode.is_some_and(|mode| matches!(mode.name.as_str(), "--hard" | "--merge")),
         DISCARDS_EDITS,
     );
 }
 
-pub(super) fn reset(arguments: &Arguments, found: &mut Findings) {
-    found.destroys_if(arguments.has("--hard --merge"), DISCARDS_EDITS);
-}
-
 pub(super) fn remove(arguments: &Arguments, found: &mut Findings) {
-    if arguments.switch("--cached") == Some(true) || arguments.switch("--dry-run") == Some(true) {
+    if arguments.is_on("--cached") || arguments.is_on("--dry-run") {
         return;
     }
     for path in arguments.words() {
         touch_pathspec(Write, path, found);
     }
-    found.destroys_if(arguments.switch("--force") == Some(true), DISCARDS_EDITS);
+    found.destroys_if(arguments.is_on("--force"), DISCARDS_EDITS);
 }
 
 pub(super) fn integrate(arguments: &Arguments, found: &mut Findings) {
     found.destroys_if(
-        arguments.has("--abort"),
+        arguments.has("--abort --skip"),
         "discards the conflicts that have been resolved so far",
     );
 }
 
 pub(super) fn clean(arguments: &Arguments, found: &mut Findings) {
-    found.destroys_if(
-        arguments.switch("--dry-run") != Some(true) && !arguments.has("-h --help"),
-        "deletes files that git does not track",
-    );
+    if arguments.has("-X") {
+        found.drops_if(
+            !arguments.is_on("--dry-run"),
+            "deletes files that git ignores",
+        );
+    } else {
+        found.destroys_if(
+            !arguments.is_on("--dry-run"),
+            "deletes files that git does not track",
+        );
+    }
 }
 
 /// `+main` is another way to say `--force`, and `:main` to say `--delete`.
@@ -222,9 +338,9 @@ pub(super) fn add_options_of_refspecs(arguments: &mut Arguments) {
 
 pub(super) fn push(arguments: &Arguments, found: &mut Findings) {
     network::git_remote(arguments, found);
-    let is_dry_run = arguments.switch("--dry-run") == Some(true);
-    found.destroys_if(
-        arguments.has("--force --delete --prune") && !is_dry_run,
-        "can drop commits from the remote",
-    );
+    // A lease only makes sure that the commits which are dropped have been fetched.
+    let drops = ["--force", "--force-with-lease", "--delete", "--prune"]
+        .iter()
+        .any(|name| arguments.is_on(name));
+    found.destroys_if(drops && !arguments.is_on("--dry-run"), DROPS_REMOTE_COMMITS);
 }

@@ -1,33 +1,36 @@
 //! What we know of programs. `table` has one row for each, and is where a new one goes.
 
 mod arguments;
+mod databases;
 mod file_commands;
 mod findings;
 mod git;
 mod network;
 mod option_spec;
 mod row;
+mod runners;
 mod search;
 mod sed;
+mod services;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text_commands;
+mod words;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
 pub(super) use arguments::{Arguments, GivenOption};
-use findings::Findings;
+use findings::COMPUTED_NAME;
+pub(super) use findings::Findings;
 use row::{Operands, Row};
-use table::{ANSWERS_VERSION, RUNS_ITS_OPERANDS, TABLE};
+pub(super) use search::remove_what_is_found;
+use table::{ANSWERS_VERSION, TABLE};
 
 use super::effect::Role;
-use super::shell::{Word, is_wrapper, system_program};
-
-/// A command in another's operands is looked for at this many places.
-const MAX_GUESSED_STARTS: usize = 6;
+use super::shell::{Word, is_among, system_program};
 
 static ROWS: LazyLock<HashMap<&str, &Row>> = LazyLock::new(|| {
     TABLE
@@ -48,10 +51,7 @@ pub(super) struct Reading {
 
 impl Reading {
     pub fn of(argv: &[Word]) -> Self {
-        let program = argv
-            .first()
-            .and_then(|word| word.text.rsplit('/').next())
-            .unwrap_or_default();
+        let program = argv.first().map(base_name).unwrap_or_default();
         let mut name = program.to_owned();
         let mut rest = argv.get(1..).unwrap_or_default();
         let mut row = find_row(program);
@@ -133,36 +133,71 @@ pub(crate) fn names_with_role(role: Role) -> Vec<&'static str> {
 /// Lists the usual name of each program and subcommand that can destroy work.
 pub(crate) fn destructive_commands() -> Vec<&'static str> {
     let is_risky = |row: &&Row| row.danger.is_some() || matches!(row.operands, Operands::Risky(_));
-    TABLE.iter().filter(is_risky).map(usual_name).collect()
+    let rows = TABLE.iter().filter(is_risky).map(usual_name);
+    let mut names: Vec<_> = rows
+        .chain(services::programs())
+        .chain(databases::CLIENTS.split_ascii_whitespace())
+        .collect();
+    names.dedup();
+    names
+}
+
+pub(super) fn removes_its_operands(argv: &[Word]) -> bool {
+    argv.first()
+        .is_some_and(|program| base_name(program) == "rm")
+}
+
+pub(super) fn base_name(program: &Word) -> &str {
+    program.text.rsplit('/').next().unwrap_or_default()
 }
 
 /// Works out what a command does. Its globs must have been expanded.
 ///
 /// `follows_write` says that an earlier command of the line may have changed what is on the disk.
-pub(super) fn examine(argv: &[Word], folder: Option<PathBuf>, follows_write: bool) -> Findings {
+pub(super) fn examine(
+    argv: &[Word],
+    stdin: Option<Word>,
+    folder: Option<PathBuf>,
+    follows_write: bool,
+) -> Findings {
     let Some((program, words)) = argv.split_first() else {
         // The command only assigns variables, which the policy looks at by itself.
         return Findings::new(folder, Role::Reads);
     };
     if let (Some(name), [only]) = (system_program(program), words)
         && only.as_literal() == Some("--version")
-        && ANSWERS_VERSION
-            .split_ascii_whitespace()
-            .any(|known| known == name)
+        && is_among(ANSWERS_VERSION, name)
     {
         return Findings::new(folder, Role::Reads);
     }
     let reading = Reading::of(argv);
     let mut found = Findings::new(folder, reading.row.map_or(Role::Unknown, |row| row.role));
     found.follows_write = follows_write;
+    found.stdin = stdin;
     found.writing = file_commands::writing_of(&reading.name);
     if reading.name.split(' ').next() == Some("git") {
-        git::apply_global_options(&reading.global, &mut found);
+        // An alias is no known subcommand, so the options before it have been read as its own.
+        let global = if reading.name == "git" {
+            &reading.arguments
+        } else {
+            &reading.global
+        };
+        git::apply_global_options(global, &reading.name, words, &mut found);
     }
     if let Some(row) = reading.row {
         apply_row(row, &reading, &mut found);
     }
-    guess_commands(&reading, words, &mut found);
+    let name = base_name(program);
+    if found.role == Role::Unknown {
+        services::find_danger(name, words, &mut found);
+        databases::find_danger(name, words, &mut found);
+        runners::find_commands(name, words, &mut found);
+    }
+    text_commands::look_into_code(name, words, &mut found);
+    found.destroys_if(
+        program.as_literal().is_none() && name.contains(['$', '{']),
+        COMPUTED_NAME,
+    );
     // A program that is not the system's may be anything, whatever it is called.
     found.doubt_if(system_program(program).is_none());
     found
@@ -171,7 +206,9 @@ pub(super) fn examine(argv: &[Word], folder: Option<PathBuf>, follows_write: boo
 fn apply_row(row: &Row, reading: &Reading, found: &mut Findings) {
     let arguments = &reading.arguments;
     let may_hide_option = arguments.may_hide_option || reading.global.may_hide_option;
-    found.danger = row.danger.filter(|_| !arguments.has("--help"));
+    if let Some(how) = row.danger {
+        found.destroys_if(!arguments.has("--help"), how);
+    }
     found.may_hide_danger =
         may_hide_option && matches!(row.operands, Operands::Risky(_) | Operands::Subcommand);
     if !matches!(row.operands, Operands::AnyWords) {
@@ -187,35 +224,36 @@ fn apply_row(row: &Row, reading: &Reading, found: &mut Findings) {
     match row.operands {
         Operands::None | Operands::Subcommand => found.doubt_if(!arguments.operands.is_empty()),
         Operands::Text | Operands::AnyWords => {}
-        Operands::Read => arguments.words().for_each(|word| found.read(word)),
+        Operands::Read => {
+            arguments.words().for_each(|word| found.read(word));
+            // To the tools of binutils, `@FILE` names a file with further arguments.
+            found.doubt_if(
+                row.names == "strings" && arguments.words().any(|word| word.text.starts_with('@')),
+            );
+        }
         Operands::Write => arguments.words().for_each(|word| found.write(word)),
         Operands::InputOutput => {
             arguments.words().take(1).for_each(|word| found.read(word));
             arguments.words().skip(1).for_each(|word| found.write(word));
+            // The old form `+2` is an option, and a late option would be taken for the output.
+            found.doubt_if(
+                arguments.has_late_option
+                    || arguments.words().any(|word| word.text.starts_with('+')),
+            );
         }
         Operands::Custom(examine) | Operands::Risky(examine) => examine(arguments, found),
     }
-}
-
-/// Looks for a command among the words of a program that runs one in a way that we do not follow.
-fn guess_commands(reading: &Reading, words: &[Word], found: &mut Findings) {
-    let program = reading.name.split(' ').next().unwrap_or_default();
-    found
-        .possible_lines
-        .extend(text_commands::lines_in_one_liner(program, words));
-    if found.role != Role::Unknown || !(is_wrapper(program) || RUNS_ITS_OPERANDS.contains(&program))
-    {
-        return;
+    let is_git = reading.name.starts_with("git ");
+    if is_git && arguments.has("-h --help") {
+        found.danger = None;
     }
-    let starts = words
-        .iter()
-        .enumerate()
-        .filter(|(_, word)| !word.text.starts_with('-'));
-    for (start, word) in starts.take(MAX_GUESSED_STARTS) {
-        let line = Vec::from_iter(words[start..].iter().map(Word::to_string)).join(" ");
-        found.possible_lines.push(line);
-        if word.text.contains(' ') {
-            found.possible_lines.push(word.text.clone());
+    if arguments.has_late_option && !is_git && !is_among(table::SORT_THEIR_WORDS, usual_name(row)) {
+        found.doubt_if(found.role != Role::Reads);
+        if !matches!(row.operands, Operands::Text | Operands::AnyWords) {
+            arguments
+                .late_values
+                .iter()
+                .for_each(|word| found.read(word));
         }
     }
 }

@@ -8,6 +8,8 @@
 /// | `-abc` | The three options `-a`, `-b` and `-c`. |
 /// | `-#` | A number, as in `head -5`. |
 /// | `-n=`, `--arg==` | It takes one value, or two. |
+/// | `-n%` | Its value is a number. With any other, some version of the program reads the words differently. |
+/// | `-I+` | It takes the next word, and is safe only as a word of its own. |
 /// | `--color?` | It may have a value, but only in the same word. |
 /// | `-f<`, `-o>` | Its value is a file that is read, or written. |
 /// | `!-x` | The option is known, and is not safe. |
@@ -23,6 +25,8 @@ pub(super) enum ValueKind {
     None,
     Attached,
     Text,
+    Number,
+    NextWord,
     TwoTexts,
     ReadFile,
     WrittenFile,
@@ -31,10 +35,12 @@ pub(super) enum ValueKind {
 impl OptionSpec {
     pub fn parse(entry: &'static str) -> Self {
         let name = entry.trim_start_matches('!');
-        let spellings = name.trim_end_matches(['=', '?', '<', '>']);
+        let spellings = name.trim_end_matches(['=', '?', '<', '>', '%', '+']);
         let value = match &name[spellings.len()..] {
             "?" => ValueKind::Attached,
             "=" => ValueKind::Text,
+            "%" => ValueKind::Number,
+            "+" => ValueKind::NextWord,
             "==" => ValueKind::TwoTexts,
             "<" => ValueKind::ReadFile,
             ">" => ValueKind::WrittenFile,
@@ -44,6 +50,14 @@ impl OptionSpec {
             spellings,
             value,
             is_safe: name == entry,
+        }
+    }
+
+    pub fn as_unsafe_switch(self) -> Self {
+        Self {
+            value: ValueKind::None,
+            is_safe: false,
+            ..self
         }
     }
 

@@ -3,7 +3,7 @@
 use super::arguments::{Arguments, GivenOption, Operand};
 use super::findings::Findings;
 use crate::call::effect::FileAccess::{Read, Remove};
-use crate::call::shell::Word;
+use crate::call::shell::{Word, is_among};
 use crate::call::tree::Tree;
 
 /// These parts of a `find` expression change nothing. They take no value, and one value.
@@ -11,7 +11,10 @@ const FIND_FLAGS: &str = "( ) ! , -a -and -o -or -not -H -L -P -depth -empty -ex
     -follow -ls -mount -noleaf -print -print0 -prune -quit -readable -true -writable -xdev";
 const FIND_TESTS: &str = "-amin -atime -cmin -ctime -gid -group -iname -inum -ipath -iregex -links \
     -lname -maxdepth -mindepth -mmin -mtime -name -newer -newermt -path -perm -printf -regex \
-    -regextype -samefile -size -type -uid -user -wholename -xtype";
+    -regextype -anewer -cnewer -fstype -ilname -iwholename -used -samefile -size -type -uid -user -wholename -xtype";
+/// With one of these, most files are not found.
+const FIND_NARROWERS: &str =
+    "-empty -iname -inum -ipath -iregex -lname -name -path -regex -samefile -wholename";
 const FIND_WRITERS: [&str; 4] = ["-fprint", "-fprint0", "-fprintf", "-fls"];
 
 /// Reads the files of a search. The first operand is the pattern, unless an option gives one.
@@ -30,8 +33,12 @@ fn read_searched(arguments: &Arguments, tree: Option<&Tree>, found: &mut Finding
     if arguments.may_hide_option {
         files.push(Word::computed("$(…)"));
     }
+    let tree = tree.map(|tree| Tree {
+        is_searched: true,
+        ..tree.clone()
+    });
     for file in &files {
-        found.touch(Read, file, tree);
+        found.touch(Read, file, tree.as_ref());
     }
 }
 
@@ -120,18 +127,22 @@ pub(super) fn diff(arguments: &Arguments, found: &mut Findings) {
 
 /// Sorts the words of `find`, whose options are whole words after its start folders.
 pub(super) fn read_find(words: &[Word]) -> Arguments {
-    let is_among =
-        |list: &str, name: &str| list.split_ascii_whitespace().any(|known| known == name);
     let mut arguments = Arguments::default();
     let mut words = words.iter();
     while let Some(word) = words.next() {
         let name = word.text.as_str();
         arguments.may_hide_option |= word.may_hide_option();
         if !name.starts_with('-') && !is_among(FIND_FLAGS, name) {
-            arguments.operands.push(Operand {
+            // After the first test, such a word is the value of one that we do not know.
+            let is_start = arguments
+                .options
+                .iter()
+                .all(|option| is_among("-H -L -P -E -X -d -s -x -f", &option.name));
+            arguments.has_unsafe_option |= !is_start;
+            arguments.operands.extend(is_start.then(|| Operand {
                 word: word.clone(),
                 may_be_value: false,
-            });
+            }));
             continue;
         }
         let mut value = None;
@@ -151,6 +162,9 @@ pub(super) fn read_find(words: &[Word]) -> Arguments {
         }
         if FIND_WRITERS.contains(&name) {
             arguments.written_files.extend(value.clone());
+            if name == "-fprintf" {
+                words.next();
+            }
         }
         arguments.has_unsafe_option |= !is_among(FIND_FLAGS, name)
             && !is_among(FIND_TESTS, name)
@@ -164,19 +178,62 @@ pub(super) fn read_find(words: &[Word]) -> Arguments {
 }
 
 pub(super) fn find(arguments: &Arguments, found: &mut Findings) {
-    if !arguments.has("-delete") {
-        return;
+    if arguments.has("-delete") {
+        remove_matches(arguments, true, found);
     }
-    // The names limit what is deleted only in a plain list of tests that ends in the action.
-    let last = arguments.options.last();
-    let is_plain = !arguments.has("! , -o -or -not")
-        && arguments.named("-delete").count() == 1
-        && last.is_some_and(|last| last.name == "-delete");
-    let mut names = arguments.values("-name").filter_map(Word::as_literal);
-    let name = names.find(|glob| is_plain && !glob.starts_with('!'));
-    let globs = Vec::from_iter(name.map(str::to_owned));
+}
+
+/// Notes that what the `find` in `argv` finds is removed, by `rm -r` or by a plain `rm`.
+pub(in crate::call) fn remove_what_is_found(
+    argv: &[Word],
+    is_recursive: bool,
+    found: &mut Findings,
+) {
+    remove_matches(&read_find(&argv[1..]), is_recursive, found);
+}
+
+/// `takes_folders` says that more than single files may go.
+fn remove_matches(arguments: &Arguments, takes_folders: bool, found: &mut Findings) {
+    let is_action = |option: &&GivenOption| {
+        is_among(
+            "-delete -exec -execdir -ok -okdir -print -print0",
+            &option.name,
+        )
+    };
+    let tests: Vec<_> = arguments
+        .options
+        .iter()
+        .take_while(|option| !is_action(option))
+        .collect();
+    let narrows = |position: usize| {
+        let is_negated = position > 0 && is_among("! -not", &tests[position - 1].name);
+        let is_any_name = tests[position].value.as_ref().is_some_and(|glob| {
+            glob.as_literal()
+                .is_none_or(|glob| glob.chars().all(|letter| "*?./".contains(letter)))
+        });
+        is_among(FIND_NARROWERS, &tests[position].name) && !is_negated && !is_any_name
+    };
+    let positions = Vec::from_iter(0..tests.len());
+    let mut choices = positions.split(|position| is_among("-o -or ,", &tests[*position].name));
+    let has_negated_group = tests
+        .windows(2)
+        .any(|pair| is_among("! -not", &pair[0].name) && pair[1].name == "(");
+    let has_one_removal = arguments.named("-delete -exec -execdir").count() <= 1;
+    let is_narrowed = has_one_removal
+        && !has_negated_group
+        && choices.all(|choice| choice.iter().copied().any(narrows));
+    // A name limits what goes only in a plain list of tests.
+    let is_plain = is_narrowed && !arguments.has(", -o -or");
+    let name = positions
+        .iter()
+        .find(|position| is_plain && tests[**position].name == "-name" && narrows(**position));
+    let glob = name
+        .and_then(|position| tests[*position].value.as_ref())
+        .filter(|glob| !glob.text.starts_with('!'));
     let tree = Tree {
-        globs,
+        globs: Vec::from_iter(glob.map(|glob| glob.text.clone())),
+        is_searched: takes_folders,
+        is_narrowed,
         ..Tree::default()
     };
     let here = Word::literal(".");

@@ -1,7 +1,10 @@
 //! Reading a sed script far enough to find the commands that read, write or run something.
 
+use std::path::Path;
+
 use super::arguments::Arguments;
 use super::findings::Findings;
+use crate::call::effect::{Effect, Files};
 use crate::call::shell::Word;
 
 pub(super) fn examine(arguments: &Arguments, found: &mut Findings) {
@@ -27,6 +30,12 @@ pub(super) fn examine(arguments: &Arguments, found: &mut Findings) {
             .as_literal()
             .is_none_or(|suffix| suffix.contains(['*', '/']))
     }));
+    if arguments
+        .named("--in-place")
+        .any(|option| option.value.is_none())
+    {
+        examine_as_bsd(&arguments.raw, found);
+    }
     for file in operands {
         found.read(file);
         if arguments.has("--in-place") {
@@ -36,6 +45,50 @@ pub(super) fn examine(arguments: &Arguments, found: &mut Findings) {
             found.write(&file.with_text(&format!("{}{}", file.text, suffix.text)));
         }
     }
+}
+
+/// To BSD's sed, the word after `-i` is the backup's suffix, and so the word after that is the script.
+///
+/// That is usually a file's name, which is no valid script. But sed opens the file of a `w` as soon as it has read it.
+fn examine_as_bsd(words: &[Word], found: &mut Findings) {
+    let mut arguments = Arguments::default();
+    let rest = arguments.read(words, "-nEru -e= -i=", true);
+    let mut operands = rest.iter();
+    let mut scripts: Vec<_> = arguments.values("-e").collect();
+    if scripts.is_empty() {
+        scripts.extend(operands.next());
+    }
+    let script = Vec::from_iter(scripts.iter().map(|script| script.text.as_str())).join("\n");
+    let mut other = Findings::new(found.folder.clone(), found.role);
+    let is_valid = Script {
+        rest: &script,
+        found: &mut other,
+    }
+    .commands()
+    .is_some();
+    // Only brackets can make a valid script one that is not understood here, and only these commands touch a file.
+    found.doubt_if(!is_valid && script.contains('[') && script.contains(['w', 'r']));
+    let suffix = arguments
+        .values("-i")
+        .last()
+        .filter(|suffix| is_valid && !suffix.text.is_empty());
+    for (file, suffix) in operands.zip(suffix.into_iter().cycle()) {
+        other.write(&file.with_text(&format!("{}{}", file.text, suffix.text)));
+    }
+    let follows_write = found.follows_write;
+    let can_happen = |effect: &Effect| match effect {
+        Effect::File(_, Files::One(path)) => {
+            follows_write
+                || path
+                    .certain()
+                    .and_then(Path::parent)
+                    .is_none_or(Path::is_dir)
+        }
+        _ => true,
+    };
+    found
+        .effects
+        .extend(other.effects.into_iter().filter(can_happen));
 }
 
 /// Each method returns `None` at anything that it does not understand.

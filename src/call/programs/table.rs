@@ -1,6 +1,7 @@
 //! The table of programs. To add one, add a row; `OptionSpec` explains the notation of its options.
 //!
-//! A row lists the options that are safe. With any other option, no preset allows the command. Be exact
+//! A row must hold for the GNU, BSD and BusyBox versions of its program alike.
+//! It lists the options that are safe. With any other option, no preset allows the command. Be exact
 //! about which options take a value, and name every file that the program reads or writes.
 
 use super::row::Operands::{
@@ -8,55 +9,20 @@ use super::row::Operands::{
 };
 use super::row::{Row, destroys, edits, other, reads};
 use super::{file_commands as files, git, network, search, sed, text_commands as text};
+use crate::call::shell::is_among;
 
-/// These only print their version when `--version` is their one argument.
-pub(super) const ANSWERS_VERSION: &str = "bash bun cargo cc clang cmake curl deno docker g++ gcc gh git helm java kubectl make node npm \
-    npx perl php pip pip3 pnpm pytest python python3 rg ruby ruff rustc rustup terraform tsc uv";
+/// These only print their version when `--version` is their one argument. A toolchain that a project can choose or
+/// extend, such as cargo, go, npm or pytest, runs that project's code even then.
+pub(super) const ANSWERS_VERSION: &str = "bash cc clang cmake curl g++ gcc gh git java make node perl php pip pip3 python \
+    python3 rg ruby";
 
-/// These run a command that stands among their operands.
-pub(super) const RUNS_ITS_OPERANDS: &[&str] = &[
-    "bunx",
-    "caffeinate",
-    "chroot",
-    "flock",
-    "ltrace",
-    "npx",
-    "parallel",
-    "poetry",
-    "script",
-    "strace",
-    "su",
-    "taskset",
-    "unbuffer",
-    "uv",
-    "uvx",
-    "watch",
-];
+/// Every version of these takes options after its operands too.
+pub(super) const SORT_THEIR_WORDS: &str = "diff fd find grep jq rg tree";
 
 /// Whether no option of the program writes or runs anything, so that a computed word can do no harm.
 pub(super) fn has_only_harmless_options(name: &str) -> bool {
-    matches!(
-        name,
-        "basename"
-            | "cat"
-            | "cd"
-            | "cut"
-            | "dirname"
-            | "du"
-            | "grep"
-            | "head"
-            | "ls"
-            | "nl"
-            | "readlink"
-            | "realpath"
-            | "seq"
-            | "sha256sum"
-            | "stat"
-            | "tail"
-            | "tr"
-            | "wc"
-            | "which"
-    )
+    let harmless = "basename cat cd cut dirname du grep head ls nl readlink realpath seq sha256sum stat tail tr wc which";
+    is_among(harmless, name)
 }
 
 const GIT_DIFF: &str = "-# -p|-u|--patch -s|--no-patch -U|--unified? -M|--find-renames? -C|--find-copies? -B? -abwzRW \
@@ -86,7 +52,7 @@ pub(super) const TABLE: &[Row] = &[
     reads("type", Text, "-apPt"),
     reads("command", Text, "-vV"),
     reads("sleep", Text, ""),
-    other("source, .", Custom(text::run_script), ""),
+    other("source, .", Risky(text::run_script), ""),
 
     // Looking at the machine.
     reads("date", Custom(text::date), "-u|--utc -R -I|--iso-8601? --rfc-3339= -d|--date= -r="),
@@ -95,28 +61,28 @@ pub(super) const TABLE: &[Row] = &[
     reads("hostname", None, "-fsI"),
     reads("id, groups", Text, "-ugGn"),
     reads("which, whereis", Text, "-a"),
-    reads("df", Text, "-ahHiklmPT"),
+    reads("df", Read, "-ahHiklmPT"),
     reads("free", None, "-bghkmt"),
-    reads("ps", Text, "-aAefFHlwx -o= -p= -u? -C= --sort= --forest --no-headers"),
+    reads("ps", Custom(text::ps), "-aAefFHlwx -o= -p= -u? -C= --sort= --forest --no-headers"),
     reads("pgrep", Text, "-acfilnox -u= -P="),
     reads("seq", Text, "-# -w -s= -f="),
 
     // Listing files.
     reads("ls", Text, "-1aAbBcCdfFgGhHiklLmnNopqQrRsStuUvxX --all --almost-all --human-readable --recursive --reverse \
         --directory --classify? --color? --sort= --time= --time-style= --full-time --group-directories-first -I|--ignore="),
-    reads("tree", Text, "-adfFhiplrstCDJn -L= -I= -P= --dirsfirst --noreport --prune --gitignore --du --charset= !-o>"),
+    reads("tree", Text, "-adfFhiplrstCDJn -L% -I+ -P+ --dirsfirst --noreport --prune --du --charset= !-o+"),
     reads("stat", Text, "-Lft -c|--format= --printf="),
     reads("du", Text, "-abchkLmsx -d|--max-depth= --apparent-size --exclude="),
     reads("basename", Text, "-a -s="),
     reads("dirname", Text, ""),
     reads("realpath, readlink", Text, "-efmnqs --relative-to="),
     reads("find", Risky(search::find), ""),
-    reads("fd, fdfind", Text, "-0aFgHiIlLpsu -e|--extension= -t|--type= -d|--max-depth= -E|--exclude= --hidden --no-ignore --glob"),
+    reads("fd, fdfind", Text, "-0aFgHiILpsu -e|--extension= -t|--type= -d|--max-depth= -E|--exclude= --hidden --no-ignore --glob"),
 
     // Reading files.
     reads("cat", Read, "-AbeEnstTuv --number"),
-    reads("head", Read, "-# -qvz -n|--lines= -c|--bytes="),
-    reads("tail", Read, "-# -qvzfF -n|--lines= -c|--bytes="),
+    reads("head", Read, "-# -qvz -n|--lines% -c|--bytes%"),
+    reads("tail", Read, "-# -qvzfF -n|--lines% -c|--bytes%"),
     reads("tac, rev", Read, ""),
     reads("nl", Read, "-p -b= -n= -w= -s= -v= -i="),
     reads("wc", Read, "-clLmw --lines --words --bytes --chars"),
@@ -125,31 +91,31 @@ pub(super) const TABLE: &[Row] = &[
     reads("comm", Read, "-123"),
     reads("join", Read, "-i -1= -2= -a= -t= -v= -o="),
     reads("column", Read, "-tx -s= -c="),
-    reads("fold, fmt, expand", Read, "-s -w="),
+    reads("fold, fmt, expand", Read, "-s -w%"),
     reads("tr", Text, "-cCdst"),
     reads("sort", Read, "-bcCdfghiMnrRsuVz -k|--key= -t|--field-separator= --reverse --unique --numeric-sort -o|--output>"),
-    reads("uniq", InputOutput, "-cdDiu --count -f= -s= -w="),
+    reads("uniq", InputOutput, "-cdDiu --count -f% -s% -w%"),
     reads("cmp", Read, "-bls"),
-    reads("diff", Custom(search::diff), "-abBciqstwyZ -u -p -N|--new-file -r|--recursive -U= -C= \
-        -W= -x|--exclude= --unified? --brief --color? --side-by-side"),
-    reads("file", Read, "-bhiLz --mime --mime-type"),
-    reads("strings", Read, "-a -n= -t="),
+    reads("diff", Custom(search::diff), "-abBciqstwyZ -u -p -N|--new-file -r|--recursive -U% -C% \
+        -W% -x|--exclude= --unified? --brief --color? --side-by-side"),
+    reads("file", Read, "-bhiL --mime --mime-type"),
+    reads("strings", Read, "-a -n% -t="),
     reads("od", Read, "-abcdovx -A= -t= -N= -j= -w?"),
     reads("hexdump", Read, "-Ccvx -n= -s="),
-    reads("xxd", InputOutput, "-bpu -c= -g= -l= -s="),
-    reads("base64, base32", Read, "-d|--decode -w="),
+    reads("xxd", InputOutput, "-bpu -c+ -g+ -l+ -s+"),
+    reads("base64, base32", Read, "-d|--decode -w%"),
     reads("sha256sum, sha1sum, sha512sum, md5sum, b2sum, cksum", Read, "-bt"),
     reads("shasum", Read, "-a="),
-    reads("zcat, bzcat, xzcat", Read, ""),
+    reads("zcat, bzcat, xzcat", Custom(text::decompress), ""),
     reads("grep, egrep, fgrep", Custom(search::grep), "-# -abcEFGhHiIlLnoPqsTvwxzZ -r|--recursive \
-        -R|--dereference-recursive -e|--regexp= -f|--file< -A|--after-context= -B|--before-context= -C|--context= \
-        -m|--max-count= !-d|--directories= --include= --exclude= --exclude-dir= --color|--colour? --line-number \
+        -R|--dereference-recursive -e|--regexp= -f|--file< -A|--after-context% -B|--before-context% -C|--context% \
+        -m|--max-count% !-d|--directories= --include= --exclude= --exclude-dir= --color|--colour? --line-number \
         --ignore-case --invert-match --count --word-regexp --only-matching --files-with-matches --files-without-match \
         --extended-regexp --fixed-strings --perl-regexp --no-filename --with-filename --quiet --null --line-buffered \
         --binary-files="),
     reads("rg", Custom(search::ripgrep), "-0abcFHiIlnNopPqsSUvwx -u -.|--hidden -L|--follow --no-ignore \
-        --no-ignore-vcs -e|--regexp= -f|--file< -g|--glob= -t|--type= -T|--type-not= -A|--after-context= \
-        -B|--before-context= -C|--context= -m|--max-count= -M|--max-columns= -d|--max-depth= -r|--replace= --files \
+        --no-ignore-vcs -e|--regexp= -f|--file< -g|--glob= -t|--type= -T|--type-not= -A|--after-context% \
+        -B|--before-context% -C|--context% -m|--max-count% -M|--max-columns= -d|--max-depth= -r|--replace= --files \
         --json --vimgrep --stats --color= --sort= --heading --no-heading --line-number --no-line-number --column \
         --ignore-case --smart-case --fixed-strings --word-regexp --invert-match --only-matching --count \
         --count-matches --files-with-matches --multiline --pcre2 --no-filename --with-filename --no-messages !--iglob="),
@@ -162,7 +128,7 @@ pub(super) const TABLE: &[Row] = &[
 
     // Changing files.
     edits("touch", Write, "-acm -d= -t= -r="),
-    edits("mkdir", Write, "-p|--parents -v -m="),
+    edits("mkdir", Custom(files::make_folder), "-p|--parents -v -m="),
     edits("rmdir", Write, "-v"),
     edits("tee", Write, "-a|--append"),
     edits("truncate", Write, "-c -s|--size="),
@@ -180,7 +146,7 @@ pub(super) const TABLE: &[Row] = &[
     other("zip", Custom(files::zip), ""),
     other("gzip, gunzip, bzip2, xz, zstd", Custom(files::rewrite), "-c|--stdout"),
     other("perl", Custom(text::perl), "-e= -E= -i? -M= -I="),
-    other("sh, bash, dash, zsh", Custom(text::run_script), "-o="),
+    other("sh, bash, dash, zsh, ksh, ash, fish", Risky(text::run_script), "-o="),
     other("shred", Risky(files::shred), "-n= -s="),
     destroys("mkfs, mke2fs, mkswap, wipefs, fdisk, sfdisk, parted, blkdiscard", "can erase a disk"),
     destroys("shutdown, reboot, halt, poweroff", "stops the machine"),
@@ -194,9 +160,10 @@ pub(super) const TABLE: &[Row] = &[
     other("ssh, sftp, nc, ncat, telnet, ping", Custom(network::connect), "-nqtTvz -c= -i= -l= -p= -w="),
 
     // Git.
-    other("git", Subcommand, "-C= -P|--no-pager --no-optional-locks !-c= !--git-dir= !--work-tree= !--namespace= !--config-env="),
+    other("git", Subcommand, "-C= -P|--no-pager --no-optional-locks !-c= !--git-dir= !--work-tree= !--namespace= \
+        !--config-env= !--attr-source="),
     reads("git status", Text, "-s|--short -b|--branch -vz --long --porcelain? -u|--untracked-files? --ignored?"),
-    reads("git diff", Custom(git::show), GIT_DIFF),
+    reads("git diff", Custom(git::diff), GIT_DIFF),
     reads("git log, git whatchanged", Custom(git::show), GIT_DIFF),
     reads("git show", Custom(git::show), GIT_DIFF),
     reads("git rev-list", Text, GIT_DIFF),
@@ -220,7 +187,7 @@ pub(super) const TABLE: &[Row] = &[
     reads("git reflog", Subcommand, "-# -n= --date= --all"),
     reads("git reflog show", Text, "-# -n= --date= --all"),
     reads("git branch", Risky(git::branch), "-a|--all -r|--remotes -v|--verbose -l|--list --show-current --contains= \
-        --merged? --no-merged? --sort= --format= !-d|--delete !-D !-f|--force !-m|--move !-M"),
+        --merged? --no-merged? --sort= --format= !-d|--delete !-D !-f|--force !-m|--move !-M !-c|--copy !-C !-u|--set-upstream-to="),
     reads("git tag", Risky(git::tag), "-l|--list -n? --sort= --contains= --points-at= -a -m= !-d|--delete !-f|--force"),
     reads("git stash list, git stash show", Text, GIT_DIFF),
     other("git worktree", Subcommand, ""),
@@ -233,66 +200,49 @@ pub(super) const TABLE: &[Row] = &[
     edits("git stash pop, git stash apply", Text, "-q --index"),
     edits("git switch", Risky(git::switch), "-c|--create= -d|--detach -q -t|--track? !-C|--force-create= !-f|--discard-changes|--force"),
     edits("git checkout", Risky(git::checkout), "-b= -q --detach -t|--track? !-B= !--orphan= \
-        !-f|--force !-p|--patch !--pathspec-from-file= !--conflict="),
+        !-f|--force !-p|--patch !--pathspec-from-file= !--conflict= !-2|--ours !-3|--theirs !-m|--merge \
+        !-U|--unified= !--inter-hunk-context="),
     edits("git restore", Risky(git::restore), "-S|--staged -q -W|--worktree -s|--source= \
         !-p|--patch !--pathspec-from-file= !--conflict= !-U= !-h|--help"),
-    edits("git reset", Risky(git::reset), "-q --soft --mixed !--hard !--merge"),
+    edits("git reset", Risky(git::reset), "-q --soft --mixed !--hard !--merge !--keep"),
     edits("git rm", Risky(git::remove), "-rq --cached -n|--dry-run !-f|--force"),
     edits("git mv", Custom(files::rename), "-v"),
     edits("git merge, git cherry-pick, git revert", Risky(git::integrate), "-qx -m= --ff-only \
-        --no-ff --no-edit --no-commit --squash --continue !--abort"),
-    other("git rebase", Risky(git::integrate), "--onto= --abort"),
-    other("git clean", Risky(git::clean), "-dx -f|--force -n|--dry-run -e|--exclude="),
+        --no-ff --no-edit --no-commit --squash --continue !--abort !--skip !-s|--strategy= !-X="),
+    other("git rebase, git am", Risky(git::integrate), "--onto= --abort --skip -x|--exec="),
+    other("git clean", Risky(git::clean), "-dxX -f|--force -n|--dry-run -e|--exclude="),
     other("git push", Risky(git::push), "-u|--set-upstream -f|--force -d|--delete -n|--dry-run \
         -o|--push-option= --force-with-lease? --mirror --prune --repo= --tags --no-verify"),
     other("git clone, git fetch, git pull, git ls-remote", Custom(network::git_remote), "-b|--branch= --depth="),
-    other("git worktree remove", Risky(git::switch), "-f|--force"),
+    other("git submodule", Subcommand, "-q|--quiet"),
+    other("git worktree remove, git submodule deinit, git submodule update", Risky(git::overwrite_files), "-f|--force"),
+    other("git checkout-index, git read-tree", Risky(git::overwrite_files), "-f|--force --reset -u"),
+    other("git gc", Risky(git::collect_garbage), "--prune?"),
     destroys("git stash drop", "discards stashed work"),
     destroys("git stash clear", "discards stashed work"),
-    destroys("git reflog expire, git reflog delete, git prune", "removes the means to recover lost commits"),
+    destroys("git reflog expire, git reflog delete, git reflog drop, git prune", "removes the means to recover lost commits"),
     destroys("git filter-branch, git filter-repo", "rewrites the repository's history"),
     other("git update-ref", Risky(git::tag), "-d|--delete"),
 
-    // Toolchains. Cargo's listings may write its lock file, so they are read-only only where that is forbidden.
+    // Toolchains. Most of them load a project's config or code, and so are never read-only.
     other("cargo", Subcommand, "-q|--quiet -v|--verbose --locked --offline --frozen --color= !--config= !-Z= !-C="),
-    reads("cargo tree, cargo metadata", Custom(text::cargo_listing), "-d -e= -i= -p= --depth= \
-        --workspace --all-features --format-version= --no-deps --locked --frozen --offline"),
-    reads("cargo version", None, "-v"),
-    other("rustup", Subcommand, ""),
-    reads("rustup show", None, ""),
     other("npm", Subcommand, "-s|--silent"),
-    reads("npm ls, npm list, npm explain, npm why", Text, "-a|--all -g|--global --depth= --json --omit="),
-    reads("npm root, npm prefix", None, "-g"),
     other("npm install, npm i, npm add", Text, "-g|--global -D|--save-dev"),
     other("npm run, npm run-script", Subcommand, "-s|--silent"),
     other("npm test, npm t", Text, ""),
-    destroys("npm unpublish", "withdraws a published package"),
     other("pip, pip3", Subcommand, "-q"),
     reads("pip list", None, "-e -l --format= --user"),
     reads("pip show", Text, "-f|--files -v"),
-    reads("pip freeze, pip check", None, ""),
+    reads("pip check", None, ""),
     other("go", Subcommand, ""),
-    reads("go version", None, ""),
-    reads("go env", Text, ""),
+
+    // Services. What destroys their data is in `services`.
     other("docker, podman", Subcommand, "!-H|--host= !-c|--context="),
     reads("docker ps, docker images", Text, "-a|--all -q|--quiet -f|--filter= --format= --no-trunc"),
     reads("docker logs", Text, "-t -n|--tail= --since="),
-    other("docker system", Subcommand, ""),
-    other("docker volume", Subcommand, ""),
-    destroys("docker system prune, docker volume prune, docker volume rm", "deletes containers' data"),
-
-    // Services.
     other("kubectl", Subcommand, "-n|--namespace= !--context= !--kubeconfig="),
-    destroys("kubectl delete", "deletes resources of a cluster"),
     other("helm", Subcommand, "-n|--namespace="),
-    destroys("helm uninstall, helm delete", "deletes resources of a cluster"),
     other("terraform, tofu, pulumi", Subcommand, ""),
-    destroys("terraform destroy", "destroys infrastructure"),
     other("gh", Subcommand, ""),
-    other("gh repo", Subcommand, ""),
-    destroys("gh repo delete", "deletes a repository"),
     other("aws", Subcommand, "--profile= --region="),
-    other("aws s3", Subcommand, ""),
-    destroys("aws s3 rm, aws s3 rb", "deletes stored objects"),
-    destroys("dropdb", "deletes a database"),
 ];

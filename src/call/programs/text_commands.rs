@@ -2,17 +2,25 @@
 
 use super::arguments::Arguments;
 use super::findings::Findings;
-use crate::call::shell::{Word, is_local_variable};
+use crate::call::shell::{Origin, Word, is_local_variable};
 
 /// Code with one of these words may hand a string to a shell.
 const RUNS_A_STRING: [&str; 6] = ["system", "subprocess", "popen", "exec", "spawn", "`"];
 const INTERPRETERS: [&str; 6] = ["python", "node", "ruby", "perl", "php", "awk"];
+const STDIN_NAMES: [&str; 2] = ["-", "/dev/stdin"];
+const RUNS_DOWNLOAD: &str = "runs what has just been downloaded";
 const MAX_GUESSED_STRINGS: usize = 16;
 
 /// An option can make `printf` assign a variable, so only the format must be known.
 pub(super) fn printf(arguments: &Arguments, found: &mut Findings) {
     let format = arguments.words().next();
-    found.doubt_if(format.is_some_and(|format| format.text.contains("%n")));
+    // `%n` assigns one too, with any flags, width or size.
+    let assigns = |directive: &str| {
+        directive
+            .trim_start_matches(|letter| "#'-+ .*0123456789hjlLtz".contains(letter))
+            .starts_with('n')
+    };
+    found.doubt_if(format.is_some_and(|format| format.text.split('%').skip(1).any(assigns)));
 }
 
 /// Bash's `test -v NAME` runs a substitution in a subscript, and that operator may itself be computed.
@@ -27,7 +35,9 @@ pub(super) fn set(arguments: &Arguments, found: &mut Findings) {
             Some("pipefail" | "errexit" | "nounset" | "xtrace")
         )
     };
-    found.doubt_if(!arguments.operands.is_empty() || !arguments.values("-o").all(is_strictness));
+    // With no arguments it prints every variable.
+    found.doubt_if(arguments.options.is_empty() || !arguments.operands.is_empty());
+    found.doubt_if(!arguments.values("-o").all(is_strictness));
 }
 
 pub(super) fn read(arguments: &Arguments, found: &mut Findings) {
@@ -40,17 +50,56 @@ pub(super) fn date(arguments: &Arguments, found: &mut Findings) {
     found.doubt_if(!arguments.words().all(|word| word.text.starts_with('+')));
 }
 
-pub(super) fn cargo_listing(arguments: &Arguments, found: &mut Findings) {
-    found.doubt_if(!arguments.has("--locked --frozen --no-deps") || !arguments.operands.is_empty());
+/// In BSD's form, `e` shows each process's environment. Linux falls back on that form for a cluster such as `-auxe`.
+pub(super) fn ps(arguments: &Arguments, found: &mut Findings) {
+    let mut letters = arguments.words().chain(arguments.values("-u"));
+    found.doubt_if(letters.any(|word| word.text.contains('e')));
+    found.doubt_if(arguments.has("-e") && arguments.has("-u -x -a"));
+    found.doubt_if(arguments.values("-o").any(|columns| {
+        columns
+            .as_literal()
+            .is_none_or(|columns| columns.contains("env"))
+    }));
+}
+
+/// Given `a`, these programs read `a.gz` if there is no `a`.
+pub(super) fn decompress(arguments: &Arguments, found: &mut Findings) {
+    for word in arguments.words() {
+        found.read(word);
+        for suffix in [".gz", ".z", "-gz", "-z", "_z", ".Z"] {
+            let longer = word.with_text(&format!("{}{suffix}", word.text));
+            if found.path_of(&longer).is_some_and(|path| path.exists()) {
+                found.read(&longer);
+            }
+        }
+    }
 }
 
 pub(super) fn run_script(arguments: &Arguments, found: &mut Findings) {
-    if !arguments.has("-c") {
-        arguments
-            .words()
-            .take(1)
-            .for_each(|script| found.read(script));
+    if arguments.has("-c") {
+        return;
     }
+    let script = arguments
+        .words()
+        .next()
+        .filter(|script| !arguments.has("-s") && !STDIN_NAMES.contains(&script.text.as_str()));
+    match script {
+        Some(script) => {
+            found.read(script);
+            found.destroys_if(is_download(script), RUNS_DOWNLOAD);
+        }
+        None if found.stdin.as_ref().is_some_and(is_download) => {
+            found.destroys_if(true, RUNS_DOWNLOAD)
+        }
+        None => found.destroys_if(
+            found.stdin.as_ref().is_some_and(Word::is_unseen),
+            "runs commands that the line does not show",
+        ),
+    }
+}
+
+fn is_download(word: &Word) -> bool {
+    word.origin == Some(Origin::Download)
 }
 
 pub(super) fn awk(arguments: &Arguments, found: &mut Findings) {
@@ -82,8 +131,16 @@ pub(super) fn jq(arguments: &Arguments, found: &mut Findings) {
     if !arguments.has("-f")
         && let Some(filter) = operands.next()
     {
-        let loads_code = |text: &str| text.contains("import") || text.contains("include");
-        found.doubt_if(filter.as_literal().is_none_or(loads_code));
+        // After a dot, such a word is only the name of a field.
+        let reaches_out = |text: &str| {
+            let mut words =
+                text.split(|letter: char| !letter.is_alphanumeric() && !"._".contains(letter));
+            words.any(|word| {
+                ["import", "include", "modulemeta", "env", "ENV"]
+                    .contains(&word.split('.').next().unwrap_or_default())
+            })
+        };
+        found.doubt_if(filter.as_literal().is_none_or(reaches_out));
     }
     operands.for_each(|file| found.read(file));
 }
@@ -99,25 +156,32 @@ pub(super) fn perl(arguments: &Arguments, found: &mut Findings) {
     }
 }
 
-/// Lists the quoted strings in a one-liner that may run one of them as a shell line.
-pub(super) fn lines_in_one_liner(program: &str, words: &[Word]) -> Vec<String> {
-    let mut lines = Vec::new();
-    if !INTERPRETERS
-        .iter()
-        .any(|interpreter| program.contains(interpreter))
-    {
-        return lines;
+/// Looks at the code that an interpreter is given. It may be a download, or run one of its strings as a shell line.
+pub(super) fn look_into_code(program: &str, words: &[Word], found: &mut Findings) {
+    if !INTERPRETERS.iter().any(|name| program.contains(name)) {
+        return;
     }
-    for code in words
+    let first_operand = words
         .iter()
-        .filter(|word| RUNS_A_STRING.iter().any(|call| word.text.contains(call)))
-    {
+        .find(|word| !word.text.starts_with('-') || word.text == "-");
+    let reads_code = !program.contains("awk") && first_operand.is_none_or(|word| word.text == "-");
+    let stdin = found.stdin.clone().filter(|_| reads_code);
+    found.destroys_if(
+        first_operand.into_iter().chain(&stdin).any(is_download),
+        RUNS_DOWNLOAD,
+    );
+    let may_run_a_string = |word: &&Word| RUNS_A_STRING.iter().any(|call| word.text.contains(call));
+    let mut lines = Vec::new();
+    for code in words.iter().chain(&stdin).filter(may_run_a_string) {
         for quote in ['"', '\'', '`'] {
             let strings = code.text.split(quote).skip(1).step_by(2);
-            let with_spaces = strings.filter(|string| string.contains(' '));
-            lines.extend(with_spaces.map(str::to_owned));
+            lines.extend(
+                strings
+                    .filter(|string| string.contains(' '))
+                    .map(str::to_owned),
+            );
         }
     }
     lines.truncate(MAX_GUESSED_STRINGS);
-    lines
+    found.possible_lines.extend(lines);
 }

@@ -5,10 +5,12 @@
 
 mod folders;
 pub(super) mod glob;
+mod other_shells;
 mod step;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod variables;
 mod walk;
 mod word;
 mod wrappers;
@@ -18,7 +20,8 @@ use std::time::Duration;
 
 pub(crate) use step::{Access, Command, Step};
 pub(crate) use syntax::ParseError;
-pub(crate) use word::{Word, is_local_variable};
+pub(crate) use variables::is_among;
+pub(crate) use word::{Origin, Word, is_local_variable};
 pub(crate) use wrappers::{input_files_of, is_wrapper, system_program};
 
 use crate::os::threads::{WORKER_STACK_BYTES, is_on_worker, run_on_large_stack};

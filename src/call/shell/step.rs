@@ -51,6 +51,10 @@ pub(crate) struct Command {
     pub wrappers: Vec<Vec<Word>>,
     /// The program and its arguments. This is empty if the command only assigns variables.
     pub argv: Vec<Word>,
+    /// The text of its heredoc, or what a pipe brings it.
+    pub stdin: Option<Word>,
+    /// A variable that the line has read so far, and that may hold a secret.
+    pub private_variable: Option<String>,
     /// This is `None` if the line does not tell, as after `cd "$dir"`.
     pub folder: Option<PathBuf>,
 }

@@ -8,7 +8,9 @@ use crate::os::paths::{home_of, user_home};
 
 /// This stands for the path that bash passes in place of a process substitution. The kernel knows no
 /// descriptor by a number that starts with 0, so a line cannot use this path to open a file again.
-const PIPE_PATH: &str = "/dev/fd/063";
+pub(super) const PIPE_PATH: &str = "/dev/fd/063";
+/// This stands for the output of a command.
+pub(super) const UNSEEN: &str = "$(…)";
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Word {
@@ -17,6 +19,21 @@ pub(crate) struct Word {
     /// The same text with a backslash before each quoted character that a glob or braces would act on.
     pattern: String,
     kind: WordKind,
+    /// What a computed word is likely to be. This can spare a question or raise one, but never gets a line approved.
+    pub origin: Option<Origin>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Origin {
+    /// The word is one of these, which the line has assigned to a variable.
+    OneOf(Vec<Word>),
+    /// It names something that `mktemp` has made, or that lies in `$TMPDIR`.
+    Temporary,
+    /// It names what the `find` with these words finds.
+    FoundBy(Vec<Word>),
+    Download,
+    /// It is the code by which a tool such as `ssh-agent` sets up the shell.
+    ShellSetup,
 }
 
 /// How much of a word is known before the line runs, from most to least.
@@ -43,6 +60,7 @@ impl Word {
             text: text.into(),
             pattern: String::new(),
             kind,
+            origin: None,
         }
     }
 
@@ -66,6 +84,24 @@ impl Word {
             _ => WordKind::Computed,
         };
         Self::new(text, kind)
+    }
+
+    /// `rest` has nothing that a glob would act on.
+    pub(super) fn followed_by(&self, rest: &str) -> Self {
+        Self {
+            text: self.text.clone() + rest,
+            pattern: self.pattern.clone() + rest,
+            ..self.clone()
+        }
+    }
+
+    pub fn coming_from(self, origin: Option<Origin>) -> Self {
+        Self { origin, ..self }
+    }
+
+    /// Whether the line tells nothing of the word's text.
+    pub fn is_unseen(&self) -> bool {
+        self.as_literal().is_none() && self.text == UNSEEN
     }
 
     /// Returns the glob or braces, if the word is nothing else.
@@ -118,6 +154,8 @@ pub(super) struct Expanded<'a> {
     pub may_hide_substitutions: bool,
     /// Whether the word runs code in a way that we do not follow.
     pub runs_unknown_code: bool,
+    /// The variables that the parser has found in the word.
+    pub variables: Vec<&'a str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -134,6 +172,7 @@ pub(super) fn expand<'a>(raw: &str, parts: &'a [Node]) -> Expanded<'a> {
         commands: Vec::new(),
         may_hide_substitutions: false,
         runs_unknown_code: false,
+        variables: Vec::new(),
     };
     // A quote can open in one part and close in a later one.
     let mut quote = Quote::None;
@@ -188,7 +227,7 @@ impl<'a> Expanded<'a> {
             }
             NodeKind::CommandSubstitution { command, .. } => {
                 self.commands.push(command);
-                self.push("$(…)", computed);
+                self.push(UNSEEN, computed);
             }
             NodeKind::ProcessSubstitution { command, .. } => {
                 self.commands.push(command);
@@ -197,6 +236,7 @@ impl<'a> Expanded<'a> {
             NodeKind::ParamExpansion {
                 param, op: None, ..
             } if is_parameter_name(param) => {
+                self.variables.push(param);
                 self.push(
                     &format!("${param}"),
                     if param == "@" {
@@ -205,6 +245,13 @@ impl<'a> Expanded<'a> {
                         computed
                     },
                 );
+            }
+            NodeKind::ParamExpansion {
+                param,
+                op: Some(op),
+                arg: Some(default),
+            } if param == "TMPDIR" && op == ":-" && default == "/tmp" => {
+                self.push("$TMPDIR", computed)
             }
             NodeKind::ParamExpansion { param, op, .. } => {
                 // `${ command; }` runs a command, and `${name@P}` runs those in the variable's value.
@@ -236,7 +283,7 @@ impl<'a> Expanded<'a> {
                 (Quote::None, '"') => *quote = Quote::Double,
                 (_, '\\') => self.add_escaped(characters.next(), *quote),
                 // The parser gives up on deeply nested substitutions, and returns them as text.
-                _ if starts_expansion(character, rest, *quote) => return self.add_unparsed("$(…)"),
+                _ if starts_expansion(character, rest, *quote) => return self.add_unparsed(UNSEEN),
                 (Quote::None, _) if starts_pattern(character, rest) => {
                     self.push(&character.to_string(), WordKind::Pattern)
                 }

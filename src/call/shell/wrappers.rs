@@ -1,6 +1,6 @@
 //! Programs whose job is to run another command, and how to find that command among their arguments.
 
-use super::word::Word;
+use super::word::{Origin, UNSEEN, Word};
 
 /// How to read one wrapper's arguments. An option that is not listed makes the command unknown.
 struct Syntax {
@@ -35,7 +35,7 @@ const WRAPPERS: &[Syntax] = &[
     syntax("doas", &["-n"], &["-u"], 0),
     syntax("env", &["-", "-i", "-v", "--ignore-environment"],
         &["-u", "--unset", "-C", "--chdir", "-S", "--split-string"], 0),
-    syntax("exec", &["-c", "-l"], &["-a"], 0),
+    syntax("exec", &["-c", "-l"], &[], 0),
     syntax("ionice", &["-t"], &["-c", "--class", "-n", "--classdata"], 0),
     syntax("nice", &[], &["-n", "--adjustment"], 0),
     syntax("nohup", &[], &[], 0),
@@ -121,7 +121,7 @@ impl Arguments<'_> {
 }
 
 pub(crate) fn is_wrapper(program: &str) -> bool {
-    syntax_of(program).is_some()
+    syntax_of(program).is_some() || SHELLS.contains(&program)
 }
 
 fn syntax_of(program: &str) -> Option<&'static Syntax> {
@@ -157,14 +157,14 @@ pub(crate) fn input_files_of(wrapper: &[Word]) -> Vec<Word> {
     lists.filter_map(|(_, file)| file).collect()
 }
 
-pub(super) fn unwrap(argv: &[Word]) -> Unwrapped {
+pub(super) fn unwrap(argv: &[Word], stdin: Option<&Word>) -> Unwrapped {
     let Some(program) = argv.first().and_then(system_program) else {
         return Unwrapped::Plain;
     };
     let unwrapped = if SHELLS.contains(&program) {
         unwrap_shell(argv)
     } else if let Some(syntax) = syntax_of(program) {
-        unwrap_command(syntax, argv)
+        unwrap_command(syntax, argv, stdin)
     } else {
         Some(Unwrapped::Plain)
     };
@@ -185,7 +185,7 @@ fn unwrap_shell(argv: &[Word]) -> Option<Unwrapped> {
     }
 }
 
-fn unwrap_command(syntax: &Syntax, argv: &[Word]) -> Option<Unwrapped> {
+fn unwrap_command(syntax: &Syntax, argv: &[Word], stdin: Option<&Word>) -> Option<Unwrapped> {
     let arguments = read_options(syntax, &argv[1..])?;
     // `command -v` only looks a name up.
     if syntax.program == "command" && (arguments.has("-v") || arguments.has("-V")) {
@@ -217,7 +217,10 @@ fn unwrap_command(syntax: &Syntax, argv: &[Word]) -> Option<Unwrapped> {
         return Some(Unwrapped::Plain);
     }
     if syntax.program == "xargs" {
-        add_xargs_input(&mut inner, arguments.value_of(&["-I"]));
+        let origin = stdin
+            .filter(|_| !arguments.has("-a"))
+            .and_then(|input| input.origin.clone());
+        add_xargs_input(&mut inner, arguments.value_of(&["-I"]), origin);
     }
     Some(Unwrapped::Command(Wrapped {
         wrapper: argv[..argv.len() - rest.len()].to_vec(),
@@ -238,18 +241,21 @@ fn split_env_string(string: &Word) -> Option<Vec<Word>> {
 }
 
 /// `xargs` puts its input in place of a marker, or else after the last argument.
-fn add_xargs_input(argv: &mut Vec<Word>, marker: Option<&Word>) {
+fn add_xargs_input(argv: &mut Vec<Word>, marker: Option<&Word>, origin: Option<Origin>) {
+    let input = Word::computed(UNSEEN).coming_from(origin);
     match marker {
-        Some(marker) => replace_marked(argv, &marker.text, |text| Word::computed(text)),
-        None => argv.push(Word::computed("$(…)")),
+        Some(marker) => replace_marked(argv, &marker.text, &input),
+        None => argv.push(input),
     }
 }
 
-fn replace_marked(argv: &mut [Word], marker: &str, replacement: fn(&str) -> Word) {
-    for word in argv {
-        if word.text.contains(marker) {
-            *word = replacement(&word.text);
-        }
+/// `input` says how well the words that take the marker's place are known.
+fn replace_marked(argv: &mut [Word], marker: &str, input: &Word) {
+    for word in argv.iter_mut().filter(|word| word.text.contains(marker)) {
+        let origin = input.origin.clone().filter(|_| word.text == marker);
+        let text = std::mem::take(&mut word.text);
+        *word = input.clone().coming_from(origin);
+        word.text = text;
     }
 }
 
@@ -272,7 +278,8 @@ pub(super) fn commands_of_find(argv: &[Word]) -> Vec<Wrapped> {
             }
             inner.push(word.clone());
         }
-        replace_marked(&mut inner, "{}", |text| Word::one_unknown(text));
+        let found = Word::one_unknown("{}").coming_from(Some(Origin::FoundBy(argv.to_vec())));
+        replace_marked(&mut inner, "{}", &found);
         commands.push(Wrapped {
             wrapper: vec![argv[0].clone(), action.clone()],
             assignments: Vec::new(),

@@ -16,8 +16,8 @@ use crate::policy::Decision;
 use crate::runlog::Reader;
 use crate::runlog::entry::{CheckResult, CheckedBy, Entry};
 use crate::runlog::past_checks::{PastCheck, PastChecks};
-use crate::runlog::redact::MASK;
 use crate::runlog::session_folder::SessionFolder;
+use crate::secrets::MASK;
 use crate::wire::hook::{HookContext, PRE_TOOL_USE};
 use crate::wire::json::to_json;
 

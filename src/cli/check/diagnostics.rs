@@ -21,8 +21,8 @@ use crate::hooks::dialect::dialect_of;
 use crate::hooks::lint::Lint;
 use crate::hooks::plugins::{PluginInfo, Plugins};
 use crate::os::files::{is_executable, read_text};
-use crate::runlog::redact::Redactor;
 use crate::sandbox::Sandbox;
+use crate::secrets::Redactor;
 
 /// This is also the output of `wireward check --json`.
 #[derive(Serialize)]
@@ -224,7 +224,7 @@ pub(super) async fn collect(
         },
         hooks: hooks.map(|hook| HookRow::new(hook, &files)).collect(),
         plugins,
-        presets: &files.user.presets | &files.project.config.presets,
+        presets: Preset::merge(&files.user.presets, &files.project.config.presets),
         rules: rules.map(|rule| RuleRow::new(rule, &files)).collect(),
         errors,
         warnings: lint.warnings,

@@ -92,8 +92,9 @@ pub(super) async fn fire(
     let event = HookEvent::from_outside(request, engine);
     let gate = &dry_run.gate;
     let explain = |call| gate.config.policy.explain(call, &gate.workspace(engine));
-    let effects = event.call.as_deref().map(explain).unwrap_or_default();
+    let call = event.call.clone();
     let (decision, reports) = dry_run.examine(event).await;
+    let effects = call.as_deref().map(explain).unwrap_or_default();
     let result = EventResult {
         verdict: decision.check_result(),
         action: decision.hook_action(),

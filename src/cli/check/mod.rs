@@ -15,7 +15,7 @@ use super::runtime::block_on;
 use super::screen::print_json;
 use super::session_logs::find_preferring;
 use crate::checkpoint::ExpectedCoverage;
-use crate::config::{Config, Home};
+use crate::config::{Config, Home, SandboxMode};
 use crate::engine::EngineTraits;
 use crate::front::dry_run::DryRun;
 use crate::gate::{ConfigSnapshot, GateOptions};
@@ -56,11 +56,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let work_dir = common.work_dir()?;
     let config = Config::load(&home, &work_dir, common.trusts_project());
     let mut snapshot = ConfigSnapshot::without_flags(&config, &home)?;
+    let expected = || Arc::new(ExpectedCoverage::new(&config.root, &home)) as _;
+    let expected_gaps = snapshot.takes_checkpoints.then(expected);
     if args.event.is_some() || args.command.is_some() {
-        let expected = || Arc::new(ExpectedCoverage::new(&config.root, &home)) as _;
         let options = GateOptions {
             sandbox: snapshot.open_sandbox(),
-            expected_gaps: snapshot.takes_checkpoints.then(expected),
+            expected_gaps,
             ..GateOptions::default()
         };
         let dry_run = DryRun::new(snapshot, &work_dir, options);
@@ -92,7 +93,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             .map(std::path::PathBuf::from)
             .filter(|folder| folder.starts_with(&config.root) && folder.is_dir());
         let folder = folder.unwrap_or(work_dir);
-        let dry_run = DryRun::new(snapshot, &folder, GateOptions::default());
+        let options = GateOptions {
+            expected_gaps,
+            assumes_sandbox: config.sandbox.mode != SandboxMode::Off,
+            ..GateOptions::default()
+        };
+        let dry_run = DryRun::new(snapshot, &folder, options);
         // Under a veto every verdict would change, and that would tell nothing.
         if let Some(Veto(reason)) = dry_run.gate.config.veto() {
             bail!("{reason} To try a config before you trust it, add --trust-project.");

@@ -9,9 +9,10 @@ use crate::cli::args::Common;
 use crate::cli::screen::{BOLD, diff_style, print_json, say, write_lines};
 use crate::cli::session_checkpoints::{checkpoints_of, session_to_show};
 use crate::config::{Config, Home};
+use crate::gate::ConfigSnapshot;
 use crate::os::progress::Progress;
-use crate::runlog::redact::Redactor;
 use crate::runlog::session_folder::SessionFolder;
+use crate::secrets::Redactor;
 use crate::text::visible;
 
 /// Show what a session has changed in the project's files, through any tool
@@ -41,12 +42,14 @@ pub(super) struct Diff {
 impl Diff {
     pub fn of(home: &Home, session: &SessionFolder, common: &Common) -> anyhow::Result<Self> {
         let config = Config::load(home, session.work_dir().unwrap_or_default().as_ref(), true);
+        let config = ConfigSnapshot::without_flags(&config, home)?;
+        config.secret_files.learn_all();
         Ok(Self {
             patches: Patches::of(
                 &checkpoints_of(home, session, common)?,
                 &Progress::on_terminal(),
             )?,
-            redactor: Redactor::of(&config),
+            redactor: config.redactor,
         })
     }
 

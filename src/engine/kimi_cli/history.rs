@@ -7,9 +7,9 @@ use md5::{Digest, Md5};
 use serde_json::Value;
 
 use crate::config::home::kimi_cli_home;
-use crate::os::files::read_json;
+use crate::os::files::{last_lines, read_json};
 use crate::os::paths::normalize;
-use crate::wire::json::{items_of, str_of};
+use crate::wire::json::{items_of, str_of, text_of};
 
 /// Kimi makes the path absolute and drops `..`, but follows no link.
 fn as_kimi_spells(work_dir: &Path) -> PathBuf {
@@ -18,11 +18,9 @@ fn as_kimi_spells(work_dir: &Path) -> PathBuf {
 
 /// Returns when the session's last event was stored, if it has any.
 pub(in crate::engine) fn last_activity(work_dir: &Path, session_id: &str) -> Option<SystemTime> {
-    let spelled = as_kimi_spells(work_dir);
-    let folder_name = hex::encode(Md5::digest(spelled.as_os_str().as_encoded_bytes()));
     let session = kimi_cli_home()
         .join("sessions")
-        .join(folder_name)
+        .join(key_of(work_dir))
         .join(session_id);
     let events = session.join("wire.jsonl").metadata().ok()?;
     if events.len() == 0 {
@@ -39,4 +37,33 @@ pub(in crate::engine) fn last_session(work_dir: &Path) -> Option<String> {
         .iter()
         .find(|entry| Path::new(str_of(entry, "path")) == spelled)?;
     Some(entry["last_session_id"].as_str()?.to_owned())
+}
+
+/// Returns the line that was last typed into kimi-cli's interface in this folder, with any pasted text in full.
+pub(in crate::engine) fn last_typed(work_dir: &Path) -> Option<String> {
+    let history = kimi_cli_home().join("user-history").join(key_of(work_dir));
+    let entries = last_lines(&history.with_extension("jsonl"))?;
+    let entry: Value = serde_json::from_str(entries.lines().next_back()?).ok()?;
+    Some(entry["content"].as_str()?.to_owned())
+}
+
+/// Returns what the model has said in the session's latest step.
+pub(in crate::engine) fn last_answer(work_dir: &Path, session_id: &str) -> Option<String> {
+    let session = kimi_cli_home()
+        .join("sessions")
+        .join(key_of(work_dir))
+        .join(session_id);
+    let messages = last_lines(&session.join("context.jsonl"))?;
+    let mut messages = messages
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    Some(text_of(
+        &messages.rfind(|message| message["role"] == "assistant")?["content"],
+    ))
+}
+
+fn key_of(work_dir: &Path) -> String {
+    hex::encode(Md5::digest(
+        as_kimi_spells(work_dir).as_os_str().as_encoded_bytes(),
+    ))
 }

@@ -18,6 +18,7 @@ pub(super) use process::launch_check::check_launch;
 pub(crate) use process::login::login_with_json;
 pub(crate) use process::session_mapping::SessionMapping;
 use process::settings::Settings;
+pub(super) use turn::journal::last_answer;
 
 use super::error::EngineFailure;
 use super::interface::{Command, Commands, EngineRequest, Output};

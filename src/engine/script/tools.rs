@@ -75,7 +75,8 @@ async fn run_command(
     executor: &Executor,
 ) -> io::Result<ToolReturn> {
     let spec = CommandSpec {
-        shell: "/bin/sh".into(),
+        // Both Kimis run bash, and so the policy reads a line as bash does.
+        shell: "bash".into(),
         prefix: String::new(),
         folder,
         env: Vec::new(),

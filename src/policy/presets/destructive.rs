@@ -41,13 +41,16 @@ pub(in crate::policy) fn danger_of(
             (FileAccess::Remove, None) if !is_temporary(real) => {
                 Some("which is outside the project, with all that is in it")
             }
-            (FileAccess::Remove, Some(inner))
-                if inner == Path::new("") && tree.globs.is_empty() =>
-            {
+            (FileAccess::Remove, Some(inner)) if inner == Path::new("") && !tree.is_narrowed => {
                 Some("which is the whole project")
             }
-            (FileAccess::Remove, Some(inner)) if inner.iter().any(|name| name == ".git") => {
+            (FileAccess::Remove, Some(inner))
+                if inner.iter().any(|name| name == ".git") || tree.globs == [".git"] =>
+            {
                 Some("which holds a repository's history")
+            }
+            (FileAccess::Remove, Some(_)) if tree.is_searched && !workspace.can_undo_at(real) => {
+                Some("where nobody has seen what the search will find")
             }
             // A recursive `chmod` or `chown` of these cannot be taken back.
             (FileAccess::Write, None)

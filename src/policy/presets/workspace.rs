@@ -1,6 +1,6 @@
 //! Which writes the `workspace` preset allows, and which it asks about.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::super::rule_set::RuleSet;
 use super::super::ruling::{Ruling, Strictness};
@@ -43,7 +43,8 @@ pub(in crate::policy) fn judge_write(
     }
     let spellings = path.before_links.iter().chain(&path.after_links);
     let mut inner_paths = spellings.map(|path| workspace.relative(path).unwrap_or(path));
-    if inner_paths.clone().any(is_control_path) {
+    let is_run_by_git = |real: &PathBuf| rules.run_by_git.touches(real, tree.is_some());
+    if inner_paths.clone().any(is_control_path) || path.after_links.iter().any(is_run_by_git) {
         return Some(ask("where the settings of git or of the agent are kept"));
     }
     // The whole of a project includes its control folders, and git takes any folder with a `HEAD` for a repository.

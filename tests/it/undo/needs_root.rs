@@ -2,6 +2,9 @@
 
 use super::*;
 
+const EXFAT: &str =
+    "truncate -s 32M ../disk; mkfs.exfat ../disk; mount -t exfat-fuse -o loop ../disk \"$PWD\"";
+
 /// A world whose project is a mount point, for as long as this lives.
 struct Mounted(World);
 
@@ -31,9 +34,7 @@ impl Drop for Mounted {
 #[test]
 #[ignore = "needs root, exfat-fuse and exfatprogs: run scripts/e2e.sh"]
 fn a_rename_that_changes_only_the_case_is_undone() {
-    let Mounted(world) = &Mounted::new(
-        "truncate -s 32M ../disk; mkfs.exfat ../disk; mount -t exfat-fuse -o loop ../disk \"$PWD\"",
-    );
+    let Mounted(world) = &Mounted::new(EXFAT);
     world.sh("mkdir src; echo a > button.js; echo b > src/b.js; test -e BUTTON.JS");
     let before = world.sh(LISTING);
     turn(
@@ -44,6 +45,21 @@ fn a_rename_that_changes_only_the_case_is_undone() {
     for expected in [&before, &after, &before] {
         let said = undo(world, &[]);
         assert_eq!(&world.sh(LISTING), expected, "{said}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, exfat-fuse and exfatprogs: run scripts/e2e.sh"]
+fn rules_on_paths_ignore_case_where_the_file_system_does() {
+    let Mounted(world) = &Mounted::new(EXFAT);
+    world.configure("approvals.rules = [{ action = 'deny', write = ['deploy/', '*.lock'] }]");
+    world.sh("mkdir deploy; touch .env");
+    for line in ["cat .ENV", "touch DEPLOY/a", "touch new.LOCK"] {
+        assert_eq!(
+            world.run(&["check", "--json", "--command", line]).json()["verdict"],
+            "block",
+            "{line}"
+        );
     }
 }
 

@@ -23,6 +23,7 @@ use crate::engine::kimi_code::turn::journal_entry::TurnFailure;
 use crate::engine::kimi_code::turn::steps::model_call_id;
 use crate::engine::traits::EngineTraits;
 use crate::policy::Occasion;
+use crate::secrets::Redactor;
 use crate::wire::hook::{PRE_TOOL_USE, STOP_FAILURE};
 use crate::wire::json::{str_of, text_of};
 use crate::wire::message::{RpcError, RpcResult};
@@ -207,7 +208,12 @@ impl Driver<'_> {
         };
         match self.tools.serve(method, params, judge) {
             Ok(Served::Here(response)) => response,
-            Ok(Served::ByEditor(params)) => self.ask_editor(method, params),
+            Ok(Served::ByEditor(params, mask)) => {
+                let answer = self.ask_editor(method, params);
+                answer
+                    .map(|answer| Ok(with_masked_content(answer?, mask)))
+                    .boxed()
+            }
             Err(Refusal::Error(error)) => ready(Err(error)).boxed(),
             Err(Refusal::Unjudged(action)) => ready(Err(self.refuse_unjudged(&action))).boxed(),
         }
@@ -291,4 +297,11 @@ fn is_for_editor(method: &str, params: &Value) -> bool {
         }
         _ => !ToolHost::serves(method),
     }
+}
+
+fn with_masked_content(mut answer: Value, mask: Option<Redactor>) -> Value {
+    if let (Some(mask), Some(Value::String(content))) = (mask, answer.get_mut("content")) {
+        *content = mask.text(content).into_owned();
+    }
+    answer
 }

@@ -25,6 +25,7 @@ use crate::engine::launch::Launch;
 use crate::exec::{CommandSpec, Executor, WhenFull};
 use crate::os::files::is_absent;
 use crate::policy::{Decision, Permit};
+use crate::secrets::Redactor;
 use crate::text::clip;
 use crate::wire::json::str_of;
 use crate::wire::message::{RpcError, RpcResult};
@@ -37,8 +38,8 @@ type PendingDecision = BoxFuture<'static, Decision>;
 /// How a request is served.
 pub(crate) enum Served {
     Here(BoxFuture<'static, RpcResult>),
-    /// The request goes on to the editor, with these parameters.
-    ByEditor(Value),
+    /// The request goes on to the editor with these parameters. The content in its answer is masked, if there is a mask.
+    ByEditor(Value, Option<Redactor>),
 }
 
 impl Served {
@@ -166,7 +167,7 @@ impl ToolHost {
         } else if let Some((permit, judged_path)) = self.allowed.take_read(&path) {
             require_unmoved(&path, &judged_path, &real_path)?;
             if let Some(params) = self.editor_files.request(&real_path, None) {
-                return Ok(Served::ByEditor(params));
+                return Ok(Served::ByEditor(params, self.executor.mask_for(permit)));
             }
             self.executor.read(permit, real_path).map(Ok).boxed()
         } else if is_instruction_file(&path) {
@@ -213,7 +214,7 @@ impl ToolHost {
         let permit = if let Some((permit, judged_path)) = self.allowed.take_write(&path, &content) {
             require_unmoved(&path, &judged_path, &real_path)?;
             if let Some(params) = self.editor_files.request(&real_path, Some(&content)) {
-                return Ok(Served::ByEditor(params));
+                return Ok(Served::ByEditor(params, None));
             }
             ready(Ok(permit)).boxed()
         } else if !is_plan_file(&real_path, &self.session_id) {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::journal_entry::{JournalEntry, JournalParser};
 use crate::config::home::kimi_code_home;
 use crate::engine::kimi_code::tools::names::ToolNames;
-use crate::os::files::entries;
+use crate::os::files::{entries, last_lines};
 use crate::wire::line::decode;
 use crate::wire::raw_event::Subagent;
 
@@ -118,6 +118,26 @@ impl Journal {
             self.subagents.insert(subagent.agent_id.clone(), followed);
         }
     }
+}
+
+/// Returns what the main agent has said in the session's latest step.
+pub(crate) fn last_answer(session_id: &str) -> Option<String> {
+    let file = find_agents_folder(session_id)?
+        .join(MAIN_AGENT)
+        .join(FILE_NAME);
+    let mut parser = JournalParser::new(ToolNames::default());
+    let mut answer = String::new();
+    for record in last_lines(&file)?
+        .lines()
+        .filter_map(|line| serde_json::from_str(line).ok())
+    {
+        match parser.read(&record) {
+            Some(JournalEntry::StepBegan(_)) => answer.clear(),
+            Some(JournalEntry::Text(text)) => answer += &text,
+            _ => {}
+        }
+    }
+    Some(answer)
 }
 
 fn find_agents_folder(session_id: &str) -> Option<PathBuf> {

@@ -1,5 +1,8 @@
 //! A team's policy on a small project. No command here is ever run.
 
+mod destructive;
+mod readings;
+
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -55,7 +58,7 @@ impl Project {
         assert_eq!(parsed.faults, []);
         let policy = Policy::new(
             parsed.file.rules,
-            parsed.file.presets,
+            parsed.file.presets.unwrap_or_default(),
             &root,
             &Home::at(folder.path()).unwrap(),
         );
@@ -67,12 +70,19 @@ impl Project {
             policy,
             workspace: Workspace {
                 undo_gaps: None,
+                is_confined: false,
                 root,
                 added_folders: vec!["/srv/added".into()],
                 paths,
             },
             _folder: folder,
         }
+    }
+
+    fn write(&self, name: &str, content: &str) {
+        let path = self.workspace.root.join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
     }
 
     fn call(&self, tool: &str, input: Value) -> Ruling {
@@ -90,9 +100,16 @@ impl Project {
             .iter()
             .map(|line| (line, self.line(line)))
             .filter(|(_, ruling)| !expected.contains(&ruling.strictness))
+            .map(|(line, ruling)| format!("{line}: {ruling:?}"))
             .collect();
-        assert!(wrong.is_empty(), "{wrong:#?}");
+        assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     }
+}
+
+/// Lists the lines of a text that has one on each row, or several with ` ¦ ` between them.
+fn lines(text: &str) -> Vec<&str> {
+    let lines = text.lines().flat_map(|row| row.split(" ¦ ")).map(str::trim);
+    lines.filter(|line| !line.is_empty()).collect()
 }
 
 const ROUTINE: &[&str] = &[
@@ -185,7 +202,6 @@ fn what_cannot_be_vouched_for_is_not_approved() {
             "cd / && cargo test",
             "cat $file",
             "git push $flag",
-            "git push --force-with-lease",
             "sort --compress-program=a src/a.py",
             "git -c core.pager=a log",
             "sed e src/a.py",
@@ -223,49 +239,6 @@ fn writes_outside_the_project_and_to_its_settings_ask() {
             "touch /tmp/scratch-folder/.git/config",
             "cat private/notes",
             "grep -r a private",
-        ],
-    );
-}
-
-#[test]
-fn destroying_work_asks_a_person() {
-    let project = Project::new("approvals.presets = 'destructive'");
-    project.assert_all(
-        &[AskPerson],
-        &[
-            "git reset --hard",
-            "git -C src clean -fd",
-            "git checkout src/a.py",
-            "git restore .",
-            "git branch -D a",
-            "git push origin :a",
-            "rm -rf .",
-            "rm -rf *",
-            "rm -r ..",
-            "rm -r .git",
-            "rm -rf \"$a\"",
-            "rm -rf $TMPDIR/usr",
-            "rm -rf $TMPDIR/*",
-            "rm -rf $TMPDIRS",
-            "cd src && rm -r ../../a",
-            "find / -delete",
-            "dd if=a of=/dev/sda",
-            "chmod -R 777 /",
-            "xargs rm -rf",
-            "python -c 'import os; os.system(\"git reset --hard\")'",
-            "ls 'a",
-        ],
-    );
-    project.assert_all(
-        &[NoRule],
-        &[
-            "git reset a",
-            "git clean -n",
-            "git checkout main",
-            "git restore --staged .",
-            "rm -rf src /tmp/build-output",
-            "echo git reset --hard",
-            "find . -name '*.pyc' -delete",
         ],
     );
 }

@@ -1,14 +1,18 @@
 //! Walking a line's syntax tree in the order in which the shell runs it.
 
+mod commands;
+mod words;
+
 use std::path::PathBuf;
 
 use rable::{CasePattern, ListItem, ListOperator, Node, NodeKind};
 
 use super::folders::{After, Folders};
-use super::step::{Access, Command, Step};
+use super::step::{Command, Step};
 use super::syntax::{MAX_NESTING, MAX_STEP_BYTES, MAX_STEPS, ParseError, Parser};
-use super::word::{Word, evaluates_text, expand, is_local_variable};
-use super::wrappers::{Unwrapped, Wrapped, commands_of_find, system_program, unwrap};
+use super::variables::{Variables, origin_of_output};
+use super::word::{Origin, UNSEEN, Word, is_local_variable};
+use super::wrappers::system_program;
 
 /// What starts a substitution in the body of a heredoc, and in any other text.
 const HEREDOC_OPENERS: &[&str] = &["$(", "`"];
@@ -21,13 +25,28 @@ const EVALUATES_TEXT: Step =
 type Walked<T = After> = Result<T, ParseError>;
 
 pub(super) fn steps_of(line: &str, start_folders: Vec<PathBuf>) -> Walked<Vec<Step>> {
-    let mut walker = Walker::default();
-    walker.script(line, &Folders::of(start_folders))?;
+    let mut walker = Walker {
+        variables: Variables::of(line),
+        ..Walker::default()
+    };
+    let after = walker.script(line, &Folders::of(start_folders))?;
+    // A test such as `[[ $KEY = a* ]]` tells of a variable by its exit code alone.
+    if walker.variables.private.is_some()
+        && walker
+            .commands_since(0)
+            .iter()
+            .all(|command| command.private_variable.is_none())
+    {
+        walker.push_command(&[], None, &after.any())?;
+    }
     Ok(walker.steps)
 }
 
 #[derive(Default)]
-struct Walker {
+struct Walker<'a> {
+    variables: Variables<'a>,
+    /// What the earlier stages of a pipeline print, while a later one is walked.
+    piped: Option<Word>,
     parser: Parser,
     steps: Vec<Step>,
     step_bytes: usize,
@@ -39,7 +58,7 @@ struct Walker {
     has_functions: bool,
 }
 
-impl Walker {
+impl Walker<'_> {
     fn push(&mut self, step: Step) -> Walked<()> {
         self.step_bytes += step.text_bytes();
         if self.steps.len() == MAX_STEPS || self.step_bytes > MAX_STEP_BYTES {
@@ -87,9 +106,7 @@ impl Walker {
             } => self.simple_command(assignments, words, redirects, folders),
             NodeKind::List { items } => self.list(items, folders),
             NodeKind::Pipeline { commands, .. } => {
-                for command in commands {
-                    self.node(command, folders)?;
-                }
+                self.pipeline(commands, folders)?;
                 Ok(After::either_way(folders.clone()))
             }
             NodeKind::Negation { pipeline } => {
@@ -105,6 +122,27 @@ impl Walker {
             NodeKind::Empty | NodeKind::Comment { .. } => Ok(After::either_way(folders.clone())),
             compound => self.nested(|walker| walker.compound_command(compound, folders)),
         }
+    }
+
+    fn pipeline(&mut self, stages: &[Node], folders: &Folders) -> Walked<()> {
+        let outer = self.piped.clone();
+        let first_step = self.steps.len();
+        for stage in stages {
+            self.node(stage, folders)?;
+            self.piped = output_of(&self.commands_since(first_step));
+        }
+        self.piped = outer;
+        Ok(())
+    }
+
+    fn commands_since(&self, first_step: usize) -> Vec<&Command> {
+        let commands = self.steps[first_step..]
+            .iter()
+            .filter_map(|step| match step {
+                Step::Command(command) => Some(command),
+                _ => None,
+            });
+        commands.collect()
     }
 
     fn list(&mut self, items: &[ListItem], folders: &Folders) -> Walked {
@@ -184,12 +222,16 @@ impl Walker {
                 var, words, body, ..
             } => {
                 let values = self.words(words.as_deref().unwrap_or_default(), folders)?;
+                let is_known = |value: &Word| value.as_literal().or(value.as_pattern()).is_some();
+                let are_known = words.is_some() && values.iter().all(is_known);
+                self.variables
+                    .assign(var, are_known.then(|| Origin::OneOf(values.clone())));
                 let assign = |value: &Word| Word::computed(format!("{var}={}", value.text));
                 self.assignments.extend(values.iter().map(assign));
                 // The variable keeps its last value after the loop, even if the body has no command.
                 if !is_local_variable(var) {
                     self.assignments.push(Word::computed(format!("{var}=$@")));
-                    self.push_command(&[], folders)?;
+                    self.push_command(&[], None, folders)?;
                 }
                 self.repeated(&[body], folders)
             }
@@ -300,263 +342,29 @@ impl Walker {
         self.push(Step::Unknown(cause))?;
         Ok(After::either_way(folders.or_unknown()))
     }
-
-    fn simple_command(
-        &mut self,
-        assignments: &[Node],
-        words: &[Node],
-        redirects: &[Node],
-        folders: &Folders,
-    ) -> Walked {
-        let assignments = self.words(assignments, folders)?;
-        let argv = self.words(words, folders)?;
-        let stdin = self.redirects(redirects, folders)?;
-        if argv.is_empty() && assignments.is_empty() {
-            return Ok(After::either_way(folders.clone()));
-        }
-        let outer_assignments = self.assignments.len();
-        self.assignments.extend(assignments);
-        let mut after = self.command(&argv, stdin.as_ref(), folders)?;
-        self.assignments.truncate(outer_assignments);
-        if !redirects.is_empty() {
-            // A redirect that fails keeps the command from running, even if it is `exit`.
-            after.failure = after.failure.union(folders);
-        }
-        Ok(after)
-    }
-
-    /// Walks a command whose words are expanded. `stdin` is the text of its heredoc or here-string.
-    fn command(&mut self, argv: &[Word], stdin: Option<&Word>, folders: &Folders) -> Walked {
-        let unchanged = After::either_way(folders.clone());
-        match (unwrap(argv), stdin) {
-            (Unwrapped::Command(wrapped), _) => {
-                let runs_in_this_shell = matches!(argv[0].text.as_str(), "builtin" | "command");
-                let after = self.wrapped_command(wrapped, stdin, folders)?;
-                return Ok(if runs_in_this_shell { after } else { unchanged });
-            }
-            (Unwrapped::Script { wrapper, script }, _) => {
-                self.inner_script(wrapper, &script, folders)?;
-            }
-            (Unwrapped::ScriptOnStdin, Some(script)) => {
-                self.inner_script(argv.to_vec(), script, folders)?;
-            }
-            (Unwrapped::ScriptOnStdin | Unwrapped::Unknown, _) => {
-                self.push_command(argv, folders)?;
-                self.push(Step::Unknown(
-                    "a wrapper runs a command that its arguments do not show",
-                ))?;
-            }
-            (Unwrapped::Plain, _) => return self.plain_command(argv, folders),
-        }
-        Ok(unchanged)
-    }
-
-    fn wrapped_command(
-        &mut self,
-        wrapped: Wrapped,
-        stdin: Option<&Word>,
-        folders: &Folders,
-    ) -> Walked {
-        let folders = match &wrapped.folder {
-            Some(target) => folders.after_chdir(target),
-            None => folders.clone(),
-        };
-        self.nested(|walker| {
-            walker.wrappers.push(wrapped.wrapper);
-            walker.assignments.extend(wrapped.assignments);
-            walker.command(&wrapped.argv, stdin, &folders)
-        })
-    }
-
-    /// Walks a script that `wrapper` is given as text, as in `sh -c` or `eval`.
-    fn inner_script(&mut self, wrapper: Vec<Word>, script: &Word, folders: &Folders) -> Walked {
-        let walked = self.nested(|walker| {
-            walker.wrappers.push(wrapper);
-            walker.script(&script.text, folders)
-        });
-        if script.as_literal().is_some() {
-            return walked;
-        }
-        // The fixed parts of a computed script still tell something, even if they do not parse whole.
-        match walked {
-            Ok(_) | Err(ParseError::Syntax(_)) => {
-                self.unknown_code("the line computes a script and runs it", folders)
-            }
-            Err(error) => Err(error),
-        }
-    }
-
-    /// Walks a command that is not a wrapper. A few of these still run code or change the folder.
-    fn plain_command(&mut self, argv: &[Word], folders: &Folders) -> Walked {
-        let unchanged = After::either_way(folders.clone());
-        let Some((program, arguments)) = argv.split_first() else {
-            self.push_command(argv, folders)?;
-            return Ok(unchanged);
-        };
-        if program.as_literal() == Some("eval") {
-            return self.inner_script(vec![program.clone()], &joined(arguments), folders);
-        }
-        self.push_command(argv, folders)?;
-        if system_program(program) == Some("find") {
-            for wrapped in commands_of_find(argv) {
-                self.wrapped_command(wrapped, None, folders)?;
-            }
-        }
-        let moves_to = |success| After {
-            success,
-            failure: folders.clone(),
-        };
-        match program.as_literal() {
-            None => self.unknown_code("the line computes the name of a program", folders),
-            // `CDPATH` and `HOME` change where `cd` goes.
-            Some("cd") if !self.assignments.is_empty() => {
-                Ok(moves_to(folders.after_cd(arguments).or_unknown()))
-            }
-            Some("cd") => Ok(moves_to(folders.after_cd(arguments))),
-            Some("pushd") if arguments.len() == 1 => Ok(moves_to(folders.after_cd(arguments))),
-            Some("pushd" | "popd") => Ok(moves_to(folders.or_unknown())),
-            Some("source" | ".") => Ok(After::either_way(folders.or_unknown())),
-            Some("exit") if arguments.len() <= 1 && !self.has_functions => {
-                Ok(After::either_way(Folders::default()))
-            }
-            Some("trap") => {
-                if let Some(handler) = arguments.iter().find(|word| !word.text.starts_with('-')) {
-                    self.inner_script(vec![program.clone()], handler, &folders.or_unknown())?;
-                }
-                Ok(unchanged)
-            }
-            Some(_) => Ok(unchanged),
-        }
-    }
-
-    fn push_command(&mut self, argv: &[Word], folders: &Folders) -> Walked<()> {
-        for folder in folders.each() {
-            self.push(Step::Command(Command {
-                assignments: self.assignments.clone(),
-                wrappers: self.wrappers.clone(),
-                argv: argv.to_vec(),
-                folder,
-            }))?;
-        }
-        Ok(())
-    }
-
-    /// Walks a command's redirects. Returns the text of its standard input, if the line gives that.
-    fn redirects(&mut self, redirects: &[Node], folders: &Folders) -> Walked<Option<Word>> {
-        let mut stdin = None;
-        for redirect in redirects {
-            // The parser gives a descriptor of -1 where the line names none.
-            match &redirect.kind {
-                NodeKind::HereDoc {
-                    content,
-                    quoted,
-                    fd,
-                    ..
-                } => {
-                    let text = self.heredoc(content, *quoted, folders)?;
-                    if *fd <= 0 {
-                        stdin = Some(text);
-                    }
-                }
-                NodeKind::Redirect { op, target, fd, .. } => {
-                    let target = self.word(target, folders)?;
-                    self.file_redirect(op, &target, folders)?;
-                    if *fd == 0 || (*fd < 0 && op.starts_with('<')) {
-                        stdin = (op == "<<<").then_some(target);
-                    }
-                }
-                _ => self.push(Step::Unknown(
-                    "the line has a redirect that wireward does not follow",
-                ))?,
-            }
-        }
-        Ok(stdin)
-    }
-
-    fn heredoc(&mut self, body: &str, is_quoted: bool, folders: &Folders) -> Walked<Word> {
-        if is_quoted || !body.contains(['$', '`', '\\']) {
-            return Ok(Word::literal(body));
-        }
-        // The shell joins continued lines first, and that can put a `$` and a `(` together.
-        self.substitutions_in(&body.replace("\\\n", ""), HEREDOC_OPENERS, folders)?;
-        Ok(Word::computed(body))
-    }
-
-    fn file_redirect(&mut self, operator: &str, target: &Word, folders: &Folders) -> Walked<()> {
-        let is_descriptor = target
-            .as_literal()
-            .is_some_and(|text| text.parse::<u32>().is_ok());
-        let accesses: &[Access] = match operator {
-            "<<<" | "<&" | ">&-" => &[],
-            ">&" if is_descriptor => &[],
-            "<" => &[Access::Read],
-            "<>" => &[Access::Read, Access::Write],
-            _ => &[Access::Write],
-        };
-        for &access in accesses {
-            for folder in folders.each() {
-                self.push(Step::Redirect {
-                    access,
-                    target: target.clone(),
-                    folder,
-                })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn words(&mut self, nodes: &[Node], folders: &Folders) -> Walked<Vec<Word>> {
-        nodes.iter().map(|node| self.word(node, folders)).collect()
-    }
-
-    /// Expands a word, and walks the commands that the expansion runs.
-    fn word(&mut self, node: &Node, folders: &Folders) -> Walked<Word> {
-        let NodeKind::Word { value, parts, .. } = &node.kind else {
-            self.push(Step::Unknown(
-                "the line has a word that wireward does not follow",
-            ))?;
-            return Ok(Word::computed("$(…)"));
-        };
-        let expanded = expand(value, parts);
-        for command in expanded.commands {
-            self.subshell(command, folders)?;
-        }
-        if expanded.may_hide_substitutions {
-            self.substitutions_in(value, WORD_OPENERS, folders)?;
-        }
-        if expanded.runs_unknown_code {
-            self.push(Step::Unknown(
-                "an expansion runs code that the line does not show",
-            ))?;
-        }
-        Ok(expanded.word)
-    }
-
-    fn substitutions_in(&mut self, text: &str, openers: &[&str], folders: &Folders) -> Walked<()> {
-        let found = self.parser.substitutions_in(text, openers)?;
-        for command in &found.commands {
-            self.subshell(command, folders)?;
-        }
-        if evaluates_text(text) {
-            self.push(EVALUATES_TEXT)?;
-        }
-        if found.has_unreadable {
-            self.push(Step::Unknown(
-                "the line has a substitution that cannot be parsed",
-            ))?;
-        }
-        Ok(())
-    }
 }
 
-/// Joins words with spaces, as `eval` does.
-fn joined(words: &[Word]) -> Word {
-    let texts: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
-    if words.iter().all(|word| word.as_literal().is_some()) {
-        Word::literal(texts.join(" "))
-    } else {
-        Word::computed(texts.join(" "))
+/// Says what a pipeline's stages so far print. With `None` it is only the content of files.
+fn output_of(commands: &[&Command]) -> Option<Word> {
+    if let [command] = commands
+        && let Some((program, words)) = command.argv.split_first()
+    {
+        let words = words.iter().skip_while(|word| word.text.starts_with('-'));
+        let text = Vec::from_iter(words.map(|word| word.text.as_str())).join(" ");
+        match system_program(program) {
+            // These act on backslashes, so their output is never sure.
+            Some("echo" | "printf") => return Some(Word::computed(text.replace("\\n", "\n"))),
+            Some("cat") if text.is_empty() => {
+                return command
+                    .stdin
+                    .as_ref()
+                    .map(|input| Word::computed(&input.text));
+            }
+            Some("cat") => return None,
+            _ => {}
+        }
     }
+    Some(Word::computed(UNSEEN).coming_from(origin_of_output(commands)))
 }
 
 fn redirects_of(command: &NodeKind) -> &[Node] {

@@ -1,5 +1,7 @@
 //! The table against the programs themselves.
 
+mod traced;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -11,7 +13,7 @@ use super::*;
 /// These would wait for ever.
 const NEVER_END: [&str; 2] = ["tail -f", "tail -F"];
 /// These start slowly, so only a row's usual name is tried, with its first options.
-const SLOW: [&str; 2] = ["npm", "pip"];
+const SLOW: [&str; 1] = ["pip"];
 /// These ask a server, which a test must not do.
 const NEED_A_SERVER: [&str; 1] = ["docker"];
 /// A shell carries these out itself.
@@ -36,10 +38,8 @@ fn run_in(folder: &Path, argv: &[String]) -> bool {
         .env("PATH", std::env::var_os("PATH").unwrap())
         .env("HOME", folder.join("home"));
     command
-        .env("npm_config_update_notifier", "false")
         .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
-        .env("RUSTUP_AUTO_INSTALL", "0")
-        .env("GOTOOLCHAIN", "local");
+        .env("PYTHONDONTWRITEBYTECODE", "1");
     command
         .stdin(Stdio::null())
         .stdout(Stdio::null())
@@ -66,18 +66,18 @@ fn make_tree() -> tempfile::TempDir {
 
 /// Git refreshes the times that its index caches, so only the presence of that file counts.
 fn snapshot(folder: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
-    let paths = ignore::WalkBuilder::new(folder.join("tree"))
+    let paths = ignore::WalkBuilder::new(folder)
         .standard_filters(false)
         .build()
         .map(|entry| entry.unwrap().into_path());
     paths
         .map(|path| {
-            let content = if path.ends_with(".git/index") {
+            let content = if path.ends_with(".git/index") || path.is_symlink() {
                 Vec::new()
             } else {
                 std::fs::read(&path).unwrap_or_default()
             };
-            let mode = path.metadata().unwrap().mode();
+            let mode = path.symlink_metadata().unwrap().mode();
             (path, (mode, content))
         })
         .collect()
@@ -175,7 +175,8 @@ fn try_read_only_rows(is_chosen: impl Fn(&str) -> bool) -> BTreeSet<&'static str
                         .collect();
                     let line = argv.join(" ");
                     let words: Vec<_> = argv.iter().map(Word::literal).collect();
-                    if examine(&words, Some(folder.path().join("tree")), false).role != Role::Reads
+                    if examine(&words, None, Some(folder.path().join("tree")), false).role
+                        != Role::Reads
                         || starts_with_any(&line, &NEVER_END)
                     {
                         continue;

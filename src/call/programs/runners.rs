@@ -1,0 +1,204 @@
+//! The programs that run another one in a way that we do not follow in full, such as `npx` and `npm run`.
+//!
+//! What is found here is a guess. A rule that denies or asks sees it, and a rule that allows must name the runner.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::findings::Findings;
+use super::words::{after, is_option, may_be_value};
+use crate::call::shell::{Word, is_among, is_wrapper};
+use crate::os::files::read_json;
+
+/// A command among another's operands is looked for at this many places.
+const MAX_STARTS: usize = 8;
+
+/// Each row has the programs, their words as [`after`] reads them, and how many operands come before the command.
+type Runner = (&'static str, &'static str, usize);
+
+#[rustfmt::skip]
+const ON_THIS_MACHINE: &[Runner] = &[
+    ("npx pnpx bunx uvx corepack dotenv cross-env env-cmd caffeinate unbuffer watch strace ltrace fakeroot", "", 0),
+    ("xvfb-run chronic entr parallel xcrun concurrently fish ash csh tcsh toybox pkexec", "", 0),
+    ("chroot flock taskset su runuser script chrt", "", 1),
+    ("npm pnpm yarn bun", "exec|x|dlx", 0),
+    ("uv poetry pipenv pdm hatch rye pipx pixi conda mamba micromamba doppler op infisical dotenvx", "run", 0),
+    ("uv", "tool run", 0),
+    ("bundle asdf rbenv pyenv nodenv fnm volta composer stack cabal opam devbox", "exec|run", 0),
+    ("mise", "exec|x", 1),
+    ("direnv aws-vault", "exec", 1),
+    ("rustup nvm", "run|exec", 1),
+    ("nix nix-shell", "… -c|--command|--run", 0),
+    ("fd fdfind", "… -x|-X|--exec|--exec-batch", 0),
+    ("git", "submodule foreach", 0),
+    ("git", "bisect run", 0),
+    ("git", "rebase … -x|--exec", 0),
+];
+
+#[rustfmt::skip]
+const ELSEWHERE: &[Runner] = &[
+    ("docker podman nerdctl docker-compose podman-compose kubectl oc", "exec|run", 1),
+    ("docker podman nerdctl", "compose|container exec|run", 1),
+    ("ssh", "", 1),
+    ("heroku railway", "run", 0),
+];
+
+/// Each of these programs does what the line beside it does.
+const OTHER_NAMES: [(&str, &str); 5] = [
+    ("rimraf", "rm -rf"),
+    ("grm", "rm"),
+    ("gfind", "find"),
+    ("gsed", "sed"),
+    ("hub", "git"),
+];
+/// These add operands of their own to the command.
+const ADD_OPERANDS: &str = "xargs parallel fd fdfind";
+/// To pnpm, Yarn and Bun, any other word names a script or a program.
+const OWN_SUBCOMMANDS: &str = "add audit bin cache config create dedupe dlx exec fetch i import info init install link list \
+    login ls outdated pack patch prune publish rebuild remove rm root run store uninstall unlink unpublish up update \
+    upgrade why workspace workspaces x";
+
+pub(super) fn find_commands(program: &str, words: &[Word], found: &mut Findings) {
+    let lines_by = |runners: &[Runner]| {
+        let own = runners
+            .iter()
+            .filter(|(programs, ..)| is_among(programs, program));
+        let rests = own.filter_map(|(_, pattern, count)| Some((after(pattern, words)?, *count)));
+        Vec::from_iter(rests.flat_map(|(rest, count)| lines_in(rest, count)))
+    };
+    let mut lines = lines_by(ON_THIS_MACHINE);
+    // This is a wrapper with options that we do not know, or an interpreter with a module or a script.
+    if is_wrapper(program) || program.starts_with("python") || is_among("py php ruby node", program)
+    {
+        lines.extend(lines_in(words, usize::from(is_wrapper(program))));
+    }
+    let module = words
+        .iter()
+        .position(|word| word.text.starts_with("-m") && word.text.len() > 2);
+    if let Some(start) = module.filter(|_| program.starts_with("python")) {
+        lines.push(line_of(&words[start].text[2..], &words[start + 1..]));
+    }
+    if let Some((_, usual)) = OTHER_NAMES.iter().find(|(name, _)| *name == program) {
+        lines.push(line_of(usual, words));
+    }
+    if is_among("npm pnpm yarn bun", program) {
+        follow_package_script(program, words, &mut lines, found);
+    }
+    let operand = if is_among(ADD_OPERANDS, program) {
+        " \"$input\""
+    } else {
+        ""
+    };
+    found
+        .possible_lines
+        .extend(lines.into_iter().map(|line| line + operand));
+    found.indirect_lines.extend(lines_by(ELSEWHERE));
+}
+
+/// Lists the lines that `words` may hold, if up to `skipped` operands come first.
+fn lines_in(words: &[Word], skipped: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for start in starts_in(words, skipped) {
+        let word = &words[start];
+        // An operand with a space in it is a whole line, as in `watch 'make test'`.
+        let first = if word.text.contains(' ') {
+            word.text.clone()
+        } else {
+            word.with_text(program_of_package(&word.text)).to_string()
+        };
+        lines.push(line_of(&first, &words[start + 1..]));
+    }
+    lines
+}
+
+fn starts_in(words: &[Word], skipped: usize) -> Vec<usize> {
+    let mut starts = Vec::new();
+    let mut sure_operands = 0;
+    for (position, word) in words
+        .iter()
+        .enumerate()
+        .filter(|(_, word)| !is_option(word))
+    {
+        starts.push(position);
+        let is_assignment = word.text.contains('=') && !word.text.contains("==");
+        sure_operands += usize::from(!may_be_value(words, position) && !is_assignment);
+        if sure_operands > skipped || starts.len() == MAX_STARTS {
+            break;
+        }
+    }
+    starts
+}
+
+/// Takes the scope and the version off a name such as `@scope/tool@latest` or `tool==1.2`.
+fn program_of_package(package: &str) -> &str {
+    let name = package
+        .strip_prefix('@')
+        .and_then(|scoped| scoped.split_once('/'))
+        .map_or(package, |(_, name)| name);
+    name.split('@')
+        .next()
+        .and_then(|name| name.split("==").next())
+        .unwrap_or(name)
+}
+
+fn line_of(start: &str, words: &[Word]) -> String {
+    words
+        .iter()
+        .fold(start.to_owned(), |line, word| format!("{line} {word}"))
+}
+
+#[derive(Deserialize)]
+struct Package {
+    #[serde(default)]
+    scripts: HashMap<String, String>,
+}
+
+/// `pnpm dev` and `pnpm run dev` are the same, and both run what `package.json` says.
+fn follow_package_script(
+    manager: &str,
+    words: &[Word],
+    lines: &mut Vec<String>,
+    found: &mut Findings,
+) {
+    let words = after("workspace *", words)
+        .filter(|_| manager == "yarn")
+        .unwrap_or(words);
+    let after_run = after("run|run-script", words);
+    let rest = after_run.unwrap_or(words);
+    let mut folders = found.folder.iter().flat_map(|folder| folder.ancestors());
+    let file =
+        folders.find_map(|folder| Some(folder.join("package.json")).filter(|file| file.is_file()));
+    let package: Option<Package> = file.and_then(|file| read_json(&file).ok()?);
+    for start in starts_in(rest, 0) {
+        let (name, arguments) = (rest[start].to_string(), &rest[start + 1..]);
+        let needs_no_run = if manager == "npm" {
+            is_among("test start stop restart", &name)
+        } else {
+            !is_among(OWN_SUBCOMMANDS, &name)
+        };
+        if !needs_no_run && after_run.is_none() {
+            continue;
+        }
+        if needs_no_run {
+            lines.extend(
+                [" ", " run "].map(|run| line_of(&format!("{manager}{run}{name}"), arguments)),
+            );
+        }
+        let script = |name: String| package.as_ref()?.scripts.get(&name).cloned();
+        let passed = arguments
+            .split_first()
+            .filter(|(first, _)| first.text == "--")
+            .map_or(arguments, |(_, rest)| rest);
+        match script(name.clone()) {
+            Some(line) => found.indirect_lines.push(line_of(&line, passed)),
+            None if manager != "npm" => lines.push(line_of(&name, arguments)),
+            None => {}
+        }
+        found.indirect_lines.extend(
+            ["pre", "post"]
+                .into_iter()
+                .filter_map(|stage| script(format!("{stage}{name}"))),
+        );
+    }
+}

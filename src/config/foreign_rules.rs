@@ -1,0 +1,182 @@
+//! Rules that are written in another tool's syntax, and so could never match what their author means.
+
+use super::table_reader::Invalid;
+use crate::call::names;
+use crate::call::shell::is_among;
+use crate::os::paths::user_home;
+
+/// These stand after a program's name, and are hardly ever programs themselves.
+const SUBCOMMANDS: &str = "add apply build checkout ci clean clone commit compose config create delete deploy destroy dev \
+    fetch get install issue lint list log login logs merge plan pr publish pull push rebase release remove repo reset \
+    run show start stash status test uninstall update";
+/// These are programs in their own right, and take no subcommand.
+const PLAIN_PROGRAMS: &str = "[ cat cd chmod cp echo find grep head ln ls mkdir mv printf pwd rm sed tail test touch true wc";
+
+/// Reads Claude Code's `Tool(what)`, and returns the key and the value that mean the same here.
+fn translate(text: &str) -> Option<String> {
+    let (tool, inner) = text.trim().strip_suffix(')')?.split_once('(')?;
+    let path = inner.strip_prefix("./").unwrap_or(inner);
+    Some(match names::wire_name(tool) {
+        names::SHELL => format!("command = {:?}", without_wildcard(inner)),
+        names::READ_FILE | "Grep" | "Glob" => format!("read = {path:?}"),
+        names::WRITE_FILE | names::EDIT_FILE | "MultiEdit" => format!("write = {path:?}"),
+        "WebFetch" | "FetchURL" => format!("host = {:?}", inner.trim_start_matches("domain:")),
+        _ => return None,
+    })
+}
+
+fn without_wildcard(command: &str) -> &str {
+    command
+        .trim_start_matches('^')
+        .trim_end_matches(['*', ':', '.', ' ', '$'])
+}
+
+fn misspelt(text: &str, why: &str, right: impl std::fmt::Display) -> Result<(), Invalid> {
+    Err(Invalid::new(
+        format!("`{text}` {why}"),
+        format!("write `{right}`"),
+    ))
+}
+
+/// `key` is the rule's subject, and `texts` its values.
+pub(super) fn check(key: &str, texts: &[String]) -> Result<(), Invalid> {
+    for text in texts {
+        if let Some(right) = translate(text) {
+            return misspelt(
+                text,
+                "is in Claude Code's syntax, and matches nothing here",
+                right,
+            );
+        }
+        match key {
+            "command" => check_command(text)?,
+            "read" | "write" => check_path(key, text)?,
+            "host" => check_host(text)?,
+            _ => check_tool(text)?,
+        }
+    }
+    // Codex gives one command as a list of its words.
+    if let [program, second, ..] = texts
+        && key == "command"
+        && !texts.iter().any(|text| text.contains(' '))
+        && (is_among(SUBCOMMANDS, second) || second.starts_with('-'))
+        && !is_among(PLAIN_PROGRAMS, program)
+    {
+        let right = format!("command = {:?}", texts.join(" "));
+        return misspelt(
+            &format!("{texts:?}"),
+            &format!("names {} commands, and not one", texts.len()),
+            right,
+        );
+    }
+    Ok(())
+}
+
+fn check_command(text: &str) -> Result<(), Invalid> {
+    let has_quotes = text.contains(['"', '\'']);
+    let choices: Vec<_> = text
+        .split('|')
+        .flat_map(|part| part.split(", "))
+        .map(str::trim)
+        .collect();
+    if choices.len() > 1 && !has_quotes && !text.contains(" | ") && !text.contains(['(', '^']) {
+        return misspelt(
+            text,
+            "is several commands in one string",
+            format!("command = {choices:?}"),
+        );
+    }
+    let plain = without_wildcard(text)
+        .replace(r"\s+", " ")
+        .replace(r"\s", " ")
+        .replace(r"\b", "");
+    if (text.starts_with('^')
+        || text.ends_with('*')
+        || text.contains(r"\s")
+        || text.contains(r"\b"))
+        && !has_quotes
+        && !plain.is_empty()
+    {
+        return misspelt(
+            text,
+            "is a pattern, but a rule gives a command's first words",
+            format!("command = {plain:?}"),
+        );
+    }
+    if names::wire_name(text) == names::SHELL {
+        return misspelt(
+            text,
+            "is a tool, and not a program",
+            format!("tool = {text:?}"),
+        );
+    }
+    Ok(())
+}
+
+fn check_path(key: &str, text: &str) -> Result<(), Invalid> {
+    let path = text.trim_start_matches('!');
+    let home = format!("{}/", user_home().display());
+    let starts = ["$HOME/", "${HOME}/", &home];
+    let (why, right) = if let Some(rest) = starts
+        .iter()
+        .find_map(|start| path.strip_prefix(start).filter(|_| *start != "//"))
+    {
+        ("does not start at the home folder", format!("~/{rest}"))
+    } else if path.starts_with('^') || path.ends_with('$') || path.starts_with(r".*\.") {
+        let glob = path
+            .trim_start_matches('^')
+            .trim_end_matches('$')
+            .replace(".*", "*");
+        (
+            "is a regex, but paths are written as in .gitignore",
+            glob.replace('\\', ""),
+        )
+    } else {
+        return Ok(());
+    };
+    misspelt(text, why, format!("{key} = {right:?}"))
+}
+
+fn check_host(text: &str) -> Result<(), Invalid> {
+    let after_scheme = text.split_once("://").map(|(_, rest)| rest);
+    let Some(rest) = after_scheme.or(text.strip_prefix("domain:")) else {
+        return Ok(());
+    };
+    let host = rest.split(['/', ':']).next().unwrap_or(rest);
+    misspelt(text, "is not a host", format!("host = {host:?}"))
+}
+
+fn check_tool(text: &str) -> Result<(), Invalid> {
+    let is_plain = |name: &str| {
+        name.chars()
+            .all(|letter| letter.is_alphanumeric() || "_-".contains(letter))
+    };
+    for name in text.split('|').map(str::trim) {
+        let stem = name
+            .strip_suffix('*')
+            .filter(|stem| is_plain(stem) && !names::is_built_in(stem));
+        let is_whole_server =
+            is_plain(name) && name.starts_with("mcp__") && name.matches("__").count() == 1;
+        let (why, right) = match (stem, names::kimis_name_for(name)) {
+            (Some(stem), _) => (
+                "is a regex here, in which `*` only repeats the character before it",
+                format!("{stem}.*"),
+            ),
+            (_, Some(ours)) if !text.split('|').any(|other| other == ours) => {
+                ("is Claude Code's name for a tool", ours.to_owned())
+            }
+            _ if is_whole_server => ("is a server, and not a tool", format!("{name}__.*")),
+            _ if name.contains(',') && name.split(',').map(str::trim).all(is_plain) => (
+                "is a list, but this is a regex",
+                name.replace(' ', "").replace(',', "|"),
+            ),
+            _ => continue,
+        };
+        return misspelt(
+            name,
+            why,
+            format!("tool = {:?}", text.replace(name, &right)),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! Learning the values in the files that the policy keeps from the agent, so that they can be masked.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use crate::config::home::KIMI_CREDENTIALS;
+use crate::os::threads::lock;
+use crate::policy::Protection;
+use crate::sandbox::{Limits, Reach};
+use crate::secrets::{Redactor, values_in_file};
+
+/// A larger file is data, and not a list of secrets.
+const MAX_FILE_BYTES: u64 = 256 << 10;
+const MAX_FILES: usize = 2000;
+/// Only this many entries of a protected folder are looked at.
+const MAX_ENTRIES_OF_FOLDER: usize = 200;
+
+pub(crate) struct SecretFiles {
+    limits: Arc<Limits>,
+    redactor: Redactor,
+    /// The size and the time that each file had when it was last read.
+    read: Mutex<HashMap<PathBuf, (u64, Option<SystemTime>)>>,
+}
+
+impl SecretFiles {
+    pub(super) fn new(limits: Arc<Limits>, redactor: Redactor) -> Self {
+        Self {
+            limits,
+            redactor,
+            read: Mutex::default(),
+        }
+    }
+
+    /// Looks at the top of the project, in the home folder, and at the files that are known. That is quick.
+    pub fn learn_nearby(&self) {
+        let mut paths = Vec::from_iter(lock(&self.read).keys().cloned());
+        for home in self.limits.kimi_folders.homes() {
+            paths.extend(KIMI_CREDENTIALS.map(|name| home.join(name)));
+        }
+        self.learn(paths, Reach::Nearby);
+    }
+
+    /// Searches the whole project too. The first time, that can take seconds.
+    pub fn learn_all(&self) {
+        self.learn_nearby();
+        self.learn(Vec::new(), Reach::Everywhere);
+    }
+
+    fn learn(&self, mut paths: Vec<PathBuf>, reach: Reach) {
+        // A project that is too large to search still has the files at its top.
+        let mut found: BTreeMap<_, _> = self.limits.protected_paths(reach).unwrap_or_default();
+        found.retain(|_, protection| *protection == Protection::ReadDenied);
+        paths.extend(found.into_keys());
+        let mut values = Vec::new();
+        for path in paths.iter().filter(|path| path.exists()) {
+            if !path.is_dir() {
+                values.extend(self.read_if_changed(path));
+            } else if !path.starts_with(self.limits.home.checkpoints()) {
+                let walk = ignore::WalkBuilder::new(path)
+                    .standard_filters(false)
+                    .build();
+                for entry in walk.flatten().take(MAX_ENTRIES_OF_FOLDER) {
+                    values.extend(self.read_if_changed(entry.path()));
+                }
+            }
+        }
+        self.redactor.learn(values.concat());
+    }
+
+    fn read_if_changed(&self, path: &Path) -> Option<Vec<String>> {
+        let file = path.metadata().ok()?;
+        let stamp = (file.len(), file.modified().ok());
+        let mut read = lock(&self.read);
+        let is_due = read
+            .get(path)
+            .map_or(read.len() < MAX_FILES, |known| *known != stamp);
+        if !is_due
+            || !file.is_file()
+            || file.len() > MAX_FILE_BYTES
+            || !self.limits.denies_reading(path)
+        {
+            return None;
+        }
+        read.insert(path.to_owned(), stamp);
+        Some(values_in_file(path, &std::fs::read_to_string(path).ok()?))
+    }
+}
