@@ -83,7 +83,15 @@ pub(super) fn rename(arguments: &Arguments, found: &mut Findings) {
 
 /// A later command of the same line can read or write the target through the link, unseen.
 pub(super) fn link(arguments: &Arguments, found: &mut Findings) {
-    found.doubt_if(arguments.operands.len() < 2);
+    // If the last of several operands is no folder, BusyBox makes it a link, and puts the further links through that.
+    let ends_in_folder = arguments
+        .words()
+        .last()
+        .and_then(|last| found.path_of(last))
+        .is_some_and(|path| path.is_dir());
+    found.doubt_if(
+        arguments.operands.len() < 2 || (arguments.operands.len() > 2 && !ends_in_folder),
+    );
     for (mut target, link) in pairs(arguments, found) {
         if arguments.has("--symbolic")
             && let Some(folder) = Path::new(&link.text).parent()

@@ -244,8 +244,12 @@ pub(super) fn checkout(arguments: &Arguments, found: &mut Findings) {
             || arguments.has("--ours --theirs")
     };
     let first_path = match (arguments.before_separator, arguments.words().next()) {
+        // With these options git takes no paths.
+        _ if arguments.has("-b -B --track --no-track --orphan --detach") => {
+            arguments.operands.len()
+        }
         (Some(count), _) => count,
-        (None, Some(first)) if names_a_file(first) && !arguments.has("-b -B") => 0,
+        (None, Some(first)) if names_a_file(first) => 0,
         (None, _) => 1,
     };
     for path in arguments.words().skip(first_path) {
@@ -260,9 +264,10 @@ pub(super) fn checkout(arguments: &Arguments, found: &mut Findings) {
 }
 
 pub(super) fn restore(arguments: &Arguments, found: &mut Findings) {
+    // The work tree is the default only while neither place is named.
     let changes_worktree = arguments
         .switch("--worktree")
-        .unwrap_or(!arguments.is_on("--staged"));
+        .unwrap_or(arguments.switch("--staged").is_none());
     if !changes_worktree || arguments.has("--help") {
         return;
     }

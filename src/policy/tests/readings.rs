@@ -12,7 +12,7 @@ fn options_are_read_as_every_version_of_the_program_reads_them() {
         xxd -ps src/a.py ../out ¦ xxd -cols 8 src/a.py ../out ¦ tree -Io x ../out ¦ tree -R -L 1
         uniq src/a.py -c ¦ cat src/a.py -n .env ¦ nl src/a.py -s .env ¦ touch a -d ../out ¦ strings @list
         sed -i '' 'r .env' src/a.py ¦ sed -i x 'w ../out' src/a.py ¦ git diff /var/empty . ¦ git config a.b --get
-        mkdir -p ../made/../project/a ¦ chmod u+s src/a.py ¦ ps -auxe ¦ printf %5n PATH";
+        mkdir -p ../made/../project/a ¦ chmod u+s src/a.py ¦ ln -s src a new ¦ ps -auxe ¦ printf %5n PATH";
     project.assert_all(NOT_APPROVED, &lines(unsafe_lines));
     let plain_lines = "
         head -100 src/a.py ¦ tail -n +5 src/a.py ¦ xxd -l 16 src/a.py ¦ tree -L 2 -I venv ¦ ls src -l
