@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::effect::{Effect, Exec, FileAccess, Files, Role};
 use super::names;
-use super::path::{PathContext, ResolvedPath};
+use super::path::{PathContext, PathStyle, ResolvedPath};
 use super::programs::{self, Findings};
 use super::shell::glob::{Globber, TooManyMatches};
 use super::shell::{self, Access, Command, Origin, Step, Word};
@@ -27,7 +27,11 @@ pub(crate) fn effects_of(call: &ToolCall, paths: &PathContext) -> Vec<Effect> {
         Operation::Read { path } => vec![file(FileAccess::Read, path)],
         Operation::Glob { path } => vec![file(FileAccess::Read, path.unwrap_or("."))],
         Operation::Grep { path } => {
-            vec![effect_of_grep(call, paths.grep_target(path.unwrap_or(".")))]
+            vec![effect_of_grep(
+                call,
+                paths.grep_target(path.unwrap_or(".")),
+                paths.style,
+            )]
         }
         Operation::Fetch { url } => vec![Effect::of_url(url)],
         Operation::Other if !names::is_built_in(&call.tool) => {
@@ -42,15 +46,20 @@ pub(crate) fn effects_of(call: &ToolCall, paths: &PathContext) -> Vec<Effect> {
 }
 
 /// Both Kimis run ripgrep, on hidden files too.
-fn effect_of_grep(call: &ToolCall, root: ResolvedPath) -> Effect {
+fn effect_of_grep(call: &ToolCall, root: ResolvedPath, style: PathStyle) -> Effect {
     let argument = |name: &str| Vec::from_iter(call.input[name].as_str().map(str::to_owned));
+    let mut globs = argument("glob");
+    // Kimi Code keeps these out of a search. kimi-cli only filters its output, which a folder's name can defeat.
+    if style == PathStyle::KimiCode {
+        globs.extend(["!.env", "!.env.*"].map(str::to_owned));
+    }
     let tree = Tree {
         root,
         skips_ignored: matches!(
             call.input["include_ignored"],
             serde_json::Value::Null | serde_json::Value::Bool(false)
         ),
-        globs: argument("glob"),
+        globs,
         types: argument("type"),
         exclusion: Some(r#"`"glob": "!NAME"`"#),
         ..Tree::default()

@@ -5,19 +5,24 @@ use crate::call::names;
 use crate::call::shell::is_among;
 use crate::os::paths::user_home;
 
-/// These stand after a program's name, and are hardly ever programs themselves.
-const SUBCOMMANDS: &str = "add apply build checkout ci clean clone commit compose config create delete deploy destroy dev \
-    fetch get install issue lint list log login logs merge plan pr publish pull push rebase release remove repo reset \
-    run show start stash status test uninstall update";
-/// These are programs in their own right, and take no subcommand.
-const PLAIN_PROGRAMS: &str = "[ cat cd chmod cp echo find grep head ln ls mkdir mv printf pwd rm sed tail test touch true wc";
+/// A list that starts with one of these programs and goes on with one of these words is meant as one command.
+const HAVE_SUBCOMMANDS: &str = "apt apt-get aws az brew bun cargo docker dotnet gcloud gh git go helm kubectl make npm pip pip3 \
+    pnpm podman poetry systemctl terraform uv yarn";
+const SUBCOMMANDS: &str = "add api apply auth blame branch build check checkout ci clean clippy clone commit compose config \
+    container create delete deploy describe destroy dev diff ec2 exec fetch fmt get iam image images info init install issue lint \
+    list log login logs ls merge plan pr ps publish pull push rebase release remote remove repo reset restore run s3 show start \
+    stash status stop switch sync system tag test uninstall update volume worktree";
 
 /// Reads Claude Code's `Tool(what)`, and returns the key and the value that mean the same here.
 fn translate(text: &str) -> Option<String> {
     let (tool, inner) = text.trim().strip_suffix(')')?.split_once('(')?;
     let path = inner.strip_prefix("./").unwrap_or(inner);
     Some(match names::wire_name(tool) {
-        names::SHELL => format!("command = {:?}", without_wildcard(inner)),
+        _ if without_wildcard(inner).is_empty() => format!("tool = {tool:?}"),
+        names::SHELL | "shell" | "run_shell_command" => format!(
+            "command = {:?}",
+            without_wildcard(inner).replace(" * ", " ")
+        ),
         names::READ_FILE | "Grep" | "Glob" => format!("read = {path:?}"),
         names::WRITE_FILE | names::EDIT_FILE | "MultiEdit" => format!("write = {path:?}"),
         "WebFetch" | "FetchURL" => format!("host = {:?}", inner.trim_start_matches("domain:")),
@@ -44,7 +49,7 @@ pub(super) fn check(key: &str, texts: &[String]) -> Result<(), Invalid> {
         if let Some(right) = translate(text) {
             return misspelt(
                 text,
-                "is in Claude Code's syntax, and matches nothing here",
+                "is in another tool's syntax, and matches nothing here",
                 right,
             );
         }
@@ -59,8 +64,8 @@ pub(super) fn check(key: &str, texts: &[String]) -> Result<(), Invalid> {
     if let [program, second, ..] = texts
         && key == "command"
         && !texts.iter().any(|text| text.contains(' '))
-        && (is_among(SUBCOMMANDS, second) || second.starts_with('-'))
-        && !is_among(PLAIN_PROGRAMS, program)
+        && (second.starts_with('-')
+            || (is_among(HAVE_SUBCOMMANDS, program) && is_among(SUBCOMMANDS, second)))
     {
         let right = format!("command = {:?}", texts.join(" "));
         return misspelt(
@@ -74,6 +79,23 @@ pub(super) fn check(key: &str, texts: &[String]) -> Result<(), Invalid> {
 
 fn check_command(text: &str) -> Result<(), Invalid> {
     let has_quotes = text.contains(['"', '\'']);
+    if let Some((start, group)) = text
+        .strip_suffix([')', '}'])
+        .and_then(|text| text.split_once(['(', '{']))
+        && group.contains(['|', ','])
+        && !has_quotes
+    {
+        let commands = Vec::from_iter(
+            group
+                .split(['|', ','])
+                .map(|choice| format!("{start}{choice}")),
+        );
+        return misspelt(
+            text,
+            "is a pattern for several commands",
+            format!("command = {commands:?}"),
+        );
+    }
     let choices: Vec<_> = text
         .split('|')
         .flat_map(|part| part.split(", "))
@@ -86,11 +108,14 @@ fn check_command(text: &str) -> Result<(), Invalid> {
             format!("command = {choices:?}"),
         );
     }
-    let plain = without_wildcard(text)
-        .replace(r"\s+", " ")
-        .replace(r"\s", " ")
-        .replace(r"\b", "");
-    if (text.starts_with('^')
+    let plain = without_wildcard(
+        text.strip_prefix("/^")
+            .map_or(text, |regex| regex.trim_end_matches('/')),
+    )
+    .replace(r"\s+", " ")
+    .replace(r"\s", " ")
+    .replace(r"\b", "");
+    if (text.trim_start_matches('/').starts_with('^')
         || text.ends_with('*')
         || text.contains(r"\s")
         || text.contains(r"\b"))
@@ -122,7 +147,22 @@ fn check_path(key: &str, text: &str) -> Result<(), Invalid> {
         .find_map(|start| path.strip_prefix(start).filter(|_| *start != "//"))
     {
         ("does not start at the home folder", format!("~/{rest}"))
-    } else if path.starts_with('^') || path.ends_with('$') || path.starts_with(r".*\.") {
+    } else if let Some(rest) = ["$PWD/", "${PWD}/", "$CLAUDE_PROJECT_DIR/"]
+        .iter()
+        .find_map(|start| path.strip_prefix(start))
+    {
+        ("has a variable, which is not expanded", format!("/{rest}"))
+    } else if path.contains(',') && !path.contains(['{', '[', '\\']) {
+        let paths = Vec::from_iter(text.split(',').map(str::trim));
+        return misspelt(
+            text,
+            "is several paths in one string",
+            format!("{key} = {paths:?}"),
+        );
+    } else if path.starts_with('^')
+        || (path.ends_with('$') && path.contains('\\'))
+        || path.starts_with(r".*\.")
+    {
         let glob = path
             .trim_start_matches('^')
             .trim_end_matches('$')
@@ -138,6 +178,9 @@ fn check_path(key: &str, text: &str) -> Result<(), Invalid> {
 }
 
 fn check_host(text: &str) -> Result<(), Invalid> {
+    if text.starts_with('.') {
+        return misspelt(text, "is not a host", format!("host = \"*{text}\""));
+    }
     let after_scheme = text.split_once("://").map(|(_, rest)| rest);
     let Some(rest) = after_scheme.or(text.strip_prefix("domain:")) else {
         return Ok(());
@@ -165,6 +208,10 @@ fn check_tool(text: &str) -> Result<(), Invalid> {
             (_, Some(ours)) if !text.split('|').any(|other| other == ours) => {
                 ("is Claude Code's name for a tool", ours.to_owned())
             }
+            _ if name.contains("__*_") => (
+                "is a regex here, in which `*` only repeats the character before it",
+                name.replace("__*", "__.*"),
+            ),
             _ if is_whole_server => ("is a server, and not a tool", format!("{name}__.*")),
             _ if name.contains(',') && name.split(',').map(str::trim).all(is_plain) => (
                 "is a list, but this is a regex",

@@ -5,15 +5,17 @@ use crate::os::files::read_text;
 use crate::policy::Veto;
 use crate::secrets::{MASK, Redactor};
 
-/// Whether the call may write a whole file back as the model has seen it.
+/// Whether the call may write text back as the model has seen it. What is only appended destroys nothing.
 pub(super) fn may_write_mask(call: &ToolCall) -> bool {
     match call.operation() {
         Operation::Write {
-            content: text,
-            appends: false,
-            ..
+            content, appends, ..
+        } => !appends && content.contains(MASK),
+        Operation::Edit { .. } => call.input.to_string().contains(MASK),
+        Operation::Command { line, .. } => {
+            let only_appends = line.contains(">>") && !line.replace(">>", "").contains('>');
+            line.contains(MASK) && !only_appends
         }
-        | Operation::Command { line: text, .. } => text.contains(MASK),
         _ => false,
     }
 }

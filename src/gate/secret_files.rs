@@ -6,16 +6,26 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use crate::config::home::KIMI_CREDENTIALS;
+use crate::os::files::entries;
 use crate::os::threads::lock;
 use crate::policy::Protection;
 use crate::sandbox::{Limits, Reach};
-use crate::secrets::{Redactor, values_in_file};
+use crate::secrets::{Redactor, values_in_file, values_in_settings};
 
 /// A larger file is data, and not a list of secrets.
 const MAX_FILE_BYTES: u64 = 256 << 10;
 const MAX_FILES: usize = 2000;
 /// Only this many entries of a protected folder are looked at.
 const MAX_ENTRIES_OF_FOLDER: usize = 200;
+
+/// The agent may need these files of the project for their settings, so they are not denied. They often hold a secret too.
+const SETTINGS_FILES: [&str; 5] = [
+    ".git/config",
+    ".npmrc",
+    ".yarnrc.yml",
+    "gradle.properties",
+    "terraform.tfvars",
+];
 
 pub(crate) struct SecretFiles {
     limits: Arc<Limits>,
@@ -39,6 +49,9 @@ impl SecretFiles {
         for home in self.limits.kimi_folders.homes() {
             paths.extend(KIMI_CREDENTIALS.map(|name| home.join(name)));
         }
+        let root = self.limits.root();
+        paths.extend(SETTINGS_FILES.map(|name| root.join(name)));
+        paths.extend(entries(root).filter(|path| path.extension().is_some_and(|own| own == "env")));
         self.learn(paths, Reach::Nearby);
     }
 
@@ -76,14 +89,17 @@ impl SecretFiles {
         let is_due = read
             .get(path)
             .map_or(read.len() < MAX_FILES, |known| *known != stamp);
-        if !is_due
-            || !file.is_file()
-            || file.len() > MAX_FILE_BYTES
-            || !self.limits.denies_reading(path)
-        {
+        if !is_due || !file.is_file() || file.len() > MAX_FILE_BYTES {
             return None;
         }
         read.insert(path.to_owned(), stamp);
-        Some(values_in_file(path, &std::fs::read_to_string(path).ok()?))
+        let bytes = std::fs::read(path).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        if self.limits.denies_reading(path) {
+            return Some(values_in_file(path, &text));
+        }
+        let has_settings = path.extension().is_some_and(|own| own == "env")
+            || SETTINGS_FILES.iter().any(|name| path.ends_with(name));
+        (has_settings && self.limits.masks_settings(path)).then(|| values_in_settings(&text))
     }
 }

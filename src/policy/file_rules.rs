@@ -66,7 +66,7 @@ impl FileJudge<'_> {
             .is_some_and(|patterns| patterns.contains(path, is_folder, &self.rules.bases))
     }
 
-    fn is_exempt(&self, preset: Preset, path: &Path, is_folder: bool) -> bool {
+    pub fn is_exempt(&self, preset: Preset, path: &Path, is_folder: bool) -> bool {
         self.rules
             .rules
             .iter()

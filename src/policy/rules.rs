@@ -128,15 +128,9 @@ impl Policy {
     /// This does not read the disk.
     pub fn protection(&self, path: &Path, is_folder: bool, workspace: &Workspace) -> Protection {
         let strictness = |access| {
-            FileJudge {
-                rules: &self.0,
-                presets: &self.0.presets,
-                workspace,
-                access,
-                writing: Writing::InPlace,
-            }
-            .protection(path, is_folder)
-            .strictness
+            self.file_judge(access, workspace)
+                .protection(path, is_folder)
+                .strictness
         };
         if strictness(FileAccess::Read) == Strictness::Deny {
             return Protection::ReadDenied;
@@ -145,6 +139,24 @@ impl Policy {
             Strictness::Deny => Protection::WriteDenied,
             Strictness::Ask => Protection::WriteAsks,
             _ => Protection::Open,
+        }
+    }
+
+    /// Whether the `secrets` preset is on, and no rule has lifted it from reading this file.
+    pub fn applies_secrets_to(&self, file: &Path, workspace: &Workspace) -> bool {
+        let is_exempt =
+            self.file_judge(FileAccess::Read, workspace)
+                .is_exempt(Preset::Secrets, file, false);
+        self.0.presets.contains(&Preset::Secrets) && !is_exempt
+    }
+
+    fn file_judge<'a>(&'a self, access: FileAccess, workspace: &'a Workspace) -> FileJudge<'a> {
+        FileJudge {
+            rules: &self.0,
+            presets: &self.0.presets,
+            workspace,
+            access,
+            writing: Writing::InPlace,
         }
     }
 

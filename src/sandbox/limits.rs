@@ -95,6 +95,14 @@ impl Limits {
         root == Path::new(TEMP_FOLDER) || canonical_or_same(&user_home()).starts_with(root)
     }
 
+    pub fn root(&self) -> &Path {
+        &self.workspace.root
+    }
+
+    pub fn masks_settings(&self, file: &Path) -> bool {
+        self.policy.applies_secrets_to(file, &self.workspace)
+    }
+
     pub fn denies_reading(&self, file: &Path) -> bool {
         self.policy.protection(file, false, &self.workspace) == Protection::ReadDenied
     }

@@ -12,4 +12,4 @@ mod values;
 
 pub(crate) use redactor::{MASK, Redactor};
 pub(crate) use stream::MaskedStream;
-pub(crate) use values::{is_secret_variable, values_in_file};
+pub(crate) use values::{is_secret_variable, values_in_file, values_in_settings};

@@ -1,27 +1,39 @@
 //! What the name of a variable or of a setting says about its value.
 
-const SECRET_WORDS: &str = "APIKEY AUTH AUTHTOKEN CREDENTIAL CREDENTIALS KEY PASS PAT TOKEN";
+const SECRET_WORDS: &str =
+    "APIKEY AUTH AUTHTOKEN CREDENTIAL CREDENTIALS KEY KEYS PASS PAT PW TOKEN WEBHOOK";
 /// These count inside a word too, as in `PGPASSWORD`.
 const SECRET_FRAGMENTS: &str = "PASSWORD PASSWD PASSPHRASE SECRET SSHPASS _PWD";
 /// The values of such settings often mix letters and digits, and also stand in source code.
-const PLAIN_WORDS: &str = "BRANCH BUCKET CLUSTER CONTEXT DIR DOMAIN EMAIL ENDPOINT ENV HOST HOSTNAME IMAGE \
-    LOGIN MODEL NAME PATH PROJECT PROVIDER REGION TYPE USER USERNAME VERSION ZONE";
+const PLAIN_WORDS: &str = "ALGORITHM BACKEND BRANCH BUCKET CLASS CLUSTER CONTEXT DATABASE DB DIR DOMAIN EMAIL ENDPOINT ENGINE \
+    ENV FIELD FORMAT HASHER HEADER HOST HOSTNAME IMAGE LOGIN METHOD MODE MODEL MODULE NAME PATH PREFIX PROJECT PROVIDER REGION \
+    SCHEME SCOPE STRATEGY TIMEZONE TYPE TZ USER USERNAME VERSION ZONE";
 
 pub(super) fn is_secret_name(name: &str) -> bool {
     let capitals = name.to_uppercase();
     let has_fragment = SECRET_FRAGMENTS
         .split(' ')
         .any(|part| capitals.contains(part));
+    let has_word = words_of(name)
+        .iter()
+        .any(|word| is_listed(SECRET_WORDS, word));
     // Git's settings in the environment are called GIT_CONFIG_KEY_0 and so on.
-    (has_fragment || has_word(name, SECRET_WORDS)) && !name.starts_with("GIT_CONFIG_")
+    (has_fragment || has_word) && !name.starts_with("GIT_CONFIG_")
 }
 
+/// The last word says what the value is, so `AUTH_PROVIDER` is plain and `DB_PASSWORD` is not.
 pub(super) fn is_plain_name(name: &str) -> bool {
-    has_word(name, PLAIN_WORDS)
+    words_of(name)
+        .last()
+        .is_some_and(|word| is_listed(PLAIN_WORDS, word))
+}
+
+fn is_listed(list: &str, word: &str) -> bool {
+    list.split_ascii_whitespace().any(|known| known == word)
 }
 
 /// Words are told apart as in `API_KEY`, `api-key` and `apiKey`.
-fn has_word(name: &str, list: &str) -> bool {
+fn words_of(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_small_letter = false;
     for letter in name.chars() {
@@ -31,6 +43,8 @@ fn has_word(name: &str, list: &str) -> bool {
         spaced.push(letter.to_ascii_uppercase());
         follows_small_letter = letter.is_lowercase();
     }
-    let mut words = spaced.split(|letter: char| !letter.is_alphanumeric());
-    words.any(|word| list.split(' ').any(|known| known == word))
+    spaced
+        .split(|letter: char| !letter.is_alphanumeric())
+        .map(str::to_owned)
+        .collect()
 }

@@ -84,9 +84,16 @@ pub(super) fn begun_at(text: &str) -> Option<usize> {
     Some(begun.get(1)?.start())
 }
 
-/// Whether a match is a name such as the CSS class `sk-circle-bounce-delay-long`.
+/// Whether a match is a name such as the CSS class `sk-fading-circle-2-large`, or `YOUR_ACCESS_TOKEN_HERE`.
 fn is_phrase(found: &str) -> bool {
-    let is_word =
-        |word: &str| word.len() < 16 && word.bytes().all(|byte| byte.is_ascii_lowercase());
-    found.split(['-', '_']).all(is_word)
+    let is_word = |word: &str| {
+        let tests = [u8::is_ascii_lowercase, u8::is_ascii_uppercase];
+        let is_small_number = word.len() < 4 && word.parse::<u16>().is_ok();
+        is_small_number
+            || (word.len() < 16 && tests.iter().any(|test| word.as_bytes().iter().all(test)))
+    };
+    found
+        .trim_start_matches("Bearer ")
+        .split(['-', '_'])
+        .all(is_word)
 }

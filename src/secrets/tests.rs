@@ -43,12 +43,18 @@ fn the_secrets_of_each_kind_of_file_are_known() {
     let rows = [
         (".env", "API_KEY=quince-4711", "quince-4711"),
         (".env", "\u{feff}export DB_PASS='with a space' # the old one\r\n", "with a space"),
-        (".env", "TOKEN=abcd-efgh # note", "abcd-efgh"),
+        (".env", "TOKEN=abcd-3fgh # note", "abcd-3fgh"),
         (".env", "SIGNING=quince-4711-quince", "quince-4711-quince"),
         (".env", "SESSION_SECRET=\"/Zm9vYmFy+QUJD\"", "/Zm9vYmFy+QUJD"),
         (".env", "DATABASE_URL=postgres://app:p%40ss-4711@db/app", "p@ss-4711"),
         (".env", "DATABASE_URL=postgres://shop:short@db/app", "shop:short@"),
         (".env", "HOOK_URL=https://example.org/in/a1b2c3d4e5f6a7b8c9d0e1", "a1b2c3d4e5f6a7b8c9d0e1"),
+        (".env", "CONN=\"Server=db;User Id=sa;Password=Quince-4711;Encrypt=true\"", "Quince-4711"),
+        (".env", "JDBC_URL=jdbc:postgresql://db/app?password=Quince-4711&ssl=true", "Quince-4711"),
+        (".env", "PGDSN=host=db password=Quince-4711 dbname=x", "Quince-4711"),
+        (".env", "MYSQL_DSN=app:Quince-4711@tcp(db:3306)/app", "Quince-4711"),
+        (".env", "API_KEYS=quince4711a,quince4711b", "quince4711b"),
+        (".env", r#"DB_PW="Qu\"ince-4711""#, "Qu\"ince-4711"),
         (".netrc", "machine example.org\n  login me\n  password quince-4711\n", "quince-4711"),
         (".pgpass", "db:5432:shop:app:quince-47", "quince-47"),
         (".npmrc", "//example.org:8080/:_authToken=quince-4711", "quince-4711"),
@@ -71,7 +77,13 @@ fn short_and_plain_values_are_not_secrets() {
     let text = "PORT=3000\nDEBUG=true\nNODE_ENV=development\nDB_PASSWORD=postgres\nAWS_REGION=eu-central-1\n\
         API_URL=http://localhost:3000/api/v1\nAUTH_URL=https://login.example.org\nMODEL=kimi-k2-0905-preview\n\
         KEY_FILE=./keys/a.pem\nPREFIX=/api/v2/accounts\nMAX_TOKEN=100000000\nTITLE=\"My little shop 2\"\n# Keys for 2026\n";
-    assert_eq!(values_in_file(Path::new(".env"), text), [""; 0]);
+    let names = "SESSION_KEY=session_id\nTOKEN_HEADER=Authorization\nAUTH_USER_MODEL=accounts.User\nPASSWORD_HASHER=argon2id\n\
+        SETTINGS=myproject.settings.development\n# password authentication is off\n";
+    assert_eq!(
+        values_in_file(Path::new(".env"), &[text, names].concat()),
+        [""; 0]
+    );
+    assert!(is_secret_variable("SQL_CONN", "Server=db;Password=a;"));
     assert!(is_secret_variable(
         "DATABASE_URL",
         "postgres://app:pw@db/app"
@@ -86,7 +98,7 @@ fn short_and_plain_values_are_not_secrets() {
 #[test]
 fn code_about_secrets_stays_readable_and_lines_keep_their_numbers() {
     let redactor = Redactor::default().for_model();
-    let code = "if pem.starts_with(\"-----BEGIN PRIVATE KEY-----\") { go(); }\n.sk-circle-bounce-delay-long {}";
+    let code = "if pem.starts_with(\"-----BEGIN PRIVATE KEY-----\") { go(); }\n.sk-fading-circle-2-large {} Bearer YOUR_ACCESS_TOKEN_HERE";
     assert_eq!(redactor.text(code), code);
     let key = "a\n-----BEGIN PRIVATE KEY-----\nTWFkZSB1cCBrZXkgMTIz\n-----END PRIVATE KEY-----\nb";
     assert_eq!(redactor.text(key), "a\n[REDACTED]\n\n\nb");

@@ -13,18 +13,26 @@ const MAX_VALUE_BYTES: usize = 8 << 10;
 const MIN_NAMED_BYTES: usize = 8;
 /// Any other counts from this length if it mixes letters and digits.
 const MIN_MIXED_BYTES: usize = 12;
-/// A value of this length counts whatever it is made of, and so does a mixed run inside a URL.
+/// A value of this length counts unless it is several words, and so does a mixed run inside a URL.
 const MIN_LONG_BYTES: usize = 20;
 
 /// Whether a command in the sandbox must not get this variable, and its value must be masked.
 pub(crate) fn is_secret_variable(name: &str, value: &str) -> bool {
-    is_secret_name(name) || urls_with_password(value).next().is_some()
+    let has_password = |(name, _)| {
+        ["password", "pwd"]
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(name))
+    };
+    is_secret_name(name)
+        || urls_with_password(value).next().is_some()
+        || settings_in(value).any(has_password)
 }
 
 pub(super) fn values_in_variable(name: &str, value: &str) -> Vec<String> {
     let mut found = Vec::new();
     if is_secret_variable(name, value) {
         add_setting(name, value.trim(), &mut found);
+        found.extend(values_in_settings(value));
         value.lines().for_each(|line| add_unnamed(line, &mut found));
     }
     found
@@ -34,27 +42,47 @@ pub(super) fn values_in_variable(name: &str, value: &str) -> Vec<String> {
 pub(crate) fn values_in_file(path: &Path, text: &str) -> Vec<String> {
     let mut found = Vec::new();
     for line in text.trim_start_matches('\u{feff}').lines() {
-        for (sign, _) in line.match_indices(['=', ':']) {
-            let before = line[..sign].trim_end().trim_end_matches(['"', '\'']);
-            let mut names = before.rsplit(|letter: char| !is_in_names(letter));
-            let name = names.next().unwrap_or_default();
-            if !name.is_empty() {
-                add_setting(name, value_at_start(&line[sign + 1..]), &mut found);
-            }
-        }
+        settings_in(line).for_each(|(name, value)| add_setting(name, value, &mut found));
         add_unnamed(line, &mut found);
         if path.ends_with(".pgpass") {
             let password = line.splitn(5, ':').nth(4);
             add_setting("password", password.unwrap_or_default(), &mut found);
         }
     }
-    // This is how `.netrc` and Maven's settings name a password.
-    let words = text.split(|letter: char| letter.is_whitespace() || "<>".contains(letter));
-    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-    for pair in words.windows(2).filter(|pair| pair[0] == "password") {
-        add_setting("password", value_at_start(pair[1]), &mut found);
+    if path.ends_with(".netrc") {
+        let words = Vec::from_iter(text.split_whitespace());
+        for pair in words.windows(2).filter(|pair| pair[0] == "password") {
+            add_setting("password", value_at_start(pair[1]), &mut found);
+        }
     }
     found
+}
+
+/// Reads a file that is mostly plain settings. Only what is named as a secret counts there, and a password in a URL.
+pub(crate) fn values_in_settings(text: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for line in text.lines() {
+        for (name, value) in settings_in(line).filter(|(name, _)| is_secret_name(name)) {
+            add_setting(name, value, &mut found);
+        }
+        add_passwords_in_urls(line, &mut found);
+    }
+    found
+}
+
+/// Lists each `name=value`, `name: value` and `<name>value` in a line, also those inside another's value.
+pub(super) fn settings_in(line: &str) -> impl Iterator<Item = (&str, &str)> {
+    line.match_indices(['=', ':', '>'])
+        .filter_map(|(position, sign)| {
+            let before = line[..position].trim_end().trim_end_matches(['"', '\'']);
+            let name = before.rsplit(|letter| !is_in_names(letter)).next()?;
+            let mut value = value_at_start(&line[position + 1..]);
+            if sign == ">" {
+                before.strip_suffix(name)?.strip_suffix('<')?;
+                value = value.split('<').next()?;
+            }
+            (!name.is_empty()).then_some((name, value))
+        })
 }
 
 fn is_in_names(letter: char) -> bool {
@@ -64,22 +92,39 @@ fn is_in_names(letter: char) -> bool {
 /// Returns the value without its quotes, or else without a comment after it.
 fn value_at_start(text: &str) -> &str {
     let text = text[..text.floor_char_boundary(MAX_VALUE_BYTES)].trim_start();
-    let value = match text.chars().next() {
-        Some(quote @ ('"' | '\'')) => text[1..].split(quote).next(),
-        _ => text.split(" #").next(),
+    let Some(quote @ ('"' | '\'')) = text.chars().next() else {
+        return text.split(" #").next().unwrap_or_default().trim_end();
     };
-    value.unwrap_or_default().trim_end()
+    let mut ends = text
+        .match_indices(quote)
+        .skip(1)
+        .map(|(position, _)| position);
+    let end = ends.find(|end| !text[..*end].ends_with('\\'));
+    &text[1..end.unwrap_or(text.len())]
 }
 
 fn add_setting(name: &str, value: &str, found: &mut Vec<String>) {
-    let is_secret = if is_secret_name(name) {
-        is_more_than_a_word(value) && !is_address(value)
-    } else {
-        !is_plain_name(name) && is_token(value)
-    };
-    if is_secret {
-        found.push(value.to_owned());
+    if is_plain_name(name) {
+        return;
     }
+    if !is_secret_name(name) {
+        found.extend(is_token(value).then(|| value.to_owned()));
+        return;
+    }
+    // A password in a connection string ends where the next setting starts, and a value may be a list of keys.
+    let first = value
+        .split([';', '&', ' ', '"'])
+        .next()
+        .filter(|first| !is_identifier(first));
+    let readings = [value, &value.replace("\\\"", "\"")]
+        .map(str::to_owned)
+        .into_iter();
+    let parts = first.into_iter().chain(value.split(',')).map(str::to_owned);
+    found.extend(
+        readings
+            .chain(parts)
+            .filter(|one| is_more_than_a_word(one) && !is_address(one)),
+    );
 }
 
 /// Adds what is a secret by its form alone.
@@ -92,6 +137,16 @@ fn add_unnamed(line: &str, found: &mut Vec<String>) {
     let runs = line.split(|letter: char| !letter.is_ascii_alphanumeric());
     let random_runs = runs.filter(|run| run.len() >= MIN_LONG_BYTES && is_mixed(run));
     found.extend(random_runs.map(str::to_owned));
+    add_passwords_in_urls(line, found);
+}
+
+fn add_passwords_in_urls(line: &str, found: &mut Vec<String>) {
+    // Go's driver for MySQL takes `user:password@tcp(host)`, with no scheme.
+    let line = if line.contains("@tcp(") {
+        &format!("://{}", line.replace(['=', '"'], "://"))
+    } else {
+        line
+    };
     for (login, password) in urls_with_password(line) {
         if is_more_than_a_word(password) {
             found.push(password.to_owned());
@@ -112,16 +167,24 @@ fn urls_with_password(text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// A password such as `postgres` or `changeme` is also a word of the project.
+/// A password such as `postgres`, or a key such as `session_id`, is also a word of the project.
 fn is_more_than_a_word(value: &str) -> bool {
-    let is_all = |test: fn(&u8) -> bool| value.as_bytes().iter().all(test);
-    let is_word = is_all(u8::is_ascii_lowercase) || is_all(u8::is_ascii_uppercase);
-    let least = if is_word || is_all(u8::is_ascii_digit) {
-        MIN_MIXED_BYTES
-    } else {
-        MIN_NAMED_BYTES
-    };
-    value.len() >= least
+    let is_number = value.bytes().all(|byte| byte.is_ascii_digit());
+    let is_lower_or_upper =
+        !value.contains(char::is_uppercase) || !value.contains(char::is_lowercase);
+    let is_word = is_identifier(value) && is_lower_or_upper;
+    value.len()
+        >= if is_word || is_number {
+            MIN_MIXED_BYTES
+        } else {
+            MIN_NAMED_BYTES
+        }
+}
+
+fn is_identifier(value: &str) -> bool {
+    value
+        .chars()
+        .all(|letter| letter.is_alphabetic() || "_-./".contains(letter))
 }
 
 fn is_token(value: &str) -> bool {
@@ -130,8 +193,11 @@ fn is_token(value: &str) -> bool {
     } else {
         MIN_LONG_BYTES
     };
-    let is_one_piece = !value.contains([' ', ',', '"']);
-    value.len() >= least && is_one_piece && !is_address(value)
+    let is_several_words = is_identifier(value) && !value.chars().all(char::is_alphabetic);
+    value.len() >= least
+        && !value.contains([' ', ',', '"'])
+        && !is_several_words
+        && !is_address(value)
 }
 
 fn is_mixed(value: &str) -> bool {

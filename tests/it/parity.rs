@@ -34,7 +34,10 @@ fn compare(
             json!({"description": "later", "prompt": "!true", "run_in_background": true}),
         );
         let world = World::new(Engine::KimiCli, json!([[agent, say("started")]]));
-        if !replies.is_empty() {
+        if replies.is_empty() {
+            // The default presets block a background agent, which kimi-cli would run without them.
+            world.write("../wireward/config.toml", "approvals.presets = []");
+        } else {
             world.use_kimis_scripted_model(replies);
         }
         world.write(

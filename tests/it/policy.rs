@@ -191,6 +191,18 @@ fn a_rule_in_another_tools_syntax_is_a_fault_that_shows_the_right_spelling() {
             r#"command = "gh run list""#,
         ),
         (r"command = '^git\s+push'", r#"command = "git push""#),
+        ("command = ['git', 'diff']", r#"command = "git diff""#),
+        (
+            "command = 'git (push|pull)'",
+            r#"command = ["git push", "git pull"]"#,
+        ),
+        (
+            "command = 'run_shell_command(git push * --force)'",
+            r#"command = "git push --force""#,
+        ),
+        ("tool = 'mcp__*__delete'", r#"tool = "mcp__.*__delete""#),
+        ("host = '.example.org'", r#"host = "*.example.org""#),
+        ("read = 'a.txt,b.txt'", r#"read = ["a.txt", "b.txt"]"#),
         ("read = '$HOME/.ssh'", r#"read = "~/.ssh""#),
         (r"write = '.*\.lock$'", r#"write = "*.lock""#),
     ] {
@@ -200,7 +212,7 @@ fn a_rule_in_another_tools_syntax_is_a_fault_that_shows_the_right_spelling() {
         );
         assert_has(world.run(&["check"]).exits(1).stdout, spelling);
     }
-    let sound = "approvals.rules = [{ action = 'deny', command = ['rm', 'install', 'make'] }, { action = 'ask', tool = 'mcp__db__.*' }]";
+    let sound = "approvals.rules = [{ action = 'deny', command = ['sudo', 'install', 'make'] }, { action = 'ask', tool = 'mcp__db__.*' }]";
     world.write("../wireward/config.toml", sound);
     world.run(&["check"]).exits(0);
 }

@@ -132,7 +132,7 @@ fn file_tools_have_the_same_limits(engine: Engine) {
     let world = World::outside_tmp(engine, json!([]));
     world.write("../kimi-cli/credentials/token", "hunter2");
     world.write("asks/file", "old");
-    world.configure("sandbox.mode = 'on'\napprovals.rules = [{ write = 'asks/', action = 'ask' }]");
+    world.configure("sandbox.mode = 'on'\napprovals.presets = []\napprovals.rules = [{ write = 'asks/', action = 'ask' }]");
     let write = |path: &str| call("WriteFile", json!({"path": path, "content": "new"}));
     let read = |path: &str| call("ReadFile", json!({"path": path}));
     let token = world.path("../kimi-cli/credentials/token");

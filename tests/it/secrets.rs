@@ -143,3 +143,21 @@ fn an_editors_buffer_is_masked() {
     editor.prompt(&session, "[[0]]");
     assert_has(world.model.heard(), "unsaved [REDACTED]");
 }
+
+#[test]
+fn a_secret_among_settings_or_in_a_file_of_odd_bytes_is_masked() {
+    let world = World::script();
+    world.write(".git/config", "[remote \"a\"]\nurl = https://me:Quince-1111@example.org/a.git\nmerge = refs/heads/feature-1234\n");
+    world.write(".npmrc", "//example.org/:_authToken=Quince-2222\n");
+    std::fs::write(world.path(".env"), b"# caf\xe9\nX_PASSWORD=Quince-3333").unwrap();
+    world.write("copy", "Quince-3333");
+    let turn = world
+        .daemon(&[])
+        .prompt("!cat .git/config .npmrc copy")
+        .ends("finished");
+    assert_has(turn.results()[0], "feature-1234");
+    assert!(
+        !turn.results()[0].to_string().contains("Quince"),
+        "{turn:?}"
+    );
+}

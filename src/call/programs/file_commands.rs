@@ -51,6 +51,11 @@ pub(super) fn shred(arguments: &Arguments, found: &mut Findings) {
     found.destroys_if(!arguments.operands.is_empty(), "overwrites files for good");
 }
 
+pub(super) fn partition(arguments: &Arguments, found: &mut Findings) {
+    let only_lists = arguments.has("--list --print") && arguments.options.len() == 1;
+    found.destroys_if(!only_lists, "can erase a disk");
+}
+
 pub(super) fn copy(arguments: &Arguments, found: &mut Findings) {
     let tree = arguments.has("--recursive --archive").then(following_links);
     for (source, destination) in pairs(arguments, found) {

@@ -7,7 +7,7 @@ use super::findings::Findings;
 use super::network;
 use crate::call::effect::FileAccess::{self, Read, Write};
 use crate::call::effect::Role;
-use crate::call::shell::Word;
+use crate::call::shell::{Word, is_among};
 use crate::call::tree::Tree;
 use crate::os::files::read_text;
 use crate::os::paths::{follow_links, normalize};
@@ -87,6 +87,19 @@ fn touch_pathspec(access: FileAccess, pathspec: &Word, found: &mut Findings) {
 pub(super) fn show(arguments: &Arguments, found: &mut Findings) {
     for word in arguments.words().chain(arguments.values("-L")) {
         found.read(word);
+        if let Some(text) = word
+            .as_literal()
+            .filter(|text| !text.starts_with(":!") && !text.starts_with(":(exclude"))
+        {
+            // Magic such as `:(top)` stands before the pattern.
+            let pattern = text
+                .strip_prefix(":(")
+                .and_then(|rest| rest.split_once(')'))
+                .map(|(_, pattern)| pattern);
+            if pattern.is_some() || text.contains(['*', '?', '[']) {
+                touch_pathspec(Read, &word.with_text(pattern.unwrap_or(text)), found);
+            }
+        }
         if let Some((_, path)) = word.text.rsplit_once(':') {
             found.read(&word.with_text(path));
             // Such a path starts at the top of the work tree.
@@ -94,6 +107,15 @@ pub(super) fn show(arguments: &Arguments, found: &mut Findings) {
                 found.read(&word.with_text(&from_top.to_string_lossy()));
             }
         }
+    }
+}
+
+/// A log shows the content of its paths only if an option asks for a patch, or searches one.
+pub(super) fn log(arguments: &Arguments, found: &mut Findings) {
+    let plain = "-# --oneline --all --follow --stat --name-only --name-status --graph --format --pretty --max-count --diff-filter";
+    let is_plain = |option: &GivenOption| is_among(plain, &option.name);
+    if arguments.may_hide_option || !arguments.options.iter().all(is_plain) {
+        show(arguments, found);
     }
 }
 
@@ -208,10 +230,16 @@ pub(super) fn tag(arguments: &Arguments, found: &mut Findings) {
     if !arguments.operands.is_empty() && !arguments.has("--list") {
         found.role = found.role.max(Role::Edits);
     }
-    found.drops_if(
-        arguments.has("--delete"),
-        "deletes a tag or another reference",
-    );
+    found.drops_if(arguments.has("--delete"), "deletes a tag");
+}
+
+pub(super) fn update_reference(arguments: &Arguments, found: &mut Findings) {
+    found.drops_if(arguments.has("--delete"), "deletes a reference");
+    let name = arguments
+        .words()
+        .next()
+        .map(|name| name.with_text(name.text.trim_start_matches("refs/heads/")));
+    replace_branch(name.as_ref(), found);
 }
 
 pub(super) fn switch(arguments: &Arguments, found: &mut Findings) {
@@ -244,12 +272,14 @@ pub(super) fn checkout(arguments: &Arguments, found: &mut Findings) {
             || arguments.has("--ours --theirs")
     };
     let first_path = match (arguments.before_separator, arguments.words().next()) {
-        // With these options git takes no paths.
-        _ if arguments.has("-b -B --track --no-track --orphan --detach") => {
-            arguments.operands.len()
-        }
         (Some(count), _) => count,
-        (None, Some(first)) if names_a_file(first) => 0,
+        // This is the mode of `--track`, with its `=` left out.
+        (None, Some(first))
+            if arguments.has("--track") && is_among("direct inherit", &first.text) =>
+        {
+            2
+        }
+        (None, Some(first)) if names_a_file(first) && !arguments.has("-b -B") => 0,
         (None, _) => 1,
     };
     for path in arguments.words().skip(first_path) {

@@ -207,7 +207,9 @@ fn apply_row(row: &Row, reading: &Reading, found: &mut Findings) {
     let arguments = &reading.arguments;
     let may_hide_option = arguments.may_hide_option || reading.global.may_hide_option;
     if let Some(how) = row.danger {
-        found.destroys_if(!arguments.has("--help"), how);
+        let is_dry_run =
+            reading.name.starts_with("git ") && arguments.has("-n --dry-run --analyze");
+        found.destroys_if(!arguments.has("--help") && !is_dry_run, how);
     }
     found.may_hide_danger =
         may_hide_option && matches!(row.operands, Operands::Risky(_) | Operands::Subcommand);

@@ -4,6 +4,7 @@
 
 use std::collections::HashMap;
 
+use ignore::WalkBuilder;
 use serde::Deserialize;
 
 use super::findings::Findings;
@@ -19,10 +20,11 @@ type Runner = (&'static str, &'static str, usize);
 
 #[rustfmt::skip]
 const ON_THIS_MACHINE: &[Runner] = &[
-    ("npx pnpx bunx uvx corepack dotenv cross-env env-cmd caffeinate unbuffer watch strace ltrace fakeroot", "", 0),
+    ("npx pnpx bunx uvx corepack dotenv dotenv-cli cross-env env-cmd caffeinate unbuffer watch strace ltrace fakeroot", "", 0),
     ("xvfb-run chronic entr parallel xcrun concurrently fish ash csh tcsh toybox pkexec", "", 0),
     ("chroot flock taskset su runuser script chrt", "", 1),
     ("npm pnpm yarn bun", "exec|x|dlx", 0),
+    ("yarn", "workspace|workspaces … exec", 0),
     ("uv poetry pipenv pdm hatch rye pipx pixi conda mamba micromamba doppler op infisical dotenvx", "run", 0),
     ("uv", "tool run", 0),
     ("bundle asdf rbenv pyenv nodenv fnm volta composer stack cabal opam devbox", "exec|run", 0),
@@ -45,7 +47,8 @@ const ELSEWHERE: &[Runner] = &[
 ];
 
 /// Each of these programs does what the line beside it does.
-const OTHER_NAMES: [(&str, &str); 5] = [
+const OTHER_NAMES: [(&str, &str); 6] = [
+    ("pip3", "pip"),
     ("rimraf", "rm -rf"),
     ("grm", "rm"),
     ("gfind", "find"),
@@ -58,6 +61,10 @@ const ADD_OPERANDS: &str = "xargs parallel fd fdfind";
 const OWN_SUBCOMMANDS: &str = "add audit bin cache config create dedupe dlx exec fetch i import info init install link list \
     login ls outdated pack patch prune publish rebuild remove rm root run store uninstall unlink unpublish up update \
     upgrade why workspace workspaces x";
+
+const PACKAGE_FILE: &str = "package.json";
+const PICK_PACKAGES: &str = "--prefix -C --dir --cwd -w --workspace --workspaces -ws --filter -F -r --recursive workspace workspaces";
+const MAX_SEARCHED_ENTRIES: usize = 20_000;
 
 pub(super) fn find_commands(program: &str, words: &[Word], found: &mut Findings) {
     let lines_by = |runners: &[Runner]| {
@@ -82,9 +89,28 @@ pub(super) fn find_commands(program: &str, words: &[Word], found: &mut Findings)
     if let Some((_, usual)) = OTHER_NAMES.iter().find(|(name, _)| *name == program) {
         lines.push(line_of(usual, words));
     }
-    if is_among("npm pnpm yarn bun", program) {
-        follow_package_script(program, words, &mut lines, found);
+    match program {
+        "npm" | "pnpm" | "yarn" | "bun" => follow_package_script(program, words, &mut lines, found),
+        "uv" => lines.extend(after("pip", words).map(|rest| line_of("pip", rest))),
+        "node" | "deno" => {
+            lines.extend(after("--run|task", words).map(|rest| line_of("npm run", rest)))
+        }
+        "run-s" | "run-p" | "npm-run-all" => {
+            lines.extend(words.iter().map(|name| format!("npm run {name}")))
+        }
+        "npx" => lines.extend(
+            words
+                .iter()
+                .filter_map(|word| word.text.strip_prefix("--call="))
+                .map(str::to_owned),
+        ),
+        _ => {}
     }
+    // The inner command gets the runner's input.
+    let input = found.stdin.as_ref().filter(|input| !input.is_unseen());
+    let input = input.map_or(String::new(), |input| {
+        format!(" <<< {}", shell_words::quote(&input.text))
+    });
     let operand = if is_among(ADD_OPERANDS, program) {
         " \"$input\""
     } else {
@@ -92,8 +118,10 @@ pub(super) fn find_commands(program: &str, words: &[Word], found: &mut Findings)
     };
     found
         .possible_lines
-        .extend(lines.into_iter().map(|line| line + operand));
-    found.indirect_lines.extend(lines_by(ELSEWHERE));
+        .extend(lines.into_iter().map(|line| line + operand + &input));
+    found
+        .indirect_lines
+        .extend(lines_by(ELSEWHERE).into_iter().map(|line| line + &input));
 }
 
 /// Lists the lines that `words` may hold, if up to `skipped` operands come first.
@@ -161,15 +189,12 @@ fn follow_package_script(
     lines: &mut Vec<String>,
     found: &mut Findings,
 ) {
+    let packages = packages_meant(words, found);
     let words = after("workspace *", words)
         .filter(|_| manager == "yarn")
         .unwrap_or(words);
     let after_run = after("run|run-script", words);
     let rest = after_run.unwrap_or(words);
-    let mut folders = found.folder.iter().flat_map(|folder| folder.ancestors());
-    let file =
-        folders.find_map(|folder| Some(folder.join("package.json")).filter(|file| file.is_file()));
-    let package: Option<Package> = file.and_then(|file| read_json(&file).ok()?);
     for start in starts_in(rest, 0) {
         let (name, arguments) = (rest[start].to_string(), &rest[start + 1..]);
         let needs_no_run = if manager == "npm" {
@@ -185,20 +210,55 @@ fn follow_package_script(
                 [" ", " run "].map(|run| line_of(&format!("{manager}{run}{name}"), arguments)),
             );
         }
-        let script = |name: String| package.as_ref()?.scripts.get(&name).cloned();
+        let scripts = |name: String| {
+            packages
+                .iter()
+                .filter_map(move |package| package.scripts.get(&name).cloned())
+        };
         let passed = arguments
             .split_first()
             .filter(|(first, _)| first.text == "--")
             .map_or(arguments, |(_, rest)| rest);
-        match script(name.clone()) {
-            Some(line) => found.indirect_lines.push(line_of(&line, passed)),
-            None if manager != "npm" => lines.push(line_of(&name, arguments)),
-            None => {}
+        if manager != "npm" && scripts(name.clone()).next().is_none() {
+            lines.push(line_of(&name, arguments));
         }
+        found
+            .indirect_lines
+            .extend(scripts(name.clone()).map(|line| line_of(&line, passed)));
         found.indirect_lines.extend(
             ["pre", "post"]
                 .into_iter()
-                .filter_map(|stage| script(format!("{stage}{name}"))),
+                .flat_map(|stage| scripts(format!("{stage}{name}"))),
         );
     }
+}
+
+/// Reads the nearest `package.json`. If an option picks other packages, it reads all that are below too.
+fn packages_meant(words: &[Word], found: &Findings) -> Vec<Package> {
+    let mut folders = found.folder.iter().flat_map(|folder| folder.ancestors());
+    let top = folders
+        .find(|folder| folder.join(PACKAGE_FILE).is_file())
+        .or(found.folder.as_deref());
+    let picks_others = words.iter().any(|word| {
+        is_among(
+            PICK_PACKAGES,
+            word.text.split('=').next().unwrap_or_default(),
+        )
+    });
+    let depth = if picks_others { 4 } else { 0 };
+    let walks = top.map(|top| {
+        WalkBuilder::new(top)
+            .max_depth(Some(depth))
+            .filter_entry(|entry| entry.file_name() != "node_modules")
+            .build()
+    });
+    let folders = walks
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take(MAX_SEARCHED_ENTRIES)
+        .filter(|entry| entry.path().is_dir());
+    folders
+        .filter_map(|folder| read_json(&folder.path().join(PACKAGE_FILE)).ok()?)
+        .collect()
 }

@@ -224,6 +224,11 @@ fn remove_matches(arguments: &Arguments, takes_folders: bool, found: &mut Findin
         && choices.all(|choice| choice.iter().copied().any(narrows));
     // A name limits what goes only in a plain list of tests.
     let is_plain = is_narrowed && !arguments.has(", -o -or");
+    // What is empty holds no secret, and nothing that could be lost.
+    let is_empty = is_plain
+        && positions
+            .iter()
+            .any(|position| tests[*position].name == "-empty" && narrows(*position));
     let name = positions
         .iter()
         .find(|position| is_plain && tests[**position].name == "-name" && narrows(**position));
@@ -231,7 +236,11 @@ fn remove_matches(arguments: &Arguments, takes_folders: bool, found: &mut Findin
         .and_then(|position| tests[*position].value.as_ref())
         .filter(|glob| !glob.text.starts_with('!'));
     let tree = Tree {
-        globs: Vec::from_iter(glob.map(|glob| glob.text.clone())),
+        globs: if is_empty {
+            vec!["!*".into()]
+        } else {
+            Vec::from_iter(glob.map(|glob| glob.text.clone()))
+        },
         is_searched: takes_folders,
         is_narrowed,
         ..Tree::default()

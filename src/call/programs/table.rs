@@ -148,7 +148,8 @@ pub(super) const TABLE: &[Row] = &[
     other("perl", Custom(text::perl), "-e= -E= -i? -M= -I="),
     other("sh, bash, dash, zsh, ksh, ash, fish", Risky(text::run_script), "-o="),
     other("shred", Risky(files::shred), "-n= -s="),
-    destroys("mkfs, mke2fs, mkswap, wipefs, fdisk, sfdisk, parted, blkdiscard", "can erase a disk"),
+    destroys("mkfs, mke2fs, mkswap, wipefs, blkdiscard", "can erase a disk"),
+    other("fdisk, sfdisk, sgdisk, parted", Risky(files::partition), "-l|--list -p|--print"),
     destroys("shutdown, reboot, halt, poweroff", "stops the machine"),
 
     // The network.
@@ -164,7 +165,7 @@ pub(super) const TABLE: &[Row] = &[
         !--config-env= !--attr-source="),
     reads("git status", Text, "-s|--short -b|--branch -vz --long --porcelain? -u|--untracked-files? --ignored?"),
     reads("git diff", Custom(git::diff), GIT_DIFF),
-    reads("git log, git whatchanged", Custom(git::show), GIT_DIFF),
+    reads("git log, git whatchanged", Custom(git::log), GIT_DIFF),
     reads("git show", Custom(git::show), GIT_DIFF),
     reads("git rev-list", Text, GIT_DIFF),
     reads("git shortlog", Text, "-sne --summary --numbered --all --no-merges --since="),
@@ -211,7 +212,7 @@ pub(super) const TABLE: &[Row] = &[
         --no-ff --no-edit --no-commit --squash --continue !--abort !--skip !-s|--strategy= !-X="),
     other("git rebase, git am", Risky(git::integrate), "--onto= --abort --skip -x|--exec="),
     other("git clean", Risky(git::clean), "-dxX -f|--force -n|--dry-run -e|--exclude="),
-    other("git push", Risky(git::push), "-u|--set-upstream -f|--force -d|--delete -n|--dry-run \
+    other("git push, git send-pack", Risky(git::push), "-u|--set-upstream -f|--force -d|--delete -n|--dry-run \
         -o|--push-option= --force-with-lease? --mirror --prune --repo= --tags --no-verify"),
     other("git clone, git fetch, git pull, git ls-remote", Custom(network::git_remote), "-b|--branch= --depth="),
     other("git submodule", Subcommand, "-q|--quiet"),
@@ -222,7 +223,7 @@ pub(super) const TABLE: &[Row] = &[
     destroys("git stash clear", "discards stashed work"),
     destroys("git reflog expire, git reflog delete, git reflog drop, git prune", "removes the means to recover lost commits"),
     destroys("git filter-branch, git filter-repo", "rewrites the repository's history"),
-    other("git update-ref", Risky(git::tag), "-d|--delete"),
+    other("git update-ref", Risky(git::update_reference), "-d|--delete -m="),
 
     // Toolchains. Most of them load a project's config or code, and so are never read-only.
     other("cargo", Subcommand, "-q|--quiet -v|--verbose --locked --offline --frozen --color= !--config= !-Z= !-C="),

@@ -164,7 +164,14 @@ pub(super) fn look_into_code(program: &str, words: &[Word], found: &mut Findings
     let first_operand = words
         .iter()
         .find(|word| !word.text.starts_with('-') || word.text == "-");
-    let reads_code = !program.contains("awk") && first_operand.is_none_or(|word| word.text == "-");
+    let names_code = words.iter().any(|word| {
+        ["-m", "-c", "-e", "-pe", "-ne"]
+            .iter()
+            .any(|option| word.text.starts_with(option))
+    });
+    let reads_code = !program.contains("awk")
+        && !names_code
+        && first_operand.is_none_or(|word| word.text == "-");
     let stdin = found.stdin.clone().filter(|_| reads_code);
     found.destroys_if(
         first_operand.into_iter().chain(&stdin).any(is_download),

@@ -43,7 +43,11 @@ pub(in crate::policy) fn judge_write(
     }
     let spellings = path.before_links.iter().chain(&path.after_links);
     let mut inner_paths = spellings.map(|path| workspace.relative(path).unwrap_or(path));
-    let is_run_by_git = |real: &PathBuf| rules.run_by_git.touches(real, tree.is_some());
+    let is_run_by_git = |real: &PathBuf| {
+        rules
+            .run_by_git
+            .touches(real, tree.is_some_and(|tree| !tree.is_narrowed))
+    };
     if inner_paths.clone().any(is_control_path) || path.after_links.iter().any(is_run_by_git) {
         return Some(ask("where the settings of git or of the agent are kept"));
     }

@@ -253,9 +253,10 @@ fn one_rule_holds_for_every_tool() {
         ("Grep", json!({"pattern": "a", "glob": "*.py"}), Harmless),
         (
             "Grep",
-            json!({"pattern": "a", "include_ignored": true}),
-            Deny,
+            json!({"pattern": "a", "include_ignored": true, "path": "test"}),
+            Harmless,
         ),
+        ("Grep", json!({"pattern": "a", "path": ".env"}), Deny),
         ("Edit", json!({"path": "src/a.py"}), Allow),
         ("Write", json!({"path": "deploy/new"}), Deny),
         (

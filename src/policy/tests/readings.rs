@@ -12,11 +12,13 @@ fn options_are_read_as_every_version_of_the_program_reads_them() {
         xxd -ps src/a.py ../out ¦ xxd -cols 8 src/a.py ../out ¦ tree -Io x ../out ¦ tree -R -L 1
         uniq src/a.py -c ¦ cat src/a.py -n .env ¦ nl src/a.py -s .env ¦ touch a -d ../out ¦ strings @list
         sed -i '' 'r .env' src/a.py ¦ sed -i x 'w ../out' src/a.py ¦ git diff /var/empty . ¦ git config a.b --get
+        git log -p -- '*notes' ¦ git show HEAD -- ':(top)link'
         mkdir -p ../made/../project/a ¦ chmod u+s src/a.py ¦ ln -s src a new ¦ ps -auxe ¦ printf %5n PATH";
     project.assert_all(NOT_APPROVED, &lines(unsafe_lines));
     let plain_lines = "
         head -100 src/a.py ¦ tail -n +5 src/a.py ¦ xxd -l 16 src/a.py ¦ tree -L 2 -I venv ¦ ls src -l
-        sed -i s/a/b/ src/a.py ¦ git diff HEAD src ¦ grep main src/a.py -n ¦ ps aux";
+        sed -i s/a/b/ src/a.py ¦ git diff HEAD src ¦ grep main src/a.py -n ¦ ps aux
+        git log --oneline -5 -- .env";
     project.assert_all(&[Allow], &lines(plain_lines));
 }
 
@@ -64,7 +66,12 @@ fn a_rule_that_denies_sees_through_runners_and_one_that_allows_does_not() {
     );
     let scripts = r#"{"scripts": {"undo": "npm run inner", "inner": "knex migrate:rollback", "prelint": "twine upload", "a": "npm run a"}}"#;
     project.write("package.json", scripts);
+    project.write(
+        "pk/api/package.json",
+        r#"{"scripts": {"back": "knex migrate:rollback"}}"#,
+    );
     let denied = "
+        npm --prefix pk/api run back ¦ pnpm --filter api back ¦ yarn workspace api back ¦ node --run undo ¦ run-s a undo
         npx -y knex@latest migrate:rollback ¦ pnpm exec knex migrate:rollback ¦ yarn knex migrate:rollback
         npm exec -- knex migrate:rollback ¦ bunx knex migrate:rollback ¦ direnv exec . knex migrate:rollback
         pnpm run dev ¦ pnpm --filter web dev ¦ npm run undo ¦ cd src && yarn undo ¦ npm run lint
@@ -110,6 +117,7 @@ fn a_search_may_pass_a_secret_that_the_sandbox_hides() {
     project.assert_all(&[Allow], &searches);
     project.assert_all(&[Deny], &["grep KEY .env", "cp -r . /srv/added"]);
     project.assert_all(&[Ask], &["grep -r KEY ."]);
+    project.write("server.key", "");
     let grep = json!({"pattern": "KEY", "include_ignored": true});
     assert_eq!(project.call("Grep", grep).strictness, Deny);
 }

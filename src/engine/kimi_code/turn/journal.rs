@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::journal_entry::{JournalEntry, JournalParser};
 use crate::config::home::kimi_code_home;
@@ -120,24 +121,36 @@ impl Journal {
     }
 }
 
-/// Returns what the main agent has said in the session's latest step.
+/// Returns what the main agent has said in the step that has ended its turn.
+///
+/// Kimi calls its Stop hooks before that step has reached the file, so this waits for it for a moment.
 pub(crate) fn last_answer(session_id: &str) -> Option<String> {
     let file = find_agents_folder(session_id)?
         .join(MAIN_AGENT)
         .join(FILE_NAME);
-    let mut parser = JournalParser::new(ToolNames::default());
-    let mut answer = String::new();
-    for record in last_lines(&file)?
-        .lines()
-        .filter_map(|line| serde_json::from_str(line).ok())
-    {
-        match parser.read(&record) {
-            Some(JournalEntry::StepBegan(_)) => answer.clear(),
-            Some(JournalEntry::Text(text)) => answer += &text,
-            _ => {}
+    for _ in 0..50 {
+        let mut parser = JournalParser::new(ToolNames::default());
+        let mut answer = String::new();
+        for record in last_lines(&file)?
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+        {
+            match parser.read(&record) {
+                Some(
+                    JournalEntry::TurnBegan { .. }
+                    | JournalEntry::StepBegan(_)
+                    | JournalEntry::Call(_),
+                ) => answer.clear(),
+                Some(JournalEntry::Text(text)) => answer += &text,
+                _ => {}
+            }
         }
+        if !answer.is_empty() {
+            return Some(answer);
+        }
+        std::thread::sleep(Duration::from_millis(10));
     }
-    Some(answer)
+    None
 }
 
 fn find_agents_folder(session_id: &str) -> Option<PathBuf> {
