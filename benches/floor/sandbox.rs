@@ -45,13 +45,34 @@ pub fn commands() {
         .stderr(Stdio::null());
     let mut in_empty = Pipe::start(&mut empty.wireward(&[])).greeted();
     let mut in_large = Pipe::start(&mut large.wireward(&[])).greeted();
+    let (unconfined, with_secrets) = (project(0), project(0));
+    let config = unconfined
+        .read(".kimi/config.toml")
+        .replace(r#"mode = "auto""#, r#"mode = "off""#);
+    unconfined.configure(&config);
+    for number in 0..200 {
+        with_secrets.write(&format!("services/{number}/.env"), "KEY=a");
+    }
+    let mut without_sandbox = Pipe::start(&mut unconfined.wireward(&[])).greeted();
+    let mut among_secrets = Pipe::start(&mut with_secrets.wireward(&[])).greeted();
+    for (title, daemon, target) in [
+        ("A turn with one confined `true`", &mut in_empty, 1.2),
+        ("The same among 200 secret files", &mut among_secrets, 2.0),
+    ] {
+        time_row(
+            title,
+            side_by_side(ROUNDS, || in_turn(daemon), || in_turn(&mut without_sandbox)),
+            "no sandbox",
+            target,
+        );
+    }
     let by_hand = |world: &World| bare(&mut world.wireward(&["sandbox", "--", "true"]));
 
     time_row(
         "A turn with one confined `true`, judged and logged",
         side_by_side(ROUNDS, || in_turn(&mut in_empty), || bare(&mut codex)),
         "`codex sandbox`",
-        0.25,
+        0.15,
     );
     time_row(
         "The same among 100,000 files",

@@ -22,6 +22,8 @@ pub(crate) struct Tree {
     pub follows_links: bool,
     /// Whether the program searches the tree, and so goes on past a file that it cannot open.
     pub is_searched: bool,
+    /// Whether the folder is renamed as a whole, so that none of its files is opened.
+    pub is_moved: bool,
     /// Whether tests that `globs` cannot express leave most files out, as `find -empty` does.
     pub is_narrowed: bool,
     /// These pick files as ripgrep's `--glob` does, with `!` for those to leave out.

@@ -176,7 +176,7 @@ fn log_to_stderr() {
     use tracing_subscriber::layer::SubscriberExt;
     use tracing_subscriber::util::SubscriberInitExt;
     let only_ours =
-        tracing_subscriber::filter::Targets::new().with_target("wireward", tracing::Level::WARN);
+        tracing_subscriber::filter::Targets::new().with_target("wireward", tracing::Level::INFO);
     let plain = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .with_ansi(false)

@@ -5,12 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::repository::Checkout;
 use crate::os::files::entries;
 use crate::os::paths::{follow_links, user_home};
 use crate::os::process::output_within;
+use crate::os::stamps::Sources;
 use crate::os::threads::lock;
 
 const TIME_LIMIT: Duration = Duration::from_secs(2);
@@ -22,9 +23,17 @@ pub(crate) enum NamedByConfig {
     Program(PathBuf),
     /// A further file of settings.
     Config(PathBuf),
+    /// A file that git only reads, such as a list of what to ignore.
+    Data(PathBuf),
 }
 
 impl NamedByConfig {
+    pub fn path(&self) -> &Path {
+        let (Self::Hooks(path) | Self::Program(path) | Self::Config(path) | Self::Data(path)) =
+            self;
+        path
+    }
+
     /// `git config` itself runs no program that a config names.
     pub fn list(git: &Path, checkout: &Checkout) -> Vec<Self> {
         let mut command = Command::new(git);
@@ -57,6 +66,13 @@ impl NamedByConfig {
                     Self::Hooks(folder)
                 })),
                 b"core.fsmonitor" => named.extend(from(&checkout.top).map(Self::Program)),
+                b"core.excludesfile"
+                | b"core.attributesfile"
+                | b"commit.template"
+                | b"http.sslcainfo"
+                | b"gpg.ssh.allowedsignersfile" => {
+                    named.extend(from(&checkout.top).map(Self::Data));
+                }
                 b"extensions.worktreeconfig" => {
                     let folders = [&checkout.git_dir, &checkout.common_dir];
                     named
@@ -93,8 +109,7 @@ pub(crate) struct RunByGit {
 
 #[derive(Debug)]
 struct Known {
-    /// Each file or folder that the list depends on, with the time of its last change.
-    sources: Vec<(PathBuf, Option<SystemTime>)>,
+    sources: Sources,
     paths: Vec<PathBuf>,
 }
 
@@ -109,21 +124,15 @@ impl RunByGit {
     /// Whether a write to a real path, or with `is_tree` to all below it, changes one of them.
     pub fn touches(&self, path: &Path, is_tree: bool) -> bool {
         let mut known = lock(&self.known);
-        known.take_if(|known| {
-            known
-                .sources
-                .iter()
-                .any(|(source, time)| changed_at(source) != *time)
-        });
+        known.take_if(|known| !known.sources.are_unchanged());
         let mut paths = known.get_or_insert_with(|| self.find()).paths.iter();
         paths.any(|own| path.starts_with(own) || (is_tree && own.starts_with(path) && own.exists()))
     }
 
     fn find(&self) -> Known {
-        let mut sources = vec![
-            self.root.join(".git/config"),
-            user_home().join(".gitconfig"),
-        ];
+        let mut sources = Sources::default();
+        sources.add(&self.root.join(".git/config"));
+        sources.add(&user_home().join(".gitconfig"));
         let mut paths = Vec::new();
         if let Some(checkout) = Checkout::around(&self.root) {
             // A git in the project may be the agent's own.
@@ -135,27 +144,20 @@ impl RunByGit {
             for one in named {
                 let (NamedByConfig::Hooks(path)
                 | NamedByConfig::Program(path)
-                | NamedByConfig::Config(path)) = one;
+                | NamedByConfig::Config(path)) = one
+                else {
+                    continue;
+                };
+                sources.add(&path);
                 paths.extend(
                     linked_hooks(&path)
                         .chain([path.clone()])
                         .filter_map(|own| follow_links(&own)),
                 );
-                sources.push(path);
             }
         }
         // With `core.hooksPath = .` or an empty one, the project as a whole is no folder of hooks.
         paths.retain(|path| !self.root.starts_with(path));
-        let sources = sources
-            .into_iter()
-            .map(|source| (source.clone(), changed_at(&source)));
-        Known {
-            sources: sources.collect(),
-            paths,
-        }
+        Known { sources, paths }
     }
-}
-
-fn changed_at(path: &Path) -> Option<SystemTime> {
-    path.metadata().ok()?.modified().ok()
 }

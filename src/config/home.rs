@@ -74,6 +74,16 @@ impl Home {
         self.state.join("cache")
     }
 
+    /// Returns the folder that holds each project's copies of tools' caches.
+    pub fn tool_folders(&self) -> PathBuf {
+        self.state.join("tool-folders")
+    }
+
+    /// Returns the folder that says, for each project, where commands have moved its secrets.
+    pub fn moved_secrets(&self) -> PathBuf {
+        self.state.join("moved-secrets")
+    }
+
     /// Returns the folder that holds the private homes of running Kimi Code sessions.
     pub fn overlays(&self) -> PathBuf {
         self.state.join("overlays")

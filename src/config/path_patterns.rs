@@ -225,7 +225,8 @@ fn to_gitignore_line(text: &str) -> Result<(Start, String), PathPatternError> {
         }
         _ => return Ok((Start::Project, text.into())),
     };
-    let anchored = if anchored.is_empty() { "**" } else { anchored };
+    // With `**`, the pattern would match each file itself, and so beat an exception for its folder.
+    let anchored = if anchored.is_empty() { "*" } else { anchored };
     Ok((start, format!("{negation}/{anchored}")))
 }
 
@@ -254,6 +255,9 @@ mod tests {
             ("~/.ssh", "/h/p[1]/.ssh", false),
             ("~/ !src/", "/h/p[1]/src/a", false),
             ("~/ !src/", "/h/p[1]/a", true),
+            ("~/ !~/work/app/", "/h/work/app/a/b", false),
+            ("~/ !~/work/app/", "/h/work/b", true),
+            ("~/ !.", "/h/p[1]/a/b", false),
             ("//etc", "/etc/hosts", true),
             ("/etc", "/etc/hosts", false),
             ("#a#", "/h/p[1]/#a#", true),

@@ -26,6 +26,7 @@ pub(crate) struct SandboxSettings {
     pub mode: SandboxMode,
     /// The paths as they were written.
     write: Vec<PathBuf>,
+    read: Vec<PathBuf>,
     pub hosts: Vec<HostPattern>,
     pub ports: Vec<u16>,
     /// The variables that commands get although their names look like a secret's.
@@ -38,6 +39,9 @@ impl SandboxSettings {
             mode: table.value("mode").unwrap_or_default(),
             write: table
                 .checked_value("write", check_folders)
+                .unwrap_or_default(),
+            read: table
+                .checked_value("read", check_folders)
                 .unwrap_or_default(),
             hosts: table
                 .checked_value("hosts", |hosts: Strings| {
@@ -62,6 +66,7 @@ impl SandboxSettings {
         Self {
             mode: user.mode.max(project.mode),
             write: [user.write, project.write].concat(),
+            read: [user.read, project.read].concat(),
             hosts: [user.hosts, project.hosts].concat(),
             ports,
             env: [user.env, project.env].concat(),
@@ -72,16 +77,25 @@ impl SandboxSettings {
     ///
     /// One inside it is writable anyway, and the agent could make it a link to any other folder.
     pub fn folders_outside(&self, root: &Path) -> Vec<PathBuf> {
-        let absolute = |path: &PathBuf| match path.strip_prefix("~") {
-            Ok(rest) => user_home().join(rest),
-            Err(_) => root.join(path),
-        };
-        self.write
-            .iter()
-            .map(|path| normalize(&absolute(path)))
-            .filter(|path| !path.starts_with(root) && path != Path::new("/tmp"))
-            .collect()
+        outside(&self.write, root)
     }
+
+    /// Works like [`Self::folders_outside`] for `read`.
+    pub fn readable_outside(&self, root: &Path) -> Vec<PathBuf> {
+        outside(&self.read, root)
+    }
+}
+
+fn outside(paths: &[PathBuf], root: &Path) -> Vec<PathBuf> {
+    let absolute = |path: &PathBuf| match path.strip_prefix("~") {
+        Ok(rest) => normalize(&user_home().join(rest)),
+        Err(_) => normalize(&root.join(path)),
+    };
+    paths
+        .iter()
+        .map(absolute)
+        .filter(|path| !path.starts_with(root) && path != Path::new("/tmp"))
+        .collect()
 }
 
 fn check_folders(folders: Strings) -> Result<Vec<PathBuf>, Invalid> {

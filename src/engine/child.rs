@@ -97,19 +97,19 @@ impl Child {
     }
 
     /// Puts the engine's command into a sandbox beside that of its commands.
-    pub fn confined(
-        command: &Command,
+    pub fn confine(
+        command: &mut Command,
         launch: &Launch,
         confinement: &Confinement,
         mut needs: KimiView,
-    ) -> Result<Command, EngineFailure> {
+    ) -> Result<(), EngineFailure> {
         needs.mentions.extend(launch.flags.to_args());
-        // An MCP server's own files may be in /tmp too.
+        // An MCP server's own files may lie in a hidden place too.
         let mut server_lists = launch.flags.mcp_config_file.clone();
         server_lists.push(needs.home.join("mcp.json"));
         let texts = server_lists.iter().filter_map(|file| read_text(file).ok());
         needs.mentions.extend(texts.map(Into::into));
-        Ok(confinement.around_kimi(command.as_std(), needs)?.into())
+        Ok(confinement.around_kimi(command.as_std_mut(), needs)?)
     }
 
     pub fn spawn(command: Command, if_orphaned: IfOrphaned) -> Result<Self, EngineFailure> {

@@ -48,7 +48,7 @@ pub(crate) use traits::{ClientTraits, EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_
 use crate::config::Home;
 use crate::config::home::{kimi_cli_home, kimi_code_home};
 use crate::runlog::entry::{Entry, SandboxRecord};
-use crate::sandbox::RefusedHost;
+use crate::sandbox::SandboxEvent;
 
 const COMMAND_QUEUE_LENGTH: usize = 1024;
 const OUTPUT_QUEUE_LENGTH: usize = 512;
@@ -164,8 +164,8 @@ impl Engine {
         let (command_sender, commands) = mpsc::channel(COMMAND_QUEUE_LENGTH);
         let (output_sender, outputs) = mpsc::channel(OUTPUT_QUEUE_LENGTH);
         if let Some(sandbox) = launch.executor.sandbox() {
-            tokio::spawn(report_refused_hosts(
-                sandbox.refused_hosts(),
+            tokio::spawn(report_sandbox_events(
+                sandbox.events(),
                 output_sender.downgrade(),
             ));
         }
@@ -197,17 +197,21 @@ impl Engine {
 }
 
 /// The sender is weak, because the session takes the end of the queue for the end of the engine.
-async fn report_refused_hosts(
-    mut refusals: broadcast::Receiver<RefusedHost>,
+async fn report_sandbox_events(
+    mut events: broadcast::Receiver<SandboxEvent>,
     outputs: mpsc::WeakSender<Output>,
 ) {
     loop {
-        let entry = match refusals.recv().await {
-            Ok(RefusedHost { host, port, .. }) => {
+        let entry = match events.recv().await {
+            Ok(SandboxEvent::HostRefused { host, port }) => {
                 Entry::Sandbox(SandboxRecord::HostRefused { host, port })
             }
+            Ok(SandboxEvent::ServerPublished { port, address }) => {
+                tracing::info!("The agent's server on port {port} is at {address}.");
+                Entry::Sandbox(SandboxRecord::ServerPublished { port, address })
+            }
             Err(broadcast::error::RecvError::Lagged(count)) => {
-                Entry::diagnostic(format!("the sandbox has refused {count} more connections"))
+                Entry::diagnostic(format!("{count} more events of the sandbox are not logged"))
             }
             Err(broadcast::error::RecvError::Closed) => return,
         };

@@ -1,6 +1,7 @@
 //! One running command: its output, its exit, and the task that tends both.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -8,9 +9,8 @@ use std::time::Duration;
 
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
-use tokio::process::Command;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::output::{OutputBuffer, WhenFull};
@@ -43,17 +43,17 @@ pub(crate) struct RunningCommand {
 }
 
 impl RunningCommand {
-    /// Spawns a supervisor's command line. The returned future must be run to its end.
+    /// `start` gets the command's stdout and stderr. `note` is added to its output. The returned future must be run to its end.
     pub(super) fn spawn(
-        mut command: Command,
+        start: &mut dyn FnMut(OwnedFd, OwnedFd) -> io::Result<Supervised>,
         output: OutputBuffer,
-        hints: Option<Hints>,
+        note: String,
         stop_all: CancellationToken,
-    ) -> io::Result<(Self, impl Future<Output = ()>)> {
+    ) -> io::Result<(Self, impl Future<Output = ()> + use<>)> {
         // One pipe serves stdout and stderr, which keeps their lines in order.
         let (reader, writer) = io::pipe()?;
         let pipe = pipe::Receiver::from_owned_fd(reader.into())?;
-        command.stdout(writer.try_clone()?).stderr(writer);
+        let process = start(writer.try_clone()?.into(), writer.into())?;
         let (exit_sender, exit) = watch::channel(None);
         let running = Self {
             output: Arc::new(output),
@@ -61,10 +61,10 @@ impl RunningCommand {
             stop: stop_all.child_token(),
         };
         let task = CommandTask {
-            process: Supervised::spawn(command)?,
+            process,
             pipe,
             output: running.output.clone(),
-            hints,
+            note,
             exit: exit_sender,
             stop: running.stop.clone(),
             stop_all,
@@ -123,8 +123,7 @@ struct CommandTask {
     process: Supervised,
     pipe: pipe::Receiver,
     output: Arc<OutputBuffer>,
-    /// A confined command has these.
-    hints: Option<Hints>,
+    note: String,
     exit: watch::Sender<Option<ExitStatus>>,
     stop: CancellationToken,
     stop_all: CancellationToken,
@@ -132,16 +131,22 @@ struct CommandTask {
 
 impl CommandTask {
     async fn run(mut self) {
-        let status = tokio::select! {
-            status = self.process.wait() => status,
-            () = self.stop.cancelled() => self.process.stop().await,
-            never = and_then_wait(copy_output(&mut self.pipe, &self.output)) => never,
+        let is_confined = self.process.hints().is_some();
+        let status = loop {
+            tokio::select! {
+                status = self.process.wait() => break status,
+                () = self.stop.cancelled() => break self.process.stop().await,
+                () = sleep(Hints::NEWS_INTERVAL), if is_confined && self.output.has_room() => self.output.append_note(&self.process.hints().map(Hints::news).unwrap_or_default()),
+                never = and_then_wait(copy_output(&mut self.pipe, &self.output)) => never,
+            }
         };
         self.read_last_output().await;
-        if let Some(mut hints) = self.hints {
-            self.output
-                .append_note(&hints.explain(&self.output.tail(), !status.success()));
-        }
+        self.note.extend(
+            self.process
+                .hints()
+                .map(|hints| hints.explain(&self.output.tail(), status)),
+        );
+        self.output.append_note(&self.note);
         self.exit.send_replace(Some(status));
         drop(self.output);
 

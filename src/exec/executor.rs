@@ -10,13 +10,13 @@ use tokio_util::task::TaskTracker;
 use super::command::{CommandSpec, RunningCommand};
 use super::files;
 use super::output::OutputBuffer;
-use super::supervised::supervisor_command;
+use super::supervised::{Supervised, supervisor_command};
 use crate::call::{FileAccess, Operation};
 use crate::os::paths::follow_links;
 use crate::os::process::remove_env;
 use crate::os::threads::lock;
 use crate::policy::Permit;
-use crate::sandbox::{Confinement, Sandbox};
+use crate::sandbox::{Confinement, Program, Sandbox, Streams};
 use crate::secrets::Redactor;
 
 const WRONG_PERMIT: &str = "the call that was allowed does something else";
@@ -77,27 +77,51 @@ impl Executor {
     pub fn start(&self, permit: Permit, spec: CommandSpec) -> io::Result<RunningCommand> {
         let line = permit.call().command_line();
         let line = line.ok_or_else(|| io::Error::other(WRONG_PERMIT))?;
-        let (mut command, hints) = match self.confinement()? {
-            Some(confinement) if !permit.is_exempt() => {
-                confinement.serve_network()?;
-                let failed = |error| io::Error::other(format!("the sandbox has failed: {error}"));
-                let supervised = confinement.supervised(&spec.folder, &spec.env);
-                let (command, hints) = supervised.map_err(failed)?;
-                let mut command = tokio::process::Command::from(command);
-                command.process_group(0);
-                (command, Some(hints))
+        let argv = [spec.shell, "-c".into(), spec.prefix + line];
+        let confinement = self.confinement()?;
+        let sandbox = self
+            .sandbox()
+            .filter(|_| confinement.is_some() && !permit.is_exempt());
+        let mut start = |stdout, stderr| match sandbox {
+            Some(sandbox) => {
+                let program = Program {
+                    argv: argv.iter().map(Into::into).collect(),
+                    folder: spec.folder.clone(),
+                    env: spec.env.clone(),
+                };
+                Supervised::confined(
+                    sandbox,
+                    program,
+                    Streams {
+                        stdin: None,
+                        stdout,
+                        stderr,
+                    },
+                )
             }
-            _ => {
+            None => {
                 let mut command = supervisor_command(self.0.supervisor.as_deref());
-                command.current_dir(spec.folder).envs(spec.env);
+                command
+                    .args(&argv)
+                    .current_dir(&spec.folder)
+                    .envs(spec.env.clone())
+                    .stdout(stdout)
+                    .stderr(stderr);
                 remove_env(&mut command, &self.0.secret_env);
-                (command, None)
+                Supervised::spawn(command)
             }
         };
-        command.arg(spec.shell).arg("-c").arg(spec.prefix + line);
+        let misses_tmp = confinement
+            .filter(|_| permit.is_exempt() && (line.contains("/tmp") || line.contains("TMPDIR")));
+        let note = misses_tmp.map_or(String::new(), |confinement| {
+            format!(
+                "\n[wireward] This command ran outside the sandbox, so its /tmp was the machine's. There, the sandbox's /tmp is {}.\n",
+                confinement.temp_folder().display()
+            )
+        });
         let stop_all = lock(&self.0.stop_all).token().clone();
         let output = OutputBuffer::new(spec.when_full, self.0.redactor.clone());
-        let (running, task) = RunningCommand::spawn(command, output, hints, stop_all)?;
+        let (running, task) = RunningCommand::spawn(&mut start, output, note, stop_all)?;
         self.0.tasks.spawn(task);
         Ok(running)
     }

@@ -13,3 +13,4 @@ pub(crate) mod supervisor;
 pub(crate) use command::{CommandSpec, RunningCommand};
 pub(crate) use executor::Executor;
 pub(crate) use output::WhenFull;
+pub(crate) use supervised::Supervised;

@@ -42,9 +42,13 @@ impl OutputBuffer {
     }
 
     pub async fn wait_for_room(&self) {
-        while self.when_full == WhenFull::Wait && lock(&self.bytes).len() >= CAPACITY_BYTES {
+        while !self.has_room() {
             self.taken.notified().await;
         }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.when_full == WhenFull::Discard || lock(&self.bytes).len() < CAPACITY_BYTES
     }
 
     pub async fn wait_for_more(&self) {
@@ -58,6 +62,7 @@ impl OutputBuffer {
     /// Adds text of our own, even if the buffer is full.
     pub fn append_note(&self, note: &str) {
         lock(&self.bytes).extend_from_slice(note.as_bytes());
+        self.appended.notify_one();
     }
 
     pub fn append(&self, chunk: &[u8]) {

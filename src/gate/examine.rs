@@ -4,18 +4,16 @@
 //! under a time limit.
 
 use std::borrow::Cow;
-use std::sync::atomic::Ordering;
 
 use super::link::{CallerLink, WITHDRAWN};
 use super::{Gate, masks};
-use crate::call::{Operation, ToolCall};
+use crate::call::ToolCall;
 use crate::config::MATCH_TIME_LIMIT;
 use crate::engine::{EngineTraits, HookEvent};
 use crate::hooks::{HookKind, HookReport, verdict_of};
 use crate::os::threads::run_within;
-use crate::policy::{Action, Facts, Sandboxing, Veto, decide};
-use crate::runlog::entry::{Entry, GateChecked, SandboxRecord};
-use crate::text::one_line;
+use crate::policy::{Facts, Veto, decide};
+use crate::runlog::entry::{Entry, GateChecked};
 use crate::wire::hook::{HookRequest, is_gate_event};
 
 const BACKGROUND_AGENT_VETO: &str = "A background subagent would run without this session's guards. \
@@ -101,68 +99,6 @@ impl Gate {
             }
             None => facts.veto = Some(Veto(WITHDRAWN.into())),
         }
-    }
-
-    /// Returns the record for the log, if there is anything to tell. This is not part of [`Self::examine`],
-    /// so that a logged check tells of the hooks and the rules alone.
-    pub async fn add_sandbox(
-        &self,
-        facts: &mut Facts,
-        engine: EngineTraits,
-        link: &CallerLink,
-    ) -> Option<SandboxRecord> {
-        let sandbox = self.options.sandbox.clone();
-        let sandbox = sandbox.filter(|_| engine.can_be_confined)?;
-        let call = facts
-            .call
-            .clone()
-            .filter(|_| decide(facts).action != Action::Block)?;
-        let is_working = self.has_working_sandbox(link).await;
-        let policy = self.config.policy.clone();
-        let workspace = self.workspace(engine);
-        let examine = move || match call.operation() {
-            Operation::Command { .. } => Some(SandboxRecord::Command {
-                confined: is_working && !policy.runs_unconfined(&call, &workspace),
-            }),
-            _ => Some(SandboxRecord::CallRefused {
-                reason: sandbox
-                    .confinement()
-                    .ok()?
-                    .refusal_of(&call, &workspace.paths)?,
-            }),
-        };
-        let examined = run_within(MATCH_TIME_LIMIT, examine).await;
-        let record = examined.unwrap_or_else(|cause| {
-            let reason = format!("The sandbox's limits could not be checked: {cause}.");
-            Some(SandboxRecord::CallRefused { reason })
-        })?;
-        match &record {
-            SandboxRecord::Command { confined: true } => facts.sandboxing = Sandboxing::Confined,
-            SandboxRecord::Command { .. } if is_working => {
-                facts.sandboxing = Sandboxing::Exempt;
-                let reason = format!("{} It runs outside the sandbox.", facts.rules.reason);
-                facts.rules.reason = reason.trim_start().into();
-            }
-            SandboxRecord::CallRefused { reason } => facts.veto = Some(Veto(reason.clone())),
-            SandboxRecord::Command { .. } | SandboxRecord::HostRefused { .. } => {}
-        }
-        Some(record)
-    }
-
-    /// Warns once if the config asks for a sandbox and there is none.
-    pub(super) async fn has_working_sandbox(&self, link: &CallerLink) -> bool {
-        let Some(sandbox) = &self.options.sandbox else {
-            return false;
-        };
-        let Err(error) = sandbox.start().await else {
-            return true;
-        };
-        if !self.has_warned_of_no_sandbox.swap(true, Ordering::Relaxed) {
-            let warning = sandbox.explain(error);
-            tracing::warn!("{}", one_line(&warning));
-            link.record(Entry::diagnostic(warning)).await;
-        }
-        false
     }
 }
 

@@ -43,7 +43,8 @@ impl Gate {
             self.learn_secrets(!is_sessions_call, link).await;
         }
         let (mut facts, reports) = self.examine(&mut event, link).await;
-        if let Some(record) = self.add_sandbox(&mut facts, engine, link).await {
+        let in_sandbox = self.check_sandbox(&mut facts, engine, link).await;
+        if let Some(record) = in_sandbox.record {
             link.record(Entry::Sandbox(record)).await;
         }
         // Whoever starts a turn must learn at once that it has no sandbox.
@@ -65,6 +66,9 @@ impl Gate {
             question.deadline = deadline;
             // The future is boxed, because every decision would otherwise carry the size of this rare one.
             decision = Box::pin(self.ask(question, facts, link)).await.decision;
+        }
+        if let Some(path) = in_sandbox.private_path.filter(|_| decision.allows()) {
+            self.open_to_kimi(path, link).await;
         }
         if let Some(coverage) = &self.options.coverage
             && is_sessions_call

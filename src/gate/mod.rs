@@ -6,6 +6,7 @@
 mod ask;
 mod chaos;
 mod client_hook;
+mod confinement;
 mod examine;
 mod held_files;
 mod hook_runner;
@@ -76,7 +77,7 @@ pub(crate) struct Gate {
     pub hooks: HookRunner,
     work_dir: PathBuf,
     call_count: AtomicU64,
-    has_warned_of_no_sandbox: AtomicBool,
+    has_warned_of_sandbox: AtomicBool,
 }
 
 impl Gate {
@@ -98,7 +99,7 @@ impl Gate {
             },
             work_dir: work_dir.to_owned(),
             call_count: AtomicU64::new(0),
-            has_warned_of_no_sandbox: AtomicBool::new(false),
+            has_warned_of_sandbox: AtomicBool::new(false),
         }
     }
 

@@ -64,7 +64,7 @@ impl SecretFiles {
     fn learn(&self, mut paths: Vec<PathBuf>, reach: Reach) {
         // A project that is too large to search still has the files at its top.
         let mut found: BTreeMap<_, _> = self.limits.protected_paths(reach).unwrap_or_default();
-        found.retain(|_, protection| *protection == Protection::ReadDenied);
+        found.retain(|_, finding| finding.protection == Protection::ReadDenied);
         paths.extend(found.into_keys());
         let mut values = Vec::new();
         for path in paths.iter().filter(|path| path.exists()) {

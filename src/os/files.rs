@@ -79,6 +79,22 @@ pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     listing.flatten().map(|entry| entry.path())
 }
 
+/// Removes a folder with all that is in it, even where its owner has taken away their own permissions.
+pub(crate) fn remove_tree(top: &Path) -> io::Result<()> {
+    if std::fs::remove_dir_all(top).is_ok() || top.symlink_metadata().is_err() {
+        return Ok(());
+    }
+    let mut folders = vec![top.to_owned()];
+    while let Some(folder) = folders.pop() {
+        // If this fails, so does the removal, with its own error.
+        _ = std::fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700));
+        folders.extend(
+            entries(&folder).filter(|path| path.symlink_metadata().is_ok_and(|own| own.is_dir())),
+        );
+    }
+    std::fs::remove_dir_all(top)
+}
+
 /// Returns how many bytes may be written to a folder's disk, so that 1 GiB stays free, or a tenth of a small disk.
 pub(crate) fn spare_bytes(folder: &Path) -> io::Result<u64> {
     let disk = rustix::fs::statvfs(folder)?;

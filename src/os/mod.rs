@@ -8,6 +8,8 @@ pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod process_tree;
 pub(crate) mod progress;
+pub(crate) mod proxy;
 pub(crate) mod scratch;
+pub(crate) mod stamps;
 pub(crate) mod stdio;
 pub(crate) mod threads;

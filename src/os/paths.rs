@@ -99,6 +99,24 @@ pub(crate) fn utf8(path: &Path) -> io::Result<&str> {
     })
 }
 
+/// Has serde take a path whatever its bytes are, for one of our own processes to read.
+pub(crate) mod as_bytes {
+    use std::ffi::OsString;
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(crate) fn serialize<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+        path.as_os_str().serialize(serializer)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<PathBuf, D::Error> {
+        OsString::deserialize(deserializer).map(PathBuf::from)
+    }
+}
+
 /// Serializes a path that is only shown. Serde's own way fails on a path that is not UTF-8.
 pub(crate) fn serialize_lossy<S: serde::Serializer>(
     path: &Path,

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 use tokio::net::{UnixListener, UnixStream};
 
-use super::files::{create_private_dir, entries, lock_within};
+use super::files::{create_private_dir, entries, lock_within, remove_tree};
 
 /// The name of the link to the folder of sockets. That folder is elsewhere, because socket paths must
 /// be short.
@@ -65,6 +65,13 @@ impl Scratch {
     }
 }
 
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // What cannot be removed now is tried again at the next start.
+        _ = remove_tree(self.path());
+    }
+}
+
 /// Returns `TMPDIR` if a socket's path would fit under it, and otherwise `/tmp`.
 fn short_temp_dir() -> PathBuf {
     let folder = std::env::temp_dir();
@@ -112,7 +119,7 @@ fn remove_abandoned(parent: &Path) {
         if let Some(sockets) = sockets_folder(&folder) {
             _ = fs::remove_dir_all(sockets);
         }
-        _ = fs::remove_dir_all(folder);
+        _ = remove_tree(&folder);
     }
 }
 

@@ -1,7 +1,6 @@
 //! The standard `OTEL_*` variables.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
@@ -10,6 +9,7 @@ use ureq::Proxy;
 use ureq::tls::{Certificate, PemItem, parse_pem};
 
 use super::error::ExportError;
+use crate::os::proxy::users_proxy;
 
 const TRACES_PATH: &str = "/v1/traces";
 const DEFAULT_ENDPOINT: &str = "http://localhost:4318";
@@ -106,10 +106,8 @@ impl Settings {
             name: String::new(),
             value: DEFAULT_ENDPOINT.into(),
         }))?;
-        let in_any_case =
-            |name: &str| named(name.to_lowercase()).or_else(|| named(name.to_uppercase()));
         Ok(Self {
-            proxy: proxy_for(&url, in_any_case)?,
+            proxy: proxy_for(&url, |name| Some(named(name.into())?.value))?,
             url,
             headers: either("HEADERS")
                 .as_ref()
@@ -146,36 +144,19 @@ fn url_of(endpoint: &Setting) -> Result<Uri, ExportError> {
     url.ok_or_else(|| endpoint.invalid("it must be a URL that starts with http:// or https://"))
 }
 
-/// Each scheme has its own variable, as it has for curl and for OpenTelemetry's own exporters.
 fn proxy_for(
     url: &Uri,
-    variable: impl Fn(&str) -> Option<Setting>,
+    variable: impl Fn(&str) -> Option<String>,
 ) -> Result<Option<Proxy>, ExportError> {
-    let host = url.host().unwrap_or_default();
-    let is_loopback = host == "localhost"
-        || host
-            .trim_matches(['[', ']'])
-            .parse()
-            .is_ok_and(|address: IpAddr| address.is_loopback());
-    let exempt = variable("no_proxy")
-        .map(|list| list.value)
-        .unwrap_or_default();
-    let is_exempt = exempt
-        .split(',')
-        .map(|entry| {
-            entry
-                .trim()
-                .trim_start_matches("*.")
-                .trim_start_matches('.')
-        })
-        .any(|entry| entry == "*" || host == entry || host.ends_with(&format!(".{entry}")));
-    let of_scheme = variable(&format!("{}_proxy", url.scheme_str().unwrap_or_default()));
-    let setting = of_scheme
-        .or_else(|| variable("all_proxy"))
-        .filter(|_| !is_loopback && !is_exempt);
-    setting
-        .map(|own| Proxy::new(&own.value).map_err(|_| own.invalid("it must be a proxy's URL")))
-        .transpose()
+    let found = users_proxy(
+        url.scheme_str().unwrap_or_default(),
+        url.host().unwrap_or_default(),
+        variable,
+    );
+    let parse = |(name, value): (String, String)| {
+        Proxy::new(&value).map_err(|_| Setting { name, value }.invalid("it must be a proxy's URL"))
+    };
+    found.map(parse).transpose()
 }
 
 fn headers_of(setting: &Setting) -> Result<HeaderMap, ExportError> {

@@ -6,7 +6,7 @@ use super::environment::{harmful_variable, is_transparent};
 use super::rule_set::RuleSet;
 use super::ruling::{Ruling, Strictness};
 use super::workspace::Workspace;
-use crate::call::shell::Word;
+use crate::call::shell::{Word, is_among};
 use crate::call::{CommandPattern, Danger, Exec, Fit, ResolvedPath, Role};
 use crate::config::Preset;
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
@@ -107,6 +107,23 @@ pub(super) fn is_exactly(rule: &Rule, exec: &Exec, workspace: &Workspace) -> boo
     patterns_of(rule).iter().any(matches)
         && harmful_variable(&exec.assignments).is_none()
         && runs_in(workspace, exec)
+}
+
+/// Whether a command only changes folder, or filters what a pipe brings it, and so can do no harm outside the sandbox.
+pub(super) fn is_glue(exec: &Exec) -> bool {
+    let is_listed = |program: &Word| {
+        is_among(
+            "cat cd cut grep head jq sort tail tr uniq wc",
+            &program.text,
+        )
+    };
+    let is_plain = exec.assignments.is_empty()
+        && exec.wrappers.is_empty()
+        && exec.argv.iter().all(|word| word.as_literal().is_some());
+    exec.argv.first().is_some_and(is_listed)
+        && is_plain
+        && exec.role == Role::Reads
+        && exec.effects.is_empty()
 }
 
 fn runs_in(workspace: &Workspace, exec: &Exec) -> bool {

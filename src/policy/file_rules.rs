@@ -128,9 +128,10 @@ impl FileJudge<'_> {
             return strictest;
         }
 
-        // The sandbox keeps a search from what is denied in the project. It leaves questions to the gate.
+        // The sandbox keeps a search from what is denied in the project, and keeps that hidden when its folder moves.
+        // It leaves questions to the gate.
         let is_kept_out = |path: &Path| {
-            tree.is_searched
+            (tree.is_searched || tree.is_moved)
                 && self.workspace.is_confined
                 && self
                     .workspace
@@ -151,7 +152,19 @@ impl FileJudge<'_> {
             } else {
                 self.protection(path, is_folder)
             };
-            let is_left_to_sandbox = ruling.strictness == Strictness::Deny && is_kept_out(path);
+            // The sandbox does not keep a file from arriving at a protected path.
+            let source = tree.copied_from.as_ref().zip(
+                tree.root
+                    .certain()
+                    .and_then(|root| path.strip_prefix(root).ok()),
+            );
+            let was_denied = || {
+                source.is_none_or(|(folder, inner)| {
+                    self.protection(&folder.join(inner), is_folder).strictness == Strictness::Deny
+                })
+            };
+            let is_left_to_sandbox =
+                ruling.strictness == Strictness::Deny && is_kept_out(path) && was_denied();
             if ruling.strictness > strictest.strictness && !is_left_to_sandbox {
                 strictest = with_exclusion(ruling, path, tree);
             }

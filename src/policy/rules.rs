@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::command_rules::is_exactly;
+use super::command_rules::{is_exactly, is_glue};
 use super::effect_rules::{EffectJudge, EffectRuling};
 use super::file_rules::FileJudge;
 use super::presets::secrets;
@@ -111,18 +111,19 @@ impl Policy {
         workspace
     }
 
-    /// Whether a line is made only of commands for which a rule has `sandbox = false`.
+    /// Whether a line is made only of commands for which a rule has `sandbox = false`, and of what joins them.
     pub fn runs_unconfined(&self, call: &ToolCall, workspace: &Workspace) -> bool {
         let exempting = || self.0.rules.iter().filter(|rule| rule.runs_unconfined);
         if exempting().next().is_none() {
             return false;
         }
         let effects = effects_of(call, &workspace.paths);
-        let is_exempt = |effect: &Effect| match effect {
-            Effect::Exec(exec) => exempting().any(|rule| is_exactly(rule, exec, workspace)),
-            _ => false,
-        };
-        !effects.is_empty() && effects.iter().all(is_exempt)
+        let is_exempt = |effect: &Effect| matches!(effect, Effect::Exec(exec) if exempting().any(|rule| is_exactly(rule, exec, workspace)));
+        let is_glue = |effect: &Effect| matches!(effect, Effect::Exec(exec) if is_glue(exec));
+        effects.iter().any(is_exempt)
+            && effects
+                .iter()
+                .all(|effect| is_exempt(effect) || is_glue(effect))
     }
 
     /// This does not read the disk.
@@ -142,12 +143,33 @@ impl Policy {
         }
     }
 
-    /// Whether the `secrets` preset is on, and no rule has lifted it from reading this file.
-    pub fn applies_secrets_to(&self, file: &Path, workspace: &Workspace) -> bool {
-        let is_exempt =
-            self.file_judge(FileAccess::Read, workspace)
-                .is_exempt(Preset::Secrets, file, false);
-        self.0.presets.contains(&Preset::Secrets) && !is_exempt
+    pub fn has_preset(&self, preset: Preset) -> bool {
+        self.0.presets.contains(&preset)
+    }
+
+    /// Whether the `secrets` preset would deny reading a path if it were on.
+    pub fn is_secret(&self, path: &Path, is_folder: bool, workspace: &Workspace) -> bool {
+        secrets::is_secret(path, is_folder, &self.0)
+            && !self.is_exempt_from_secrets(path, is_folder, workspace)
+    }
+
+    pub fn is_exempt_from_secrets(
+        &self,
+        path: &Path,
+        is_folder: bool,
+        workspace: &Workspace,
+    ) -> bool {
+        self.file_judge(FileAccess::Read, workspace)
+            .is_exempt(Preset::Secrets, path, is_folder)
+    }
+
+    /// Whether a `deny` rule, and not only a preset, covers this access.
+    pub fn has_rule_against(&self, access: FileAccess, path: &Path, workspace: &Workspace) -> bool {
+        let judge = FileJudge {
+            presets: &BTreeSet::new(),
+            ..self.file_judge(access, workspace)
+        };
+        judge.protection(path, path.is_dir()).strictness == Strictness::Deny
     }
 
     fn file_judge<'a>(&'a self, access: FileAccess, workspace: &'a Workspace) -> FileJudge<'a> {

@@ -347,6 +347,11 @@ pub(crate) enum SandboxRecord {
         host: String,
         port: u16,
     },
+    /// A command's server can be reached at this address of the machine.
+    ServerPublished {
+        port: u16,
+        address: std::net::SocketAddr,
+    },
 }
 
 /// Something that a plugin did. `extension` is the plugin's name.

@@ -193,6 +193,9 @@ impl Transcript {
             Entry::Sandbox(SandboxRecord::HostRefused { host, port }) => Some(Item::Note(format!(
                 "the sandbox refused a connection to {host}:{port}"
             ))),
+            Entry::Sandbox(SandboxRecord::ServerPublished { port, address }) => Some(Item::Note(
+                format!("the server on port {port} is at {address}"),
+            )),
             Entry::Sandbox(SandboxRecord::Command { confined: false }) => {
                 Some(Item::Note("this command is not confined".into()))
             }

@@ -1,113 +1,152 @@
-//! A sandbox that has been set up.
+//! A session's sandbox, once it has been set up.
 
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::broadcast;
 
-use super::error::SandboxError;
+use super::activity::SandboxEvent;
+use super::caches::Slot;
+use super::error::{SandboxError, Shortcoming};
 use super::limits::Limits;
+use super::linux::{Features, Keeper, Overlay, View};
 use super::network::Network;
-use super::proxy::{Proxy, RefusedHost};
-use super::view::View;
-use crate::os::files::create_private_dir;
+use super::plan::{Findings, Occupant, Plan, ToolFolder};
+use super::survey::Survey;
+use crate::os::files::{create_private_dir, remove_tree};
 use crate::os::scratch::Scratch;
 use crate::os::threads::lock;
 
+/// A command in the background may change the disk between the survey and the mounts.
+const ATTEMPTS: usize = 3;
+
 pub(crate) struct Confinement {
     pub(super) limits: Arc<Limits>,
-    pub(super) view: Mutex<View>,
-    pub(super) bubblewrap: PathBuf,
-    /// Without this, each command has a network of its own that leads nowhere.
-    pub(super) network: Option<Network>,
-    pub(super) refusals: broadcast::Sender<RefusedHost>,
-    /// Hidden folders that commands may read all the same.
-    pub(super) shown: Mutex<Vec<PathBuf>>,
+    pub(super) keeper: Arc<Keeper>,
+    pub(super) network: Arc<Network>,
+    pub(super) features: Features,
+    pub(super) views: Mutex<Views>,
+    pub shortcomings: Vec<Shortcoming>,
+    _slot: Slot,
     scratch: Scratch,
 }
 
+pub(super) struct Views {
+    pub survey: Survey,
+    /// Commands are started here until the plan changes. Those in an earlier view live on.
+    pub of_commands: Option<OpenView>,
+    /// This has what Kimi needs beside what its commands have.
+    pub of_kimi: Option<(OpenView, KimisNeeds)>,
+}
+
+pub(super) struct OpenView {
+    pub plan: Arc<Plan>,
+    pub view: Arc<View>,
+}
+
+#[derive(Default)]
+pub(super) struct KimisNeeds {
+    pub home: PathBuf,
+    pub programs: Vec<PathBuf>,
+    /// The links on the way to these are shown.
+    pub spellings: Vec<PathBuf>,
+    /// These are added to the findings of each survey.
+    pub added: Findings,
+}
+
 impl Confinement {
-    /// Sets up a session's sandbox, and proves that a command can run in it. This blocks the thread.
-    pub(super) fn for_session(
+    /// Sets up the sandbox, and its first view. This blocks the thread.
+    pub(super) fn new(
         limits: Arc<Limits>,
-        refusals: broadcast::Sender<RefusedHost>,
-    ) -> Result<Self, SandboxError> {
-        let confinement = Self::new(limits, refusals, true)?;
-        let (mut trial, _) = confinement.supervised("/".as_ref(), &[])?;
-        let (_ours, theirs) = UnixStream::pair()?;
-        let tried = trial
-            .args(["/bin/sh", "-c", ":"])
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .output()
-            .map_err(|error| SandboxError::Refused(error.to_string()))?;
-        if !tried.status.success() {
-            return Err(SandboxError::Refused(
-                String::from_utf8_lossy(&tried.stderr).trim().into(),
-            ));
-        }
-        Ok(confinement)
-    }
-
-    pub fn for_one_command(limits: Arc<Limits>) -> Result<Self, SandboxError> {
-        let needs_network = !limits.settings.hosts.is_empty() || !limits.settings.ports.is_empty();
-        Self::new(limits, broadcast::channel(16).0, needs_network)
-    }
-
-    fn new(
-        limits: Arc<Limits>,
-        refusals: broadcast::Sender<RefusedHost>,
-        needs_network: bool,
+        events: broadcast::Sender<SandboxEvent>,
     ) -> Result<Self, SandboxError> {
         if !cfg!(target_os = "linux") {
             return Err(SandboxError::NotLinux);
         }
-        if limits.is_too_wide() {
-            return Err(SandboxError::TooWide(limits.workspace.root.clone()));
+        if limits.is_too_wide(limits.root()) {
+            return Err(SandboxError::TooWide(limits.root().into()));
         }
         let bubblewrap = limits
             .find_program("bwrap")
             .ok_or(SandboxError::NoBubblewrap)?;
-        let mut network = None;
-        if needs_network {
-            let proxy = Proxy {
-                allowed: limits.settings.hosts.clone(),
-                denied: limits.policy.denied_hosts(),
-                refusals: refusals.clone(),
-            };
-            network = Some(Network::create(
-                &bubblewrap,
-                &limits.helper,
-                &limits.settings.ports,
-                proxy.into(),
-            )?);
-        }
         let scratch = Scratch::create(&limits.home.run(), "sandbox-")?;
-        create_private_dir(&scratch.path().join("tmp"))?;
-        // A cache may not exist yet, and a command could not create it.
-        for folder in limits.writable.iter().filter(|folder| !folder.exists()) {
-            std::fs::create_dir_all(folder).map_err(|error| {
-                io::Error::new(error.kind(), format!("{}: {error}", folder.display()))
-            })?;
-        }
-        Ok(Self {
-            view: View::new(&limits).into(),
+        let folder = scratch.path().canonicalize()?;
+        // The survey runs while bubblewrap is at work.
+        let starting = Keeper::start(&bubblewrap, &limits.helper, &folder)?;
+        create_missing(&limits.writable)?;
+        let slot = Slot::take(&limits)?;
+        let (tool_folders, wanted): (Vec<_>, Vec<_>) =
+            slot.tool_folders(&limits)?.into_iter().unzip();
+        let mut survey = Survey::new(&limits, &folder, tool_folders);
+        survey.look(&limits)?;
+        let features = Features::of_this_machine();
+        let keeper = Arc::new(starting.finish()?);
+        let mut shortcomings = features.shortcomings();
+        let to_warm = survey
+            .tool_folders
+            .iter_mut()
+            .zip(wanted)
+            .filter_map(|(folder, is_wanted)| is_wanted.then_some(folder));
+        shortcomings.extend(warm(to_warm.collect(), &keeper, &folder)?);
+        let confinement = Self {
+            network: Network::new(&limits, keeper.clone(), events)?.into(),
+            views: Views {
+                survey,
+                of_commands: None,
+                of_kimi: None,
+            }
+            .into(),
             limits,
-            bubblewrap,
-            network,
-            refusals,
-            shown: Mutex::default(),
+            keeper,
+            features,
+            shortcomings,
+            _slot: slot,
             scratch,
+        };
+        confinement.view_for_command()?;
+        Ok(confinement)
+    }
+
+    /// Returns a view that fits the disk as it is now.
+    pub(super) fn view_for_command(&self) -> Result<(Arc<Plan>, Arc<View>), SandboxError> {
+        let mut views = lock(&self.views);
+        let Views {
+            survey,
+            of_commands,
+            ..
+        } = &mut *views;
+        let open = with_attempts(survey, |survey| {
+            let plan = Plan::new(&survey.look(&self.limits)?);
+            match of_commands
+                .take()
+                .filter(|open| *open.plan == plan && open.view.is_intact())
+            {
+                Some(open) => Ok(open),
+                None => self.open_view(plan, Occupant::Commands),
+            }
+        })?;
+        let open = of_commands.insert(open);
+        Ok((open.plan.clone(), open.view.clone()))
+    }
+
+    pub(super) fn open_view(
+        &self,
+        plan: Plan,
+        occupant: Occupant,
+    ) -> Result<OpenView, SandboxError> {
+        let view = self
+            .keeper
+            .open_view(plan.steps(), occupant, self.features)?;
+        Ok(OpenView {
+            plan: plan.into(),
+            view: view.into(),
         })
     }
 
     /// Returns the folder that is `/tmp` inside the sandbox.
-    pub(super) fn temp_folder(&self) -> PathBuf {
-        self.scratch.path().join("tmp")
+    pub fn temp_folder(&self) -> PathBuf {
+        self.keeper.folder().join("tmp")
     }
 
     pub fn scratch(&self) -> &Scratch {
@@ -115,11 +154,88 @@ impl Confinement {
     }
 
     pub fn show_to_commands(&self, folder: PathBuf) {
-        lock(&self.shown).push(folder);
+        lock(&self.views).survey.shown.push(folder);
     }
 
-    /// Starts to serve the proxy and the ports. This needs the async runtime.
-    pub fn serve_network(&self) -> io::Result<()> {
-        self.network.as_ref().map_or(Ok(()), Network::serve)
+    /// Ends every process of every command.
+    pub fn end_all(&self) {
+        // If the keeper has gone, so have they.
+        _ = self.keeper.end_all();
     }
+}
+
+impl Drop for Confinement {
+    fn drop(&mut self) {
+        self.end_all();
+        if let Err(error) = lock(&self.views).survey.finish(&self.limits) {
+            tracing::warn!("The places of the project's secrets cannot be recorded: {error}.");
+        }
+    }
+}
+
+pub(super) fn with_attempts<T>(
+    survey: &mut Survey,
+    mut attempt: impl FnMut(&mut Survey) -> Result<T, SandboxError>,
+) -> Result<T, SandboxError> {
+    for _ in 1..ATTEMPTS {
+        match attempt(survey) {
+            Err(SandboxError::Io(_)) => survey.forget(),
+            result => return result,
+        }
+    }
+    attempt(survey)
+}
+
+/// A folder in `write` may not exist yet, and a command could not create it. A device that is missing stays so.
+pub(super) fn create_missing(folders: &[PathBuf]) -> io::Result<()> {
+    for folder in folders
+        .iter()
+        .filter(|folder| !folder.exists() && !folder.starts_with("/dev"))
+    {
+        std::fs::create_dir_all(folder).map_err(|error| {
+            io::Error::new(error.kind(), format!("{}: {error}", folder.display()))
+        })?;
+    }
+    Ok(())
+}
+
+/// Mounts an overlay for each folder. One for which that fails stays cold.
+fn warm(
+    folders: Vec<&mut ToolFolder>,
+    keeper: &Keeper,
+    scratch: &Path,
+) -> Result<Vec<Shortcoming>, SandboxError> {
+    let mut overlays = Vec::new();
+    for (number, folder) in folders.iter().enumerate() {
+        let (work, merged) = (
+            folder.changes.with_extension("work"),
+            scratch.join(format!("cache-{number}")),
+        );
+        // What the last mount has left there would stop the next.
+        remove_tree(&work)?;
+        create_private_dir(&work)?;
+        create_private_dir(&merged)?;
+        overlays.push(Overlay {
+            lower: folder.path.clone().into(),
+            upper: folder.changes.clone().into(),
+            work: work.into(),
+            merged: merged.into(),
+        });
+    }
+    let mut shortcomings = Vec::new();
+    let results = if overlays.is_empty() {
+        Vec::new()
+    } else {
+        keeper.mount_overlays(&overlays)?
+    };
+    for ((folder, overlay), result) in folders.into_iter().zip(overlays).zip(results) {
+        match result {
+            Ok(()) => (folder.source, folder.is_warm) = (overlay.merged.into(), true),
+            Err(cause) => shortcomings.push(Shortcoming::ColdCache {
+                folder: folder.path.clone(),
+                cause,
+            }),
+        }
+    }
+    Ok(shortcomings)
 }

@@ -2,20 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
+use super::caches;
+use super::limits::Limits;
+use super::plan::TEMP_FOLDER;
+use crate::os::files::read_text;
 use crate::secrets::is_secret_variable;
 
-const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
-/// These tools fail without a cache that they can write. Each row has a variable, and the cache's usual
-/// place in the home folder.
-const CACHES: [(&str, &str); 4] = [
-    ("npm_config_cache", ".npm"),
-    ("GOCACHE", ".cache/go-build"),
-    ("PIP_CACHE_DIR", ".cache/pip"),
-    ("UV_CACHE_DIR", ".cache/uv"),
-];
+const PROXY_VARIABLES: [&str; 4] = ["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"];
 
 pub(super) type Environment = BTreeMap<OsString, OsString>;
 
@@ -24,7 +22,7 @@ fn is_kimis(name: &str) -> bool {
 }
 
 /// Takes the secrets and this machine's proxies out of `given`. `passed` names the secrets that stay.
-pub(super) fn without_secrets(given: Environment, passed: &[String]) -> Environment {
+fn without_secrets(given: Environment, passed: &[String]) -> Environment {
     let text = |name: &OsStr| name.to_string_lossy().into_owned();
     let model_keys: Vec<_> = given
         .iter()
@@ -45,29 +43,67 @@ pub(super) fn without_secrets(given: Environment, passed: &[String]) -> Environm
     given.into_iter().filter(is_kept).collect()
 }
 
-pub(super) fn proxy_variables(port: u16) -> Vec<(&'static str, String)> {
-    let mut variables: Vec<_> = PROXY_VARIABLES
-        .map(|name| (name, format!("http://127.0.0.1:{port}")))
-        .into();
-    variables.extend(["no_proxy", "NO_PROXY"].map(|name| (name, "localhost,127.0.0.1,::1".into())));
-    variables.push(("NODE_USE_ENV_PROXY", "1".into()));
-    variables
+/// `added` holds what the engine sets for this command.
+pub(super) fn for_command(
+    limits: &Limits,
+    added: &[(String, String)],
+    proxy_port: u16,
+) -> Environment {
+    let added = added
+        .iter()
+        .map(|(name, value)| (name.into(), value.into()));
+    let mut environment = without_secrets(
+        std::env::vars_os().chain(added).collect(),
+        &limits.settings.env,
+    );
+    // The folder that the last of these names is not shown.
+    for name in limits
+        .secret_env
+        .iter()
+        .map(String::as_str)
+        .chain(["XDG_RUNTIME_DIR"])
+    {
+        environment.remove(OsStr::new(name));
+    }
+    let mut java = environment
+        .get(OsStr::new(JAVA_OPTIONS))
+        .map_or(String::new(), |own| format!("{} ", own.display()));
+    for scheme in ["http", "https"] {
+        java += &format!("-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={proxy_port} ");
+    }
+    java += "-Daether.connector.http.useSystemProperties=true";
+    let mut ours = vec![
+        ("TMPDIR", TEMP_FOLDER.to_owned()),
+        ("WIREWARD_SANDBOX", "1".into()),
+        ("NODE_USE_ENV_PROXY", "1".into()),
+        (JAVA_OPTIONS, java),
+        // A hard link cannot lead out of a cache's copy, and uv would warn of that at every install.
+        ("UV_LINK_MODE", "copy".into()),
+    ];
+    ours.extend(PROXY_VARIABLES.map(|name| (name, format!("http://127.0.0.1:{proxy_port}"))));
+    ours.extend(["no_proxy", "NO_PROXY"].map(|name| (name, "localhost,127.0.0.1,::1".into())));
+    environment.extend(
+        ours.into_iter()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    if let Some(store) = &*PNPM_STORE {
+        environment
+            .entry("pnpm_config_store_dir".into())
+            .or_insert(store.into());
+    }
+    environment
 }
 
-/// Moves each cache that cannot be written where it is into `folder`.
-pub(super) fn cache_variables(
-    home: &Path,
-    folder: &Path,
-    is_writable: impl Fn(&Path) -> bool,
-) -> Vec<(&'static str, PathBuf)> {
-    let place =
-        |name: &str, usual: &str| std::env::var_os(name).map_or(home.join(usual), PathBuf::from);
-    CACHES
-        .into_iter()
-        .filter(|(name, usual)| !is_writable(&place(name, usual)))
-        .map(|(name, usual)| (name, folder.join(usual)))
-        .collect()
-}
+/// For the same reason, pnpm would make a store in the project, which the user's own pnpm then trips over.
+/// This is `None` if the user has chosen a store.
+static PNPM_STORE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let names_store = |name| {
+        read_text(&caches::config_folder().join(name)).is_ok_and(|text| text.contains("store"))
+    };
+    let home = std::env::var_os("PNPM_HOME")
+        .map_or_else(|| caches::data_folder().join("pnpm"), PathBuf::from);
+    (!["pnpm/rc", "pnpm/config.yaml"].into_iter().any(names_store)).then(|| home.join("store"))
+});
 
 #[cfg(test)]
 mod tests {

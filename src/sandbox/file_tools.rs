@@ -1,139 +1,220 @@
-//! Holding the file tools to the limits of the commands.
+//! Holding the file tools to the plan of the commands.
 //!
 //! Kimi must be able to read its own credentials, so no mount can keep those from its tools. These checks do.
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::confinement::Confinement;
-use super::mounts::{TEMP_FOLDER, top_in_temp_folder};
+use super::error::SandboxError;
+use super::kimi::shared_sources;
+use super::obstacle::Obstacle;
+use super::plan::{Cause, Mount, Plan, ToolFolder};
 use crate::call::{Effect, FileAccess, Files, PathContext, ToolCall, effects_of};
-use crate::os::paths::{canonical_or_same, follow_links, follow_links_by};
+use crate::os::paths::{follow_links, follow_links_by};
 use crate::os::threads::lock;
 use crate::policy::Protection;
 
+/// What the sandbox has against a file tool's call.
+pub(crate) enum FileToolLimit {
+    /// This holds the reason.
+    Refused(String),
+    /// The call reads this path in the private home folder, which takes an approval.
+    Private(PathBuf),
+}
+
+/// The files as a command sees them just now.
+struct Sight<'a> {
+    confinement: &'a Confinement,
+    plan: Arc<Plan>,
+    tool_folders: Vec<ToolFolder>,
+}
+
 impl Confinement {
-    /// Says why a file tool's call must not run, if it must not.
-    pub fn refusal_of(&self, call: &ToolCall, paths: &PathContext) -> Option<String> {
-        effects_of(call, paths).iter().find_map(|effect| {
+    fn sight(&self) -> Result<Sight<'_>, SandboxError> {
+        let survey = &mut lock(&self.views).survey;
+        let plan = Plan::new(&survey.look(&self.limits)?).into();
+        Ok(Sight {
+            confinement: self,
+            plan,
+            tool_folders: survey.tool_folders.clone(),
+        })
+    }
+
+    /// Returns the strictest limit that the call meets.
+    pub fn limit_on(&self, call: &ToolCall, paths: &PathContext) -> Option<FileToolLimit> {
+        let mut accesses = Vec::new();
+        for effect in effects_of(call, paths) {
             let (access, path, is_tree) = match effect {
-                Effect::File(access, Files::One(path)) => (*access, path, false),
-                Effect::File(access, Files::Tree(tree)) => (*access, &tree.root, true),
-                _ => return None,
+                Effect::File(access, Files::One(path)) => (access, path, false),
+                Effect::File(access, Files::Tree(tree)) => (access, tree.root, true),
+                _ => continue,
             };
             // Grep leaves `..` to the kernel, so that its path as written may lead elsewhere than its normal form.
             let as_written = call
                 .searched_path()
                 .map(|text| paths.as_a_shell_reads(text));
-            path.before_links
-                .iter()
-                .chain(&as_written)
-                .find_map(|spelling| self.refusal_of_spelling(access, spelling, is_tree))
-        })
+            accesses.extend(
+                path.before_links
+                    .into_iter()
+                    .chain(as_written)
+                    .map(|spelling| (access, spelling, is_tree)),
+            );
+        }
+        accesses.first()?;
+        let sight = match self.sight() {
+            Ok(sight) => sight,
+            Err(error) => {
+                return Some(FileToolLimit::Refused(format!(
+                    "The sandbox has failed: {error}."
+                )));
+            }
+        };
+        let limits = accesses.iter().filter_map(|(access, spelling, is_tree)| {
+            sight.limit_on_spelling(*access, spelling, *is_tree)
+        });
+        limits.min_by_key(|limit| matches!(limit, FileToolLimit::Private(_)))
     }
 
-    fn refusal_of_spelling(
+    /// Returns the file on which wireward must carry out an allowed access to a real path, or else the reason not to.
+    pub fn admit(&self, access: FileAccess, real: &Path) -> io::Result<PathBuf> {
+        let sight = self.sight().map_err(io::Error::other)?;
+        match sight.limit_on(access, real) {
+            Some(FileToolLimit::Refused(reason)) => {
+                Err(io::Error::new(io::ErrorKind::PermissionDenied, reason))
+            }
+            _ => Ok(sight.outside_path(real)),
+        }
+    }
+}
+
+impl Sight<'_> {
+    fn limit_on_spelling(
         &self,
         access: FileAccess,
         path: &Path,
         is_tree: bool,
-    ) -> Option<String> {
+    ) -> Option<FileToolLimit> {
+        let limits = &self.confinement.limits;
         let mut passes_proc = false;
         let real = follow_links_by(path, |step| {
             passes_proc |= step.starts_with("/proc");
             self.outside_path(step).read_link().ok()
         })?;
-        let reaches_credentials = is_tree
-            && (self.limits.kimi_folders.is_above_credentials(&real)
-                || self
-                    .limits
-                    .credential_files
-                    .iter()
-                    .any(|file| file.starts_with(&real)));
-        if passes_proc || (reaches_credentials && self.outside_path(&real) == real) {
-            return Some(format!(
+        let is_above_credentials = limits.kimi_folders.is_above_credentials(&real)
+            || limits
+                .credential_files
+                .iter()
+                .any(|file| file.starts_with(&real));
+        if passes_proc || (is_tree && is_above_credentials && self.outside_path(&real) == real) {
+            return Some(FileToolLimit::Refused(format!(
                 "The sandbox keeps file tools from {}, through which Kimi's credentials could be \
                  read. Use a command, or name a smaller folder.",
                 path.display()
-            ));
+            )));
         }
-        self.refusal(access, &real)
-    }
-
-    /// Returns the file on which wireward must carry out an access to a real path, or else the reason not to.
-    pub fn admit(&self, access: FileAccess, real: &Path) -> io::Result<PathBuf> {
-        match self.refusal(access, real) {
-            Some(reason) => Err(io::Error::new(io::ErrorKind::PermissionDenied, reason)),
-            None => Ok(self.outside_path(real)),
+        match self.limit_on(access, &real)? {
+            FileToolLimit::Private(_) => Some(FileToolLimit::Private(path.into())),
+            refused => Some(refused),
         }
     }
 
-    /// Returns the path that a file in the sandbox has outside it. That differs only in `/tmp`.
+    fn tool_folder_of(&self, path: &Path) -> Option<&ToolFolder> {
+        let (top, Mount::Private { .. }, _) = self.plan.covering(path)? else {
+            return None;
+        };
+        self.tool_folders.iter().find(|folder| folder.path == top)
+    }
+
+    /// Returns the path that a file in the sandbox has outside it. That differs in `/tmp`, and where a command has
+    /// written to a tool's folder.
     fn outside_path(&self, path: &Path) -> PathBuf {
-        let limits = &self.limits;
-        let state = canonical_or_same(limits.home.state_dir());
-        let mut known = limits
-            .writable
-            .iter()
-            .map(PathBuf::as_path)
-            .chain(limits.kimi_folders.homes())
-            .chain([state.as_path()]);
-        let is_shared =
-            known.any(|folder| top_in_temp_folder(folder).is_some_and(|top| path.starts_with(top)));
-        match path.strip_prefix(TEMP_FOLDER) {
-            Ok(inner) if !is_shared => canonical_or_same(&self.temp_folder()).join(inner),
-            _ => path.to_owned(),
+        let Some((top, Mount::Private { source, .. }, _)) = self.plan.covering(path) else {
+            return path.to_owned();
+        };
+        let inner = path.strip_prefix(top).unwrap_or(path);
+        match self
+            .tool_folder_of(path)
+            .map(|folder| folder.changes.join(inner))
+        {
+            Some(changed) if changed.symlink_metadata().is_ok_and(|own| !own.is_dir()) => changed,
+            Some(_) => path.to_owned(),
+            None => source.join(inner),
         }
     }
 
-    fn refusal(&self, access: FileAccess, real: &Path) -> Option<String> {
-        let limits = &self.limits;
+    fn limit_on(&self, access: FileAccess, real: &Path) -> Option<FileToolLimit> {
+        let limits = &self.confinement.limits;
         let kimis = &limits.kimi_folders;
-        if self.outside_path(real) != real || kimis.is_plan(real) {
+        let is_write = access != FileAccess::Read;
+        let refuse = |obstacle: Obstacle| Some(FileToolLimit::Refused(obstacle.to_string()));
+        if kimis.is_plan(real)
+            || (self.plan.is_private(real) && self.tool_folder_of(real).is_none())
+        {
             return None;
         }
-        let shown = real.display();
-        let protection = limits
-            .policy
-            .protection(real, real.is_dir(), &limits.workspace);
-        let is_state = real.starts_with(canonical_or_same(limits.home.state_dir()))
-            && !limits
-                .workspace
-                .root
-                .starts_with(canonical_or_same(limits.home.state_dir()));
         let is_credential = kimis.holds_credentials(real)
             || kimis.is_linked_credential(real)
-            || limits.credential_files.iter().any(|file| file == real)
             || real.starts_with("/proc");
-        if is_credential
-            || protection == Protection::ReadDenied
-            || (is_state && !kimis.contains(real))
-        {
-            return Some(format!(
-                "The sandbox hides {shown}, because a rule denies reading it, or it holds credentials or wireward's own state."
-            ));
+        if is_credential {
+            return refuse(Obstacle::Hidden(real.into(), Cause::Guard));
         }
-        if access == FileAccess::Read {
-            return None;
+        // The plan has only what exists, and a file tool may be about to create a file.
+        match limits.protection(real, real.is_dir()) {
+            Protection::ReadDenied => return refuse(Obstacle::Hidden(real.into(), Cause::Rule)),
+            Protection::WriteDenied if is_write => {
+                return refuse(Obstacle::ReadOnly(real.into(), Cause::Rule));
+            }
+            _ => {}
         }
-        if !limits.is_in_writable_folder(real) {
-            let folder = real.parent().unwrap_or(real);
-            return Some(format!(
-                "In the sandbox, only the project and /tmp can be written, and {shown} is in neither. To allow \
-                 it, the user can add `write = [{folder:?}]` under [sandbox]."
-            ));
-        }
-        let control_paths = lock(&self.view).control_paths(limits);
-        let is_control = control_paths
+        let control_paths = if is_write {
+            lock(&self.confinement.views).survey.control_paths(limits)
+        } else {
+            Vec::new()
+        };
+        if let Some(control) = control_paths
             .iter()
-            .filter_map(|control| follow_links(&control.path))
-            .any(|control| real.starts_with(control));
-        if is_control || kimis.contains(real) || protection == Protection::WriteDenied {
-            return Some(format!(
-                "The sandbox keeps {shown} read-only, because a rule protects it or it decides what \
-                 git, Kimi or a hook runs. Ask the user to change it."
-            ));
+            .filter_map(|path| follow_links(path))
+            .find(|control| real.starts_with(control))
+        {
+            return refuse(Obstacle::ReadOnly(control, Cause::Control));
         }
-        None
+        if let Some(folder) = self.tool_folder_of(real) {
+            return self.limit_in_tool_folder(folder, is_write, real);
+        }
+        match Obstacle::at(&self.plan, real, is_write)? {
+            // A person who says yes to an edit expects it to work.
+            Obstacle::ReadOnly(_, Cause::Rule) if limits.is_in_writable_folder(real) => None,
+            // Kimi keeps there what it has the model read, such as a command's long output.
+            Obstacle::Hidden(_, Cause::Guard) if kimis.contains(real) && !is_write => None,
+            Obstacle::Hidden(_, Cause::PrivateHome) => {
+                real.exists().then(|| FileToolLimit::Private(real.into()))
+            }
+            obstacle => refuse(obstacle),
+        }
+    }
+
+    fn limit_in_tool_folder(
+        &self,
+        folder: &ToolFolder,
+        is_write: bool,
+        real: &Path,
+    ) -> Option<FileToolLimit> {
+        let is_shared = || {
+            shared_sources(&self.tool_folders)
+                .iter()
+                .any(|(path, _)| real.starts_with(path))
+        };
+        let is_changed = self.outside_path(real) != real;
+        if is_write || (is_changed && !is_shared()) {
+            let reason = format!(
+                "{} lies in the commands' private copy of {}. Use a command.",
+                real.display(),
+                folder.path.display()
+            );
+            return Some(FileToolLimit::Refused(reason));
+        }
+        (!folder.is_warm && real.exists()).then(|| FileToolLimit::Private(real.into()))
     }
 }

@@ -1,171 +1,246 @@
-//! Telling the model and the person which limit a command has met, and what would lift it.
+//! Telling the model which limit a command has met, and where its servers are.
 //!
-//! The kernel gives a command only an error code, so all but the proxy's refusals are read from its output.
+//! The sandbox sees a refused connection itself. For a file the kernel gives the command only an error code, so
+//! those are read from its output, and then checked against the plan.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::broadcast;
-
-use super::proxy::RefusedHost;
-use crate::os::paths::user_home;
+use super::activity::Activity;
+use super::network::Network;
+use super::obstacle::Obstacle;
+use super::plan::{Access, Cause, Mount, Plan};
+use crate::os::paths::{follow_links, user_home};
+use crate::os::process::shell_exit_code;
 use crate::text::one_line;
 
-const READ_ONLY: [&str; 3] = ["read-only file system", "erofs", "resource busy"];
-const DENIED: [&str; 6] = [
+const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
+const BUSY: [&str; 2] = ["resource busy", "ebusy"];
+const DENIED: [&str; 4] = [
     "permission denied",
     "eacces",
-    "no such file",
-    "enoent",
     "unsupported file type",
     "can only add regular files",
 ];
-const NO_NETWORK: [&str; 6] = [
+const MISSING: [&str; 6] = [
+    "no such file",
+    "enoent",
+    "not found",
+    "does not exist",
+    "cannot find",
+    "does not appear to be a git",
+];
+const NO_NAME: [&str; 6] = [
     "could not resolve host",
     "name resolution",
-    "network is unreachable",
     "eai_again",
-    "enetunreach",
     "name or service not known",
+    "unknownhostexception",
+    "network is unreachable",
 ];
-const NO_PORT: [&str; 4] = [
-    "connection refused",
-    "econnrefused",
-    "couldn't connect to server",
-    "could not connect to server",
-];
-const AROUND_PATHS: [char; 7] = ['\'', '"', '`', '‘', '’', ' ', ':'];
 const MAX_HINTS: usize = 4;
+/// A shell reports a process that the filter of system calls has ended with this code.
+const BAD_SYSTEM_CALL: u8 = 128 + 31;
 
 pub(crate) struct Hints {
-    pub(super) hidden: Vec<PathBuf>,
-    /// The read-only paths inside writable folders.
-    pub(super) protected: Vec<PathBuf>,
-    pub(super) refusals: broadcast::Receiver<RefusedHost>,
+    pub(super) plan: Arc<Plan>,
+    pub(super) activity: Arc<Activity>,
+    pub(super) network: Arc<Network>,
+    /// Where the command has started.
+    pub(super) folder: PathBuf,
 }
 
 impl Hints {
     /// How much of the end of a command's output is looked at.
     pub const OUTPUT_BYTES: usize = 8 << 10;
+    /// A server is announced in mid-command once it has lasted this long. A test's own servers rarely do.
+    pub const NEWS_INTERVAL: Duration = Duration::from_secs(1);
 
-    /// Returns the lines to add to the output. There are none unless the command has probably met a limit.
-    pub fn explain(&mut self, output: &str, has_failed: bool) -> String {
-        let mut hints = Vec::new();
-        while !self.refusals.is_empty() {
-            hints.extend(
-                self.refusals
-                    .try_recv()
-                    .ok()
-                    .map(|refused| refused.explanation()),
-            );
-        }
+    pub fn note_runaway(&self) {
+        self.activity.meets(Obstacle::Runaway);
+    }
+
+    /// Returns the lines to add to the output of a command that still runs.
+    pub fn news(&self) -> String {
+        as_lines(self.network.servers.take_news(Self::NEWS_INTERVAL))
+    }
+
+    /// Returns the lines to add at the end. There are none unless the command has met a limit or left a server.
+    pub fn explain(&self, output: &str, status: ExitStatus) -> String {
+        let seen = self.activity.end();
+        let mut obstacles = seen.obstacles;
+        obstacles.extend(
+            self.network
+                .unreached_services(&seen.ports)
+                .into_iter()
+                .map(Obstacle::Port),
+        );
         // A pipeline may succeed although a command in it has failed, so the clear signs count either way.
-        hints.extend(
+        obstacles.extend(
             output
                 .lines()
-                .filter_map(|line| self.explain_file_error(line)),
+                .filter_map(|line| obstacle_in(line, &self.plan, &self.folder)),
         );
-        if has_failed && hints.is_empty() {
-            hints.extend(
-                output
-                    .lines()
-                    .find_map(explain_connection_error)
-                    .map(str::to_owned),
-            );
+        if !status.success() && obstacles.is_empty() && has_any(output, &NO_NAME) {
+            obstacles.push(Obstacle::NoProxy);
         }
-        let mut distinct = Vec::new();
-        for hint in hints {
-            if !distinct.contains(&hint) && distinct.len() < MAX_HINTS {
-                distinct.push(hint);
+        if shell_exit_code(status) == BAD_SYSTEM_CALL
+            || (status.signal().is_none() && output.contains("Bad system call"))
+        {
+            obstacles.push(Obstacle::ForeignProgram);
+        }
+        let mut hints = Vec::new();
+        for hint in obstacles.iter().map(Obstacle::to_string) {
+            if !hints.contains(&hint) && hints.len() < MAX_HINTS {
+                hints.push(hint);
             }
         }
-        distinct
-            .iter()
-            .map(|hint| format!("\n[wireward] {}\n", one_line(hint)))
-            .collect()
+        self.network.servers.refresh();
+        as_lines([hints, self.network.servers.take_news(Duration::ZERO)].concat())
     }
+}
 
-    fn explain_file_error(&self, line: &str) -> Option<String> {
-        let is_read_only = has_any(line, &READ_ONLY);
-        if !is_read_only && !has_any(line, &DENIED) {
-            return None;
-        }
-        if let Some(path) = named_in(line, &self.hidden) {
-            return Some(format!(
-                "The sandbox hides {}, because a rule denies reading it or it holds credentials. If a preset hides it, the \
-                 user can add an allow rule with `read` and `overrides = \"secrets\"`.",
-                path.display()
-            ));
-        }
-        if !is_read_only {
-            return None;
-        }
-        if let Some(path) = named_in(line, &self.protected) {
-            return Some(format!(
-                "The sandbox keeps {} read-only, because a rule protects it or it decides what git, Kimi \
-                 or a hook runs. If a rule only asks, edit it with a file tool. Otherwise the user can \
-                 add a `command` rule with `sandbox = false`.",
-                path.display()
-            ));
-        }
-        if has_any(line, &["resource busy"]) {
-            return None;
-        }
-        let written = line.split(AROUND_PATHS).rfind(|word| word.starts_with('/'));
-        let folder = written.map_or("FOLDER".into(), |path| {
-            folder_to_suggest(path.as_ref()).to_string_lossy()
+fn as_lines(hints: Vec<String>) -> String {
+    hints
+        .iter()
+        .map(|hint| format!("\n[wireward] {}\n", one_line(hint)))
+        .collect()
+}
+
+fn has_any(text: &str, signs: &[&str]) -> bool {
+    let text = text.to_lowercase();
+    signs.iter().any(|sign| text.contains(sign))
+}
+
+fn obstacle_in(line: &str, plan: &Plan, folder: &Path) -> Option<Obstacle> {
+    let [is_read_only, is_busy, is_denied, is_missing] =
+        [&READ_ONLY[..], &BUSY, &DENIED, &MISSING].map(|signs| has_any(line, signs));
+    if !(is_read_only || is_busy || is_denied || is_missing) {
+        return None;
+    }
+    let names = names_in(line);
+    let exact = names
+        .iter()
+        .filter_map(|name| follow_links(&folder.join(name)));
+    // After a `cd`, a relative path is not from the start folder. It may still be the end of a protected one.
+    let ending_so = |name: &PathBuf| {
+        let starts = Vec::from_iter(
+            name.ancestors()
+                .filter(|start| start.file_name().is_some() && start.is_relative()),
+        );
+        plan.restrictions()
+            .find(|(path, ..)| starts.iter().any(|start| path.ends_with(start)))
+            .map(|(path, ..)| path.to_owned())
+    };
+    exact
+        .chain(names.iter().filter_map(ending_so))
+        .find_map(|path| {
+            if is_busy {
+                let is_mount = plan
+                    .covering(&path)
+                    .is_some_and(|(top, ..)| top == path && plan.access(top) != Access::Writable);
+                return (is_mount || plan.is_pinned(&path)).then_some(Obstacle::Fixed(path));
+            }
+            // A file cannot be created in a folder that is hidden, and the error then says that the folder is missing.
+            let is_new_file = is_missing
+                && !path.exists()
+                && path
+                    .parent()
+                    .is_some_and(|above| is_hidden_folder(plan, above));
+            let is_write = is_read_only
+                || (is_new_file && has_any(line, &["create", "touch", "write", "writing"]));
+            let is_mask = matches!(plan.covering(&path), Some((_, Mount::Mask(_), _)));
+            Obstacle::at(plan, &path, is_write)
+                .filter(|_| is_write || is_mask || (is_missing && path.exists()))
+        })
+}
+
+fn is_hidden_folder(plan: &Plan, folder: &Path) -> bool {
+    folder.is_dir()
+        && plan.access(folder) == Access::Hidden
+        && plan.cause(folder) == Cause::PrivateHome
+}
+
+/// Lists what may be a path in a message, the likeliest first. A message names its program first and the culprit last.
+fn names_in(line: &str) -> Vec<PathBuf> {
+    const QUOTES: [char; 5] = ['\'', '"', '`', '‘', '’'];
+    let quoted = Vec::from_iter(line.split(QUOTES).skip(1).step_by(2));
+    let fields = line
+        .rsplit(": ")
+        .map(|field| field.find(" /").map_or(field, |start| &field[start + 1..]));
+    let words = line
+        .rsplit([' ', ':', ',', '(', ')'])
+        .map(|word| word.trim_matches(QUOTES));
+    let names = quoted
+        .into_iter()
+        .rev()
+        .chain(fields.filter(|field| field.starts_with('/')))
+        .chain(words);
+    let in_home = |name: &str| {
+        name.strip_prefix("~/")
+            .map_or(name.into(), |rest| user_home().join(rest))
+    };
+    names
+        .filter(|name| !name.is_empty())
+        .take(100)
+        .map(in_home)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sandbox::plan::{Findings, Item};
+
+    #[test]
+    fn a_hint_names_the_path_and_the_cause_that_the_plan_has() {
+        let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+        let home = folder.path().canonicalize().unwrap();
+        let app = home.join("my app");
+        std::fs::create_dir_all(home.join("lib")).unwrap();
+        let plan = Plan::new(&Findings {
+            private_home: Some(home.clone()),
+            writable: vec![app.clone()],
+            control: vec![app.join(".kimi"), app.join("tools/hooks")],
+            guarded: vec![Item {
+                path: home.join(".kimi"),
+                is_folder: true,
+            }],
+            ..Findings::default()
         });
-        Some(format!(
-            "In the sandbox, only the project and /tmp can be written. To allow another folder, \
-             the user can add `write = [{folder:?}]` under [sandbox]."
-        ))
-    }
-}
-
-/// Commands that could write to the whole home folder could change what the user's shell runs.
-fn folder_to_suggest(written: &Path) -> &Path {
-    written
-        .parent()
-        .filter(|folder| !user_home().starts_with(folder))
-        .unwrap_or(written)
-}
-
-fn has_any(line: &str, signs: &[&str]) -> bool {
-    let line = line.to_lowercase();
-    signs.iter().any(|sign| line.contains(sign))
-}
-
-/// A message may have a path in full, or as a relative path.
-fn named_in<'a>(line: &str, paths: &'a [PathBuf]) -> Option<&'a PathBuf> {
-    let words: Vec<_> = line
-        .split(AROUND_PATHS)
-        .map(|word| Path::new(word.trim_start_matches("../").trim_start_matches("./")))
-        .collect();
-    paths.iter().find(|path| {
-        line.contains(&*path.to_string_lossy())
-            || words
-                .iter()
-                .flat_map(|word| word.ancestors())
-                .any(|start| start.file_name().is_some() && path.ends_with(start))
-    })
-}
-
-fn explain_connection_error(line: &str) -> Option<&'static str> {
-    if has_any(line, &NO_NETWORK) {
-        Some(
-            "The sandbox reaches other machines only through its HTTP proxy. The user can add `hosts = [\"HOST\"]` under \
-             [sandbox], or, for a program that uses no proxy, a `command` rule with `sandbox = false`.",
-        )
-    } else if has_any(line, &NO_PORT) {
-        Some(
-            "The sandbox has a loopback of its own. To reach a service that runs outside it, the \
-             user can add `ports = [PORT]` under [sandbox].",
-        )
-    } else if has_any(line, &["unix://", ".sock:", ".sock'"]) {
-        Some(
-            "The sandbox reaches no socket of this machine. For a program that needs one, the user \
-             can add a `command` rule with `sandbox = false`.",
-        )
-    } else {
-        None
+        let shown = home.display();
+        for (line, expected) in [
+            (
+                "rm: cannot remove '.kimi/config.toml': Read-only file system".into(),
+                Some(Obstacle::ReadOnly(app.join(".kimi"), Cause::Control)),
+            ),
+            (
+                "touch: cannot touch 'hooks/a': Read-only file system".into(),
+                Some(Obstacle::ReadOnly(app.join("tools/hooks"), Cause::Control)),
+            ),
+            (
+                "mv: cannot move 'tools' to 'b': Device or resource busy".into(),
+                Some(Obstacle::Fixed(app.join("tools"))),
+            ),
+            (
+                format!("/bin/sh: 1: cannot create {shown}/a b: Read-only file system"),
+                Some(Obstacle::ReadOnly(home.join("a b"), Cause::PrivateHome)),
+            ),
+            (
+                format!("touch: cannot touch '{shown}/lib/a': No such file"),
+                Some(Obstacle::ReadOnly(home.join("lib/a"), Cause::PrivateHome)),
+            ),
+            (
+                "ls: ../lib: No such file or directory".into(),
+                Some(Obstacle::Hidden(home.join("lib"), Cause::PrivateHome)),
+            ),
+            ("ls: ../typo: No such file or directory".into(), None),
+            ("cat: /etc/shadow: Permission denied".into(), None),
+        ] {
+            assert_eq!(obstacle_in(&line, &plan, &app), expected, "{line}");
+        }
     }
 }

@@ -1,18 +1,28 @@
-//! The sandbox around Kimi itself, beside that of its commands.
+//! The view in which Kimi itself runs, with its own tools and its MCP servers.
 
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
-use super::confinement::Confinement;
+use super::caches::{self, folders_of_sources};
+use super::confinement::{Confinement, KimisNeeds, Views, with_attempts};
 use super::error::SandboxError;
-use super::mounts::{Access, TEMP_FOLDER};
-use super::view::hide_kimi_home;
-use crate::os::files::create_private_dir;
-use crate::os::paths::canonical_or_same;
+use super::plan::{Access, Cause, Mount, Occupant, Plan, TEMP_FOLDER, ToolFolder};
+use super::survey::Survey;
+use crate::os::files::{create_private_dir, entries};
+use crate::os::paths::{canonical_or_same, user_home};
 use crate::os::threads::lock;
-use crate::policy::Protection;
+
+/// The wireward executable is mounted here, because its own folder may be hidden.
+pub(crate) const HELPER_PATH: &str = "/dev/wireward/helper";
+/// MCP servers are started from these caches, so they must not be the ones that commands can write.
+const CACHE_VARIABLES: [&str; 4] = [
+    "npm_config_cache",
+    "GOCACHE",
+    "PIP_CACHE_DIR",
+    "UV_CACHE_DIR",
+];
 
 /// What Kimi needs beside what its commands have. It keeps this machine's network.
 #[derive(Default)]
@@ -22,96 +32,198 @@ pub(crate) struct KimiView {
     pub readable: Vec<PathBuf>,
     /// Each path with the file that it shows.
     pub replaced: Vec<(PathBuf, PathBuf)>,
-    /// The paths in `/tmp` that these texts mention stay readable, as do those in Kimi's command line.
+    /// The paths that these texts mention are shown, as are those in Kimi's command line.
     pub mentions: Vec<OsString>,
 }
 
 impl Confinement {
-    /// Wraps Kimi's command line, so that its own tools and its MCP servers meet the same limits on files.
-    pub fn around_kimi(&self, kimi: &Command, needs: KimiView) -> Result<Command, SandboxError> {
-        let mut mounts = self.base_mounts();
-        let program =
-            which::which(kimi.get_program()).unwrap_or_else(|_| kimi.get_program().into());
-        let mut texts = vec![
-            program.clone().into(),
-            canonical_or_same(&program).into(),
-            self.limits.helper.clone().into(),
-        ];
-        texts.extend(
-            kimi.get_args()
-                .map(OsString::from)
-                .chain(std::env::vars_os().map(|(_, value)| value))
-                .chain(needs.mentions),
-        );
-        for folder in texts
-            .iter()
-            .flat_map(|text| temp_folders_in(text))
-            .filter(|folder| folder.exists())
-        {
-            // A command may have put a link where the mount will be.
-            _ = std::fs::remove_file(
-                self.temp_folder()
-                    .join(folder.file_name().unwrap_or_default()),
-            );
-            mounts.share(&folder, Access::ReadOnly);
-        }
-        // Commands must not write to the caches from which MCP servers are started.
+    /// Has Kimi's process enter a view of its own before it starts.
+    pub fn around_kimi(&self, kimi: &mut Command, wanted: KimiView) -> Result<(), SandboxError> {
         let caches = self.limits.home.cache().join("mcp-servers");
-        for folder in [&needs.home, &caches].into_iter().chain(&needs.writable) {
+        let needs = self.needs_of(kimi, wanted, &caches)?;
+        let mut views = lock(&self.views);
+        let open = with_attempts(&mut views.survey, |survey| {
+            self.open_view(self.plan_for_kimi(survey, &needs)?, Occupant::Kimi)
+        })?;
+        kimi.env("TMPDIR", TEMP_FOLDER)
+            .envs(CACHE_VARIABLES.map(|name| (name, caches.join(name))));
+        self.keeper.enter_before_exec(&open.view, kimi)?;
+        views.of_kimi = Some((open, needs));
+        Ok(())
+    }
+
+    fn needs_of(
+        &self,
+        kimi: &Command,
+        wanted: KimiView,
+        caches: &Path,
+    ) -> Result<KimisNeeds, SandboxError> {
+        let mut needs = KimisNeeds::default();
+        for folder in [&wanted.home, caches]
+            .into_iter()
+            .chain(wanted.writable.iter().map(PathBuf::as_path))
+        {
             create_private_dir(folder)?;
-            mounts.share(&folder.canonicalize()?, Access::Writable);
+            needs.added.writable.push(folder.canonicalize()?);
+            needs.spellings.push(folder.to_owned());
         }
-        for path in &needs.readable {
-            mounts.share(&path.canonicalize()?, Access::ReadOnly);
+        needs.home = wanted.home.canonicalize()?;
+        needs.programs.extend(which::which(kimi.get_program()));
+        let of_kimi = std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(b"KIMI_"))
+            .map(|(_, value)| value);
+        let texts = kimi
+            .get_args()
+            .map(OsString::from)
+            .chain(of_kimi)
+            .chain(wanted.mentions);
+        needs
+            .programs
+            .extend(texts.flat_map(|text| paths_in(&text)));
+        // Kimi's config may be a link into a repository of dotfiles.
+        let linked = entries(&needs.home).filter(|entry| entry.is_symlink());
+        for path in linked.chain(self.limits.credential_files.iter().cloned()) {
+            needs.added.readable.extend(path.canonicalize());
+            needs.spellings.push(path);
         }
-        for (path, source) in &needs.replaced {
-            mounts.replace(path, source, false);
+        let read_only = Mount::Real { is_writable: false };
+        for path in wanted.readable.iter().chain([&self.limits.helper]) {
+            needs
+                .added
+                .overrides
+                .push((path.canonicalize()?, read_only.clone(), Cause::Guard));
         }
+        for (path, source) in wanted
+            .replaced
+            .into_iter()
+            .chain([(HELPER_PATH.into(), self.limits.helper.clone())])
+        {
+            needs.added.overrides.push((
+                path,
+                Mount::Replaced {
+                    source: source.canonicalize()?,
+                    is_writable: false,
+                },
+                Cause::Guard,
+            ));
+        }
+        Ok(needs)
+    }
 
-        // A person who says yes to an edit expects it to work, so a rule that only asks is left to the gate.
-        let mut mounts =
-            lock(&self.view).complete(mounts, &self.limits, Protection::WriteDenied)?;
-        let own_home = needs.home.canonicalize()?;
-        for other in self.limits.kimi_folders.homes().into_iter().filter(|home| {
-            *home != own_home
-                && !program.starts_with(home)
-                && !canonical_or_same(&program).starts_with(home)
-        }) {
-            hide_kimi_home(&mut mounts, other);
+    fn plan_for_kimi(&self, survey: &mut Survey, needs: &KimisNeeds) -> Result<Plan, SandboxError> {
+        let mut found = survey.look_with(&self.limits, &needs.programs, &needs.spellings)?;
+        found.occupant = Occupant::Kimi;
+        found.writable.extend_from_slice(&needs.added.writable);
+        found.readable.extend_from_slice(&needs.added.readable);
+        found.control.extend(
+            ["config.toml", "mcp.json"]
+                .iter()
+                .filter_map(|name| needs.home.join(name).canonicalize().ok()),
+        );
+        // The other Kimi's home stays hidden, unless this Kimi is installed there.
+        let is_needed = |path: &Path| {
+            let holds_program = self.limits.kimi_folders.homes().contains(&path)
+                && needs
+                    .programs
+                    .iter()
+                    .any(|own| own.is_file() && canonical_or_same(own).starts_with(path));
+            path == needs.home
+                || holds_program
+                || needs.added.readable.iter().any(|own| own == path)
+        };
+        found.guarded.retain(|item| !is_needed(&item.path));
+        found.overrides.retain(|(path, ..)| {
+            !found
+                .writable
+                .iter()
+                .any(|own| !self.limits.is_in_writable_folder(own) && path.starts_with(own))
+        });
+        found.overrides.extend_from_slice(&needs.added.overrides);
+        let tool_folders = std::mem::take(&mut found.tool_folders);
+        let real_ones = tool_folders
+            .iter()
+            .filter(|folder| folder.path.is_dir() && folder.path != caches::config_folder());
+        let real_ones = real_ones.filter(|folder| !self.limits.is_denied(&folder.path, true));
+        Arc::make_mut(&mut found.surroundings)
+            .shown
+            .extend(real_ones.map(|folder| folder.path.clone()));
+        for (path, source) in shared_sources(&tool_folders) {
+            found.overrides.push((
+                path,
+                Mount::Replaced {
+                    source,
+                    is_writable: false,
+                },
+                Cause::Outside,
+            ));
         }
-        for name in ["config.toml", "mcp.json"] {
-            mounts.restrict(&own_home.join(name), Access::ReadOnly);
-        }
-        mounts.pin_folders();
+        Ok(Plan::new(&found))
+    }
 
-        let mut command = self.bubblewrap();
-        mounts.add_arguments(&mut command);
-        command.arg("--").arg(program).args(kimi.get_args());
-        if let Some(folder) = kimi.get_current_dir() {
-            command.current_dir(folder);
+    /// Shows Kimi's own tools what a call of theirs has been allowed to read. Each path is as the call spells it.
+    pub fn open_to_kimi(&self, paths: &[PathBuf]) -> Result<(), SandboxError> {
+        let mut views = lock(&self.views);
+        let Views {
+            survey,
+            of_kimi: Some((open, needs)),
+            ..
+        } = &mut *views
+        else {
+            return Ok(());
+        };
+        for path in paths {
+            let real = path.canonicalize()?;
+            needs
+                .added
+                .readable
+                .extend((open.plan.access(&real) == Access::Hidden).then_some(real));
+            needs.spellings.push(path.clone());
         }
-        for (name, value) in kimi.get_envs() {
-            match value {
-                Some(value) => command.env(name, value),
-                None => command.env_remove(name),
-            };
-        }
-        command
-            .env("TMPDIR", TEMP_FOLDER)
-            .envs(self.caches_in(&caches));
-        Ok(command)
+        let plan = self.plan_for_kimi(survey, needs)?;
+        self.keeper
+            .extend(&open.view, plan.steps_since(&open.plan))?;
+        open.plan = plan.into();
+        Ok(())
     }
 }
 
-/// Lists the entries of `/tmp` that a text mentions.
-fn temp_folders_in(text: &OsStr) -> Vec<PathBuf> {
-    static MENTION: LazyLock<Option<regex::Regex>> =
-        LazyLock::new(|| regex::Regex::new(r#"(?:^|[=:" ])(/tmp/[^/:"]+)"#).ok());
+/// Pairs each folder of libraries' source code with the commands' copy of it. Kimi's tools see that copy.
+pub(super) fn shared_sources(tool_folders: &[ToolFolder]) -> Vec<(PathBuf, PathBuf)> {
+    let with_copy = |path: PathBuf| {
+        let path = path.canonicalize().ok()?;
+        let tool = tool_folders
+            .iter()
+            .find(|own| own.is_warm && path.starts_with(&own.path))?;
+        let inner = path.strip_prefix(&tool.path).ok()?;
+        // A command may have removed the folder from the copy, or put something else in its place.
+        let is_intact = inner.ancestors().all(|part| {
+            !tool
+                .changes
+                .join(part)
+                .symlink_metadata()
+                .is_ok_and(|own| !own.is_dir())
+        });
+        let source = tool.source.join(inner);
+        is_intact.then_some((path, source))
+    };
+    folders_of_sources()
+        .into_iter()
+        .filter_map(with_copy)
+        .collect()
+}
+
+/// Lists the absolute paths in an argument or in a JSON text.
+fn paths_in(text: &OsStr) -> Vec<PathBuf> {
     let text = text.to_string_lossy();
-    MENTION
-        .iter()
-        .flat_map(|mention| mention.captures_iter(&text))
-        .map(|found| PathBuf::from(&found[1]))
-        .filter(|folder| folder.file_name().is_some() && !folder.is_symlink())
+    let strings = text.split(['"', '\'']);
+    let words = text.split(['"', '\'', ' ', '=', ':']);
+    let to_path = |word: &str| {
+        word.strip_prefix("~/")
+            .map_or(word.into(), |rest| user_home().join(rest))
+    };
+    strings
+        .chain(words)
+        .map(to_path)
+        .filter(|path| path.is_absolute() && path.exists())
         .collect()
 }

@@ -1,34 +1,33 @@
-//! Confining the agent's commands, and Kimi itself, with bubblewrap. docs/sandbox.md says what holds.
+//! Confining the agent's commands, and Kimi itself. docs/sandbox.md says what holds.
 //!
-//! `limits` says what may be touched. `mounts` turns that into a view of the file system, and `command_line`
-//! into a command line. `linux` has the parts that run inside the sandbox.
+//! `limits` says what may be touched, and `survey` looks at the disk. From those, `plan` works out what is shown, hidden
+//! and writable, as plain data. `linux` carries a plan out. `confinement` ties these together for one session.
 
-mod command_line;
+mod activity;
+pub(crate) mod caches;
 mod confinement;
 mod environment;
 mod error;
 mod file_tools;
-mod git;
 mod hints;
 mod kimi;
+mod launch;
 mod limits;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
 pub(crate) mod linux;
-mod mounts;
 mod network;
-mod placeholders;
-mod protected_files;
-mod proxy;
-mod restrictions;
+mod obstacle;
+mod plan;
 mod state;
-mod view;
+mod survey;
 
-pub(crate) use command_line::HELPER_PATH;
+pub(crate) use activity::SandboxEvent;
 pub(crate) use confinement::Confinement;
 pub(crate) use error::SandboxError;
+pub(crate) use file_tools::FileToolLimit;
 pub(crate) use hints::Hints;
-pub(crate) use kimi::KimiView;
+pub(crate) use kimi::{HELPER_PATH, KimiView};
+pub(crate) use launch::{Program, Streams};
 pub(crate) use limits::{Limits, Reach};
-pub(crate) use proxy::RefusedHost;
-pub(crate) use restrictions::Restrictions;
+pub(crate) use obstacle::MAX_PROCESSES;
 pub(crate) use state::Sandbox;

@@ -5,18 +5,18 @@ use std::sync::{Arc, OnceLock};
 
 use tokio::sync::broadcast;
 
+use super::activity::SandboxEvent;
 use super::confinement::Confinement;
 use super::error::SandboxError;
 use super::limits::Limits;
-use super::proxy::RefusedHost;
 use crate::config::SandboxMode;
 
-const REFUSAL_QUEUE_LENGTH: usize = 64;
+const EVENT_QUEUE_LENGTH: usize = 64;
 
 pub(crate) struct Sandbox {
     limits: Arc<Limits>,
     confinement: OnceLock<Result<Confinement, SandboxError>>,
-    refusals: broadcast::Sender<RefusedHost>,
+    events: broadcast::Sender<SandboxEvent>,
 }
 
 impl Sandbox {
@@ -24,14 +24,14 @@ impl Sandbox {
         Arc::new(Self {
             limits,
             confinement: OnceLock::new(),
-            refusals: broadcast::channel(REFUSAL_QUEUE_LENGTH).0,
+            events: broadcast::channel(EVENT_QUEUE_LENGTH).0,
         })
     }
 
     /// The first call blocks the thread. Async code calls [`Self::start`] before this.
     pub fn confinement(&self) -> Result<&Confinement, &SandboxError> {
         self.confinement
-            .get_or_init(|| Confinement::for_session(self.limits.clone(), self.refusals.clone()))
+            .get_or_init(|| Confinement::new(self.limits.clone(), self.events.clone()))
             .as_ref()
     }
 
@@ -64,8 +64,8 @@ impl Sandbox {
         }
     }
 
-    pub fn refused_hosts(&self) -> broadcast::Receiver<RefusedHost> {
-        self.refusals.subscribe()
+    pub fn events(&self) -> broadcast::Receiver<SandboxEvent> {
+        self.events.subscribe()
     }
 }
 

@@ -1,32 +1,84 @@
 //! This stands in for `linux` on other systems, where no sandbox is ever started.
+#![allow(dead_code, reason = "nothing here is reached")]
 
+use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, ErrorKind::Unsupported};
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use super::restrictions::{FileId, Restrictions};
+use super::activity::Activity;
+use super::error::{SandboxError, Shortcoming};
+use super::plan::{Occupant, Steps};
 
-pub(crate) fn restrict_self(_: &Restrictions) -> io::Result<()> {
-    Err(Unsupported.into())
+pub(super) enum Keeper {}
+pub(super) enum View {}
+
+#[derive(Clone, Copy)]
+pub(super) struct Features;
+
+#[derive(Clone)]
+pub(super) struct Overlay {
+    pub lower: OsString,
+    pub upper: OsString,
+    pub work: OsString,
+    pub merged: OsString,
 }
 
-pub(super) fn file_id(_: &Path) -> io::Result<FileId> {
-    Err(Unsupported.into())
+pub(super) struct Invocation {
+    pub argv: Vec<OsString>,
+    pub folder: OsString,
+    pub env: Vec<(OsString, OsString)>,
 }
 
-pub(crate) fn send_network(_: &[u16]) -> io::Result<()> {
-    Err(Unsupported.into())
+pub(super) struct Watcher {
+    pub keeper: Arc<Keeper>,
+    pub activity: Arc<Activity>,
+    pub proxy_port: u16,
 }
 
-pub(super) fn receive_descriptors(_: &UnixStream) -> io::Result<Vec<OwnedFd>> {
-    Err(Unsupported.into())
+impl Features {
+    pub fn of_this_machine() -> Self {
+        Self
+    }
+    pub fn shortcomings(self) -> Vec<Shortcoming> {
+        Vec::new()
+    }
 }
 
-pub(super) fn join_before_exec(_: &mut Command, _: Arc<[OwnedFd; 2]>) {}
+#[rustfmt::skip]
+impl Keeper {
+    pub fn start(_: &Path, _: &Path, _: &Path) -> io::Result<Self> { Err(Unsupported.into()) }
+    pub fn finish(self) -> Result<Self, SandboxError> { match self {} }
+    pub fn folder(&self) -> &Path { match *self {} }
+    pub fn tcp_socket(&self, _: SocketAddr) -> io::Result<OwnedFd> { match *self {} }
+    pub fn listen(&self, _: SocketAddr) -> io::Result<TcpListener> { match *self {} }
+    pub fn listening(&self) -> io::Result<Vec<SocketAddr>> { match *self {} }
+    pub fn end_all(&self) -> io::Result<()> { match *self {} }
+    pub fn mount_overlays(&self, _: &[Overlay]) -> io::Result<Vec<Result<(), String>>> { match *self {} }
+    pub fn open_view(&self, _: Steps, _: Occupant, _: Features) -> io::Result<View> { match *self {} }
+    pub fn extend(&self, _: &View, _: Steps) -> io::Result<()> { match *self {} }
+    pub fn enter_before_exec(&self, _: &View, _: &mut Command) -> io::Result<()> { match *self {} }
+}
 
-pub(super) fn read_without_links(_: &Path) -> io::Result<Vec<u8>> {
+#[rustfmt::skip]
+impl View {
+    pub fn is_intact(&self) -> bool { match *self {} }
+    pub fn spawn(&self, _: &Invocation, _: Vec<OwnedFd>, _: Watcher) -> io::Result<()> { match *self {} }
+}
+
+pub(crate) fn keep() -> io::Result<()> {
+    Err(Unsupported.into())
+}
+pub(crate) fn run_helper() -> io::Result<Option<Command>> {
+    Err(Unsupported.into())
+}
+pub(super) fn open_path(_: &Path) -> io::Result<File> {
+    Err(Unsupported.into())
+}
+pub(super) fn listening_on_machine() -> io::Result<Vec<SocketAddr>> {
     Err(Unsupported.into())
 }

@@ -4,6 +4,7 @@
 
 mod names;
 mod redactor;
+mod scrub;
 mod shapes;
 mod stream;
 #[cfg(test)]
@@ -11,5 +12,6 @@ mod tests;
 mod values;
 
 pub(crate) use redactor::{MASK, Redactor};
+pub(crate) use scrub::without_credentials;
 pub(crate) use stream::MaskedStream;
 pub(crate) use values::{is_secret_variable, values_in_file, values_in_settings};

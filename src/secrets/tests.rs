@@ -161,3 +161,28 @@ fn ordinary_parts_pass_unchanged() {
         );
     }
 }
+
+#[test]
+fn settings_keep_all_but_their_credentials() {
+    for (given, expected) in [
+        (
+            "always-auth=true\r\n//example.org/:_authToken=quince\r\n",
+            "always-auth=true\r\n//example.org/:_authToken=\r\n",
+        ),
+        (
+            "index-url = https://me:quince@example.org/simple\n",
+            "index-url = https://example.org/simple\n",
+        ),
+        (
+            "export API_KEY='quince' # mine\nTOKEN=$(pass show a)",
+            "export API_KEY='' # mine\nTOKEN=$(pass show a)",
+        ),
+        (
+            "<id>a</id><password>quince</password>",
+            "<id>a</id><password></password>",
+        ),
+        ("npmAuthToken: \"${TOKEN}\"\n", "npmAuthToken: \"\"\n"),
+    ] {
+        assert_eq!(without_credentials(given), expected);
+    }
+}

@@ -158,7 +158,7 @@ fn add_passwords_in_urls(line: &str, found: &mut Vec<String>) {
 }
 
 /// Lists the `user:password@` and the password of each URL that has one.
-fn urls_with_password(text: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(super) fn urls_with_password(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.split("://").skip(1).filter_map(|rest| {
         let authority = rest.split(['/', ' ', '"']).next()?;
         let login = &authority[..=authority.rfind('@')?];

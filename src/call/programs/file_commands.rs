@@ -60,7 +60,11 @@ pub(super) fn copy(arguments: &Arguments, found: &mut Findings) {
     let tree = arguments.has("--recursive --archive").then(following_links);
     for (source, destination) in pairs(arguments, found) {
         found.touch(Read, &source, tree.as_ref());
-        write_copy(&source, &destination, tree.is_some(), found);
+        found.touch(
+            Write,
+            &destination,
+            tree.as_ref().map(|_| copy_of(&source, found)).as_ref(),
+        );
         // A copy is written through any link that is in its way.
         let below = found
             .path_of(&destination)
@@ -80,9 +84,15 @@ pub(super) fn copy(arguments: &Arguments, found: &mut Findings) {
 pub(super) fn rename(arguments: &Arguments, found: &mut Findings) {
     for (source, destination) in pairs(arguments, found) {
         let is_folder = found.path_of(&source).is_none_or(|path| path.is_dir());
-        found.touch(Read, &source, is_folder.then(following_links).as_ref());
-        found.touch(Write, &source, is_folder.then(Tree::default).as_ref());
-        write_copy(&source, &destination, is_folder, found);
+        let moved = |tree| {
+            is_folder.then_some(Tree {
+                is_moved: true,
+                ..tree
+            })
+        };
+        found.touch(Read, &source, moved(following_links()).as_ref());
+        found.touch(Write, &source, moved(Tree::default()).as_ref());
+        found.touch(Write, &destination, moved(copy_of(&source, found)).as_ref());
     }
 }
 
@@ -157,12 +167,11 @@ fn pairs(arguments: &Arguments, found: &Findings) -> Vec<(Word, Word)> {
     pairs
 }
 
-fn write_copy(source: &Word, destination: &Word, is_recursive: bool, found: &mut Findings) {
-    let tree = is_recursive.then(|| Tree {
+fn copy_of(source: &Word, found: &Findings) -> Tree {
+    Tree {
         copied_from: found.path_of(source),
         ..Tree::default()
-    });
-    found.touch(Write, destination, tree.as_ref());
+    }
 }
 
 pub(super) fn change_mode(arguments: &Arguments, found: &mut Findings) {

@@ -53,6 +53,10 @@ pub(super) struct SandboxRow {
     pub works: bool,
     /// Why it does not work here, with the cure.
     pub problem: Option<String>,
+    /// The shell commands that would let it start, if there are such.
+    pub commands: Option<String>,
+    /// What it lacks here, although it works.
+    pub shortcomings: Vec<String>,
 }
 
 /// Whether an entry of the config applies.
@@ -196,7 +200,8 @@ pub(super) async fn collect(
     }
 
     let sandbox = Sandbox::new(ConfigSnapshot::without_flags(config, home)?.limits);
-    let problem = sandbox.start().await.err().map(ToString::to_string);
+    let started = sandbox.start().await;
+    let problem = started.err().map(ToString::to_string);
     if let Some(problem) = &problem
         && sandbox.is_required()
     {
@@ -221,6 +226,14 @@ pub(super) async fn collect(
             mode: config.sandbox.mode.max(files.project.config.sandbox.mode),
             works: problem.is_none(),
             problem,
+            commands: started
+                .err()
+                .and_then(|error| error.apparmor_cure(&std::env::current_exe().ok()?)),
+            shortcomings: started
+                .iter()
+                .flat_map(|own| &own.shortcomings)
+                .map(ToString::to_string)
+                .collect(),
         },
         hooks: hooks.map(|hook| HookRow::new(hook, &files)).collect(),
         plugins,

@@ -30,6 +30,14 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
         )?,
         None => say!("{BOLD}sandbox{BOLD:#}   {mode}; it works here")?,
     }
+    let commands = diagnostics
+        .sandbox
+        .commands
+        .iter()
+        .flat_map(|commands| commands.lines());
+    for line in commands.chain(diagnostics.sandbox.shortcomings.iter().map(String::as_str)) {
+        say!("          {}", one_line(line))?;
+    }
     if !diagnostics.presets.is_empty() {
         let names = Vec::from_iter(diagnostics.presets.iter().map(|preset| preset.name()));
         say!("{BOLD}presets{BOLD:#}   {}", names.join(", "))?;

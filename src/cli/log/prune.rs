@@ -13,6 +13,7 @@ use crate::config::Home;
 use crate::os::progress::Progress;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::work_dirs;
+use crate::sandbox::caches;
 use crate::text::one_line;
 
 /// Delete the sessions that have not been written to for some time
@@ -60,6 +61,9 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     } else {
         checkpoint::prune(home, &Progress::on_terminal())
     };
+    if !args.dry_run {
+        caches::prune(home, args.older_than).context("cannot delete the sandbox's old caches")?;
+    }
     print(args, pruned)?;
     match errors.into_iter().next() {
         Some(error) => {

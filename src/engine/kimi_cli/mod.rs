@@ -50,7 +50,7 @@ pub(super) async fn run(
     if let Some(confinement) = launch.confinement().await {
         let served = shell_shim::serve(launch, confinement, calls.clone(), out.queue());
         let (needs, server) = served.map_err(EngineFailure::Shim)?;
-        command = Child::confined(&command, launch, confinement, needs)?;
+        Child::confine(&mut command, launch, confinement, needs)?;
         _shim_server = Some(server);
     }
     let mut kimi = KimiCli {

@@ -117,6 +117,9 @@ fn a_search_may_pass_a_secret_that_the_sandbox_hides() {
     project.assert_all(&[Allow], &searches);
     project.assert_all(&[Deny], &["grep KEY .env", "cp -r . /srv/added"]);
     project.assert_all(&[Ask], &["grep -r KEY ."]);
+    project.write("api/.env", "");
+    project.assert_all(&[Allow], &["git mv api server"]);
+    project.assert_all(&[Deny], &["mv deploy other", "mv api/.env a"]);
     project.write("server.key", "");
     let grep = json!({"pattern": "KEY", "include_ignored": true});
     assert_eq!(project.call("Grep", grep).strictness, Deny);

@@ -1,9 +1,26 @@
-//! The system calls that only Linux has.
+//! Carrying out a plan on Linux. Nothing here decides what is shown.
+//!
+//! Bubblewrap runs once a session, and only to make the namespaces. Its one process is the *keeper*. For each plan a
+//! helper joins those namespaces and makes the mounts, which gives a *view*. That helper stays on as the view's *spawner*,
+//! and forks a supervisor for each command. The daemon's *listener* makes each connection for that command.
 
-mod namespaces;
+mod channel;
+mod connect;
+mod helper;
+mod keeper;
+mod listener;
+mod mounts;
 mod restrict;
+mod sockets;
+#[allow(unsafe_code)]
+mod sys;
+mod view;
 
-pub(crate) use namespaces::send_network;
-pub(super) use namespaces::{join_before_exec, receive_descriptors};
-pub(crate) use restrict::restrict_self;
-pub(super) use restrict::{file_id, read_without_links};
+pub(crate) use helper::run_helper;
+pub(super) use keeper::Keeper;
+pub(crate) use keeper::keep;
+pub(super) use listener::Watcher;
+pub(super) use mounts::{Overlay, open_path};
+pub(super) use restrict::Features;
+pub(super) use sockets::listening_on_machine;
+pub(super) use view::{Invocation, View};

@@ -1,174 +1,221 @@
-//! The last steps into the sandbox, which its first process takes by itself.
+//! What a spawner gives up for all of its commands, beyond the mounts.
 //!
-//! A read-only mount does not stop a connection to a socket or a write to a FIFO. Landlock and seccomp do.
+//! A read-only mount does not stop a write to a named pipe, or a connection to a socket. Landlock and seccomp do.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::io;
 
 use landlock::{
     ABI, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
     RulesetError, path_beneath_rules,
 };
 use nix::libc;
-use rustix::fs::{
-    AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxAttributes, StatxFlags, openat2, statx,
-};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule,
 };
+use serde::{Deserialize, Serialize};
 
-use crate::sandbox::restrictions::{ExpectedMount, FileId, Restrictions};
+use super::sys;
+use crate::sandbox::error::Shortcoming;
+use crate::sandbox::plan::{Mount, Steps, TEMP_FOLDER};
 
 /// On x86-64, each system call has a second number with this bit set.
 const X32_BIT: i64 = 0x4000_0000;
 /// The other bits of a socket's type are flags.
 const SOCKET_TYPE_MASK: u64 = 0xf;
 
-pub(crate) fn restrict_self(restrictions: &Restrictions) -> io::Result<()> {
-    if let Some(wrong) = restrictions
-        .mounts
-        .iter()
-        .find(|mount| !is_in_place(mount).unwrap_or(false))
-    {
-        return Err(io::Error::other(format!(
-            "{} changed while the sandbox was being set up; try again",
-            wrong.path.display()
-        )));
+type Calls = BTreeMap<i64, Vec<SeccompRule>>;
+
+/// What this machine's kernel can do.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(in crate::sandbox) struct Features {
+    pub has_listener: bool,
+    /// Landlock's first version would refuse every move from one folder to another, so it does not count.
+    has_landlock: bool,
+    landlock_limits_sockets: bool,
+}
+
+impl Features {
+    pub fn of_this_machine() -> Self {
+        let handles = |access| {
+            Ruleset::default()
+                .set_compatibility(CompatLevel::HardRequirement)
+                .handle_access(access)
+                .is_ok()
+        };
+        // A thread can have only one listener, and ours may have inherited one. The trial's filter ends with its thread.
+        let trial = || {
+            rustix::thread::set_no_new_privs(true)?;
+            sys::install_trapping_filter(&trapping_filter()?)
+        };
+        let may_read_commands = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope")
+            .ok()
+            .is_none_or(|scope| scope.trim() != "3");
+        let has_filter = rustix::thread::secure_computing_mode()
+            != Ok(rustix::thread::SecureComputingMode::Disabled);
+        let can_install = || {
+            std::thread::Builder::new()
+                .spawn(trial)
+                .is_ok_and(|thread| thread.join().is_ok_and(|tried| tried.is_ok()))
+        };
+        Self {
+            has_listener: may_read_commands && (!has_filter || can_install()),
+            has_landlock: handles(AccessFs::Refer),
+            landlock_limits_sockets: handles(AccessFs::ResolveUnix),
+        }
     }
-    let has_socket_rules = kernel_handles(AccessFs::ResolveUnix);
-    // Landlock's first version would refuse every move from one folder to another.
-    if kernel_handles(AccessFs::Refer) {
-        apply_landlock(restrictions).map_err(io::Error::other)?;
+
+    pub fn shortcomings(self) -> Vec<Shortcoming> {
+        let sockets = if self.landlock_limits_sockets {
+            " Commands can use Unix sockets only in /tmp."
+        } else {
+            " Commands can use no Unix socket."
+        };
+        let all = [
+            (self.has_listener, Shortcoming::NoListener(sockets)),
+            (self.has_landlock, Shortcoming::NoLandlock),
+        ];
+        all.into_iter()
+            .filter_map(|(has, shortcoming)| (!has).then_some(shortcoming))
+            .collect()
     }
-    let filter = system_call_filter(has_socket_rules).map_err(io::Error::other)?;
-    seccompiler::apply_filter(&filter).map_err(io::Error::other)
 }
 
-fn open_without_links(path: &Path) -> io::Result<File> {
-    Ok(openat2(
-        CWD,
-        path,
-        OFlags::PATH | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )?
-    .into())
+pub(super) fn restrict_spawner(steps: &Steps, features: Features) -> io::Result<()> {
+    if features.has_landlock {
+        apply_landlock(steps).map_err(io::Error::other)?;
+    }
+    // A filter cannot see the flags of `clone3`. If that seems to be missing, the C library falls back on `clone`.
+    let missing = Calls::from([(libc::SYS_clone3, Vec::new())]);
+    let refused = refused_calls(features).map_err(io::Error::other)?;
+    for (calls, error) in [(missing, libc::ENOSYS), (refused, libc::EPERM)] {
+        seccompiler::apply_filter(&compile(calls, SeccompAction::Errno(error as u32))?)
+            .map_err(io::Error::other)?;
+    }
+    Ok(())
 }
 
-/// Reads up to 1 MiB, and fails if there is a link anywhere in the path.
-pub(in crate::sandbox) fn read_without_links(path: &Path) -> io::Result<Vec<u8>> {
-    let file = File::from(openat2(
-        CWD,
-        path,
-        OFlags::NONBLOCK | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )?);
-    let mut content = Vec::new();
-    file.take(1 << 20).read_to_end(&mut content)?;
-    Ok(content)
-}
-
-/// Fails if there is a link anywhere in the path.
-pub(in crate::sandbox) fn file_id(path: &Path) -> io::Result<FileId> {
-    let metadata = open_without_links(path)?.metadata()?;
-    Ok(FileId {
-        device: metadata.dev(),
-        inode: metadata.ino(),
-    })
-}
-
-/// Bubblewrap follows links, so a command in the background could lead a mount astray by swapping one in.
-fn is_in_place(mount: &ExpectedMount) -> io::Result<bool> {
-    let path = Path::new(&mount.path);
-    let attributes = statx(
-        open_without_links(path)?,
-        "",
-        AtFlags::EMPTY_PATH,
-        StatxFlags::empty(),
-    )?
-    .stx_attributes;
-    Ok(attributes.contains(StatxAttributes::MOUNT_ROOT)
-        && (mount.shows.is_none() || mount.shows == Some(file_id(path)?)))
-}
-
-fn kernel_handles(access: AccessFs) -> bool {
-    Ruleset::default()
-        .set_compatibility(CompatLevel::HardRequirement)
-        .handle_access(access)
-        .is_ok()
-}
-
-fn apply_landlock(restrictions: &Restrictions) -> Result<(), RulesetError> {
+fn apply_landlock(steps: &Steps) -> Result<(), RulesetError> {
     let writing = AccessFs::from_write(ABI::V3);
+    let writable = steps.mounts.iter().filter(|step| {
+        matches!(
+            step.mount,
+            Mount::Real { is_writable: true }
+                | Mount::Private { .. }
+                | Mount::Replaced {
+                    is_writable: true,
+                    ..
+                }
+        )
+    });
     Ruleset::default()
         .handle_access(writing | AccessFs::ResolveUnix)?
         .create()?
-        .add_rules(path_beneath_rules(&restrictions.writable, writing))?
-        .add_rules(path_beneath_rules(["/tmp", "/dev", "/proc"], writing))?
-        // One command may reach the socket of a server that an earlier one has started.
+        .add_rules(path_beneath_rules(writable.map(|step| &step.path), writing))?
+        .add_rules(path_beneath_rules(["/dev"], writing))?
+        // The listener's connections need no rule. This one serves datagrams, and a machine with no listener.
         .add_rules(path_beneath_rules(
-            ["/tmp"],
+            [TEMP_FOLDER],
             BitFlags::from(AccessFs::ResolveUnix),
         ))?
         .restrict_self()?;
     Ok(())
 }
 
-fn system_call_filter(allows_unix_sockets: bool) -> Result<BpfProgram, BackendError> {
-    let argument = |position, operator, value: i32| {
-        SeccompCondition::new(position, SeccompCmpArgLen::Dword, operator, value as u64)
-    };
+fn argument(
+    position: u8,
+    operator: SeccompCmpOp,
+    value: i32,
+) -> Result<SeccompCondition, BackendError> {
+    SeccompCondition::new(position, SeccompCmpArgLen::Dword, operator, value as u64)
+}
+
+/// An empty list refuses every use of a call.
+fn refused_calls(features: Features) -> Result<Calls, BackendError> {
+    // The keyring may hold secrets, and io_uring would get round this filter.
+    let mut refused = Calls::from(
+        [
+            libc::SYS_add_key,
+            libc::SYS_keyctl,
+            libc::SYS_request_key,
+            libc::SYS_io_uring_setup,
+        ]
+        .map(|call| (call, Vec::new())),
+    );
+    let makes_user_namespace = SeccompRule::new(vec![argument(
+        0,
+        SeccompCmpOp::MaskedEq(libc::CLONE_NEWUSER as u64),
+        libc::CLONE_NEWUSER,
+    )?])?;
+    refused.extend(
+        [libc::SYS_clone, libc::SYS_unshare].map(|call| (call, vec![makes_user_namespace.clone()])),
+    );
     let mut families = vec![libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
-    // An empty list refuses every use of a call. The keyring may hold secrets, and io_uring would get round this filter.
-    let mut refused: BTreeMap<_, _> = [
-        libc::SYS_add_key,
-        libc::SYS_keyctl,
-        libc::SYS_request_key,
-        libc::SYS_io_uring_setup,
-    ]
-    .map(|call| (call, Vec::new()))
-    .into();
-    if allows_unix_sockets {
-        families.push(libc::AF_UNIX);
-    } else {
-        // One end of a datagram pair can send to any socket by its path.
-        let of_type = |kind| {
-            SeccompRule::new(vec![argument(
-                1,
-                SeccompCmpOp::MaskedEq(SOCKET_TYPE_MASK),
-                kind,
-            )?])
-        };
-        refused.insert(
-            libc::SYS_socketpair,
-            vec![of_type(libc::SOCK_DGRAM)?, of_type(libc::SOCK_RAW)?],
-        );
-    }
+    families.extend(
+        (features.has_listener || features.landlock_limits_sockets).then_some(libc::AF_UNIX),
+    );
     let is_other_family = families
         .into_iter()
         .map(|family| argument(0, SeccompCmpOp::Ne, family))
         .collect::<Result<_, _>>()?;
-    refused.insert(libc::SYS_socket, vec![SeccompRule::new(is_other_family)?]);
+    let mut sockets = vec![SeccompRule::new(is_other_family)?];
+    // A datagram can be sent to any socket by its path, with no connection.
+    for kind in [libc::SOCK_DGRAM, libc::SOCK_RAW]
+        .into_iter()
+        .filter(|_| !features.landlock_limits_sockets)
+    {
+        let rule = SeccompRule::new(vec![
+            argument(0, SeccompCmpOp::Eq, libc::AF_UNIX)?,
+            argument(1, SeccompCmpOp::MaskedEq(SOCKET_TYPE_MASK), kind)?,
+        ])?;
+        refused
+            .entry(libc::SYS_socketpair)
+            .or_default()
+            .push(rule.clone());
+        sockets.push(rule);
+    }
+    refused.insert(libc::SYS_socket, sockets);
+    Ok(refused)
+}
+
+/// A call of another architecture, as from a 32-bit program, ends its process.
+fn compile(mut calls: Calls, action: SeccompAction) -> io::Result<BpfProgram> {
     if cfg!(target_arch = "x86_64") {
-        refused.extend(
-            refused
+        calls.extend(
+            calls
                 .clone()
                 .into_iter()
                 .map(|(call, rules)| (call | X32_BIT, rules)),
         );
     }
-    SeccompFilter::new(
-        refused,
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
-        std::env::consts::ARCH.try_into()?,
-    )?
-    .try_into()
+    let build = || {
+        SeccompFilter::new(
+            calls,
+            SeccompAction::Allow,
+            action,
+            std::env::consts::ARCH.try_into()?,
+        )?
+        .try_into()
+    };
+    build().map_err(|error: BackendError| io::Error::other(error))
+}
+
+/// Makes the filter that hands a command's connections to its listener.
+pub(super) fn trapping_filter() -> io::Result<BpfProgram> {
+    let mut filter = compile(
+        Calls::from([(libc::SYS_connect, Vec::new())]),
+        SeccompAction::Trace(0),
+    )?;
+    // The compiler knows no action for a listener, so another stands in for it until here.
+    let returns_trace = |step: &&mut seccompiler::sock_filter| {
+        u32::from(step.code) == libc::BPF_RET | libc::BPF_K && step.k == libc::SECCOMP_RET_TRACE
+    };
+    filter
+        .iter_mut()
+        .filter(returns_trace)
+        .for_each(|step| step.k = libc::SECCOMP_RET_USER_NOTIF);
+    Ok(filter)
 }
 
 #[cfg(test)]
@@ -179,34 +226,23 @@ mod tests {
 
     /// A filter holds only for the thread that applies it.
     #[test]
-    fn on_an_older_kernel_no_socket_can_be_reached_by_its_path() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("socket");
-        let _server = UnixListener::bind(&path).unwrap();
-        let filtered = std::thread::spawn(move || {
-            seccompiler::apply_filter(&system_call_filter(false).unwrap()).unwrap();
-            [
-                UnixStream::connect(path).is_ok(),
-                UnixDatagram::pair().is_ok(),
-                UnixStream::pair().is_ok(),
-            ]
-        });
-        assert_eq!(filtered.join().unwrap(), [false, false, true]);
-    }
-
-    #[test]
-    fn a_path_that_is_no_mount_stops_the_command() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().canonicalize().unwrap();
-        let mounts = vec![ExpectedMount {
-            shows: file_id(&path).ok(),
-            path: path.into(),
-        }];
-        assert!(
-            restrict_self(&Restrictions::new(&[], mounts))
-                .unwrap_err()
-                .to_string()
-                .contains("changed while")
-        );
+    fn on_an_older_kernel_only_the_listener_makes_unix_sockets_usable() {
+        for has_listener in [false, true] {
+            let folder = tempfile::tempdir().unwrap();
+            let filtered = std::thread::spawn(move || {
+                let features = Features {
+                    has_listener,
+                    has_landlock: false,
+                    landlock_limits_sockets: false,
+                };
+                restrict_spawner(&Steps::default(), features).unwrap();
+                [
+                    UnixListener::bind(folder.path().join("a")).is_ok(),
+                    UnixDatagram::pair().is_ok(),
+                    UnixStream::pair().is_ok(),
+                ]
+            });
+            assert_eq!(filtered.join().unwrap(), [has_listener, false, true]);
+        }
     }
 }

@@ -73,6 +73,8 @@ pub struct World {
     /// Its name has a space in it, as real ones do.
     pub project: PathBuf,
     pub model: Model,
+    /// With this, root runs every program as that user.
+    user: Option<u32>,
     _folder: TempDir,
 }
 
@@ -132,6 +134,26 @@ impl World {
         Self::in_folder(tempfile::tempdir_in("/var/tmp").unwrap(), engine, turns)
     }
 
+    /// Has every program run without root's rights, whoever runs the tests.
+    pub fn of_ordinary_user(self) -> Self {
+        if !rustix::process::geteuid().is_root() {
+            return self;
+        }
+        // That user may not be allowed into the folder of the build.
+        let copy = self.root.join("executable");
+        Ran::of(Command::new("cp").arg(WIREWARD).arg(copy), "").exits(0);
+        Self {
+            user: Some(1234),
+            ..self
+        }
+    }
+
+    pub fn executable_of_wireward(&self) -> String {
+        self.user.map_or(WIREWARD.into(), |_| {
+            self.root.join("executable").to_str().unwrap().into()
+        })
+    }
+
     fn in_folder(folder: TempDir, engine: Engine, turns: Value) -> Self {
         let root = folder.path().canonicalize().unwrap();
         let world = Self {
@@ -139,6 +161,7 @@ impl World {
             project: root.join("my project"),
             root,
             model: Model::start(),
+            user: None,
             _folder: folder,
         };
         for folder in ["my project/.git", "home", "tmp", "kimi-code"] {
@@ -230,6 +253,18 @@ impl World {
             .current_dir(&self.project)
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap());
+        if let Some(user) = self.user {
+            let own = format!("--from=0 -hR {user}:{user}");
+            Ran::of(
+                Command::new("chown").args(own.split(' ')).arg(&self.root),
+                "",
+            );
+            std::os::unix::process::CommandExt::gid(
+                std::os::unix::process::CommandExt::uid(&mut command, user),
+                user,
+            );
+            command.env("PATH", "/usr/local/bin:/usr/bin:/bin");
+        }
         for (name, folder) in [
             ("HOME", "home"),
             ("TMPDIR", "tmp"),
@@ -269,7 +304,7 @@ impl World {
     }
 
     pub fn wireward(&self, args: &[&str]) -> Command {
-        let mut command = self.command(WIREWARD);
+        let mut command = self.command(&self.executable_of_wireward());
         command.args(args);
         command
     }

@@ -122,7 +122,7 @@ impl Connection {
                     .mentions
                     .push(editor.opening.params.to_string().into());
             }
-            command = Child::confined(&command, launch, confinement, needs)?;
+            Child::confine(&mut command, launch, confinement, needs)?;
         }
         let mut acp = Acp::new(Child::spawn(command, IfOrphaned::CloseThenKill)?);
         let introduction = match &launch.editor {

@@ -6,22 +6,22 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, Metadata};
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use super::error::SandboxError;
 use crate::config::SearchRoot;
 use crate::os::files::{read_json, replace_private};
+use crate::os::stamps::Stamp;
 use crate::policy::{Protection, is_watched_by_sandbox};
+use crate::sandbox::error::SandboxError;
 
 const MAX_ENTRIES: usize = 2_000_000;
 const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 #[derive(Debug)]
-pub(super) struct ProtectedFiles {
+pub(in crate::sandbox) struct ProtectedFiles {
     listings: HashMap<PathBuf, Listing>,
     /// The listings are saved here after the first search.
     cache_file: Option<PathBuf>,
@@ -33,25 +33,27 @@ struct Listing {
     stamp: Option<Stamp>,
     subfolders: Vec<PathBuf>,
     /// The folder itself if it is protected, and each entry whose protection differs from the folder's.
-    findings: Vec<(PathBuf, Protection)>,
+    findings: Vec<(PathBuf, Finding)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Stamp(u64, i64, i64);
+/// A path at which the protection changes.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Finding {
+    pub protection: Protection,
+    pub is_folder: bool,
+    /// Whether the path may lead through a link.
+    pub is_indirect: bool,
+    pub inode: u64,
+}
 
-impl Stamp {
-    fn of(folder: &Metadata) -> Self {
-        Self(folder.ino(), folder.ctime(), folder.ctime_nsec())
-    }
-
-    /// The kernel's clock ticks coarsely, and some file systems count only whole seconds.
-    fn is_settled(self) -> bool {
-        let Self(_, seconds, nanoseconds) = self;
-        let changed =
-            SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
-        changed
-            .elapsed()
-            .is_ok_and(|age| age > Duration::from_millis(if nanoseconds == 0 { 2500 } else { 50 }))
+impl Finding {
+    fn of_folder(protection: Protection) -> Self {
+        Self {
+            protection,
+            is_folder: true,
+            is_indirect: true,
+            inode: 0,
+        }
     }
 }
 
@@ -70,7 +72,7 @@ impl ProtectedFiles {
         &mut self,
         roots: &[SearchRoot],
         protection_of: impl Fn(&Path, bool) -> Protection,
-    ) -> Result<BTreeMap<PathBuf, Protection>, SandboxError> {
+    ) -> Result<BTreeMap<PathBuf, Finding>, SandboxError> {
         let mut found = BTreeMap::new();
         let mut current = HashMap::with_capacity(self.listings.len());
         let mut listed_entries = 0;
@@ -98,7 +100,7 @@ impl ProtectedFiles {
                     Ok(listing) => listing,
                     // A command could make its owner's folder readable again, and then read what was not found.
                     Err(_) => {
-                        found.insert(folder, Protection::ReadDenied);
+                        found.insert(folder, Finding::of_folder(Protection::ReadDenied));
                         continue;
                     }
                 },
@@ -142,20 +144,31 @@ fn list(
         findings: Vec::new(),
     };
     if inherited != Protection::Open {
-        listing.findings.push((folder.to_owned(), inherited));
+        listing
+            .findings
+            .push((folder.to_owned(), Finding::of_folder(inherited)));
     }
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let kind = entry.file_type()?;
         let path = entry.path();
         *count += 1;
-        let protection =
-            protection_of(&path, kind.is_dir() || (kind.is_symlink() && path.is_dir()));
+        let is_folder = kind.is_dir() || (kind.is_symlink() && path.is_dir());
+        let protection = protection_of(&path, is_folder);
         if kind.is_dir() && is_watched_by_sandbox(entry.file_name().as_ref()) {
             listing.subfolders.push(entry.file_name().into());
         }
         if protection != inherited {
-            listing.findings.push((path, protection));
+            let is_indirect = kind.is_symlink() || folder.canonicalize()? != folder;
+            listing.findings.push((
+                path,
+                Finding {
+                    protection,
+                    is_folder,
+                    is_indirect,
+                    inode: entry.ino(),
+                },
+            ));
         }
     }
     Ok(listing)

@@ -20,6 +20,55 @@ macro_rules! with_bubblewrap {
     )+};
 }
 
+/// Makes two tests of each function that takes a [`World`] on the script engine.
+macro_rules! for_both_kinds_of_user {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            use crate::support::*;
+
+            #[test]
+            #[ignore = "needs bubblewrap and Python: run scripts/e2e.sh"]
+            fn as_it_is() { super::$name(&super::desk(Engine::Script)) }
+
+            #[test]
+            #[ignore = "needs bubblewrap and Python: run scripts/e2e.sh"]
+            fn without_root() { super::$name(&super::desk(Engine::Script).of_ordinary_user()) }
+        }
+    )+};
+}
+
+mod files;
+mod home;
+mod network;
+mod processes;
+
+/// Makes a world whose project lies in the home folder, as most do, and that requires the sandbox.
+fn desk(engine: Engine) -> World {
+    let mut world = World::outside_tmp(engine, json!([]));
+    std::fs::rename(&world.project, world.root.join("home/app")).unwrap();
+    world.project = world.root.join("home/app");
+    world.write("../wireward/config.toml", ON);
+    world
+}
+
+/// Runs a script in a turn of its own, from a file that no rule can read. Returns its output, and whether it has worked.
+fn agent(world: &World, daemon: &mut Daemon, script: &str) -> (String, bool) {
+    world.write("job.sh", script);
+    let turn = daemon.prompt("!sh job.sh").ends("finished");
+    let result = turn.results()[0];
+    (
+        result["output"].as_str().unwrap().into(),
+        result["is_error"] == false,
+    )
+}
+
+#[track_caller]
+fn works(world: &World, daemon: &mut Daemon, script: &str) -> String {
+    let (output, has_worked) = agent(world, daemon, &format!("set -e\n{script}"));
+    assert!(has_worked, "{script}: {output}");
+    output
+}
+
 with_bubblewrap!(
     a_command_runs_unasked_and_stays_inside,
     file_tools_have_the_same_limits,
@@ -98,7 +147,7 @@ fn a_command_runs_unasked_and_stays_inside(engine: Engine) {
             "touch made; echo kept > /tmp/note; mkdir ~/outside",
             "cat /tmp/note .env deep/er/id_rsa ~/.aws/credentials ../kimi-c*/credentials/token \
              ../wireward/sessions/*/*/events.jsonl /proc/*/environ; env",
-            "touch .kimi/new; mv .kimi moved; mv deep moved; ln .env moved; umount .env",
+            "touch .kimi/new; mv .kimi moved; ln .env moved; umount .env",
             &format!("curl -sS 127.0.0.1:{listed}"),
             &format!("curl -sS 127.0.0.1:{unlisted}"),
             "python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect(\"../home/agent.sock\")'",
@@ -120,8 +169,8 @@ fn a_command_runs_unasked_and_stays_inside(engine: Engine) {
     }
     assert_has(&said[2], ".kimi read-only");
     assert_has(&said[3], "served");
-    assert_has(&said[4], "`ports = [PORT]`");
-    assert_has(&said[5], "PermissionError");
+    assert_has(&said[4], &format!("`ports = [{unlisted}]`"));
+    assert_has(&said[5], "does not reach the machine's socket");
     assert_eq!(
         world.logged("sandbox"),
         vec![json!({"type": "command", "confined": true}); 6]
@@ -197,6 +246,7 @@ fn only_a_whole_line_of_exempt_commands_runs_outside(engine: Engine) {
             shell("touch ../alone"),
             shell("touch ../chained; true"),
             shell("PATH=$PATH touch ../varied"),
+            shell("cd . && touch ../piped /tmp/../dev/null 2>&1 | tail -1"),
             say("done")
         ]]),
     );
@@ -215,7 +265,8 @@ fn only_a_whole_line_of_exempt_commands_runs_outside(engine: Engine) {
         .iter()
         .map(|record| record["confined"].clone())
         .collect();
-    assert_eq!(confined, [false, true, true]);
+    assert_eq!(confined, [false, true, true, false]);
+    assert_has(turn.results()[3], "its /tmp was the machine's");
 }
 
 fn nothing_outlives_a_killed_daemon(engine: Engine) {
@@ -399,16 +450,16 @@ fn the_proxy_serves_only_listed_hosts_and_the_log_has_the_others() {
         &[
             &fetch("", "localhost"),
             &fetch("--proxytunnel", "localhost"),
-            &fetch("--proxytunnel", "127.0.0.1"),
+            &fetch("--proxytunnel", "example.org"),
         ],
     );
     assert_has(&said[0], "served");
     assert_has(&said[1], "served");
-    assert_has(&said[2], "`hosts = [\"127.0.0.1\"]`");
+    assert_has(&said[2], "`hosts = [\"example.org\"]`");
     assert!(
         world
             .logged("sandbox")
-            .contains(&json!({"type": "host_refused", "host": "127.0.0.1", "port": port}))
+            .contains(&json!({"type": "host_refused", "host": "example.org", "port": port}))
     );
 }
 

@@ -13,6 +13,8 @@ pub(super) struct Repository {
     pub checkout: Checkout,
     /// The files that the config includes, and the folders of hooks that it names.
     named_by_config: Vec<ControlPath>,
+    /// All that the config names, which git must be able to read.
+    pub needed: Vec<PathBuf>,
 }
 
 /// A path that must be read-only.
@@ -48,12 +50,12 @@ impl ControlPath {
 
 impl Repository {
     pub fn read(checkout: Checkout, git: Option<&Path>) -> Self {
-        let named_by_config = git
-            .map(|git| paths_in_config(git, &checkout))
-            .unwrap_or_default();
+        let named = git.map_or(Vec::new(), |git| NamedByConfig::list(git, &checkout));
+        let needed = named.iter().map(|one| one.path().to_owned()).collect();
         Self {
             checkout,
-            named_by_config,
+            named_by_config: named.into_iter().filter_map(to_control_path).collect(),
+            needed,
         }
     }
 
@@ -92,14 +94,11 @@ impl Repository {
     }
 }
 
-fn paths_in_config(git: &Path, checkout: &Checkout) -> Vec<ControlPath> {
-    let to_control_path = |named| match named {
-        NamedByConfig::Hooks(folder) => ControlPath::folder(folder),
-        NamedByConfig::Program(file) => ControlPath::if_present(file),
-        NamedByConfig::Config(file) => ControlPath::file(file, ""),
-    };
-    NamedByConfig::list(git, checkout)
-        .into_iter()
-        .map(to_control_path)
-        .collect()
+fn to_control_path(named: NamedByConfig) -> Option<ControlPath> {
+    match named {
+        NamedByConfig::Hooks(folder) => Some(ControlPath::folder(folder)),
+        NamedByConfig::Program(file) => Some(ControlPath::if_present(file)),
+        NamedByConfig::Config(file) => Some(ControlPath::file(file, "")),
+        NamedByConfig::Data(_) => None,
+    }
 }

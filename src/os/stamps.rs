@@ -1,0 +1,56 @@
+//! Noticing that files or folders have changed since something was worked out from them.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+/// A file's inode and its `ctime`. A folder's changes when a name in it is added, removed or renamed.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stamp(u64, i64, i64);
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Self {
+        Self(file.ino(), file.ctime(), file.ctime_nsec())
+    }
+
+    /// Whether a further change would give another stamp. The kernel's clock ticks coarsely, and some file systems
+    /// count only whole seconds.
+    pub fn is_settled(self) -> bool {
+        let Self(_, seconds, nanoseconds) = self;
+        let changed =
+            SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
+        let tick = Duration::from_millis(if nanoseconds == 0 { 2500 } else { 50 });
+        changed.elapsed().is_ok_and(|age| age > tick)
+    }
+}
+
+/// The paths on which a result depends.
+#[derive(Debug, Default)]
+pub(crate) struct Sources {
+    stamps: Vec<(PathBuf, Option<Stamp>)>,
+    has_unsettled: bool,
+}
+
+impl Sources {
+    /// Call this before reading the path. It need not exist.
+    pub fn add(&mut self, path: &Path) {
+        let stamp = stamp_at(path);
+        self.has_unsettled |= stamp.is_some_and(|stamp| !stamp.is_settled());
+        self.stamps.push((path.to_owned(), stamp));
+    }
+
+    pub fn are_unchanged(&self) -> bool {
+        !self.has_unsettled
+            && self
+                .stamps
+                .iter()
+                .all(|(path, stamp)| stamp_at(path) == *stamp)
+    }
+}
+
+fn stamp_at(path: &Path) -> Option<Stamp> {
+    path.metadata().ok().as_ref().map(Stamp::of)
+}

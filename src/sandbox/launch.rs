@@ -1,0 +1,61 @@
+//! Starting one command in the sandbox.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use super::confinement::Confinement;
+use super::environment;
+use super::error::SandboxError;
+use super::hints::Hints;
+use super::linux::{Invocation, Watcher};
+
+pub(crate) struct Program {
+    pub argv: Vec<OsString>,
+    pub folder: PathBuf,
+    /// These variables are added to wireward's own.
+    pub env: Vec<(String, String)>,
+}
+
+pub(crate) struct Streams {
+    /// With `None`, the command has no input.
+    pub stdin: Option<OwnedFd>,
+    pub stdout: OwnedFd,
+    pub stderr: OwnedFd,
+}
+
+impl Confinement {
+    /// Starts a command under a supervisor, which gets `control` as its socket. This needs the async runtime.
+    pub fn start(
+        &self,
+        program: Program,
+        streams: Streams,
+        control: OwnedFd,
+    ) -> Result<Hints, SandboxError> {
+        self.network.serve()?;
+        let (plan, view) = self.view_for_command()?;
+        let activity = self.network.activities.begin();
+        let invocation = Invocation {
+            argv: program.argv,
+            folder: program.folder.clone().into(),
+            env: environment::for_command(&self.limits, &program.env, self.network.proxy_port)
+                .into_iter()
+                .collect(),
+        };
+        let watcher = Watcher {
+            keeper: self.keeper.clone(),
+            activity: activity.clone(),
+            proxy_port: self.network.proxy_port,
+        };
+        let descriptors = [control, streams.stdout, streams.stderr]
+            .into_iter()
+            .chain(streams.stdin);
+        view.spawn(&invocation, descriptors.collect(), watcher)?;
+        Ok(Hints {
+            plan,
+            activity,
+            network: self.network.clone(),
+            folder: program.folder,
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! The private home folder, and tools' caches.
+
+use super::*;
+
+for_both_kinds_of_user!(
+    only_what_tools_need_is_shown,
+    a_write_beside_the_project_fails,
+    a_toolchain_works_wherever_it_links_to_and_the_projects_links_open_nothing,
+    caches_are_warm_private_and_lasting,
+    a_rule_against_the_home_folder_may_spare_the_project,
+);
+with_bubblewrap!(file_tools_see_what_commands_see_and_more_once_approved);
+
+fn only_what_tools_need_is_shown(world: &World) {
+    let personal = "other/.env notes.txt .zsh_history .mozilla/firefox/p/logins.json .config/Chat/Cookies .config/tool/token.json \
+        .local/share/fish/fish_history .cache/chromium/a .cargo/credentials.toml .ssh/id_rsa .aws/credentials dotfiles/notes";
+    for name in personal.split(' ') {
+        world.write(&format!("../home/{name}"), "quince");
+    }
+    for name in [".config/tool/settings", "dotfiles/toolrc", "lib/a"] {
+        world.write(&format!("../home/{name}"), "shown\n");
+    }
+    world.write(
+        "../home/.npmrc",
+        "ignore-scripts=true\n//example.org/:_authToken=quince\n",
+    );
+    world.write(
+        "../home/.config/pip/pip.conf",
+        "index-url = https://me:quince@example.org\n",
+    );
+    world.sh("ln -s dotfiles/toolrc ~/.toolrc");
+    for config in ["", "sandbox.mode = 'on'\napprovals.presets = []"]
+        .map(|own| if own.is_empty() { ON } else { own })
+    {
+        world.write("../wireward/config.toml", config);
+        let said = by_hand(world, "cd; cat .toolrc .config/tool/settings .npmrc .config/pip/pip.conf; ! grep -Rs quince .").exits(0).stdout;
+        assert_eq!(
+            said,
+            "shown\nshown\nignore-scripts=true\n//example.org/:_authToken=\nindex-url = https://example.org\n"
+        );
+    }
+    assert_has(
+        by_hand(world, "cat ../lib/a").exits(1).stderr,
+        &format!("`read = [{:?}]`", world.path("../home/lib")),
+    );
+    world.configure("sandbox.read = '~/lib'");
+    by_hand(world, "cat ../lib/a; test ! -w ../lib/a").exits(0);
+}
+
+fn a_write_beside_the_project_fails(world: &World) {
+    world.write("../home/.config/tool/settings", "");
+    world.write("../home/exports/old", "");
+    for script in [
+        "touch ~/notes",
+        "mkdir ../beside",
+        "touch ~/.config/tool/settings",
+        "mkdir ~/.local/bin",
+        "touch ~/exports/new",
+    ] {
+        assert_has(
+            by_hand(world, script).exits(1).stderr,
+            "does not let commands write",
+        );
+    }
+}
+
+fn a_toolchain_works_wherever_it_links_to_and_the_projects_links_open_nothing(world: &World) {
+    world.executable(
+        "../home/tools/t/bin/tool",
+        "#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/../data\"",
+    );
+    world.write("../home/tools/t/data", "ran");
+    world.executable("../home/work/bin/other", "#!/bin/sh\n");
+    world.executable("../home/work/private/a", "");
+    world.sh(
+        "mkdir -p ~/.local/bin bin; ln -s ~/tools/t/bin/tool ~/.local/bin; ln -s ~/.local \
+        $TMPDIR/current; ln -s ~/work/private/a bin",
+    );
+    let folders = ["../tmp/current/bin", "../home/work/bin", "bin"]
+        .map(|name| world.path(name).display().to_string());
+    let mut command = world.wireward(&[
+        "sandbox",
+        "--",
+        "sh",
+        "-ec",
+        "tool; other; test ! -e ~/work/private",
+    ]);
+    command.env(
+        "PATH",
+        format!("{}:/usr/local/bin:/usr/bin:/bin", folders.join(":")),
+    );
+    assert_eq!(Ran::of(&mut command, "").exits(0).stdout, "ran");
+}
+
+fn caches_are_warm_private_and_lasting(world: &World) {
+    world.write("../home/.cache/tool/old", "warm\n");
+    let files = "~/.cache/tool/old ~/.cargo/new ~/.config/new ~/.local/state/new";
+    let mut daemon = world.daemon(&[]);
+    assert_eq!(
+        works(
+            world,
+            &mut daemon,
+            &format!("cat ~/.cache/tool/old; echo a | tee {files}")
+        ),
+        "warm\na\n"
+    );
+    assert_has(
+        world.run(&["sandbox", "--reset-caches"]).exits(1).stderr,
+        "is using its caches",
+    );
+    // A session beside the first has copies of its own.
+    assert_eq!(
+        by_hand(world, "touch ~/.cache/tool/beside; cat ~/.cache/tool/old")
+            .exits(0)
+            .stdout,
+        "warm\n"
+    );
+    daemon.close().exits(0);
+    assert_eq!(
+        by_hand(world, &format!("cat {files}")).exits(0).stdout,
+        "a\n".repeat(4)
+    );
+    assert_eq!(
+        world.sh("cd; cat .cache/tool/*; find . -name new"),
+        "warm\n"
+    );
+    world.run(&["sandbox", "--reset-caches"]).exits(0);
+    assert_eq!(
+        by_hand(world, "cat ~/.cache/tool/*").exits(0).stdout,
+        "warm\n"
+    );
+}
+
+fn a_rule_against_the_home_folder_may_spare_the_project(world: &World) {
+    world.write("src/a", "a");
+    world.write("../home/.toolrc", "a");
+    world.write("../home/.cache/old", "a");
+    world.configure("approvals.rules = [{ read = ['~/', '!~/app/'], action = 'deny' }]");
+    let turn = world
+        .daemon(&[])
+        .prompt("!cat src/a && touch src/b")
+        .ends("finished");
+    assert_eq!(turn.results()[0]["output"], "a");
+    by_hand(
+        world,
+        "test ! -e ~/.toolrc -a ! -e ~/.cache/old; touch ~/.cache/new",
+    )
+    .exits(0);
+}
+
+fn file_tools_see_what_commands_see_and_more_once_approved(engine: Engine) {
+    let world = desk(engine);
+    for name in [
+        ".toolrc",
+        "notes/refused",
+        "notes/approved",
+        ".cargo/registry/old",
+        ".cache/old",
+    ] {
+        world.write(&format!("../home/{name}"), &format!("text of {name}"));
+    }
+    let read = |name: &str| {
+        call(
+            "ReadFile",
+            json!({"path": world.path(&format!("../home/{name}"))}),
+        )
+    };
+    let fetch = shell("echo fetched > ~/.cargo/registry/new; touch ~/.cache/new");
+    let reads = [
+        ".toolrc",
+        "notes/refused",
+        "notes/approved",
+        ".cargo/registry/new",
+        ".cache/new",
+    ]
+    .map(read);
+    let steps = [&[fetch], &reads[..], &[say("done")]].concat();
+    world.play(json!([steps]));
+    let answer = |request: &Value| {
+        Some(approval(
+            request,
+            if request.to_string().contains("notes/approved") {
+                "approve"
+            } else {
+                "reject"
+            },
+            "no",
+        ))
+    };
+    let turn = world
+        .daemon(&[])
+        .prompt_with("[[0]]", answer)
+        .ends("finished");
+    assert_eq!(turn.all("ApprovalRequest").len(), 2);
+    let results = turn.results();
+    for (position, text) in [
+        (1, "text of .toolrc"),
+        (2, "rejected"),
+        (3, "text of notes/approved"),
+        (4, "fetched"),
+        (5, "Use a command"),
+    ] {
+        assert_has(results[position], text);
+    }
+}
