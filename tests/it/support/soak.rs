@@ -41,7 +41,7 @@ impl Footprint {
     pub fn assert_no_leak(daemon: &Daemon, idle: &Self, warm: &Self) {
         wait_until("descriptors and children are as before", || {
             let now = Self::of(daemon);
-            now.descriptors <= idle.descriptors && now.children == 0
+            now.descriptors <= idle.descriptors && now.children <= idle.children
         });
         let end = Self::of(daemon);
         println!(
