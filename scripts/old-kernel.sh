@@ -45,7 +45,7 @@ chmod +x "$start/init"
 rm -f "$work/disk"
 mkfs.ext4 -q "$work/disk" 4G >/dev/null
 
-qemu-system-x86_64 -accel kvm -accel tcg -smp 2 -m 4G -nographic -no-reboot -nic none \
+qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 4G -nographic -no-reboot -nic none \
     -kernel "$work"/packages/boot/vmlinuz-* -initrd "$work/initrd" -append 'console=ttyS0 quiet panic=-1' \
     -drive "file=$work/disk,format=raw,if=virtio" \
     -virtfs local,path=/,mount_tag=machine,security_model=none,readonly=on,multidevs=remap </dev/null | tee "$work/output"
