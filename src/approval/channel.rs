@@ -8,11 +8,12 @@ use tokio::sync::oneshot;
 
 use crate::call::ToolCall;
 use crate::policy::{self, PersonsAnswer};
+use crate::wire::approval::{Lasting, Offer};
 
 /// How long a person has to answer, on every channel but the client.
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// A tool call that waits for a person.
+/// A tool call, or a limit of the sandbox, that waits for a person.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Request {
@@ -27,12 +28,18 @@ pub struct Request {
     pub cwd: String,
     /// The model's id for the call.
     pub call_id: String,
-    /// The tool's Wire name, such as `Shell`.
+    /// The tool's Wire name, such as `Shell`. For a limit it is `Sandbox`.
     pub tool: String,
     /// The tool's arguments.
     pub input: Value,
     /// What a hook or a rule gave as its reason to ask; often empty.
     pub reason: String,
+    /// For a limit, the whole question as lines of plain text. Parts of it are the model's own words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<String>,
+    /// Which lasting answers would be honoured.
+    #[serde(default)]
+    pub offer: Offer,
 }
 
 impl Request {
@@ -77,7 +84,26 @@ impl Reply {
 
     /// Lets the call run. `by` goes to the log.
     pub fn approve(self, by: impl Into<String>) {
-        self.send(PersonsAnswer::Approved { by: by.into() });
+        self.send(PersonsAnswer::Approved {
+            by: by.into(),
+            lasting: Lasting::Once,
+        });
+    }
+
+    /// Says yes for the rest of the session. Unless [`Request::offer`] has that, it counts once.
+    pub fn approve_for_session(self, by: impl Into<String>) {
+        self.send(PersonsAnswer::Approved {
+            by: by.into(),
+            lasting: Lasting::Session,
+        });
+    }
+
+    /// Says yes for every session of the project. Unless [`Request::offer`] has that, it counts once.
+    pub fn approve_always(self, by: impl Into<String>) {
+        self.send(PersonsAnswer::Approved {
+            by: by.into(),
+            lasting: Lasting::Always,
+        });
     }
 
     /// Stops the call. The model hears the reason and goes on; with an empty one it is told to stop.

@@ -29,3 +29,5 @@ pub(crate) mod terminal;
 pub(crate) use channel::DEFAULT_TIMEOUT;
 pub use channel::{Channel, Decision, Reply, Request};
 pub(crate) use configured::{configured_channel, discord_channel};
+
+pub use crate::wire::approval::Offer;

@@ -52,6 +52,9 @@ pub(crate) fn replaced_text(call: &ToolCall, paths: &PathContext) -> Option<Stri
 ///
 /// The caller makes the text safe for wherever it goes.
 pub(crate) fn details(request: &Request, audience: Audience) -> String {
+    if let Some(limit) = &request.limit {
+        return limit.clone();
+    }
     let call = request.call();
     let paths = PathContext {
         style: PathStyle::Any,

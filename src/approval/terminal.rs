@@ -19,6 +19,7 @@ use crate::os::process_tree::ProcessTree;
 use crate::os::scratch::{Scratch, accept_all, sockets_named};
 use crate::os::threads::lock;
 use crate::policy::PersonsAnswer;
+use crate::wire::approval::Lasting;
 use crate::wire::json::to_json;
 use crate::wire::line::{Line, LineReader};
 
@@ -31,7 +32,8 @@ enum Query {
     List,
     Answer {
         id: String,
-        approve: bool,
+        /// This is `None` for a no.
+        yes: Option<Lasting>,
         reason: String,
     },
 }
@@ -126,20 +128,15 @@ async fn serve_query(mut stream: UnixStream, open: OpenRequests, agent_pid: u32)
             let requests: Vec<_> = open.iter().map(|open| &open.request).collect();
             to_json(&requests)
         }
-        Query::Answer {
-            id,
-            approve,
-            reason,
-        } => {
+        Query::Answer { id, yes, reason } => {
             let pid = peer.pid().unwrap_or_default();
             let by = format!("terminal:uid {} pid {pid}", peer.uid());
-            let answer = if approve {
-                PersonsAnswer::Approved { by }
-            } else {
-                PersonsAnswer::Rejected {
+            let answer = match yes {
+                Some(lasting) => PersonsAnswer::Approved { by, lasting },
+                None => PersonsAnswer::Rejected {
                     by,
                     feedback: reason,
-                }
+                },
             };
             let result = if may_be_the_agent(&peer, agent_pid).await? {
                 Err(Refusal::FromAgent)
@@ -196,18 +193,18 @@ impl PendingRequest {
         pending
     }
 
-    pub fn approve(&self) -> io::Result<()> {
-        self.answer(true, "")
+    pub fn approve(&self, lasting: Lasting) -> io::Result<()> {
+        self.answer(Some(lasting), "")
     }
 
     pub fn reject(&self, reason: &str) -> io::Result<()> {
-        self.answer(false, reason)
+        self.answer(None, reason)
     }
 
-    fn answer(&self, approve: bool, reason: &str) -> io::Result<()> {
+    fn answer(&self, yes: Option<Lasting>, reason: &str) -> io::Result<()> {
         let query = Query::Answer {
             id: self.request.id.clone(),
-            approve,
+            yes,
             reason: reason.into(),
         };
         let result: Result<(), Refusal> = send_query(&self.socket, &query)?;

@@ -11,6 +11,9 @@ pub(crate) const ASK_USER_QUESTION: &str = "AskUserQuestion";
 pub(crate) const ENTER_PLAN_MODE: &str = "EnterPlanMode";
 pub(crate) const EXIT_PLAN_MODE: &str = "ExitPlanMode";
 
+pub(crate) const TASK_STOP: &str = "TaskStop";
+/// A question at a limit names this in place of a tool, so that no rule of a client's for a tool answers it.
+pub(crate) const SANDBOX: &str = "Sandbox";
 const MCP_PREFIX: &str = "mcp__";
 
 /// Whose names for tools a hook expects. Kimi Code's are also Claude Code's.
@@ -82,7 +85,7 @@ const READ_ONLY: &[&str] = &[
 ];
 
 const OTHERS: &[&str] = &[
-    "TaskStop",
+    TASK_STOP,
     "CreateGoal",
     "SetGoalBudget",
     "UpdateGoal",
@@ -125,7 +128,7 @@ pub(super) fn is_read_only(wire_name: &str) -> bool {
 
 /// Whether kimi-cli would ask for an approval before it runs this tool.
 pub(crate) fn needs_approval(wire_name: &str) -> bool {
-    matches!(wire_name, SHELL | WRITE_FILE | EDIT_FILE | "TaskStop") || is_mcp(wire_name)
+    matches!(wire_name, SHELL | WRITE_FILE | EDIT_FILE | TASK_STOP) || is_mcp(wire_name)
 }
 
 fn is_mcp(name: &str) -> bool {

@@ -83,6 +83,14 @@ impl ToolCall {
         Self::new(&new_id(), SHELL, json!({"command": line}))
     }
 
+    pub fn shell_in(line: &str, folder: &Path) -> Self {
+        Self::new(
+            &new_id(),
+            SHELL,
+            json!({"command": line, "cwd": folder.to_string_lossy()}),
+        )
+    }
+
     pub fn read_file(path: &Path) -> Self {
         let input = json!({"path": path.to_string_lossy()});
         Self::new(&new_id(), READ_FILE, input)

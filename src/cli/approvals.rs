@@ -8,12 +8,15 @@ use std::time::Duration;
 use anyhow::bail;
 
 use super::exit::Exit;
-use super::screen::{BOLD, DIM, print_for_approval, print_json, print_question, print_table, say};
+use super::screen::{
+    BOLD, DIM, print_for_approval, print_json, print_offer, print_question, print_table, say,
+};
 use crate::approval::Request;
 use crate::approval::preview::{Audience, details};
 use crate::approval::terminal::PendingRequest;
 use crate::config::Home;
 use crate::text::one_line;
+use crate::wire::approval::Lasting;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -35,6 +38,12 @@ pub(super) enum Command {
     Approve {
         /// The request's id, or a start of it that is unique
         id: String,
+        /// Hold the yes for the rest of the session
+        #[arg(long = "for-session", conflicts_with = "always")]
+        for_session: bool,
+        /// Hold the yes for this project, until `wireward grants revoke`
+        #[arg(long)]
+        always: bool,
     },
     /// Stop a call
     #[command(
@@ -61,7 +70,15 @@ pub(super) fn run(command: Command) -> Exit {
     let home = Home::from_env()?;
     match command {
         Command::List { json } => list(&home, json)?,
-        Command::Approve { id } => approve(&find(&home, &id)?)?,
+        Command::Approve {
+            id, always: true, ..
+        } => approve(&find(&home, &id)?, Lasting::Always)?,
+        Command::Approve {
+            id,
+            for_session: true,
+            ..
+        } => approve(&find(&home, &id)?, Lasting::Session)?,
+        Command::Approve { id, .. } => approve(&find(&home, &id)?, Lasting::Once)?,
         Command::Reject { id, reason } => reject(&find(&home, &id)?, &reason)?,
         Command::Watch => watch(&home)?,
     }
@@ -80,7 +97,10 @@ fn list(home: &Home, as_json: bool) -> io::Result<()> {
         return say!("No approvals are waiting.");
     }
     let row = |request: Request| {
-        let input = request.call().summary();
+        let input = request
+            .limit
+            .clone()
+            .unwrap_or_else(|| request.call().summary());
         [
             request.id,
             request.session_id,
@@ -107,8 +127,13 @@ fn find(home: &Home, id: &str) -> anyhow::Result<PendingRequest> {
     }
 }
 
-fn approve(pending: &PendingRequest) -> io::Result<()> {
-    pending.approve()?;
+fn approve(pending: &PendingRequest, lasting: Lasting) -> io::Result<()> {
+    if !pending.request.offer.has(lasting) {
+        return Err(io::Error::other(
+            "that answer is not offered for this request, so it is still open; approve it once",
+        ));
+    }
+    pending.approve(lasting)?;
     say!("Approved {}", one_line(&pending.request.id))
 }
 
@@ -135,12 +160,15 @@ fn watch(home: &Home) -> io::Result<()> {
         };
         let answered = match typed.trim().to_lowercase().as_str() {
             "" | "s" | "skip" => continue,
-            "y" | "yes" => approve(&pending),
+            "y" | "yes" => approve(&pending, Lasting::Once),
+            "e" | "session" => approve(&pending, Lasting::Session),
+            "a" | "always" => approve(&pending, Lasting::Always),
             "n" | "no" => reject(&pending, ""),
             _ => reject(&pending, typed.trim()),
         };
         if let Err(error) = answered {
             say!("Not answered: {error}")?;
+            shown_ids.remove(&pending.request.id);
         }
     }
 }
@@ -152,5 +180,8 @@ fn show(request: &Request) -> io::Result<()> {
     let reason = one_line(&request.reason);
     say!("\n{BOLD}{tool}{BOLD:#} {DIM}in {work_dir}, session {session}{DIM:#} {reason}")?;
     print_for_approval(&details(request, Audience::ThisMachine))?;
-    print_question("Approve? [y]es, [n]o, [s]kip, or say what to do instead:")
+    let lasting = print_offer(&request.offer, "s[e]ssion")?;
+    print_question(&format!(
+        "Approve? [y]es, [n]o, {lasting}[s]kip, or say what to do instead:"
+    ))
 }

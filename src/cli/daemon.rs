@@ -31,6 +31,9 @@ pub(super) struct Args {
     /// No person is behind the client, so its rejections are not put down to one
     #[arg(long)]
     unattended: bool,
+    /// The client is `wireward run`, which can offer "always"
+    #[arg(long, hide = true)]
+    offers: bool,
     /// Ignored, as by `kimi --wire`
     #[arg(
         long,
@@ -94,6 +97,7 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         max_calls: args.max_calls,
         client: ClientTraits {
             is_unattended: args.unattended,
+            takes_offers: args.offers,
             ..ClientTraits::default()
         },
         ..options_of(session, common)?

@@ -7,6 +7,7 @@ mod check;
 mod daemon;
 mod exit;
 mod fixture;
+mod grants;
 mod helpers;
 mod hook;
 mod info;
@@ -70,6 +71,17 @@ enum Command {
     Log(log::Command),
     #[command(subcommand)]
     Approvals(approvals::Command),
+    Grants(grants::Args),
+    /// For the agent: ask the user to lift a limit of the sandbox
+    #[command(
+        override_usage = "wireward request read PATH | write [--file] PATH | port NUMBER | outside 'LINE' [--why TEXT]",
+        after_help = "A session takes this line as a question, and runs nothing. It must stand alone in its call.\n\n\
+            Example:\n  wireward request write ~/exports --why 'The report goes there'"
+    )]
+    Request {
+        #[arg(hide = true, trailing_var_arg = true)]
+        words: Vec<String>,
+    },
     Undo(undo::Args),
     Fixture(fixture::Args),
     Hook(hook::Args),
@@ -152,6 +164,10 @@ fn dispatch(cli: Cli) -> Exit {
         Command::Sandbox(args) => sandbox::run(&args, &common),
         Command::Log(command) => log::run(command, &common),
         Command::Approvals(command) => approvals::run(command),
+        Command::Grants(args) => grants::run(&args, &common),
+        Command::Request { .. } => Err(anyhow::anyhow!(
+            "nothing was asked; this works only as the whole line of an agent's call, in a session with a sandbox"
+        )),
         Command::Undo(args) => undo::run(&args, &common),
         Command::Fixture(args) => fixture::run(&args, &common),
         Command::Hook(args) => Ok(hook::run(&args, &common)),

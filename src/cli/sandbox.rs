@@ -18,7 +18,7 @@ use crate::config::{Config, Home};
 use crate::exec::Supervised;
 use crate::gate::ConfigSnapshot;
 use crate::os::process::shell_exit_code;
-use crate::sandbox::{Hints, Program, Sandbox, Streams, caches};
+use crate::sandbox::{Hints, Origin, Program, Sandbox, Streams, caches};
 
 const NO_SANDBOX: &str = "there is no sandbox, so the command did not run";
 
@@ -54,7 +54,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     if let Some(reason) = &config.unusable {
         bail!("{reason}");
     }
-    let sandbox = Sandbox::new(ConfigSnapshot::without_flags(&config, &home)?.limits);
+    let snapshot = ConfigSnapshot::without_flags(&config, &home)?;
+    let sandbox = Sandbox::new(snapshot.limits.clone(), snapshot.grants_without_session());
     let confinement = sandbox
         .confinement()
         .map_err(|error| anyhow!("{error}"))
@@ -66,6 +67,15 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         argv: args.command.clone(),
         folder: work_dir,
         env: Vec::new(),
+        origin: Origin {
+            call_id: String::new(),
+            line: args
+                .command
+                .join(" ".as_ref())
+                .to_string_lossy()
+                .into_owned(),
+        },
+        grants: sandbox.permissions.grants.lasting(),
     };
     block_on(async {
         // After a signal, the placeholders and the temporary folder must still be removed.

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
+use crate::approval::Offer;
 use crate::text::{clip, one_line, visible, visible_json};
 
 pub(super) const RED: Style = AnsiColor::Red.on_default().bold();
@@ -101,6 +102,23 @@ pub(super) fn print_for_approval(details: &str) -> io::Result<()> {
         ))?;
     }
     Ok(())
+}
+
+/// Says what "always" would cover. Returns the lasting answers for the question's own line, each with a comma after it.
+pub(super) fn print_offer(offer: &Offer, for_session: &str) -> io::Result<String> {
+    let mut answers = if offer.session {
+        format!("{for_session}, ")
+    } else {
+        String::new()
+    };
+    if let Some(what) = &offer.always {
+        print_line(&format!(
+            "  {DIM}With \"always\", the agent may {}{DIM:#}",
+            brief(what, 300)
+        ))?;
+        answers += "[a]lways, ";
+    }
+    Ok(answers)
 }
 
 /// Prints a question, after dropping what was typed before it could be seen. This fails if nobody can see it.

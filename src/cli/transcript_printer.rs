@@ -61,6 +61,7 @@ impl TranscriptPrinter {
             }
             Item::Hook(hook) => hook_line(hook),
             Item::Approval(approval) => approval_line(approval),
+            Item::Limit(met) => format!("  {RED}✗ limit{RED:#}{}", reason_suffix(&met.limit)),
             Item::TurnEnded(status) => format!("{DIM}turn {}{DIM:#}", one_line(status)),
             Item::Error(message) | Item::Refusal(message) => {
                 format!("{RED}error:{RED:#} {}", brief(message, 2000))

@@ -10,11 +10,11 @@ use serde::Serialize;
 
 use super::args::Common;
 use super::exit::Exit;
-use super::screen::{brief, print_json, say};
+use super::screen::{BOLD, YELLOW, brief, print_json, print_question, say};
 use crate::config::pinned::Manifest;
 use crate::config::project::Project;
 use crate::config::trust::Change;
-use crate::config::{Home, broken_config_reason, trust};
+use crate::config::{ConfigFiles, Home, broken_config_reason, loosening, trust};
 use crate::hooks::lint::Lint;
 use crate::text::{one_line, visible};
 
@@ -36,6 +36,7 @@ struct TrustResult<'a> {
     trusted: bool,
     files: &'a Manifest,
     changes: Vec<&'a str>,
+    loosens: Vec<String>,
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Exit {
@@ -71,6 +72,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             project: project.root.to_string_lossy(),
             trusted: is_trusted,
             files: &project.manifest,
+            loosens: loosening::list(&project.config),
             changes: changes
                 .iter()
                 .map(|change| change.description.as_str())
@@ -80,12 +82,46 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         say!("Trusted {root}")?;
         print_what_is_trusted(&project)?;
         print_changes(&changes)?;
+        print_loosenings(&project)?;
     } else if args.revoke {
         say!("{root} is no longer trusted.")?;
     } else {
         say!("Nothing is configured in {root}, so it needs no trust.")?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Shows a policy that is new or has changed, and asks the person at the terminal whether to trust it.
+pub(super) fn offer_to_trust(home: &Home, common: &Common) -> anyhow::Result<()> {
+    let files = ConfigFiles::read(home, &common.work_dir()?, common.trusts_project());
+    if files.untrusted.is_none() || !files.faults.is_empty() {
+        return Ok(());
+    }
+    let project = &files.project;
+    say!(
+        "{BOLD}The policy of {} is new or has changed.{BOLD:#}",
+        one_line(&project.policy_root.to_string_lossy())
+    )?;
+    print_what_is_trusted(project)?;
+    print_changes(&trust::changes(home, project))?;
+    print_loosenings(project)?;
+    print_question("Trust it? [y]es, [n]o:")?;
+    let typed = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    // What is pinned is what was read above, so a file that has changed meanwhile stays untrusted.
+    if matches!(typed.trim().to_lowercase().as_str(), "y" | "yes") {
+        trust::grant(home, project).context("cannot write the trust store")?;
+    }
+    Ok(())
+}
+
+fn print_loosenings(project: &Project) -> io::Result<()> {
+    let loosenings = loosening::list(&project.config);
+    if !loosenings.is_empty() {
+        say!("\n{YELLOW}This project lets more happen unasked. It{YELLOW:#}")?;
+    }
+    loosenings
+        .iter()
+        .try_for_each(|loosening| say!("  {}", brief(loosening, 2000)))
 }
 
 fn warn_of_faults(project: &Project) {

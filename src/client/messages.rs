@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::error::ClientError;
 use super::events::Event;
 use crate::text::clip;
+use crate::wire::approval::Offer;
 use crate::wire::hook::HookRequest;
 use crate::wire::initialize::Peer;
 use crate::wire::message::{MessageView, RpcError};
@@ -109,6 +110,9 @@ pub struct ApprovalRequest {
     /// Blocks that show the command or the diff.
     #[serde(default)]
     pub display: Vec<Value>,
+    /// Only `wireward run` is sent this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) offer: Option<Offer>,
 }
 
 impl ApprovalRequest {
@@ -120,6 +124,10 @@ impl ApprovalRequest {
     /// The result that lets this call run, and later ones like it. The server decides which are alike.
     pub fn approve_for_session(&self) -> Value {
         json!({"request_id": self.id, "response": "approve_for_session"})
+    }
+
+    pub(crate) fn approve_always(&self) -> Value {
+        json!({"request_id": self.id, "response": "approve_always"})
     }
 
     /// The result that stops the call. With no feedback the turn ends.

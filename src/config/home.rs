@@ -70,6 +70,10 @@ impl Home {
         self.state.join("trust-history")
     }
 
+    pub fn grants(&self) -> PathBuf {
+        self.state.join("grants")
+    }
+
     pub fn cache(&self) -> PathBuf {
         self.state.join("cache")
     }
@@ -98,6 +102,17 @@ impl Home {
     pub fn run(&self) -> PathBuf {
         self.state.join("run")
     }
+}
+
+pub(super) const SYSTEM_CONFIG: &str = "/etc/wireward/config.toml";
+
+/// Lists the files of the system policy. Each is a floor for those after it.
+pub(crate) fn system_configs() -> Vec<PathBuf> {
+    Vec::from_iter(
+        [SYSTEM_CONFIG.into()]
+            .into_iter()
+            .chain(folder_from_env("WIREWARD_SYSTEM_CONFIG")),
+    )
 }
 
 /// An empty variable counts as unset, as it has no absolute path.

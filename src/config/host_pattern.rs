@@ -7,6 +7,15 @@ pub(crate) enum HostPattern {
     EndingIn(String),
 }
 
+impl std::fmt::Display for HostPattern {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Exactly(name) => out.write_str(name),
+            Self::EndingIn(end) => write!(out, "*{end}"),
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("it is not a host; write `example.org` or `*.example.org`, with no scheme, port or path")]
 pub(crate) struct NotAHost;

@@ -1,58 +1,132 @@
-//! Combining the two config files into what applies to one run.
+//! Combining the config files into what applies to one run.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::fault::{Fault, broken_config_reason};
-use super::home::Home;
+use super::fault::{Fault, Source, broken_config_reason};
+use super::home::{Home, SYSTEM_CONFIG, system_configs};
+use super::loosening::overrule;
 use super::parse::read_config;
 use super::pinned::{Manifest, PinnedFiles, Untrusted};
 use super::preset::Preset;
 use super::project::Project;
 use super::rule::Rule;
-use super::sandbox::SandboxSettings;
+use super::sandbox::{SandboxMode, SandboxSettings, SystemSandbox};
 use super::schema::{ApprovalSettings, ConfigFile, PluginSpec};
 use super::subscription::{Scope, Subscription};
 use super::trust;
 use crate::os::files::sha256;
 
-/// Both files as they were read, before trust decides which parts apply.
+/// The files as they were read, without what a system policy overrules, and before trust decides which parts apply.
 pub(crate) struct ConfigFiles {
+    pub system: Vec<ConfigFile>,
     pub user: ConfigFile,
-    user_text: Option<String>,
+    /// The text of the system's files and of the user's.
+    texts: Vec<String>,
     pub project: Project,
     pub faults: Vec<Fault>,
+    pub overruled: Vec<Fault>,
     pub untrusted: Option<Untrusted>,
 }
 
 impl ConfigFiles {
     /// With `trust_project`, the project counts as trusted whatever the trust store says.
     pub fn read(home: &Home, work_dir: &Path, trust_project: bool) -> Self {
-        let mut user = read_config(&home.config_file(), Scope::User, home.config_dir());
-        let project = Project::discover(work_dir, Some(home));
-        for hook in user.file.hooks.iter_mut().flatten() {
-            hook.locate(&project.root);
+        Self::read_under(&system_configs(), home, work_dir, trust_project)
+    }
+
+    pub fn read_under(
+        system_configs: &[PathBuf],
+        home: &Home,
+        work_dir: &Path,
+        trust_project: bool,
+    ) -> Self {
+        let mut project = Project::discover(work_dir, Some(home));
+        let (mut faults, mut texts) = (Vec::new(), Vec::new());
+        let mut read = |path: &Path, scope| {
+            let mut parsed = read_config(path, scope, path.parent().unwrap_or(path));
+            // A project's file must not stand in for a script of the system's.
+            let base = if scope == Scope::System {
+                path.parent().unwrap_or(path)
+            } else {
+                &project.root
+            };
+            parsed
+                .file
+                .hooks
+                .iter_mut()
+                .flatten()
+                .for_each(|hook| hook.locate(base));
+            if scope == Scope::System && path != Path::new(SYSTEM_CONFIG) && !path.exists() {
+                faults.push(
+                    Source::whole_file(path).fault("is missing", "correct WIREWARD_SYSTEM_CONFIG"),
+                );
+            }
+            faults.extend([parsed.faults, parsed.file.misspelt_tools()].concat());
+            texts.push(parsed.text?);
+            Some(parsed.file)
+        };
+        let mut system = Vec::from_iter(
+            system_configs
+                .iter()
+                .filter_map(|path| read(path, Scope::System)),
+        );
+        let mut user = read(&home.config_file(), Scope::User).unwrap_or_default();
+        faults.extend([project.faults.clone(), project.config.misspelt_tools()].concat());
+
+        let mut overruled = Vec::new();
+        let mut floors = &mut system[..];
+        while let [floor, later @ ..] = floors {
+            if floor.sandbox.mode != SandboxMode::Off {
+                floor.sandbox.system = if floor.sandbox.asks() {
+                    SystemSandbox::Asks
+                } else {
+                    SystemSandbox::Closed
+                };
+            }
+            for file in later.iter_mut().chain([&mut user, &mut project.config]) {
+                overruled.extend(overrule(floor, file));
+            }
+            floors = later;
         }
-        let faults = [
-            user.faults,
-            user.file.misspelt_tools(),
-            project.faults.clone(),
-            project.config.misspelt_tools(),
-        ]
-        .concat();
         let untrusted = if trust_project {
             None
         } else {
             trust::verify(home, &project).err()
         };
         Self {
-            user: user.file,
-            user_text: user.text,
+            system,
+            user,
+            texts,
             project,
             faults,
+            overruled,
             untrusted,
         }
+    }
+
+    /// Lists the files, from the system's to the project's.
+    pub fn all(&self) -> impl Iterator<Item = &ConfigFile> + Clone {
+        self.system.iter().chain([&self.user, &self.project.config])
+    }
+
+    pub fn presets(&self) -> BTreeSet<Preset> {
+        let mut presets = Preset::merge(&self.user.presets, &self.project.config.presets);
+        presets.extend(
+            self.system
+                .iter()
+                .filter_map(|file| file.presets.as_ref())
+                .flatten(),
+        );
+        presets
+    }
+
+    pub fn approvals(&self) -> ApprovalSettings {
+        self.all()
+            .fold(ApprovalSettings::default(), |earlier, file| {
+                ApprovalSettings::or(file.approvals.clone(), earlier)
+            })
     }
 }
 
@@ -61,6 +135,8 @@ impl ConfigFiles {
 pub(crate) struct Config {
     /// The project's folder, or the work dir if there is no project.
     pub root: PathBuf,
+    /// The files of the system policy. The fields below include what they say.
+    pub system: Vec<ConfigFile>,
     pub hooks: Vec<Subscription>,
     pub plugins: Vec<PluginSpec>,
     pub rules: Vec<Rule>,
@@ -68,7 +144,7 @@ pub(crate) struct Config {
     pub approvals: ApprovalSettings,
     pub sandbox: SandboxSettings,
     pub checkpoints: bool,
-    /// This changes whenever either config file, or a file that the project pins, does.
+    /// This changes whenever a config file, or a file that the project pins, does.
     pub fingerprint: String,
     pub redact: Vec<regex::Regex>,
     pub warnings: Vec<Fault>,
@@ -79,52 +155,68 @@ pub(crate) struct Config {
 
 impl Config {
     pub fn load(home: &Home, work_dir: &Path, trust_project: bool) -> Self {
-        let ConfigFiles {
-            mut user,
-            user_text,
-            mut project,
-            faults,
-            untrusted,
-        } = ConfigFiles::read(home, work_dir, trust_project);
-        let unusable =
-            broken_config_reason(&faults).or(untrusted.map(|untrusted| untrusted.to_string()));
+        Self::of(ConfigFiles::read(home, work_dir, trust_project))
+    }
+
+    pub fn of(mut files: ConfigFiles) -> Self {
+        let unusable = broken_config_reason(&files.faults)
+            .or(files.untrusted.as_ref().map(Untrusted::to_string));
+        let project = &mut files.project;
         if unusable.is_some() {
-            // Masking stays on, because it runs none of the project's code and the secrets are still secret.
+            // These two run none of the project's code. The secrets are still secret, and a session can go on after
+            // `wireward trust` only if Kimi has been confined from its start.
+            let sandbox = SandboxSettings {
+                mode: project.config.sandbox.mode,
+                ..Default::default()
+            };
             project.config = ConfigFile {
-                redact: project.config.redact,
+                redact: std::mem::take(&mut project.config.redact),
+                sandbox,
                 ..ConfigFile::default()
             };
             project.manifest = Manifest::new();
         }
-        let fingerprint = sha256(format!("{user_text:?} {:?} {unusable:?}", project.manifest));
-        if !faults.is_empty() {
-            user.hooks = None;
-            user.plugins.clear();
-        }
+        let all = files.all();
+        let runnable = all.clone().filter(|_| files.faults.is_empty());
         Self {
-            hooks: [user.hooks(), project.config.hooks()].concat(),
-            plugins: [user.plugins, project.config.plugins].concat(),
-            rules: [user.rules, project.config.rules].concat(),
-            presets: Preset::merge(&user.presets, &project.config.presets),
-            approvals: ApprovalSettings::merge(user.approvals, project.config.approvals),
-            sandbox: SandboxSettings::merge(user.sandbox, project.config.sandbox),
-            checkpoints: project
-                .config
-                .checkpoints
-                .or(user.checkpoints)
+            hooks: runnable
+                .clone()
+                .flat_map(ConfigFile::hooks)
+                .cloned()
+                .collect(),
+            plugins: runnable.flat_map(|file| file.plugins.clone()).collect(),
+            rules: all.clone().flat_map(|file| file.rules.clone()).collect(),
+            presets: files.presets(),
+            approvals: files.approvals(),
+            sandbox: all
+                .clone()
+                .map(|file| file.sandbox.clone())
+                .fold(SandboxSettings::default(), SandboxSettings::merge),
+            checkpoints: all
+                .clone()
+                .filter_map(|file| file.checkpoints)
+                .last()
                 .unwrap_or(true),
-            fingerprint,
-            redact: [user.redact, project.config.redact].concat(),
-            warnings: [user.warnings, project.config.warnings].concat(),
+            fingerprint: sha256(format!(
+                "{:?} {:?} {unusable:?}",
+                files.texts, files.project.manifest
+            )),
+            redact: all.clone().flat_map(|file| file.redact.clone()).collect(),
+            warnings: all.flat_map(|file| file.warnings.clone()).collect(),
             unusable,
-            pinned_files: PinnedFiles::new(&project.policy_root, project.manifest).into(),
-            root: project.root,
+            pinned_files: PinnedFiles::new(&files.project.policy_root, files.project.manifest)
+                .into(),
+            root: files.project.root,
+            system: files.system,
         }
     }
 
     /// Lists the files that decide what the hooks and plugins do.
     pub fn guard_files(&self) -> Vec<PathBuf> {
-        let users_hooks = self.hooks.iter().filter(|hook| hook.scope == Scope::User);
+        let users_hooks = self
+            .hooks
+            .iter()
+            .filter(|hook| hook.scope != Scope::Project);
         let named = users_hooks
             .flat_map(Subscription::files)
             .filter(|file| !file.is_only_notes)
@@ -132,6 +224,7 @@ impl Config {
         named
             .chain(self.plugins.iter().map(|plugin| plugin.path.clone()))
             .chain(self.pinned_files.paths())
+            .chain(system_configs())
             .collect()
     }
 }

@@ -1,12 +1,15 @@
-//! The user's and the project's config files, where they are, and whether the project's is trusted.
+//! The system's, the user's and the project's config files, whether the project's is trusted, and what has been granted.
 
 mod fault;
 mod foreign_rules;
 pub(crate) mod git_settings;
+mod grant;
+mod grants;
 pub(crate) mod home;
 mod host_pattern;
 pub(crate) mod install;
 mod load;
+pub(crate) mod loosening;
 mod matcher;
 mod named_files;
 mod parse;
@@ -27,6 +30,8 @@ mod trust_store;
 mod unread;
 
 pub(crate) use fault::{Fault, Source, broken_config_reason};
+pub(crate) use grant::Grant;
+pub(crate) use grants::{GrantFolder, Grants};
 pub(crate) use home::Home;
 pub(crate) use host_pattern::HostPattern;
 pub(crate) use load::{Config, ConfigFiles};
@@ -36,6 +41,6 @@ pub(crate) use matcher::{MATCH_TIME_LIMIT, MatchError, Matcher};
 pub(crate) use parse::parse_config;
 pub(crate) use path_patterns::{PathPatterns, PatternBases, SearchRoot};
 pub(crate) use preset::Preset;
-pub(crate) use sandbox::{SandboxMode, SandboxSettings};
+pub(crate) use sandbox::{SandboxMode, SandboxSettings, SystemSandbox};
 pub use subscription::Subscription;
 pub(crate) use subscription::{OnError, Scope};

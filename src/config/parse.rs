@@ -89,6 +89,7 @@ pub(crate) fn parse_config(path: &Path, text: &str, scope: Scope, base: &Path) -
 
 fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile {
     let mut file = ConfigFile {
+        path: top.source().file,
         has_settings: top.has("approvals") || top.has("sandbox") || top.has("log"),
 
         ..ConfigFile::default()
@@ -213,7 +214,7 @@ fn read_approval_settings(table: &mut TableReader) -> ApprovalSettings {
         discord: table
             .table("discord", read_discord_settings)
             .unwrap_or_default(),
-        overridden_token_env: None,
+        overridden_token_env: Vec::new(),
     }
 }
 

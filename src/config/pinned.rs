@@ -14,7 +14,7 @@ use crate::os::threads::lock;
 
 /// A project may not run, because its files are not the ones that the user reviewed.
 #[derive(Debug, Clone, thiserror::Error)]
-#[error("The project {} is not trusted: {cause}. Review its .kimi folder, run `wireward trust` there, and start again.", root.display())]
+#[error("The project {} is not trusted: {cause}. Review its .kimi folder, and run `wireward trust` there.", root.display())]
 pub(crate) struct Untrusted {
     pub(super) root: PathBuf,
     pub(super) cause: String,

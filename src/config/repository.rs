@@ -69,6 +69,22 @@ impl Checkout {
         (is_linked_worktree || is_above).then_some(checkout)
     }
 
+    /// Returns one path for a project's folder in all the worktrees of its repository.
+    pub fn shared_name_of(root: &Path) -> PathBuf {
+        let linked =
+            Self::made_by_git(root).filter(|checkout| checkout.git_dir != checkout.common_dir);
+        let name = |checkout: Self| {
+            checkout.in_main_checkout(root).or_else(|| {
+                Some(
+                    checkout
+                        .common_dir
+                        .join(root.strip_prefix(&checkout.top).ok()?),
+                )
+            })
+        };
+        linked.and_then(name).unwrap_or_else(|| root.to_owned())
+    }
+
     /// If this is a linked worktree, returns the folder of the main checkout that matches `folder`.
     pub fn in_main_checkout(&self, folder: &Path) -> Option<PathBuf> {
         if self.git_dir == self.common_dir || !self.common_dir.ends_with(".git") {

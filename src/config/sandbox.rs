@@ -21,12 +21,25 @@ pub(crate) enum SandboxMode {
     On,
 }
 
+/// What a system policy says of the sandbox, from the mildest to the strictest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SystemSandbox {
+    #[default]
+    Absent,
+    /// Only a person's answer lifts a limit, and no command runs outside by one.
+    Asks,
+    /// Nothing lifts a limit.
+    Closed,
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct SandboxSettings {
     pub mode: SandboxMode,
+    pub(super) ask: Option<bool>,
+    pub system: SystemSandbox,
     /// The paths as they were written.
-    write: Vec<PathBuf>,
-    read: Vec<PathBuf>,
+    pub(super) write: Vec<PathBuf>,
+    pub(super) read: Vec<PathBuf>,
     pub hosts: Vec<HostPattern>,
     pub ports: Vec<u16>,
     /// The variables that commands get although their names look like a secret's.
@@ -37,6 +50,8 @@ impl SandboxSettings {
     pub(super) fn read(table: &mut TableReader) -> Option<Self> {
         Some(Self {
             mode: table.value("mode").unwrap_or_default(),
+            ask: table.value("ask"),
+            system: SystemSandbox::Absent,
             write: table
                 .checked_value("write", check_folders)
                 .unwrap_or_default(),
@@ -58,19 +73,26 @@ impl SandboxSettings {
         })
     }
 
-    /// The stricter mode wins, and the lists add up.
-    pub fn merge(user: Self, project: Self) -> Self {
-        let mut ports = [user.ports, project.ports].concat();
+    /// The stricter values win, and the lists add up.
+    pub fn merge(one: Self, other: Self) -> Self {
+        let mut ports = [one.ports, other.ports].concat();
         ports.sort_unstable();
         ports.dedup();
         Self {
-            mode: user.mode.max(project.mode),
-            write: [user.write, project.write].concat(),
-            read: [user.read, project.read].concat(),
-            hosts: [user.hosts, project.hosts].concat(),
+            mode: one.mode.max(other.mode),
+            ask: one.ask.into_iter().chain(other.ask).min(),
+            system: one.system.max(other.system),
+            write: [one.write, other.write].concat(),
+            read: [one.read, other.read].concat(),
+            hosts: [one.hosts, other.hosts].concat(),
             ports,
-            env: [user.env, project.env].concat(),
+            env: [one.env, other.env].concat(),
         }
+    }
+
+    /// Whether a limit is put to a person. A sandbox that is required stays closed to a client that approves everything.
+    pub fn asks(&self) -> bool {
+        self.system != SystemSandbox::Closed && self.ask.unwrap_or(self.mode != SandboxMode::On)
     }
 
     /// Lists the absolute paths in `write` that lie outside the project.

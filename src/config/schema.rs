@@ -14,9 +14,10 @@ use super::subscription::{OnError, Scope, Subscription};
 
 const DEFAULT_TOKEN_ENV: &str = "DISCORD_BOT_TOKEN";
 
-/// The content of the user's config file, or of the project's.
+/// The content of one config file.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct ConfigFile {
+    pub path: PathBuf,
     /// This is `None` if the file has no `hooks` key, in which case a project gets the default hooks.
     pub hooks: Option<Vec<Subscription>>,
     pub plugins: Vec<PluginSpec>,
@@ -100,8 +101,8 @@ pub(crate) struct ApprovalSettings {
     pub timeout: Option<Duration>,
     pub on_unreachable: Option<OnUnreachable>,
     pub discord: DiscordSettings,
-    /// The user's `token_env`. That variable stays secret even if the project names another.
-    pub overridden_token_env: Option<String>,
+    /// Each `token_env` that another file has overridden. Those variables stay secret too.
+    pub overridden_token_env: Vec<String>,
 }
 
 /// The values of `[approvals.discord]`.
@@ -130,19 +131,24 @@ impl ApprovalSettings {
         names
     }
 
-    /// Takes each value from the project's settings, or else from the user's.
-    pub fn merge(user: Self, project: Self) -> Self {
+    /// Takes each value from `first`, or else from `second`.
+    pub fn or(first: Self, second: Self) -> Self {
+        let overridden = [
+            first.overridden_token_env,
+            second.overridden_token_env,
+            Vec::from_iter(second.discord.token_env.clone()),
+        ];
         Self {
-            overridden_token_env: user.discord.token_env.clone(),
-            channel: project.channel.or(user.channel),
-            timeout: project.timeout.or(user.timeout),
-            on_unreachable: project.on_unreachable.or(user.on_unreachable),
+            overridden_token_env: overridden.concat(),
+            channel: first.channel.or(second.channel),
+            timeout: first.timeout.or(second.timeout),
+            on_unreachable: first.on_unreachable.or(second.on_unreachable),
             discord: DiscordSettings {
-                channel_id: project.discord.channel_id.or(user.discord.channel_id),
-                approvers: project.discord.approvers.or(user.discord.approvers),
-                token_env: project.discord.token_env.or(user.discord.token_env),
-                api_base: project.discord.api_base.or(user.discord.api_base),
-                poll_ms: project.discord.poll_ms.or(user.discord.poll_ms),
+                channel_id: first.discord.channel_id.or(second.discord.channel_id),
+                approvers: first.discord.approvers.or(second.discord.approvers),
+                token_env: first.discord.token_env.or(second.discord.token_env),
+                api_base: first.discord.api_base.or(second.discord.api_base),
+                poll_ms: first.discord.poll_ms.or(second.discord.poll_ms),
             },
         }
     }

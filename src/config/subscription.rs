@@ -10,10 +10,11 @@ use super::matcher::Matcher;
 use super::named_files::{NamedFile, named_files};
 use crate::call::names::Dialect;
 
-/// Which of the two config files something comes from.
+/// Which config file something comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Scope {
+    System,
     User,
     Project,
 }

@@ -41,14 +41,12 @@ pub(crate) use kimi_code::{Lobby, RelayAnswer, SessionMapping, ask_daemon, login
 pub(crate) use launch::Launch;
 use output_sender::OutputSender;
 use script::Script;
-use tokio::sync::{broadcast, mpsc};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use traits::{ClientTraits, EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
 
 use crate::config::Home;
 use crate::config::home::{kimi_cli_home, kimi_code_home};
-use crate::runlog::entry::{Entry, SandboxRecord};
-use crate::sandbox::SandboxEvent;
 
 const COMMAND_QUEUE_LENGTH: usize = 1024;
 const OUTPUT_QUEUE_LENGTH: usize = 512;
@@ -163,12 +161,6 @@ impl Engine {
     pub fn start(self, launch: Launch) -> RunningEngine {
         let (command_sender, commands) = mpsc::channel(COMMAND_QUEUE_LENGTH);
         let (output_sender, outputs) = mpsc::channel(OUTPUT_QUEUE_LENGTH);
-        if let Some(sandbox) = launch.executor.sandbox() {
-            tokio::spawn(report_sandbox_events(
-                sandbox.events(),
-                output_sender.downgrade(),
-            ));
-        }
         let task = tokio::spawn(self.run(launch, commands, OutputSender::new(output_sender)));
         RunningEngine {
             commands: Some(command_sender),
@@ -193,30 +185,5 @@ impl Engine {
             out.push(Output::Failed(failure.to_string()));
         }
         out.drain().await;
-    }
-}
-
-/// The sender is weak, because the session takes the end of the queue for the end of the engine.
-async fn report_sandbox_events(
-    mut events: broadcast::Receiver<SandboxEvent>,
-    outputs: mpsc::WeakSender<Output>,
-) {
-    loop {
-        let entry = match events.recv().await {
-            Ok(SandboxEvent::HostRefused { host, port }) => {
-                Entry::Sandbox(SandboxRecord::HostRefused { host, port })
-            }
-            Ok(SandboxEvent::ServerPublished { port, address }) => {
-                tracing::info!("The agent's server on port {port} is at {address}.");
-                Entry::Sandbox(SandboxRecord::ServerPublished { port, address })
-            }
-            Err(broadcast::error::RecvError::Lagged(count)) => {
-                Entry::diagnostic(format!("{count} more events of the sandbox are not logged"))
-            }
-            Err(broadcast::error::RecvError::Closed) => return,
-        };
-        if let Some(outputs) = outputs.upgrade() {
-            _ = outputs.send(Output::Record(Box::new(entry))).await;
-        }
     }
 }

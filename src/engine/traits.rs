@@ -104,4 +104,6 @@ pub(crate) struct ClientTraits {
     pub is_unattended: bool,
     /// Whether the model goes on after a rejection with no feedback, which otherwise ends the turn.
     pub goes_on_after_rejection: bool,
+    /// Whether it is wireward's own, and so can show which answers a question has beside Wire's.
+    pub takes_offers: bool,
 }

@@ -72,6 +72,15 @@ impl RunningCommand {
         Ok((running, task.run()))
     }
 
+    /// Stands for a line that has been answered and not run.
+    pub(super) fn succeeded(output: OutputBuffer) -> Self {
+        Self {
+            output: output.into(),
+            exit: watch::channel(Some(ExitStatus::default())).1,
+            stop: CancellationToken::new(),
+        }
+    }
+
     /// Takes what has been printed since the last call.
     pub fn take_output(&self) -> String {
         self.output.take_text(self.status().is_some())

@@ -12,13 +12,15 @@ use super::files;
 use super::output::OutputBuffer;
 use super::supervised::{Supervised, supervisor_command};
 use crate::call::{FileAccess, Operation};
+use crate::config::Grant;
 use crate::os::paths::follow_links;
 use crate::os::process::remove_env;
 use crate::os::threads::lock;
-use crate::policy::Permit;
-use crate::sandbox::{Confinement, Program, Sandbox, Streams};
+use crate::policy::{Permit, Sandboxing};
+use crate::sandbox::{Confinement, Origin, Program, Sandbox, Streams};
 use crate::secrets::Redactor;
 
+const GRANTED: &str = "Granted. Now do again what the sandbox refused. The grant may hold only for the next command.\n";
 const WRONG_PERMIT: &str = "the call that was allowed does something else";
 
 /// Clones share their commands. Dropping the last clone stops them.
@@ -78,16 +80,40 @@ impl Executor {
         let line = permit.call().command_line();
         let line = line.ok_or_else(|| io::Error::other(WRONG_PERMIT))?;
         let argv = [spec.shell, "-c".into(), spec.prefix + line];
+        let output = OutputBuffer::new(spec.when_full, self.0.redactor.clone());
+        if permit.sandboxing() == Sandboxing::Request {
+            output.append_note(GRANTED);
+            return Ok(RunningCommand::succeeded(output));
+        }
         let confinement = self.confinement()?;
+        let grants = self.sandbox().map_or(Vec::new(), |sandbox| {
+            sandbox.permissions.grants.take_for_command()
+        });
+        let is_let_out = grants
+            .iter()
+            .any(|grant| matches!(grant, Grant::Outside { line: own, .. } if own == line.trim()));
+        let runs_outside = match permit.sandboxing() {
+            Sandboxing::LetOut if !is_let_out => {
+                return Err(io::Error::other(
+                    "its grant to run outside the sandbox has been used up",
+                ));
+            }
+            sandboxing => matches!(sandboxing, Sandboxing::Exempt | Sandboxing::LetOut),
+        };
         let sandbox = self
             .sandbox()
-            .filter(|_| confinement.is_some() && !permit.is_exempt());
+            .filter(|_| confinement.is_some() && !runs_outside);
         let mut start = |stdout, stderr| match sandbox {
             Some(sandbox) => {
                 let program = Program {
                     argv: argv.iter().map(Into::into).collect(),
                     folder: spec.folder.clone(),
                     env: spec.env.clone(),
+                    origin: Origin {
+                        call_id: permit.call().id.clone(),
+                        line: line.into(),
+                    },
+                    grants: grants.clone(),
                 };
                 Supervised::confined(
                     sandbox,
@@ -112,7 +138,7 @@ impl Executor {
             }
         };
         let misses_tmp = confinement
-            .filter(|_| permit.is_exempt() && (line.contains("/tmp") || line.contains("TMPDIR")));
+            .filter(|_| runs_outside && (line.contains("/tmp") || line.contains("TMPDIR")));
         let note = misses_tmp.map_or(String::new(), |confinement| {
             format!(
                 "\n[wireward] This command ran outside the sandbox, so its /tmp was the machine's. There, the sandbox's /tmp is {}.\n",
@@ -120,7 +146,6 @@ impl Executor {
             )
         });
         let stop_all = lock(&self.0.stop_all).token().clone();
-        let output = OutputBuffer::new(spec.when_full, self.0.redactor.clone());
         let (running, task) = RunningCommand::spawn(&mut start, output, note, stop_all)?;
         self.0.tasks.spawn(task);
         Ok(running)

@@ -37,7 +37,7 @@ pub(crate) async fn judge(
     config.secret_files.learn_nearby();
     let log = RunLog::new(&folder.log_path(), config.redactor.clone());
     let options = GateOptions {
-        channel: configured_channel(
+        configured_channel: configured_channel(
             &config.approvals,
             &config.home,
             &config.redactor,
@@ -73,6 +73,10 @@ async fn run_gate(gate: &Gate, event: HookEvent, mut link: CallerLink) -> Decisi
             outcome: ApprovalOutcome::approve_if(is_approved),
             by: "user".into(),
             reason,
+            by_person: Some(true),
+            grant: None,
+            lasting: None,
+            mid_command: false,
         }))
         .await;
     }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use super::options::Options;
 use crate::approval::{Channel, configured_channel};
-use crate::config::{Config, Home, SandboxMode};
+use crate::config::{Config, Grants, Home};
 use crate::engine::{Engine, KimiFlags, Launch};
 use crate::exec::Executor;
-use crate::gate::{ChaosSwitch, ConfigSnapshot, Gate, GateOptions};
+use crate::gate::{ChaosSwitch, ConfigSnapshot, ConfigSource, Gate, GateOptions};
 use crate::hooks::lint::Lint;
 use crate::os::paths::canonical_dir;
 use crate::runlog::RunLog;
@@ -40,13 +40,17 @@ pub(super) fn prepare(
     let script = options.script.as_deref();
     let engine =
         Engine::choose(options.engine, &options.engine_cmd, script, &home).map_err(usage)?;
-    let mut config = Config::load(&home, &work_dir, options.trust_project);
+    let source = ConfigSource {
+        home: home.clone(),
+        work_dir: work_dir.clone(),
+        flags: options.kimi.clone(),
+        executable: options.executable.clone(),
+        requires_sandbox: options.sandbox,
+        trust_store: Default::default(),
+    };
+    let config = source.load(options.trust_project);
     warn_of_typos(&config);
-    if options.sandbox {
-        config.sandbox.mode = SandboxMode::On;
-    }
     let mut config = ConfigSnapshot::new(&config, &home, &options.kimi, &options.executable);
-    let sandbox = config.open_sandbox();
     let id = match options.session {
         Some(id) => id,
         None if options.resume_latest => {
@@ -54,11 +58,14 @@ pub(super) fn prepare(
         }
         None => new_id(),
     };
+    let session = SessionFolder::new(&home, &work_dir, &id).map_err(usage)?;
+    let grants = Arc::new(Grants::new(&home, &config.root, Some(&session.path)));
+    let sandbox = config.open_sandbox(grants.clone());
     let supervisor = options
         .is_executable_running
         .then(|| options.executable.clone());
     let launch = Launch {
-        session: SessionFolder::new(&home, &work_dir, &id).map_err(usage)?,
+        session,
         home,
         work_dir,
         given_work_dir: options.work_dir,
@@ -97,33 +104,42 @@ pub(super) fn prepare(
         state.engine_auto_approves || (state.has_unlogged_turns && options.chaos == Some(false));
     let is_chaos_fixed = chaos.is_on() && !is_chaos_switchable;
 
-    let checkpoints = config
-        .takes_checkpoints
-        .then(|| config.checkpoints_of(&launch.session));
-    let gate_options = GateOptions {
-        channel: channel.or_else(|| {
+    let configured_channel = channel
+        .is_none()
+        .then(|| {
             configured_channel(
                 &config.approvals,
                 &launch.home,
                 &config.redactor,
                 std::process::id,
             )
-        }),
+        })
+        .flatten();
+    let has_person = channel.is_some()
+        || configured_channel.is_some()
+        || !(options.client.is_unattended || options.client.is_file);
+    let sandbox_messages = sandbox
+        .as_ref()
+        .map(|sandbox| sandbox.permissions.connect(has_person));
+    let gate_options = GateOptions {
+        channel,
+        configured_channel,
+        config_source: Some(source),
+        grants: Some(grants),
+        client_takes_offers: options.client.takes_offers,
         chaos,
         is_chaos_switchable,
         engine_may_approve_itself: might_auto_approve && !is_chaos_fixed,
         session_approvals: state.approved_actions.clone().into(),
         sandbox,
-        coverage: checkpoints
-            .as_ref()
-            .map(|checkpoints| checkpoints.coverage.clone()),
+        coverage: Some(Arc::default()),
         expected_gaps: None,
         assumes_sandbox: false,
         max_calls: options.max_calls,
         is_unattended: options.client.is_unattended,
     };
     Ok(SessionSetup {
-        checkpoints,
+        sandbox_messages,
         // A program that embeds the daemon may be drawing on the terminal itself.
         shows_progress: options.is_executable_running,
         log: RunLog::new(&launch.session.log_path(), config.redactor.clone()),

@@ -6,32 +6,22 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::Gate;
+use super::answers::Reach;
 use super::link::{CallerLink, GateMessage};
+use super::question::Question;
 use crate::approval::{Channel, DEFAULT_TIMEOUT, Reply, Request};
-use crate::config::MATCH_TIME_LIMIT;
-use crate::engine::{EngineTraits, HookEvent};
+
+use crate::engine::HookEvent;
 use crate::hooks::permission_answer;
-use crate::os::threads::{lock, run_within};
+
 use crate::policy::session_approval::SessionApproval;
 use crate::policy::{
     Action, Decider, Decision, Facts, PermissionAnswer, PersonsAnswer, Whom, decide,
 };
 use crate::runlog::entry::{ApprovalDecided, ApprovalOutcome, ApprovalRequested, Entry};
-use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
+use crate::wire::approval::{ApprovalChoice, ApprovalResponse, Lasting};
 use crate::wire::hook::PERMISSION_REQUEST;
 use crate::wire::message::RpcResult;
-use crate::wire::server_request::ServerRequest;
-
-/// One question, in the forms that the client and the other channels take.
-pub(super) struct Question {
-    pub for_channel: Request,
-    pub for_client: ServerRequest,
-    pub engine: EngineTraits,
-    /// Whether the engine has asked, and sends the ApprovalResponse event itself.
-    pub engine_sends_response: bool,
-    /// When the engine stops waiting, if it ever does.
-    pub deadline: Option<Instant>,
-}
 
 pub(super) struct Answer {
     pub decision: Decision,
@@ -52,63 +42,55 @@ impl Gate {
     /// Asks whomever the decision names, until it is an allow or a block.
     pub(super) async fn ask(
         &self,
-        question: Question,
+        mut question: Question,
         mut facts: Facts,
         link: &CallerLink,
     ) -> Answer {
         link.record(requested_entry(&question.for_channel)).await;
-        let mut client = ClientsPart::default();
+        let channel = self.channel();
+        let (mut client, mut reach) = (ClientsPart::default(), Reach::default());
         let mut decision = decide(&facts);
         while let Action::Ask(whom) = decision.action {
             match whom {
-                Whom::SessionApprovals => {
-                    client.session_approval = self.session_approval(&question, &facts, link).await;
-                    let approved = lock(&self.options.session_approvals);
-                    let approval = client.session_approval.as_ref();
-                    facts.is_approved_for_session =
-                        Some(approval.is_some_and(|own| approved.contains(&own.key)));
+                Whom::EarlierAnswers => {
+                    reach = self.reach_of(&question, &facts, link).await;
+                    client.session_approval.clone_from(&reach.for_session);
+                    facts.earlier_answer = Some(self.earlier_answer(&reach));
                 }
                 Whom::PermissionHooks => {
-                    let answer = self.run_permission_hooks(&question, link).await;
-                    facts.permission_hooks = Some(answer);
+                    facts.permission_hooks = Some(self.run_permission_hooks(&question, link).await)
                 }
                 Whom::Person => {
-                    facts.persons_answer = Some(self.ask_person(&question, &mut client, link).await)
+                    question.for_channel.offer = self.offer(&question, &reach, &facts);
+                    facts.persons_answer = Some(
+                        self.ask_person(&question, channel.as_deref(), &mut client, link)
+                            .await,
+                    );
                 }
             }
             decision = decide(&facts);
         }
-        if let (Some(channel), Some(_)) = (&self.options.channel, &facts.persons_answer) {
+        let (grant, lasting) = self
+            .keep_answer(&question, reach, &facts, &mut decision, link)
+            .await;
+        if let (Some(channel), Some(_)) = (channel, &facts.persons_answer) {
             channel.settled(&question.for_channel.id, &(&decision).into());
         }
         // A cancel that cuts the matching of rules short shows as a veto.
         if link.is_withdrawn() && decision.by == Decider::Veto {
             decision.by = Decider::Cancel;
         }
-        link.record(decided_entry(&question.for_channel, &decision))
-            .await;
+        link.record(Entry::ApprovalDecided(ApprovalDecided {
+            grant,
+            lasting,
+            ..decided_record(&question, &decision)
+        }))
+        .await;
         let for_engine = self.respond(&question, &decision, client, link).await;
         Answer {
             decision,
             for_engine,
         }
-    }
-
-    /// Works out what an `approve_for_session` of the call would cover. With `None`, it covers no other call.
-    async fn session_approval(
-        &self,
-        question: &Question,
-        facts: &Facts,
-        link: &CallerLink,
-    ) -> Option<SessionApproval> {
-        let call = facts.call.clone()?;
-        let action = question.for_client.approval_subject().action;
-        let workspace = self.workspace(question.engine);
-        let reach = question.engine.command_approval;
-        let resolve = move || SessionApproval::of(&call, &action, &workspace, reach);
-        link.unless_withdrawn(run_within(MATCH_TIME_LIMIT, resolve))
-            .await?
-            .ok()
     }
 
     async fn run_permission_hooks(
@@ -123,7 +105,7 @@ impl Gate {
         };
         match permission_answer(&self.hooks.run(&event, link).await.reports) {
             // A yes counts for nothing if the project's files have changed meanwhile.
-            PermissionAnswer::Approved(_) if self.config.veto().is_some() => {
+            PermissionAnswer::Approved(_) if self.config().veto().is_some() => {
                 PermissionAnswer::Undecided
             }
             answer => answer,
@@ -134,12 +116,12 @@ impl Gate {
     async fn ask_person(
         &self,
         question: &Question,
+        channel: Option<&dyn Channel>,
         client: &mut ClientsPart,
         link: &CallerLink,
     ) -> PersonsAnswer {
-        let channel = self.options.channel.as_deref();
         let by_default = channel.map_or(Duration::MAX, |_| DEFAULT_TIMEOUT);
-        let mut limit = self.config.approvals.timeout.unwrap_or(by_default);
+        let mut limit = self.config().approvals.timeout.unwrap_or(by_default);
         if let Some(deadline) = question.deadline {
             limit = limit.min(deadline.saturating_duration_since(Instant::now()));
         }
@@ -165,12 +147,27 @@ impl Gate {
     ) -> PersonsAnswer {
         let mut request = question.for_client.clone();
         request.show_reason(&question.for_channel.reason);
+        if self.options.client_takes_offers {
+            request.set_offer(&question.for_channel.offer);
+        }
         let session_key = client.session_approval.as_ref().map(|own| own.key.clone());
         client.result = link.ask_client(request, session_key).await;
         let by = Decider::CLIENT.to_owned();
         match client.result.as_ref().map(ApprovalResponse::from_answer) {
             None => PersonsAnswer::Unreachable("no client is there to answer".into()),
-            Some(response) if response.approves() => PersonsAnswer::Approved { by },
+            Some(response) if response.approves() => {
+                // Any other client has not shown what "always" would cover.
+                let is_unseen =
+                    response.lasting() == Lasting::Always && !self.options.client_takes_offers;
+                PersonsAnswer::Approved {
+                    by,
+                    lasting: if is_unseen {
+                        Lasting::Once
+                    } else {
+                        response.lasting()
+                    },
+                }
+            }
             Some(response) if self.options.is_unattended => {
                 PersonsAnswer::Unattended(response.feedback)
             }
@@ -196,14 +193,14 @@ impl Gate {
         let mut response = ApprovalResponse::new(&question.for_channel.id, choice, feedback);
         let ours = response.to_answer();
         let clients = client.result.as_ref().map(ApprovalResponse::from_answer);
-        let is_for_session =
-            clients.is_some_and(|own| own.choice == ApprovalChoice::ApproveForSession);
+        let lasting = clients.map_or(Lasting::Once, |own| own.lasting());
+        let is_for_session = lasting == Lasting::Session;
         // An engine that hears `approve_for_session` stops asking about every call with the same action.
         let covers_whole_action = client
             .session_approval
             .is_some_and(|own| !own.is_narrower_than_action);
-        let is_kept_from_engine =
-            is_for_session && (self.may_block_calls() || !covers_whole_action);
+        let is_kept_from_engine = lasting == Lasting::Always
+            || (is_for_session && (self.may_block_calls() || !covers_whole_action));
         if !question.engine_sends_response || is_kept_from_engine || is_withdrawn {
             if is_for_session {
                 response.choice = ApprovalChoice::ApproveForSession;
@@ -238,13 +235,21 @@ fn requested_entry(request: &Request) -> Entry<'_> {
     })
 }
 
-fn decided_entry(request: &Request, decision: &Decision) -> Entry<'static> {
-    Entry::ApprovalDecided(ApprovalDecided {
+fn decided_record(question: &Question, decision: &Decision) -> ApprovalDecided {
+    let request = &question.for_channel;
+    ApprovalDecided {
         id: request.id.clone(),
         tool_call_id: request.call_id.clone(),
         tool: request.tool.clone(),
         outcome: ApprovalOutcome::approve_if(decision.allows()),
         by: decision.by.name().into(),
         reason: decision.reason.clone(),
-    })
+        by_person: Some(matches!(decision.by, Decider::Person(_))),
+        grant: None,
+        lasting: None,
+        mid_command: question
+            .limit
+            .as_ref()
+            .is_some_and(|limit| limit.is_mid_command),
+    }
 }

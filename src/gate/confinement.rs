@@ -4,15 +4,19 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
 use super::Gate;
+use super::limits::{Review, review};
 use super::link::CallerLink;
+use super::question::Limit;
 use crate::call::Operation;
-use crate::config::MATCH_TIME_LIMIT;
+use crate::call::request::LimitRequest;
 use crate::engine::EngineTraits;
 use crate::os::threads::run_within;
-use crate::policy::{Action, Facts, Ruling, Sandboxing, Strictness, Veto, decide};
+use crate::policy::{Action, EarlierAnswer, Facts, Ruling, Sandboxing, Strictness, Veto, decide};
 use crate::runlog::entry::{Entry, SandboxRecord};
-use crate::sandbox::FileToolLimit;
+use crate::sandbox::{FileToolLimit, Sandbox};
 use crate::text::one_line;
+use std::sync::Arc;
+use std::time::Duration;
 
 #[derive(Default)]
 pub(super) struct SandboxCheck {
@@ -20,10 +24,16 @@ pub(super) struct SandboxCheck {
     pub record: Option<SandboxRecord>,
     /// The path in the private home folder that the call reads, which Kimi must be shown if it is allowed.
     pub private_path: Option<PathBuf>,
+    /// What the call asks for, if it is a `wireward request`.
+    pub requested: Option<Limit>,
 }
 
+/// A request may have a large folder searched.
+const TIME_LIMIT: Duration = Duration::from_secs(20);
+
 enum Place {
-    Command { confined: bool },
+    Command(Sandboxing),
+    Request(Review),
     File(Option<FileToolLimit>),
 }
 
@@ -47,43 +57,72 @@ impl Gate {
             return SandboxCheck::default();
         };
         let is_working = self.has_working_sandbox(link).await;
-        let policy = self.config.policy.clone();
-        let workspace = self.workspace(engine);
-        let examine = move || match call.operation() {
-            Operation::Command { .. } => Place::Command {
-                confined: is_working && !policy.runs_unconfined(&call, &workspace),
-            },
-            _ => Place::File(
-                sandbox
-                    .confinement()
-                    .ok()
-                    .and_then(|own| own.limit_on(&call, &workspace.paths)),
-            ),
+        let (config, workspace) = (self.config(), self.workspace(engine));
+        let examine = move || match (
+            call.operation(),
+            sandbox.confinement().ok().filter(|_| is_working),
+        ) {
+            (Operation::Command { .. }, None) => Place::Command(Sandboxing::Unavailable),
+            (Operation::Command { .. }, Some(confinement)) => {
+                match LimitRequest::in_call(&call, &workspace.paths) {
+                    Some(request) => {
+                        Place::Request(review(request, &sandbox, confinement, &config, &workspace))
+                    }
+                    None if config.policy.runs_unconfined(&call, &workspace) => {
+                        Place::Command(Sandboxing::Exempt)
+                    }
+                    None if workspace.grant_to_leave(&call).is_some() => {
+                        Place::Command(Sandboxing::LetOut)
+                    }
+                    None => Place::Command(Sandboxing::Confined),
+                }
+            }
+            (_, confinement) => {
+                Place::File(confinement.and_then(|own| own.limit_on(&call, &workspace.paths)))
+            }
         };
-        let place = run_within(MATCH_TIME_LIMIT, examine)
+        let place = run_within(TIME_LIMIT, examine)
             .await
             .unwrap_or_else(|cause| {
-                Place::File(Some(FileToolLimit::Refused(format!(
+                Place::File(Some(FileToolLimit::refused(format!(
                     "The sandbox's limits could not be checked: {cause}."
                 ))))
             });
         let mut check = SandboxCheck::default();
         match place {
-            Place::Command { confined } => {
-                if confined {
-                    facts.sandboxing = Sandboxing::Confined;
-                } else if is_working {
-                    facts.sandboxing = Sandboxing::Exempt;
+            Place::Command(sandboxing) => {
+                facts.sandboxing = sandboxing;
+                if matches!(sandboxing, Sandboxing::Exempt | Sandboxing::LetOut) {
                     facts.rules.reason =
                         format!("{} It runs outside the sandbox.", facts.rules.reason)
                             .trim_start()
                             .into();
                 }
-                check.record = Some(SandboxRecord::Command { confined });
+                facts.earlier_answer =
+                    (sandboxing == Sandboxing::LetOut).then_some(EarlierAnswer::Outside);
+                check.record = Some(SandboxRecord::Command {
+                    confined: sandboxing == Sandboxing::Confined,
+                });
             }
-            Place::File(Some(FileToolLimit::Refused(reason))) => {
+            Place::Request(Review::Ask(limit)) => {
+                facts.sandboxing = Sandboxing::Request;
+                facts.rules = Ruling {
+                    strictness: Strictness::OnlyPerson,
+                    reason: String::new(),
+                };
+                check.requested = Some(limit);
+            }
+            Place::Request(Review::Needless) => {
+                facts.sandboxing = Sandboxing::Request;
+                facts.rules = Ruling {
+                    strictness: Strictness::Allow,
+                    reason: "The sandbox allows that already.".into(),
+                };
+            }
+            Place::Request(Review::Refused { reason, config })
+            | Place::File(Some(FileToolLimit::Refused { reason, config })) => {
                 facts.veto = Some(Veto(reason.clone()));
-                check.record = Some(SandboxRecord::CallRefused { reason });
+                check.record = Some(SandboxRecord::CallRefused { reason, config });
             }
             Place::File(Some(FileToolLimit::Private(path))) => {
                 if facts.rules.strictness != Strictness::Allow
@@ -105,16 +144,39 @@ impl Gate {
         check
     }
 
-    /// Works like [`Self::check_sandbox`], where nothing is logged or carried out.
+    /// Works like [`Self::check_sandbox`], where nothing is logged and no limit can be lifted.
     pub async fn add_sandbox(&self, facts: &mut Facts, engine: EngineTraits, link: &CallerLink) {
-        self.check_sandbox(facts, engine, link).await;
+        if self
+            .check_sandbox(facts, engine, link)
+            .await
+            .requested
+            .is_some()
+        {
+            facts.veto = Some(Veto(
+                "This request has not reached the gate whole. Make it again.".into(),
+            ));
+        }
     }
 
-    /// If this fails, Kimi's tool finds no such file.
-    pub(super) async fn open_to_kimi(&self, path: PathBuf, link: &CallerLink) {
-        let sandbox = self.options.sandbox.clone();
-        let open = move || sandbox?.confinement().ok()?.open_to_kimi(&[path]).err();
-        if let Ok(Some(error)) = run_within(MATCH_TIME_LIMIT, open).await {
+    /// Shows Kimi's own tools a path, and whatever has been granted. If this fails, they find no such file.
+    pub(super) async fn open_to_kimi(&self, path: Option<PathBuf>, link: &CallerLink) {
+        let is_needed = |sandbox: &Arc<Sandbox>| {
+            sandbox.is_working()
+                && sandbox
+                    .confinement()
+                    .is_ok_and(|own| path.is_some() || own.is_kimis_view_stale())
+        };
+        let Some(sandbox) = self.options.sandbox.clone().filter(is_needed) else {
+            return;
+        };
+        let open = move || {
+            sandbox
+                .confinement()
+                .ok()?
+                .open_to_kimi(path.as_slice())
+                .err()
+        };
+        if let Ok(Some(error)) = run_within(TIME_LIMIT, open).await {
             self.warn(
                 format!("Kimi cannot be shown a file that it may read: {error}."),
                 link,
@@ -145,7 +207,7 @@ impl Gate {
         started.is_ok()
     }
 
-    async fn warn(&self, warning: String, link: &CallerLink) {
+    pub(super) async fn warn(&self, warning: String, link: &CallerLink) {
         tracing::warn!("{}", one_line(&warning));
         link.record(Entry::diagnostic(warning)).await;
     }

@@ -35,7 +35,7 @@ impl Gate {
             .filter(|call| masks::may_write_mask(call))
             && event.veto.is_none()
         {
-            let (paths, redactor) = (self.paths(event.engine), self.config.redactor.clone());
+            let (paths, redactor) = (self.paths(event.engine), self.config().redactor.clone());
             let check = move || masks::veto_overwrite(&call, &paths, &redactor);
             let checked = run_within(MATCH_TIME_LIMIT, check).await;
             event.veto = checked.unwrap_or_else(|cause| {
@@ -80,7 +80,7 @@ impl Gate {
         engine: EngineTraits,
         link: &CallerLink,
     ) {
-        let policy = self.config.policy.clone();
+        let policy = self.config().policy.clone();
         let Some(call) = facts.call.clone().filter(|_| !policy.is_empty()) else {
             return;
         };

@@ -27,8 +27,8 @@ use crate::wire::initialize::HookSubscription;
 use crate::wire::raw_event::RawEvent;
 
 pub(crate) struct HookRunner {
-    config: Arc<ConfigSnapshot>,
-    pub plugins: Plugins,
+    /// A newly trusted config replaces both.
+    configured: Mutex<(Arc<ConfigSnapshot>, Arc<Plugins>)>,
     client_hooks: Mutex<Vec<ClientHook>>,
     session_id: String,
     work_dir: PathBuf,
@@ -55,15 +55,26 @@ struct Selection<'a> {
 
 impl HookRunner {
     pub fn new(config: Arc<ConfigSnapshot>, session_id: &str, work_dir: &Path) -> Self {
-        let secret_env = config.approvals.secret_env();
         Self {
-            plugins: Plugins::start(&config.plugins, &config.home.cache(), &secret_env),
-            config,
+            configured: with_plugins(config).into(),
             client_hooks: Mutex::default(),
             session_id: session_id.to_owned(),
             work_dir: work_dir.to_owned(),
             engine_session_id: Mutex::default(),
         }
+    }
+
+    pub fn config(&self) -> Arc<ConfigSnapshot> {
+        lock(&self.configured).0.clone()
+    }
+
+    pub fn plugins(&self) -> Arc<Plugins> {
+        lock(&self.configured).1.clone()
+    }
+
+    pub(super) fn set_config(&self, config: Arc<ConfigSnapshot>) {
+        let new = with_plugins(config);
+        *lock(&self.configured) = new;
     }
 
     /// Adds the client's subscriptions. One that has the id and the event of an earlier one replaces it.
@@ -85,7 +96,8 @@ impl HookRunner {
     /// Counts, for each event, the config's hooks and the client's.
     pub fn counts(&self) -> BTreeMap<String, u64> {
         let client_hooks = lock(&self.client_hooks);
-        let subscriptions = self.config.hooks.subscriptions();
+        let config = self.config();
+        let subscriptions = config.hooks.subscriptions();
         let of_config = subscriptions.iter().map(|hook| &hook.event);
         let of_client = client_hooks.iter().map(|hook| &hook.subscription.event);
         let mut counts = BTreeMap::new();
@@ -100,7 +112,8 @@ impl HookRunner {
         let start = Instant::now();
         let request = &event.request;
         let is_gate_event = is_gate_event(&request.event);
-        let config_veto = self.config.veto();
+        let config = self.config();
+        let config_veto = config.veto();
         let is_project_usable = config_veto.is_none();
         let mut veto = event.veto.clone();
         if is_gate_event && !is_project_usable {
@@ -109,7 +122,7 @@ impl HookRunner {
 
         let mut selection = Selection::default();
         if veto.is_none() {
-            let selecting = self.select(request, is_project_usable, link.can_ask_client);
+            let selecting = self.select(&config, request, is_project_usable, link.can_ask_client);
             selection = link.unless_withdrawn(selecting).await.unwrap_or_default();
         }
         let runs_commands = !selection.commands.is_empty();
@@ -127,11 +140,13 @@ impl HookRunner {
             };
         }
 
-        let reports = self.run_selected(event, selection, hook_count, link).await;
+        let reports = self
+            .run_selected(&config, event, selection, hook_count, link)
+            .await;
         warn_of_ignored_failures(&request.event, &reports);
         // Trust is checked again, because a call beside this one may have rewritten a script just before it ran.
         if is_gate_event && runs_commands {
-            veto = self.config.veto();
+            veto = config.veto();
         }
         let verdict = if !link.is_withdrawn() {
             verdict_of(&request.event, &reports)
@@ -150,26 +165,27 @@ impl HookRunner {
         results
     }
 
-    async fn select(
+    async fn select<'a>(
         &self,
+        config: &'a ConfigSnapshot,
         request: &HookRequest,
         is_project_usable: bool,
         can_ask_client: bool,
-    ) -> Selection<'_> {
+    ) -> Selection<'a> {
         let mut selection = Selection {
-            commands: self.config.hooks.select(request).await,
+            commands: config.hooks.select(request).await,
             ..Selection::default()
         };
         if !is_project_usable {
-            selection.commands.retain(Selected::is_from_user_config);
+            selection.commands.retain(Selected::needs_no_trust);
         }
         if can_ask_client {
             for hook in self.client_hooks_for(&request.event) {
                 selection.client_hooks.extend(hook.select(request).await);
             }
         }
-        if request.event == PRE_TOOL_USE && self.plugins.must_see_calls() {
-            selection.plugin_count = self.plugins.len();
+        if request.event == PRE_TOOL_USE && self.plugins().must_see_calls() {
+            selection.plugin_count = self.plugins().len();
         }
         selection
     }
@@ -183,6 +199,7 @@ impl HookRunner {
     /// Returns the reports in the order of commands, plugins and the client's hooks.
     async fn run_selected(
         &self,
+        config: &ConfigSnapshot,
         event: &HookEvent,
         selection: Selection<'_>,
         hook_count: usize,
@@ -198,12 +215,12 @@ impl HookRunner {
             },
             engine_session_id: engine_session_id.as_deref().filter(|_| is_of_this_session),
         };
-        let hooks = &self.config.hooks;
+        let hooks = &config.hooks;
         let commands = hooks.run_selected(request, selection.commands, &environment);
         let commands = link.unless_withdrawn(commands);
         let plugins = link.unless_withdrawn(async {
             match &event.call {
-                Some(call) if selection.plugin_count > 0 => self.plugins.judge(call).await,
+                Some(call) if selection.plugin_count > 0 => self.plugins().judge(call).await,
                 _ => Vec::new(),
             }
         });
@@ -229,7 +246,7 @@ impl HookRunner {
             request.event.as_str(),
             POST_TOOL_USE | POST_TOOL_USE_FAILURE
         );
-        let input_data = if has_tool_output && self.plugins.may_export(Export::ToolResult) {
+        let input_data = if has_tool_output && self.plugins().may_export(Export::ToolResult) {
             Cow::Owned(request.input_without_tool_output())
         } else {
             Cow::Borrowed(&request.input_data)
@@ -248,6 +265,15 @@ impl HookRunner {
             link.send(GateMessage::SendEvent(event)).await;
         }
     }
+}
+
+fn with_plugins(config: Arc<ConfigSnapshot>) -> (Arc<ConfigSnapshot>, Arc<Plugins>) {
+    let plugins = Plugins::start(
+        &config.plugins,
+        &config.home.cache(),
+        &config.approvals.secret_env(),
+    );
+    (config, plugins.into())
 }
 
 async fn report_end(

@@ -6,19 +6,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::ask::Question;
 use super::link::CallerLink;
 use super::{Gate, held_files};
-use crate::approval::Request;
-use crate::approval::preview::replaced_text;
-use crate::call::{ToolCall, approval_request, call_shown_in};
+
+use crate::call::{approval_request, call_shown_in};
+use crate::config::Grant;
 use crate::engine::{ClientAnswer, ClientRequest, EngineTraits, HookEvent, JudgedCall, Standing};
 use crate::hooks::context_of;
 use crate::os::threads::run_within;
-use crate::policy::{Decision, Facts, Mode, Occasion, Verdict, Veto, decide};
+use crate::policy::{Decision, Facts, Occasion, Verdict, Veto, decide};
 use crate::runlog::entry::Entry;
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
-use crate::wire::hook::USER_PROMPT_SUBMIT;
+use crate::wire::hook::{USER_PROMPT_SUBMIT, is_gate_event};
 
 /// A call that waits for a person is rejected this long before the engine would stop waiting.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
@@ -30,6 +29,11 @@ impl Gate {
         let engine = event.engine;
         let timeout = engine.decision_timeout;
         let deadline = timeout.map(|limit| Instant::now() + limit.saturating_sub(DEADLINE_MARGIN));
+        if is_gate_event(&event.request.event)
+            && let Some(changed) = self.take_up_trusted_config()
+        {
+            link.record(changed).await;
+        }
         let is_sessions_call = event.call.is_some() && event.occasion != Occasion::OutsideSession;
         if is_sessions_call
             && let Some(limit) = self.options.max_calls
@@ -60,17 +64,19 @@ impl Gate {
         };
 
         if decision.is_approval {
-            let request = approval_request(&call, &self.paths(engine));
-            let mut question =
-                self.question_about(&call, ClientRequest::new(request, None), &facts, engine);
+            let request = || ClientRequest::new(approval_request(&call, &self.paths(engine)), None);
+            let mut question = match in_sandbox.requested {
+                Some(limit) => self.question_at(limit, &call.id, &facts, engine),
+                None => self.question_about(&call, request(), &facts, engine),
+            };
             question.deadline = deadline;
             // The future is boxed, because every decision would otherwise carry the size of this rare one.
             decision = Box::pin(self.ask(question, facts, link)).await.decision;
         }
-        if let Some(path) = in_sandbox.private_path.filter(|_| decision.allows()) {
-            self.open_to_kimi(path, link).await;
+        if decision.allows() && engine.can_be_confined && call.command_line().is_none() {
+            self.open_to_kimi(in_sandbox.private_path, link).await;
         }
-        if let Some(coverage) = &self.options.coverage
+        if let Some(coverage) = self.coverage()
             && is_sessions_call
             && decision.allows()
         {
@@ -82,12 +88,17 @@ impl Gate {
 
     /// The whole project is searched once a turn. A search that takes too long goes on by itself.
     async fn learn_secrets(&self, is_new_turn: bool, link: &CallerLink) {
-        let config = self.config.clone();
+        let (config, grants) = (self.config(), self.options.grants.clone());
         let learn = move || {
             if is_new_turn {
                 config.secret_files.learn_all()
             } else {
-                config.secret_files.learn_nearby()
+                config.secret_files.learn_changes()
+            }
+            for grant in grants.iter().flat_map(|grants| grants.for_next_command()) {
+                if let Grant::Secret { path } = grant {
+                    config.secret_files.learn_granted(&path);
+                }
             }
         };
         link.unless_withdrawn(run_within(SEARCH_TIME_LIMIT, learn))
@@ -133,50 +144,6 @@ impl Gate {
         ClientAnswer {
             result: answer.for_engine,
             permit: answer.decision.permit,
-        }
-    }
-
-    fn question_about(
-        &self,
-        call: &ToolCall,
-        asked: ClientRequest,
-        facts: &Facts,
-        engine: EngineTraits,
-    ) -> Question {
-        // The log says why a call would be asked about, even if chaos mode then approves it.
-        let mut without_chaos = facts.clone();
-        without_chaos.asking.mode = Mode::Ask;
-        let so_far = decide(&without_chaos);
-        let paths = self.paths(engine);
-        let folder = call.start_folder(&paths);
-        let mut for_client = asked.request;
-        // A request that Kimi has worded shows the old text already, and the other channels read it themselves.
-        if !asked.engine_sends_response
-            && self.options.channel.is_none()
-            && decide(facts).asks()
-            && let Some(text) = replaced_text(call, &paths)
-        {
-            for_client.set_replaced_text(text);
-        }
-        Question {
-            for_channel: Request {
-                id: for_client.id.clone(),
-                session_id: self.context.session_id.clone(),
-                work_dir: self.context.cwd.clone(),
-                cwd: folder.to_string_lossy().into_owned(),
-                call_id: call.id.clone(),
-                tool: call.tool.clone(),
-                input: call.input.clone(),
-                reason: if so_far.asks() {
-                    so_far.reason
-                } else {
-                    String::new()
-                },
-            },
-            for_client,
-            engine,
-            engine_sends_response: asked.engine_sends_response,
-            deadline: None,
         }
     }
 }

@@ -31,7 +31,7 @@ pub(crate) struct SecretFiles {
     limits: Arc<Limits>,
     redactor: Redactor,
     /// The size and the time that each file had when it was last read.
-    read: Mutex<HashMap<PathBuf, (u64, Option<SystemTime>)>>,
+    read: Mutex<HashMap<std::ffi::OsString, (u64, Option<SystemTime>)>>,
 }
 
 impl SecretFiles {
@@ -43,22 +43,46 @@ impl SecretFiles {
         }
     }
 
-    /// Looks at the top of the project, in the home folder, and at the files that are known. That is quick.
+    /// Looks at the top of the project, and in the home folder. That is quick.
     pub fn learn_nearby(&self) {
-        let mut paths = Vec::from_iter(lock(&self.read).keys().cloned());
-        for home in self.limits.kimi_folders.homes() {
-            paths.extend(KIMI_CREDENTIALS.map(|name| home.join(name)));
-        }
+        let homes = self.limits.kimi_folders.homes().into_iter();
+        let mut paths =
+            Vec::from_iter(homes.flat_map(|home| KIMI_CREDENTIALS.map(|name| home.join(name))));
         let root = self.limits.root();
         paths.extend(SETTINGS_FILES.map(|name| root.join(name)));
         paths.extend(entries(root).filter(|path| path.extension().is_some_and(|own| own == "env")));
         self.learn(paths, Reach::Nearby);
     }
 
-    /// Searches the whole project too. The first time, that can take seconds.
+    /// Looks at the files that are known, too.
+    pub fn learn_changes(&self) {
+        let known = Vec::from_iter(lock(&self.read).keys().map(PathBuf::from));
+        self.redactor.learn(
+            known
+                .iter()
+                .filter_map(|path| self.read_if_changed(path, path.metadata().ok()?))
+                .flatten()
+                .collect(),
+        );
+        self.learn_nearby();
+    }
+
+    /// Searches the whole project. The first time, that can take seconds.
     pub fn learn_all(&self) {
         self.learn_nearby();
         self.learn(Vec::new(), Reach::Everywhere);
+    }
+
+    /// A command may print a secret that it has been granted, even if no rule protects the file.
+    pub fn learn_granted(&self, file: &Path) {
+        if file
+            .metadata()
+            .is_ok_and(|own| own.is_file() && own.len() <= MAX_FILE_BYTES)
+            && let Ok(bytes) = std::fs::read(file)
+        {
+            self.redactor
+                .learn(values_in_file(file, &String::from_utf8_lossy(&bytes)));
+        }
     }
 
     fn learn(&self, mut paths: Vec<PathBuf>, reach: Reach) {
@@ -67,32 +91,40 @@ impl SecretFiles {
         found.retain(|_, finding| finding.protection == Protection::ReadDenied);
         paths.extend(found.into_keys());
         let mut values = Vec::new();
-        for path in paths.iter().filter(|path| path.exists()) {
-            if !path.is_dir() {
-                values.extend(self.read_if_changed(path));
+        for (path, file) in paths
+            .iter()
+            .filter_map(|path| Some((path, path.metadata().ok()?)))
+        {
+            if !file.is_dir() {
+                values.extend(self.read_if_changed(path, file));
             } else if !path.starts_with(self.limits.home.checkpoints()) {
                 let walk = ignore::WalkBuilder::new(path)
                     .standard_filters(false)
                     .build();
                 for entry in walk.flatten().take(MAX_ENTRIES_OF_FOLDER) {
-                    values.extend(self.read_if_changed(entry.path()));
+                    values.extend(
+                        entry
+                            .path()
+                            .metadata()
+                            .ok()
+                            .and_then(|file| self.read_if_changed(entry.path(), file)),
+                    );
                 }
             }
         }
         self.redactor.learn(values.concat());
     }
 
-    fn read_if_changed(&self, path: &Path) -> Option<Vec<String>> {
-        let file = path.metadata().ok()?;
+    fn read_if_changed(&self, path: &Path, file: std::fs::Metadata) -> Option<Vec<String>> {
         let stamp = (file.len(), file.modified().ok());
         let mut read = lock(&self.read);
         let is_due = read
-            .get(path)
+            .get(path.as_os_str())
             .map_or(read.len() < MAX_FILES, |known| *known != stamp);
         if !is_due || !file.is_file() || file.len() > MAX_FILE_BYTES {
             return None;
         }
-        read.insert(path.to_owned(), stamp);
+        read.insert(path.into(), stamp);
         let bytes = std::fs::read(path).ok()?;
         let text = String::from_utf8_lossy(&bytes);
         if self.limits.denies_reading(path) {

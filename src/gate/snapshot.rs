@@ -8,7 +8,7 @@ use super::secret_files::SecretFiles;
 use crate::checkpoint::Checkpoints;
 use crate::config::pinned::PinnedFiles;
 use crate::config::schema::{ApprovalSettings, PluginSpec};
-use crate::config::{Config, Home, SandboxMode};
+use crate::config::{Config, Grants, Home, SandboxMode, SystemSandbox};
 use crate::engine::KimiFlags;
 use crate::hooks::Hooks;
 use crate::hooks::plugins::MISSING_FEATURE;
@@ -36,26 +36,40 @@ pub(crate) struct ConfigSnapshot {
     pub secret_files: SecretFiles,
     pub takes_checkpoints: bool,
     pub(super) pinned_files: Arc<PinnedFiles>,
-    sandbox_mode: SandboxMode,
+    pub(super) sandbox_mode: SandboxMode,
     /// Why the config cannot be used at all, if it cannot.
-    unusable: Option<String>,
+    pub(super) unusable: Option<String>,
 }
 
 impl ConfigSnapshot {
     /// `executable` is the wireward that the sandbox runs as its helper.
     pub fn new(config: &Config, home: &Home, flags: &KimiFlags, executable: &Path) -> Self {
+        let redactor = Redactor::new(&config.redact, &config.approvals.secret_env());
+        Self::with_redactor(config, home, flags, executable, redactor)
+    }
+
+    pub(super) fn with_redactor(
+        config: &Config,
+        home: &Home,
+        flags: &KimiFlags,
+        executable: &Path,
+        redactor: Redactor,
+    ) -> Self {
         let policy = Arc::new(Policy::of(config, home));
-        let limits = Limits::new(
+        // No flag widens the sandbox of a system policy.
+        let mut added_folders = if config.sandbox.system == SystemSandbox::Absent {
+            flags.added_folders()
+        } else {
+            Vec::new()
+        };
+        let limits = Arc::new(Limits::new(
             config,
             policy.clone(),
             home,
-            flags.added_folders(),
+            added_folders.clone(),
             flags.credential_files(),
             executable,
-        );
-        let limits = Arc::new(limits);
-        let redactor = Redactor::new(&config.redact, &config.approvals.secret_env());
-        let mut added_folders = flags.added_folders();
+        ));
         // The policy need not ask about a folder that the user has made writable for commands.
         if config.sandbox.mode != SandboxMode::Off {
             let writable = config.sandbox.folders_outside(&config.root);
@@ -92,17 +106,26 @@ impl ConfigSnapshot {
     }
 
     /// Returns `None` if the mode is `off`. If a sandbox is required and cannot be had, the config becomes unusable.
-    pub fn open_sandbox(&mut self) -> Option<Arc<Sandbox>> {
+    pub fn open_sandbox(&mut self, grants: Arc<Grants>) -> Option<Arc<Sandbox>> {
         if self.sandbox_mode == SandboxMode::Off {
             return None;
         }
-        let sandbox = Sandbox::new(self.limits.clone());
+        let sandbox = Sandbox::new(self.limits.clone(), grants);
+        self.require(&sandbox);
+        Some(sandbox)
+    }
+
+    pub(super) fn require(&mut self, sandbox: &Sandbox) {
         if sandbox.is_required()
             && let Err(error) = sandbox.confinement()
         {
             self.unusable.get_or_insert(sandbox.explain(error));
         }
-        Some(sandbox)
+    }
+
+    /// Returns what has been granted for always, for a command of wireward's own.
+    pub fn grants_without_session(&self) -> Arc<Grants> {
+        Grants::new(&self.home, &self.root, None).into()
     }
 
     pub fn checkpoints_of(&self, session: &SessionFolder) -> Checkpoints {

@@ -50,8 +50,8 @@ pub(crate) struct Selected<'a> {
 }
 
 impl Selected<'_> {
-    pub fn is_from_user_config(&self) -> bool {
-        self.hook.scope == Scope::User
+    pub fn needs_no_trust(&self) -> bool {
+        self.hook.scope != Scope::Project
     }
 }
 

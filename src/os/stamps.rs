@@ -36,10 +36,12 @@ pub(crate) struct Sources {
 
 impl Sources {
     /// Call this before reading the path. It need not exist.
-    pub fn add(&mut self, path: &Path) {
-        let stamp = stamp_at(path);
+    pub fn add(&mut self, path: &Path) -> Option<Metadata> {
+        let metadata = path.metadata().ok();
+        let stamp = metadata.as_ref().map(Stamp::of);
         self.has_unsettled |= stamp.is_some_and(|stamp| !stamp.is_settled());
         self.stamps.push((path.to_owned(), stamp));
+        metadata
     }
 
     pub fn are_unchanged(&self) -> bool {

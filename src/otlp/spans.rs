@@ -119,7 +119,7 @@ impl SpanBuilder {
             Item::Hook(hook) if hook.stops_something() => {
                 self.add_verdict(call_id, Settlement::Blocked, "hook", &hook.reason)
             }
-            Item::Approval(approval) => {
+            Item::Approval(approval) if !approval.is_mid_command => {
                 self.add_verdict(call_id, approval.outcome, &approval.by, &approval.reason)
             }
             Item::Result {

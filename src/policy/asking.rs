@@ -48,6 +48,8 @@ pub(crate) struct Asking {
     pub answerer: Answerer,
     pub has_timeout: bool,
     pub has_permission_hooks: bool,
+    /// Whether a system policy has hooks, whose questions no other hook may answer.
+    pub has_system_hooks: bool,
     /// Whether the engine may have stopped asking for approvals.
     pub engine_may_approve_itself: bool,
     /// Whether the config has `on_unreachable = "approve"`.
@@ -72,6 +74,8 @@ impl Asking {
         let is = |test: fn(&ToolCall) -> bool| call.is_none_or(test);
         match occasion {
             Occasion::NotACall | Occasion::OutsideSession => false,
+            // The agent can stop only what it has started.
+            _ if call.is_some_and(|call| call.tool == names::TASK_STOP) => false,
             Occasion::ApprovalRequest => true,
             _ if self.takes_over_approvals() && is(|call| !call.only_reads()) => true,
             Occasion::Housekeeping => false,

@@ -32,8 +32,8 @@ pub(crate) enum Action {
 /// Who is asked, in the order in which they are.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Whom {
-    /// The client's earlier answers of `approve_for_session`.
-    SessionApprovals,
+    /// What a person has approved for the session, or for always.
+    EarlierAnswers,
     PermissionHooks,
     Person,
 }
@@ -52,6 +52,8 @@ pub(crate) enum Decider {
     Chaos,
     /// The client's earlier `approve_for_session`.
     SessionApproval,
+    /// A person's earlier "always", or a grant to run outside the sandbox.
+    Grant,
     /// Whoever answered on the approval channel, under the name that the channel gives.
     Person(String),
     Timeout,
@@ -75,6 +77,7 @@ impl Decider {
             Self::Sandbox => "sandbox",
             Self::Chaos => "chaos",
             Self::SessionApproval => Self::CLIENT,
+            Self::Grant => "grant",
             Self::Person(name) => name,
             Self::Timeout => "timeout",
             Self::Cancel => "cancel",

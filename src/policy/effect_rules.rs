@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use super::command_rules;
 use super::file_rules::FileJudge;
+use super::hosts::{self, HostVerdict};
 use super::rule_set::RuleSet;
 use super::ruling::{Ruling, Strictness};
 use super::workspace::Workspace;
 use crate::call::{Effect, Writing};
 use crate::config::Preset;
-use crate::config::rule::{Rule, RuleAction, RuleSubject};
+use crate::config::rule::RuleSubject;
 
 pub(super) struct EffectRuling<'a> {
     pub effect: &'a Effect,
@@ -70,16 +71,16 @@ impl EffectJudge<'_> {
     }
 
     fn connection(&self, host: &str, effect: &Effect) -> Ruling {
-        let matches = |rule: &&Rule| match &rule.subject {
-            RuleSubject::Host(patterns) => patterns.iter().any(|own| own.matches(host)),
-            _ => false,
-        };
-        if let Some(rule) = self.rules.restricting().find(matches) {
-            return Ruling::by_rule(rule, &effect.to_string());
-        }
-        match self.rules.with_action(RuleAction::Allow).find(matches) {
-            Some(rule) => Ruling::by_rule(rule, ""),
-            None => Ruling::no_rule(effect),
+        match hosts::judge(host, self.rules, &self.workspace.grants) {
+            HostVerdict::Denied(rule) | HostVerdict::Asked { rule, .. } => {
+                Ruling::by_rule(rule, &effect.to_string())
+            }
+            HostVerdict::Allowed(Some(rule)) => Ruling::by_rule(rule, ""),
+            HostVerdict::Allowed(None) => Ruling::new(
+                Strictness::Allow,
+                format!("The host {host} is listed or granted."),
+            ),
+            HostVerdict::Unlisted => Ruling::no_rule(effect),
         }
     }
 

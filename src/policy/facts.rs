@@ -8,6 +8,7 @@ use super::hook_verdict::Verdict;
 use super::permit::Sandboxing;
 use super::ruling::Ruling;
 use crate::call::ToolCall;
+use crate::wire::approval::Lasting;
 
 /// What is known about one event or question.
 ///
@@ -24,7 +25,7 @@ pub(crate) struct Facts {
     /// What the rules and presets make of the call.
     pub rules: Ruling,
     pub sandboxing: Sandboxing,
-    pub is_approved_for_session: Option<bool>,
+    pub earlier_answer: Option<EarlierAnswer>,
     pub permission_hooks: Option<PermissionAnswer>,
     pub persons_answer: Option<PersonsAnswer>,
 }
@@ -40,7 +41,7 @@ impl Facts {
             hooks: Verdict::Allow(String::new()),
             rules: Ruling::HARMLESS,
             sandboxing: Sandboxing::Unavailable,
-            is_approved_for_session: None,
+            earlier_answer: None,
             permission_hooks: None,
             persons_answer: None,
         }
@@ -50,6 +51,16 @@ impl Facts {
 /// A reason to block that nothing can overrule, such as a project that is not trusted.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Veto(pub String);
+
+/// Which of a person's earlier answers covers the call.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum EarlierAnswer {
+    None,
+    ForSession,
+    Always,
+    /// A grant lets this very line run outside the sandbox.
+    Outside,
+}
 
 /// What the PermissionRequest hooks said together.
 #[derive(Debug, Clone, PartialEq)]
@@ -67,6 +78,7 @@ pub(crate) enum PermissionAnswer {
 pub(crate) enum PersonsAnswer {
     Approved {
         by: String,
+        lasting: Lasting,
     },
     Rejected {
         by: String,

@@ -10,7 +10,7 @@ use super::ruling::{Ruling, Strictness};
 use super::workspace::Workspace;
 use crate::call::{FileAccess, Files, ResolvedPath, Tree, Writing};
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
-use crate::config::{PathPatterns, Preset};
+use crate::config::{Grant, PathPatterns, Preset};
 
 pub(super) struct FileJudge<'a> {
     pub rules: &'a RuleSet,
@@ -45,10 +45,34 @@ impl FileJudge<'_> {
             && secrets::is_secret(path, is_folder, self.rules)
             && !self.is_exempt(Preset::Secrets, path, is_folder)
         {
-            let denied = Ruling::by_preset(Preset::Secrets, Strictness::Deny, &deed());
-            return by_rule.or_stricter(denied);
+            return by_rule.or_stricter(self.denial_of_secret(path, is_folder, &deed()));
         }
         by_rule
+    }
+
+    /// A confined command may read a secret that has been granted, and is told how to ask for one.
+    fn denial_of_secret(&self, path: &Path, is_folder: bool, deed: &str) -> Ruling {
+        let denied = Ruling::by_preset(Preset::Secrets, Strictness::Deny, deed);
+        if !self.workspace.is_confined || self.access != FileAccess::Read {
+            return denied;
+        }
+        if self
+            .workspace
+            .grants
+            .contains(&Grant::Secret { path: path.into() })
+        {
+            Ruling::HARMLESS
+        } else if self.workspace.takes_requests
+            && !is_folder
+            && path.starts_with(&self.workspace.root)
+        {
+            let quoted = shell_words::quote(&path.to_string_lossy()).into_owned();
+            denied.adding(&format!(
+                "If a program must load it, run `wireward request read {quoted}`."
+            ))
+        } else {
+            denied
+        }
     }
 
     fn patterns<'r>(&self, rule: &'r Rule) -> Option<&'r PathPatterns> {

@@ -33,6 +33,8 @@ static PROJECT: LazyLock<(Policy, Workspace)> = LazyLock::new(|| {
         Workspace {
             undo_gaps: None,
             is_confined: false,
+            takes_requests: false,
+            grants: Vec::new(),
             root,
             added_folders: Vec::new(),
             paths,

@@ -13,6 +13,10 @@ pub(crate) enum Sandboxing {
     Confined,
     /// A rule with `sandbox = false` lets the command run outside.
     Exempt,
+    /// A grant lets it run outside, unless another command has used that up first.
+    LetOut,
+    /// The line is a `wireward request`. Allowing it is all that there is to do.
+    Request,
 }
 
 /// The executor carries out nothing without a permit. Only an allow yields one, and it cannot be copied.
@@ -36,8 +40,7 @@ impl Permit {
         &self.call
     }
 
-    /// Whether the command may run outside the sandbox. Any other is confined, if there is a sandbox.
-    pub fn is_exempt(&self) -> bool {
-        self.sandboxing == Sandboxing::Exempt
+    pub fn sandboxing(&self) -> Sandboxing {
+        self.sandboxing
     }
 }

@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use crate::config::git_settings::RunByGit;
 use crate::config::home::KimiFolders;
 use crate::config::rule::{Rule, RuleAction};
-use crate::config::{PatternBases, Preset};
+use crate::config::{HostPattern, PatternBases, Preset};
 
 #[derive(Debug)]
 pub(super) struct RuleSet {
     pub rules: Vec<Rule>,
     pub presets: BTreeSet<Preset>,
+    /// The hosts that `[sandbox]` lists.
+    pub hosts: Vec<HostPattern>,
     pub bases: PatternBases,
     pub kimi_folders: KimiFolders,
     pub run_by_git: RunByGit,

@@ -19,6 +19,8 @@ pub(crate) enum Strictness {
     Ask,
     /// A person must be asked, even in chaos mode.
     AskPerson,
+    /// Not even a hook may answer in that person's place. A system policy asks so, and so does the sandbox.
+    OnlyPerson,
     Deny,
 }
 
@@ -79,7 +81,7 @@ impl Ruling {
     fn by(authority: &str, strictness: Strictness, deed: &str) -> Self {
         let start = match strictness {
             Strictness::Deny => format!("Denied by the {authority}"),
-            Strictness::Ask | Strictness::AskPerson => {
+            Strictness::Ask | Strictness::AskPerson | Strictness::OnlyPerson => {
                 format!("The {authority} asks for approval")
             }
             Strictness::Harmless | Strictness::Allow => format!("Allowed by the {authority}"),

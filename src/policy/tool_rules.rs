@@ -129,7 +129,7 @@ fn matches_any(pattern: &Pattern, texts: &[impl AsRef<str>]) -> Matched {
 /// Returns the folder from which a rule's relative paths start.
 fn base_of<'a>(rule: &Rule, workspace: &'a Workspace) -> &'a Path {
     match rule.scope {
-        Scope::Project => &workspace.root,
+        Scope::Project | Scope::System => &workspace.root,
         Scope::User => &workspace.paths.work_dir,
     }
 }
@@ -252,6 +252,8 @@ mod tests {
             let workspace = Workspace {
                 undo_gaps: None,
                 is_confined: false,
+                takes_requests: false,
+                grants: Vec::new(),
                 root,
                 added_folders: Vec::new(),
                 paths,

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::undo_gaps::UndoGaps;
-use crate::call::{PathContext, PathStyle, ResolvedPath};
+use crate::call::{PathContext, PathStyle, ResolvedPath, ToolCall};
+use crate::config::Grant;
 use crate::os::paths::canonical_or_same;
 
 /// All of these paths are canonical.
@@ -19,6 +20,10 @@ pub(crate) struct Workspace {
     pub undo_gaps: Option<Arc<dyn UndoGaps>>,
     /// Whether the call is a command that will run in a sandbox that works.
     pub is_confined: bool,
+    /// Whether the model can ask to have a limit of that sandbox lifted.
+    pub takes_requests: bool,
+    /// What a person has granted, as far as the policy honours it.
+    pub grants: Vec<Grant>,
 }
 
 impl Workspace {
@@ -29,11 +34,38 @@ impl Workspace {
             added_folders: Vec::new(),
             undo_gaps: None,
             is_confined: false,
+            takes_requests: false,
+            grants: Vec::new(),
             paths: PathContext {
                 style: PathStyle::Any,
                 work_dir: root.to_owned(),
             },
         }
+    }
+
+    /// Returns a command's line and its folder, as a grant holds them.
+    pub fn line_of(&self, call: &ToolCall) -> Option<(String, PathBuf)> {
+        Some((
+            call.command_line()?.trim().into(),
+            self.name_of(&call.start_folder(&self.paths)),
+        ))
+    }
+
+    /// Returns the real path of a folder, from the project's root if it lies there. Worktrees then agree on it.
+    pub fn name_of(&self, folder: &Path) -> PathBuf {
+        let real = canonical_or_same(folder);
+        real.strip_prefix(&self.root).unwrap_or(&real).to_owned()
+    }
+
+    /// Returns the grant by which a command runs outside the sandbox, if there is one.
+    pub fn grant_to_leave(&self, call: &ToolCall) -> Option<&Grant> {
+        let is_this_line = |line: &String, folder: &PathBuf| {
+            self.line_of(call)
+                .is_some_and(|own| own.0 == *line && own.1 == *folder)
+        };
+        self.grants.iter().find(
+            |grant| matches!(grant, Grant::Outside { line, folder } if is_this_line(line, folder)),
+        )
     }
 
     /// Returns the rest of `path` after the project or the added folder that it is in.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::reader::Record;
+use crate::wire::approval::Lasting;
 use crate::wire::hook::{HookAction, HookRequest};
 use crate::wire::json::to_json;
 
@@ -31,6 +32,7 @@ pub(crate) enum Entry<'a> {
     ApprovalRequested(ApprovalRequested<'a>),
     ApprovalDecided(ApprovalDecided),
     ChaosMode(ChaosMode),
+    ConfigChanged(ConfigChanged),
     Plugin(PluginRecord),
     Sandbox(SandboxRecord),
     FilesChanged(FilesChanged),
@@ -71,6 +73,7 @@ impl<'a> Entry<'a> {
             Self::ApprovalRequested(payload) => ("approval_requested", to_json(payload).into()),
             Self::ApprovalDecided(payload) => ("approval_decided", to_json(payload).into()),
             Self::ChaosMode(payload) => ("chaos_mode", to_json(payload).into()),
+            Self::ConfigChanged(payload) => ("config_changed", to_json(payload).into()),
             Self::Plugin(payload) => ("plugin", to_json(payload).into()),
             Self::Sandbox(payload) => ("sandbox", to_json(payload).into()),
             Self::FilesChanged(payload) => ("files_changed", to_json(payload).into()),
@@ -93,6 +96,7 @@ impl<'a> Entry<'a> {
             "approval_requested" => serde_json::from_str(json).map(Self::ApprovalRequested),
             "approval_decided" => serde_json::from_str(json).map(Self::ApprovalDecided),
             "chaos_mode" => serde_json::from_str(json).map(Self::ChaosMode),
+            "config_changed" => serde_json::from_str(json).map(Self::ConfigChanged),
             "plugin" => serde_json::from_str(json).map(Self::Plugin),
             "sandbox" => serde_json::from_str(json).map(Self::Sandbox),
             "files_changed" => serde_json::from_str(json).map(Self::FilesChanged),
@@ -157,6 +161,13 @@ pub(crate) struct RunStarted {
     /// The fingerprint of the config.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
+}
+
+/// A running session has taken up a config that has been trusted since its start.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ConfigChanged {
+    /// The fingerprint of the new config.
+    pub config: String,
 }
 
 /// What the checkpoints around a turn show, by paths from the project's root.
@@ -302,9 +313,35 @@ pub(crate) struct ApprovalDecided {
     pub outcome: ApprovalOutcome,
     pub by: String,
     pub reason: String,
+    /// Whether a person has given this very answer. Release 0.1.0 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by_person: Option<bool>,
+    /// The limit that was asked about, or what an "always" covers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<String>,
+    /// How long a yes to `grant` holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lasting: Option<Lasting>,
+    /// Whether a running command has raised the question, so that the answer is not about a call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mid_command: bool,
 }
 
 impl ApprovalDecided {
+    pub fn is_by_person(&self) -> bool {
+        const AUTOMATIC: [&str; 8] = [
+            "default",
+            "hook",
+            "rule",
+            "sandbox",
+            "chaos",
+            "timeout",
+            "cancel",
+            "unreachable",
+        ];
+        self.by_person
+            .unwrap_or(!AUTOMATIC.contains(&self.by.as_str()))
+    }
     /// The value of `by` where a rule decided.
     pub const BY_RULE: &str = "rule";
 }
@@ -336,16 +373,24 @@ pub(crate) struct ChaosMode {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(crate) enum SandboxRecord {
     /// Where a command runs if it is approved.
-    Command {
-        confined: bool,
-    },
-    /// A file tool's call was outside the limits.
+    Command { confined: bool },
+    /// A file tool's call was outside the limits, or a request was for what cannot be granted.
     CallRefused {
         reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        config: Option<String>,
     },
     HostRefused {
         host: String,
         port: u16,
+        /// The config that would lift the limit, if any would.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        config: Option<String>,
+    },
+    /// A command has met any other limit.
+    LimitMet {
+        limit: String,
+        config: Option<String>,
     },
     /// A command's server can be reached at this address of the machine.
     ServerPublished {

@@ -55,6 +55,10 @@ impl PastChecks {
                 self.config = run.config;
                 None
             }
+            Entry::ConfigChanged(changed) => {
+                self.config = Some(changed.config);
+                None
+            }
             Entry::RunEnded(_) => {
                 self.config = None;
                 None

@@ -169,6 +169,7 @@ fn row_of(item: &Item) -> Option<Row> {
         Item::Result { text, .. } => Row::new("result", "result", collapsed(text)),
         Item::Hook(hook) => hook_row(hook),
         Item::Approval(approval) => approval_row(approval),
+        Item::Limit(met) => Row::new("blocked", "limit", escape(&met.limit)),
         Item::TurnEnded(status) => Row::new("note", "turn", escape(status)),
         Item::Error(message) | Item::Refusal(message) => {
             Row::new("failed", "error", escape(message))
@@ -269,6 +270,8 @@ fn figures(stats: &Stats) -> String {
         alarming(stats.blocked, "blocked"),
         alarming(stats.rejected, "rejected"),
         plain(stats.approved, "approved"),
+        plain(stats.answered_by_person, "answered by a person"),
+        alarming(stats.refused_by_sandbox, "refused by the sandbox"),
         counted(
             stats.tokens.input.saturating_add(stats.tokens.output),
             "token",

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::entry::{Entry, HookResolved, HookRunOutcome, PluginRecord};
 use super::reader::Record;
-use super::transcript::{Item, Settlement, Transcript};
+use super::transcript::{ApprovalItem, Item, Settlement, Transcript};
 
 #[derive(Default, Serialize)]
 pub(crate) struct Stats {
@@ -18,6 +18,11 @@ pub(crate) struct Stats {
     pub blocked: u64,
     pub approved: u64,
     pub rejected: u64,
+    /// The questions that a person has answered, with a yes or a no. Every other approval was automatic.
+    pub answered_by_person: u64,
+    pub approved_automatically: u64,
+    /// What the sandbox has refused commands and file tools.
+    pub refused_by_sandbox: u64,
     pub plugin_events_dropped: u64,
     pub tokens: Tokens,
     pub hooks: HookStats,
@@ -63,11 +68,8 @@ impl Stats {
             Item::Prompt(_) => self.turns += 1,
             Item::Call(_) => self.tool_calls += 1,
             Item::Hook(hook) if hook.stops_something() => self.blocked += 1,
-            Item::Approval(approval) => match approval.outcome {
-                Settlement::Approved => self.approved += 1,
-                Settlement::Blocked => self.blocked += 1,
-                Settlement::Rejected => self.rejected += 1,
-            },
+            Item::Approval(approval) => self.count_approval(approval),
+            Item::Limit(_) => self.refused_by_sandbox += 1,
             Item::Usage(step) => {
                 let tokens = &mut self.tokens;
                 tokens.input = tokens.input.saturating_add(step.input());
@@ -75,6 +77,19 @@ impl Stats {
                 tokens.output = tokens.output.saturating_add(step.output);
             }
             _ => {}
+        }
+    }
+
+    fn count_approval(&mut self, approval: &ApprovalItem) {
+        self.answered_by_person += u64::from(approval.is_by_person);
+        self.approved_automatically +=
+            u64::from(!approval.is_by_person && approval.outcome == Settlement::Approved);
+        self.refused_by_sandbox += u64::from(approval.limit.is_some());
+        match approval.outcome {
+            _ if approval.is_mid_command => {}
+            Settlement::Approved => self.approved += 1,
+            Settlement::Blocked => self.blocked += 1,
+            Settlement::Rejected => self.rejected += 1,
         }
     }
 

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::entry::{
@@ -14,6 +14,7 @@ use super::reader::Record;
 use super::runs::RunTracker;
 use crate::call::ToolCall;
 use crate::call::names::wire_name;
+use crate::wire::approval::Lasting;
 use crate::wire::event_view::{AgentEvent, EventView, is_content_part};
 use crate::wire::hook::{
     HookAction, HookRequest, POST_TOOL_USE, POST_TOOL_USE_FAILURE, PRE_TOOL_USE, STOP,
@@ -39,6 +40,8 @@ pub(crate) enum Item {
     },
     Hook(HookItem),
     Approval(ApprovalItem),
+    /// The sandbox has refused a running command something.
+    Limit(LimitItem),
     Usage(StepTokens),
     FilesChanged(Vec<String>),
     AnswerCut,
@@ -70,6 +73,34 @@ pub(crate) struct ApprovalItem {
     pub outcome: Settlement,
     pub by: String,
     pub reason: String,
+    pub is_by_person: bool,
+    /// Whether a running command has raised the question, so that the answer is not about a call.
+    pub is_mid_command: bool,
+    /// The limit, if it is the sandbox that has stopped the call.
+    pub limit: Option<LimitItem>,
+}
+
+impl ApprovalItem {
+    /// Makes the item for a settlement of which no more is known.
+    fn new(outcome: Settlement, by: &str, reason: String) -> Self {
+        Self {
+            tool: String::new(),
+            outcome,
+            by: by.into(),
+            reason,
+            is_by_person: false,
+            is_mid_command: false,
+            limit: None,
+        }
+    }
+}
+
+/// This is also an entry of `limits` in a run's result.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct LimitItem {
+    pub limit: String,
+    /// The config that would lift it, if any would.
+    pub config: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -190,22 +221,33 @@ impl Transcript {
                 if chaos.enabled { "on" } else { "off" }
             ))),
             Entry::Diagnostic(diagnostic) => Some(Item::Note(diagnostic.message)),
-            Entry::Sandbox(SandboxRecord::HostRefused { host, port }) => Some(Item::Note(format!(
-                "the sandbox refused a connection to {host}:{port}"
-            ))),
+            Entry::ConfigChanged(_) => Some(Item::Note(
+                "the newly trusted config applies from here".into(),
+            )),
+            Entry::Sandbox(SandboxRecord::HostRefused { host, port, config }) => {
+                Some(Item::Limit(LimitItem {
+                    limit: format!("The sandbox refused a connection to {host}:{port}."),
+                    config,
+                }))
+            }
+            Entry::Sandbox(SandboxRecord::LimitMet { limit, config }) => {
+                Some(Item::Limit(LimitItem { limit, config }))
+            }
             Entry::Sandbox(SandboxRecord::ServerPublished { port, address }) => Some(Item::Note(
                 format!("the server on port {port} is at {address}"),
             )),
             Entry::Sandbox(SandboxRecord::Command { confined: false }) => {
                 Some(Item::Note("this command is not confined".into()))
             }
-            Entry::Sandbox(SandboxRecord::CallRefused { reason }) => {
+            Entry::Sandbox(SandboxRecord::CallRefused { reason, config }) => {
                 self.last_block_reason = Some(reason.clone());
+                let limit = Some(LimitItem {
+                    limit: reason.clone(),
+                    config,
+                });
                 Some(Item::Approval(ApprovalItem {
-                    tool: String::new(),
-                    outcome: Settlement::Blocked,
-                    by: "sandbox".into(),
-                    reason,
+                    limit,
+                    ..ApprovalItem::new(Settlement::Blocked, "sandbox", reason)
                 }))
             }
             Entry::FilesChanged(changed) => Some(Item::FilesChanged(changed.files)),
@@ -246,11 +288,20 @@ impl Transcript {
             self.last_block_reason = Some(decided.reason.clone());
             self.is_last_block_by_hook = false;
         }
+        let grant = decided.grant.as_ref().map(|grant| match decided.lasting {
+            Some(Lasting::Once) => format!("The agent may {grant}, once."),
+            Some(Lasting::Session) => format!("The agent may {grant}, for the session."),
+            Some(Lasting::Always) => format!("The agent may {grant}, always."),
+            None => format!("The agent may not {grant}."),
+        });
+        let reason = format!("{} {}", grant.unwrap_or_default(), decided.reason)
+            .trim()
+            .to_owned();
         Some(Item::Approval(ApprovalItem {
+            is_by_person: decided.is_by_person(),
+            is_mid_command: decided.mid_command,
             tool: decided.tool,
-            outcome,
-            by: decided.by,
-            reason: decided.reason,
+            ..ApprovalItem::new(outcome, &decided.by, reason)
         }))
     }
 
@@ -352,16 +403,18 @@ impl Transcript {
                 hooks: String::new(),
             })),
             // The event does not say who has answered.
-            EventView::ApprovalResponse(response) => Some(Item::Approval(ApprovalItem {
-                tool: String::new(),
-                outcome: if response.approves() {
+            EventView::ApprovalResponse(response) => {
+                let outcome = if response.approves() {
                     Settlement::Approved
                 } else {
                     Settlement::Rejected
-                },
-                by: String::new(),
-                reason: response.feedback,
-            })),
+                };
+                Some(Item::Approval(ApprovalItem::new(
+                    outcome,
+                    "",
+                    response.feedback,
+                )))
+            }
             EventView::StatusUpdate(tokens) if tokens != StepTokens::default() => {
                 Some(Item::Usage(tokens))
             }

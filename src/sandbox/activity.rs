@@ -1,66 +1,88 @@
 //! What the sandbox has seen each of its commands try.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, Weak};
 
 use super::obstacle::Obstacle;
+use crate::config::Grant;
 use crate::os::threads::lock;
 
 /// A command that meets more limits than this is told of the first ones.
 const MAX_REMEMBERED: usize = 256;
 
-/// What the session logs, and tells the person.
-#[derive(Debug, Clone)]
-pub(crate) enum SandboxEvent {
-    HostRefused { host: String, port: u16 },
-    ServerPublished { port: u16, address: SocketAddr },
+/// The call that a command carries out. A question and the log name it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Origin {
+    pub call_id: String,
+    pub line: String,
 }
 
 /// This lives for as long as any process of its command does.
 #[derive(Debug, Default)]
-pub(super) struct Activity(Mutex<Seen>);
+pub(super) struct Activity {
+    pub origin: Origin,
+    /// This is `None` once the command itself has ended.
+    seen: Mutex<Option<Seen>>,
+    /// The command's own ends of its latest connections to the proxy.
+    proxy_clients: Mutex<VecDeque<u16>>,
+    /// What has been granted to this command alone while it ran.
+    grants: Mutex<Vec<Grant>>,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Seen {
     pub obstacles: Vec<Obstacle>,
     /// The ports of the loopback to which the command has connected.
     pub ports: BTreeSet<u16>,
-    /// The command's own ends of its latest connections to the proxy.
-    proxy_clients: VecDeque<u16>,
-    has_ended: bool,
 }
 
 impl Activity {
-    pub fn meets(&self, obstacle: Obstacle) {
-        let obstacles = &mut lock(&self.0).obstacles;
-        if obstacles.len() < MAX_REMEMBERED && !obstacles.contains(&obstacle) {
-            obstacles.push(obstacle);
-        }
+    /// Returns false if the command has met it before.
+    pub fn meets(&self, obstacle: Obstacle) -> bool {
+        let mut seen = lock(&self.seen);
+        let Some(Seen { obstacles, .. }) = &mut *seen else {
+            return true;
+        };
+        let is_new = !obstacles.contains(&obstacle);
+        obstacles.extend((is_new && obstacles.len() < MAX_REMEMBERED).then_some(obstacle));
+        is_new
+    }
+
+    pub fn gets_past(&self, obstacle: &Obstacle) {
+        lock(&self.seen)
+            .iter_mut()
+            .for_each(|seen| seen.obstacles.retain(|own| own != obstacle));
     }
 
     pub fn connects_to_port(&self, port: u16) {
-        let ports = &mut lock(&self.0).ports;
-        if ports.len() < MAX_REMEMBERED {
+        if let Some(Seen { ports, .. }) = &mut *lock(&self.seen)
+            && ports.len() < MAX_REMEMBERED
+        {
             ports.insert(port);
         }
     }
 
     pub fn connects_to_proxy(&self, own_port: u16) {
-        let clients = &mut lock(&self.0).proxy_clients;
+        let clients = &mut lock(&self.proxy_clients);
         clients.push_front(own_port);
         clients.truncate(MAX_REMEMBERED);
     }
 
-    /// Takes what has been seen so far. What the command's leftovers meet from now on is told to a later command.
+    pub fn add_grant(&self, grant: Grant) {
+        lock(&self.grants).push(grant);
+    }
+
+    pub fn has_grant(&self, grant: &Grant) -> bool {
+        lock(&self.grants).contains(grant)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        lock(&self.seen).is_none()
+    }
+
+    /// Takes what has been seen so far.
     pub fn end(&self) -> Seen {
-        std::mem::replace(
-            &mut lock(&self.0),
-            Seen {
-                has_ended: true,
-                ..Seen::default()
-            },
-        )
+        lock(&self.seen).take().unwrap_or_default()
     }
 }
 
@@ -68,27 +90,43 @@ impl Activity {
 pub(super) struct Activities(Mutex<Vec<Weak<Activity>>>);
 
 impl Activities {
-    pub fn begin(&self) -> Arc<Activity> {
-        let activity = Arc::default();
+    pub fn begin(&self, origin: Origin) -> Arc<Activity> {
+        let activity = Arc::new(Activity {
+            origin,
+            seen: Some(Seen::default()).into(),
+            ..Activity::default()
+        });
         let mut all = lock(&self.0);
         all.retain(|one| one.strong_count() > 0);
         all.push(Arc::downgrade(&activity));
         activity
     }
 
+    fn alive(&self) -> Vec<Arc<Activity>> {
+        lock(&self.0).iter().filter_map(Weak::upgrade).collect()
+    }
+
     pub fn any_is_alive(&self) -> bool {
         lock(&self.0).iter().any(|one| one.strong_count() > 0)
     }
 
-    /// Returns the running command that has connected to the proxy from this port, or else the latest that runs.
-    pub fn behind(&self, client_port: u16) -> Option<Arc<Activity>> {
-        let running = lock(&self.0)
-            .iter()
-            .filter_map(Weak::upgrade)
-            .filter(|one| !lock(&one.0).has_ended)
-            .collect::<Vec<_>>();
-        running
+    /// Returns the command that has connected to the proxy from this port. With no listener that is not known, and the
+    /// latest is taken for it.
+    pub fn behind(&self, client_port: u16) -> Arc<Activity> {
+        self.alive()
             .into_iter()
-            .max_by_key(|one| lock(&one.0).proxy_clients.contains(&client_port))
+            .max_by_key(|one| lock(&one.proxy_clients).contains(&client_port))
+            .unwrap_or_default()
+    }
+
+    /// Returns the command whose output can still tell of what `activity` meets. For a server in the background, that is
+    /// the latest command that runs.
+    pub fn speaking_for(&self, activity: &Arc<Activity>) -> Arc<Activity> {
+        let latest = || self.alive().into_iter().rfind(|one| !one.has_ended());
+        activity
+            .has_ended()
+            .then(latest)
+            .flatten()
+            .unwrap_or_else(|| activity.clone())
     }
 }

@@ -6,6 +6,7 @@
 use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use super::limits::Limits;
@@ -63,9 +64,13 @@ pub(super) fn data_folder() -> PathBuf {
 }
 
 pub(super) fn is_shared_by_tools(real: &Path) -> bool {
-    SHARED
-        .iter()
-        .any(|row| follow_links(&place(*row)).is_some_and(|own| own == real))
+    static REAL: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+        SHARED
+            .iter()
+            .filter_map(|row| follow_links(&place(*row)))
+            .collect()
+    });
+    REAL.iter().any(|own| own == real)
 }
 
 /// Lists the folders in which tools keep the source code of libraries, which the model's file tools may want to read.
@@ -96,11 +101,9 @@ pub(super) fn spellings() -> Vec<PathBuf> {
 
 /// Worktrees share their main checkout's folder.
 fn folder_of_project(home: &Home, root: &Path) -> PathBuf {
-    let main = Checkout::made_by_git(root).and_then(|checkout| checkout.in_main_checkout(root));
     home.tool_folders().join(
         &sha256(
-            main.as_deref()
-                .unwrap_or(root)
+            Checkout::shared_name_of(root)
                 .as_os_str()
                 .as_encoded_bytes(),
         )[..32],

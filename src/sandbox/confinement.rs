@@ -4,16 +4,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::broadcast;
-
-use super::activity::SandboxEvent;
 use super::caches::Slot;
 use super::error::{SandboxError, Shortcoming};
 use super::limits::Limits;
 use super::linux::{Features, Keeper, Overlay, View};
 use super::network::Network;
-use super::plan::{Findings, Occupant, Plan, ToolFolder};
+use super::permissions::Permissions;
+use super::plan::{Cause, Findings, Mount, Occupant, Plan, ToolFolder};
 use super::survey::Survey;
+use crate::config::Grant;
 use crate::os::files::{create_private_dir, remove_tree};
 use crate::os::scratch::Scratch;
 use crate::os::threads::lock;
@@ -22,7 +21,7 @@ use crate::os::threads::lock;
 const ATTEMPTS: usize = 3;
 
 pub(crate) struct Confinement {
-    pub(super) limits: Arc<Limits>,
+    pub(super) permissions: Arc<Permissions>,
     pub(super) keeper: Arc<Keeper>,
     pub(super) network: Arc<Network>,
     pub(super) features: Features,
@@ -35,7 +34,7 @@ pub(crate) struct Confinement {
 pub(super) struct Views {
     pub survey: Survey,
     /// Commands are started here until the plan changes. Those in an earlier view live on.
-    pub of_commands: Option<OpenView>,
+    pub of_commands: Option<(OpenView, Findings)>,
     /// This has what Kimi needs beside what its commands have.
     pub of_kimi: Option<(OpenView, KimisNeeds)>,
 }
@@ -53,14 +52,14 @@ pub(super) struct KimisNeeds {
     pub spellings: Vec<PathBuf>,
     /// These are added to the findings of each survey.
     pub added: Findings,
+    /// The limits that Kimi's view was last made from.
+    pub limits: Option<Arc<Limits>>,
 }
 
 impl Confinement {
     /// Sets up the sandbox, and its first view. This blocks the thread.
-    pub(super) fn new(
-        limits: Arc<Limits>,
-        events: broadcast::Sender<SandboxEvent>,
-    ) -> Result<Self, SandboxError> {
+    pub(super) fn new(permissions: Arc<Permissions>) -> Result<Self, SandboxError> {
+        let limits = permissions.current();
         if !cfg!(target_os = "linux") {
             return Err(SandboxError::NotLinux);
         }
@@ -76,8 +75,10 @@ impl Confinement {
         let starting = Keeper::start(&bubblewrap, &limits.helper, &folder)?;
         create_missing(&limits.writable)?;
         let slot = Slot::take(&limits)?;
-        let (tool_folders, wanted): (Vec<_>, Vec<_>) =
-            slot.tool_folders(&limits)?.into_iter().unzip();
+        let (tool_folders, wanted): (Vec<_>, Vec<_>) = slot
+            .tool_folders(&permissions.configured())?
+            .into_iter()
+            .unzip();
         let mut survey = Survey::new(&limits, &folder, tool_folders);
         survey.look(&limits)?;
         let features = Features::of_this_machine();
@@ -90,43 +91,54 @@ impl Confinement {
             .filter_map(|(folder, is_wanted)| is_wanted.then_some(folder));
         shortcomings.extend(warm(to_warm.collect(), &keeper, &folder)?);
         let confinement = Self {
-            network: Network::new(&limits, keeper.clone(), events)?.into(),
+            network: Network::new(permissions.clone(), keeper.clone())?.into(),
             views: Views {
                 survey,
                 of_commands: None,
                 of_kimi: None,
             }
             .into(),
-            limits,
+            permissions,
             keeper,
             features,
             shortcomings,
             _slot: slot,
             scratch,
         };
-        confinement.view_for_command()?;
+        confinement.view_for_command(&limits)?;
         Ok(confinement)
     }
 
     /// Returns a view that fits the disk as it is now.
-    pub(super) fn view_for_command(&self) -> Result<(Arc<Plan>, Arc<View>), SandboxError> {
+    pub(super) fn view_for_command(
+        &self,
+        limits: &Limits,
+    ) -> Result<(Arc<Plan>, Arc<View>), SandboxError> {
         let mut views = lock(&self.views);
         let Views {
             survey,
             of_commands,
             ..
         } = &mut *views;
-        let open = with_attempts(survey, |survey| {
-            let plan = Plan::new(&survey.look(&self.limits)?);
-            match of_commands
-                .take()
-                .filter(|open| *open.plan == plan && open.view.is_intact())
-            {
-                Some(open) => Ok(open),
-                None => self.open_view(plan, Occupant::Commands),
+        let opened = with_attempts(survey, |survey| {
+            let mut found = survey.look(limits)?;
+            // Kimi and the file tools never see a granted secret, so this is no part of the survey.
+            for grant in &limits.granted {
+                if let Grant::Secret { path } = grant {
+                    found.overrides.push((
+                        path.clone(),
+                        Mount::Real { is_writable: false },
+                        Cause::Rule,
+                    ));
+                }
             }
+            let open = match of_commands.take().filter(|(open, _)| open.view.is_intact()) {
+                Some((open, known)) if known == found || *open.plan == Plan::new(&found) => open,
+                _ => self.open_view(Plan::new(&found), Occupant::Commands)?,
+            };
+            Ok((open, found))
         })?;
-        let open = of_commands.insert(open);
+        let (open, _) = of_commands.insert(opened);
         Ok((open.plan.clone(), open.view.clone()))
     }
 
@@ -167,7 +179,7 @@ impl Confinement {
 impl Drop for Confinement {
     fn drop(&mut self) {
         self.end_all();
-        if let Err(error) = lock(&self.views).survey.finish(&self.limits) {
+        if let Err(error) = lock(&self.views).survey.finish(&self.permissions.current()) {
             tracing::warn!("The places of the project's secrets cannot be recorded: {error}.");
         }
     }

@@ -6,37 +6,55 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::advice::Advice;
 use super::confinement::Confinement;
 use super::error::SandboxError;
 use super::kimi::shared_sources;
+use super::limits::Limits;
 use super::obstacle::Obstacle;
 use super::plan::{Cause, Mount, Plan, ToolFolder};
 use crate::call::{Effect, FileAccess, Files, PathContext, ToolCall, effects_of};
+use crate::config::Grant;
 use crate::os::paths::{follow_links, follow_links_by};
 use crate::os::threads::lock;
 use crate::policy::Protection;
 
 /// What the sandbox has against a file tool's call.
 pub(crate) enum FileToolLimit {
-    /// This holds the reason.
-    Refused(String),
+    Refused {
+        reason: String,
+        /// The config that would lift the limit, if any would.
+        config: Option<String>,
+    },
     /// The call reads this path in the private home folder, which takes an approval.
     Private(PathBuf),
 }
 
-/// The files as a command sees them just now.
-struct Sight<'a> {
+impl FileToolLimit {
+    pub fn refused(reason: String) -> Self {
+        Self::Refused {
+            reason,
+            config: None,
+        }
+    }
+}
+
+/// The files as a command sees them just now, but for the secrets that have been granted.
+pub(super) struct Sight<'a> {
     confinement: &'a Confinement,
-    plan: Arc<Plan>,
+    pub limits: Arc<Limits>,
+    pub plan: Arc<Plan>,
     tool_folders: Vec<ToolFolder>,
 }
 
 impl Confinement {
-    fn sight(&self) -> Result<Sight<'_>, SandboxError> {
+    pub(super) fn sight(&self) -> Result<Sight<'_>, SandboxError> {
         let survey = &mut lock(&self.views).survey;
-        let plan = Plan::new(&survey.look(&self.limits)?).into();
+        let limits = self.permissions.current();
+        let plan = Plan::new(&survey.look(&limits)?).into();
         Ok(Sight {
             confinement: self,
+            limits,
             plan,
             tool_folders: survey.tool_folders.clone(),
         })
@@ -66,7 +84,7 @@ impl Confinement {
         let sight = match self.sight() {
             Ok(sight) => sight,
             Err(error) => {
-                return Some(FileToolLimit::Refused(format!(
+                return Some(FileToolLimit::refused(format!(
                     "The sandbox has failed: {error}."
                 )));
             }
@@ -81,7 +99,7 @@ impl Confinement {
     pub fn admit(&self, access: FileAccess, real: &Path) -> io::Result<PathBuf> {
         let sight = self.sight().map_err(io::Error::other)?;
         match sight.limit_on(access, real) {
-            Some(FileToolLimit::Refused(reason)) => {
+            Some(FileToolLimit::Refused { reason, .. }) => {
                 Err(io::Error::new(io::ErrorKind::PermissionDenied, reason))
             }
             _ => Ok(sight.outside_path(real)),
@@ -96,7 +114,7 @@ impl Sight<'_> {
         path: &Path,
         is_tree: bool,
     ) -> Option<FileToolLimit> {
-        let limits = &self.confinement.limits;
+        let limits = &self.limits;
         let mut passes_proc = false;
         let real = follow_links_by(path, |step| {
             passes_proc |= step.starts_with("/proc");
@@ -108,7 +126,7 @@ impl Sight<'_> {
                 .iter()
                 .any(|file| file.starts_with(&real));
         if passes_proc || (is_tree && is_above_credentials && self.outside_path(&real) == real) {
-            return Some(FileToolLimit::Refused(format!(
+            return Some(FileToolLimit::refused(format!(
                 "The sandbox keeps file tools from {}, through which Kimi's credentials could be \
                  read. Use a command, or name a smaller folder.",
                 path.display()
@@ -145,10 +163,20 @@ impl Sight<'_> {
     }
 
     fn limit_on(&self, access: FileAccess, real: &Path) -> Option<FileToolLimit> {
-        let limits = &self.confinement.limits;
+        let limits = &self.limits;
         let kimis = &limits.kimi_folders;
         let is_write = access != FileAccess::Read;
-        let refuse = |obstacle: Obstacle| Some(FileToolLimit::Refused(obstacle.to_string()));
+        let refuse = |obstacle: Obstacle| {
+            let mut advice = Advice::about(&obstacle, limits, &self.plan, "");
+            advice.is_file = true;
+            advice
+                .grant
+                .take_if(|grant| matches!(grant, Grant::Secret { .. }));
+            Some(FileToolLimit::Refused {
+                reason: advice.text(self.confinement.permissions.asks()),
+                config: advice.config(),
+            })
+        };
         if kimis.is_plan(real)
             || (self.plan.is_private(real) && self.tool_folder_of(real).is_none())
         {
@@ -213,7 +241,7 @@ impl Sight<'_> {
                 real.display(),
                 folder.path.display()
             );
-            return Some(FileToolLimit::Refused(reason));
+            return Some(FileToolLimit::refused(reason));
         }
         (!folder.is_warm && real.exists()).then(|| FileToolLimit::Private(real.into()))
     }

@@ -10,11 +10,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::activity::Activity;
-use super::network::Network;
-use super::obstacle::Obstacle;
+use super::advice::Advice;
+use super::limits::Limits;
+use super::network::{Network, OpenPort};
+use super::obstacle::{HostRefusal, Obstacle};
+use super::permissions::Permissions;
 use super::plan::{Access, Cause, Mount, Plan};
 use crate::os::paths::{follow_links, user_home};
 use crate::os::process::shell_exit_code;
+use crate::runlog::entry::SandboxRecord;
 use crate::text::one_line;
 
 const READ_ONLY: [&str; 2] = ["read-only file system", "erofs"];
@@ -41,11 +45,16 @@ const NO_NAME: [&str; 6] = [
     "unknownhostexception",
     "network is unreachable",
 ];
+const CREATES_FILE: [&str; 3] = ["cannot touch", "cannot create", ": line "];
 const MAX_HINTS: usize = 4;
+const MAX_ENV_FILES: usize = 2;
 /// A shell reports a process that the filter of system calls has ended with this code.
 const BAD_SYSTEM_CALL: u8 = 128 + 31;
 
 pub(crate) struct Hints {
+    pub(super) permissions: Arc<Permissions>,
+    pub(super) limits: Arc<Limits>,
+    pub(super) _open_ports: Vec<Arc<OpenPort>>,
     pub(super) plan: Arc<Plan>,
     pub(super) activity: Arc<Activity>,
     pub(super) network: Arc<Network>,
@@ -92,14 +101,88 @@ impl Hints {
         {
             obstacles.push(Obstacle::ForeignProgram);
         }
-        let mut hints = Vec::new();
-        for hint in obstacles.iter().map(Obstacle::to_string) {
-            if !hints.contains(&hint) && hints.len() < MAX_HINTS {
-                hints.push(hint);
-            }
+        let has_failed = status.code().is_some_and(|code| code != 0);
+        if has_failed && obstacles.is_empty() {
+            obstacles.extend(
+                self.hidden_env_files()
+                    .take(MAX_ENV_FILES)
+                    .map(Obstacle::Unloaded),
+            );
         }
         self.network.servers.refresh();
-        as_lines([hints, self.network.servers.take_news(Duration::ZERO)].concat())
+        as_lines(
+            [
+                self.advise(&obstacles, output),
+                self.network.servers.take_news(Duration::ZERO),
+            ]
+            .concat(),
+        )
+    }
+
+    /// Words the hints, and logs their limits.
+    fn advise(&self, obstacles: &[Obstacle], output: &str) -> Vec<String> {
+        let origin = &self.activity.origin;
+        let mut told: Vec<Advice> = Vec::new();
+        for obstacle in obstacles {
+            let mut advice = Advice::about(obstacle, &self.limits, &self.plan, &origin.line);
+            let is_repeated = told.iter().any(|own| {
+                own.limit == advice.limit || (own.grant.is_some() && own.grant == advice.grant)
+            });
+            let is_guess = matches!(obstacle, Obstacle::Unloaded(_));
+            if is_repeated || (is_guess && advice.grant.is_none()) {
+                continue;
+            }
+            advice.is_file |=
+                has_any(output, &CREATES_FILE) && !has_any(output, &["director", "mkdir"]);
+            let record = match obstacle {
+                _ if is_guess => None,
+                // The proxy has logged a refusal already.
+                Obstacle::Host(refused) if refused.cause != HostRefusal::Unanswered => None,
+                _ => Some(SandboxRecord::LimitMet {
+                    limit: advice.limit.clone(),
+                    config: advice.config(),
+                }),
+            };
+            record
+                .into_iter()
+                .for_each(|record| self.permissions.record(record, Some(origin)));
+            advice
+                .grant
+                .iter()
+                .for_each(|grant| self.permissions.note_hint(grant.clone(), &origin.line));
+            told.push(advice);
+            if told.len() == MAX_HINTS {
+                break;
+            }
+        }
+        told.iter()
+            .map(|advice| advice.text(self.permissions.asks()))
+            .collect()
+    }
+
+    /// Lists those in the project's root, and in the folders where the command has started or that its line names.
+    fn hidden_env_files(&self) -> impl Iterator<Item = PathBuf> {
+        let is_near = |folder: &Path| {
+            let inner = folder
+                .strip_prefix(self.limits.root())
+                .ok()
+                .and_then(Path::to_str);
+            folder == self.folder
+                || inner.is_some_and(|inner| self.activity.origin.line.contains(inner))
+        };
+        let masked = self
+            .plan
+            .restrictions()
+            .filter(|(_, mount, _)| matches!(mount, Mount::Mask(_)))
+            .map(|(path, ..)| path);
+        let is_env = |path: &&Path| {
+            path.file_name()
+                .is_some_and(|name| name == ".env" || name.as_encoded_bytes().starts_with(b".env."))
+        };
+        masked
+            .filter(is_env)
+            .filter(move |path| path.parent().is_some_and(is_near))
+            .map(Path::to_owned)
     }
 }
 

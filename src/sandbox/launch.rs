@@ -4,17 +4,21 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
+use super::activity::Origin;
 use super::confinement::Confinement;
 use super::environment;
 use super::error::SandboxError;
 use super::hints::Hints;
 use super::linux::{Invocation, Watcher};
+use crate::config::Grant;
 
 pub(crate) struct Program {
     pub argv: Vec<OsString>,
     pub folder: PathBuf,
     /// These variables are added to wireward's own.
     pub env: Vec<(String, String)>,
+    pub origin: Origin,
+    pub grants: Vec<Grant>,
 }
 
 pub(crate) struct Streams {
@@ -33,12 +37,14 @@ impl Confinement {
         control: OwnedFd,
     ) -> Result<Hints, SandboxError> {
         self.network.serve()?;
-        let (plan, view) = self.view_for_command()?;
-        let activity = self.network.activities.begin();
+        let limits = self.permissions.configured().with(&program.grants);
+        let (plan, view) = self.view_for_command(&limits)?;
+        let open_ports = self.network.ports.open(&limits.settings.ports);
+        let activity = self.network.activities.begin(program.origin);
         let invocation = Invocation {
             argv: program.argv,
             folder: program.folder.clone().into(),
-            env: environment::for_command(&self.limits, &program.env, self.network.proxy_port)
+            env: environment::for_command(&limits, &program.env, self.network.proxy_port)
                 .into_iter()
                 .collect(),
         };
@@ -52,6 +58,9 @@ impl Confinement {
             .chain(streams.stdin);
         view.spawn(&invocation, descriptors.collect(), watcher)?;
         Ok(Hints {
+            permissions: self.permissions.clone(),
+            limits,
+            _open_ports: open_ports,
             plan,
             activity,
             network: self.network.clone(),

@@ -4,19 +4,23 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use super::caches;
 use super::error::SandboxError;
 use super::plan::TEMP_FOLDER;
 use super::survey::protected_files::{Finding, ProtectedFiles};
 use crate::call::FileAccess;
 use crate::config::home::KimiFolders;
 use crate::config::repository::Checkout;
-use crate::config::{Config, Home, Preset, SandboxSettings, SearchRoot};
+use crate::config::{Config, Grant, Home, Preset, SandboxSettings, SearchRoot};
 use crate::os::files::sha256;
 use crate::os::paths::{canonical_or_same, follow_links, user_home};
 use crate::os::threads::lock;
-use crate::policy::{Policy, Protection, Workspace};
+use crate::policy::{Policy, Protection, Workspace, is_control_path};
 
-#[derive(Debug)]
+/// Each mount is checked before each command.
+const MAX_PROTECTED_PATHS: usize = 5000;
+
+#[derive(Debug, Clone)]
 pub(crate) struct Limits {
     pub(super) settings: SandboxSettings,
     pub(super) policy: Arc<Policy>,
@@ -29,6 +33,8 @@ pub(crate) struct Limits {
     pub(super) readable: Vec<PathBuf>,
     /// The paths in `read` and `write` as they were written, so that their links work in the sandbox too.
     pub(super) spellings: Vec<PathBuf>,
+    /// What a person has granted. The fields above include it, as far as they can.
+    pub(super) granted: Vec<Grant>,
     user_home: PathBuf,
     /// The files that hooks and plugins depend on, and wireward itself.
     pub(super) guard_files: Vec<PathBuf>,
@@ -38,7 +44,7 @@ pub(crate) struct Limits {
     /// The wireward executable.
     pub(super) helper: PathBuf,
     /// Each search remembers what it has listed. There is one for each [`Reach`].
-    searches: [Mutex<Option<ProtectedFiles>>; 2],
+    searches: Arc<[Mutex<Option<ProtectedFiles>>; 2]>,
 }
 
 /// How far a search for protected files goes.
@@ -81,6 +87,7 @@ impl Limits {
                 .filter_map(|folder| follow_links(folder))
                 .collect(),
             spellings: [configured, to_read].concat(),
+            granted: Vec::new(),
             user_home: canonical_or_same(&user_home()),
             guard_files: [
                 config.guard_files(),
@@ -96,6 +103,61 @@ impl Limits {
             helper,
             searches: Default::default(),
         }
+    }
+
+    /// Returns these limits with the grants that still hold. One whose path now leads through a link does not.
+    pub(super) fn with(self: &Arc<Self>, grants: &[Grant]) -> Arc<Self> {
+        let is_unmoved = |path: &Path| path.canonicalize().is_ok_and(|real| real == path);
+        let holds = |grant: &&Grant| {
+            grant.lifts_a_limit()
+                && self.policy.honours(grant)
+                && grant.path().is_none_or(is_unmoved)
+        };
+        let mut limits = self.clone();
+        for grant in grants.iter().filter(holds) {
+            let limits = Arc::make_mut(&mut limits);
+            match grant {
+                Grant::Read { path } => limits.readable.push(path.clone()),
+                Grant::Write { path } => limits.writable.push(path.clone()),
+                Grant::Port { port } => limits.settings.ports.push(*port),
+                _ => {}
+            }
+            limits.granted.push(grant.clone());
+        }
+        limits
+    }
+
+    /// Whether a real path lies in wireward's state or in a Kimi's home, or holds Kimi's credentials.
+    pub(super) fn is_guarded(&self, path: &Path) -> bool {
+        let kimis = &self.kimi_folders;
+        let is_state =
+            follow_links(self.home.state_dir()).is_none_or(|state| path.starts_with(state));
+        is_state
+            || kimis.contains(path)
+            || kimis.is_linked_credential(path)
+            || self.credential_files.iter().any(|file| file == path)
+    }
+
+    /// Lists the real paths outside the project that decide what runs unconfined, whether or not they exist.
+    pub(super) fn outer_controls(&self) -> impl Iterator<Item = PathBuf> {
+        let of_git = [
+            self.user_home.join(".gitconfig"),
+            caches::config_folder().join("git"),
+        ];
+        let folders = self
+            .kimi_folders
+            .homes()
+            .into_iter()
+            .chain([self.home.state_dir()])
+            .map(Path::to_owned);
+        let all = self
+            .guard_files
+            .iter()
+            .cloned()
+            .chain(of_git)
+            .chain(folders)
+            .filter_map(|path| follow_links(&path));
+        all.filter(|path| !path.starts_with(self.root()))
     }
 
     pub(super) fn projects(&self) -> impl Iterator<Item = &PathBuf> {
@@ -144,6 +206,10 @@ impl Limits {
             .is_exempt_from_secrets(file, false, &self.workspace)
     }
 
+    pub fn has_port(&self, port: u16) -> bool {
+        self.settings.ports.contains(&port)
+    }
+
     pub fn root(&self) -> &Path {
         &self.workspace.root
     }
@@ -161,9 +227,10 @@ impl Limits {
         &self,
         reach: Reach,
     ) -> Result<BTreeMap<PathBuf, Finding>, SandboxError> {
-        let Some(policy) = self.policy.describe_protection() else {
+        let policy = self.policy.describe_protection();
+        if policy.is_none() && self.granted.is_empty() {
             return Ok(BTreeMap::new());
-        };
+        }
         let is_deep = reach == Reach::Everywhere && !self.is_too_wide(self.root());
         let depth = if is_deep { usize::MAX } else { 1 };
         // The secrets of a linked worktree are usually in the main checkout, because git ignores them.
@@ -174,9 +241,14 @@ impl Limits {
             .filter(|top| !self.is_too_wide(top));
         let main_checkout = checkout.and_then(|checkout| checkout.in_main_checkout(&checkout.top));
         let is_apart = |folder: &&PathBuf| !self.is_too_wide(folder);
+        let granted_folders = self.granted.iter().filter_map(|grant| match grant {
+            Grant::Write { path } => Some(path),
+            _ => None,
+        });
         let projects = self
             .projects()
             .chain(self.readable.iter().filter(is_apart))
+            .chain(granted_folders)
             .cloned()
             .chain(main_checkout)
             .chain(work_tree);
@@ -187,14 +259,33 @@ impl Limits {
         let search = search.get_or_insert_with(|| {
             let version = env!("CARGO_PKG_VERSION");
             let key = sha256(format!(
-                "{version} {policy} {:?}",
+                "{version} {policy:?} {:?}",
                 self.workspace.added_folders
             ));
             ProtectedFiles::new(
                 is_deep.then(|| self.home.cache().join("protected-files").join(key)),
             )
         });
-        search.find(&roots, |path, is_folder| self.protection(path, is_folder))
+        // A granted folder may hold other projects, whose hooks run outside the sandbox too.
+        let is_others_control = |path: &Path| {
+            is_control_path(path)
+                && !self
+                    .projects()
+                    .any(|own| path.starts_with(own) || own.starts_with(path))
+        };
+        let protection = |path: &Path, is_folder| match self.protection(path, is_folder) {
+            Protection::Open | Protection::WriteAsks if is_others_control(path) => {
+                Protection::WriteDenied
+            }
+            protection => protection,
+        };
+        let found = search.find(&roots, protection)?;
+        if is_deep && found.len() > MAX_PROTECTED_PATHS {
+            return Err(SandboxError::TooManyMounts {
+                limit: MAX_PROTECTED_PATHS,
+            });
+        }
+        Ok(found)
     }
 
     pub(super) fn is_in_writable_folder(&self, path: &Path) -> bool {

@@ -2,13 +2,16 @@
 //!
 //! `limits` says what may be touched, and `survey` looks at the disk. From those, `plan` works out what is shown, hidden
 //! and writable, as plain data. `linux` carries a plan out. `confinement` ties these together for one session.
+//! `permissions` has the limits and grants that hold just now, and puts a command's questions to the session.
 
 mod activity;
+mod advice;
 pub(crate) mod caches;
 mod confinement;
 mod environment;
 mod error;
 mod file_tools;
+mod grantable;
 mod hints;
 mod kimi;
 mod launch;
@@ -17,11 +20,14 @@ mod limits;
 pub(crate) mod linux;
 mod network;
 mod obstacle;
+mod permissions;
 mod plan;
+mod requests;
 mod state;
 mod survey;
 
-pub(crate) use activity::SandboxEvent;
+pub(crate) use activity::Origin;
+pub(crate) use advice::Advice;
 pub(crate) use confinement::Confinement;
 pub(crate) use error::SandboxError;
 pub(crate) use file_tools::FileToolLimit;
@@ -30,4 +36,6 @@ pub(crate) use kimi::{HELPER_PATH, KimiView};
 pub(crate) use launch::{Program, Streams};
 pub(crate) use limits::{Limits, Reach};
 pub(crate) use obstacle::MAX_PROCESSES;
+pub(crate) use permissions::{LimitQuestion, SandboxMessage};
+pub(crate) use requests::create_granted_path;
 pub(crate) use state::Sandbox;

@@ -4,7 +4,6 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::plan::{Access, Cause, Plan};
-use crate::os::paths::user_home;
 
 /// The processes of one command, with all that it has started.
 pub(crate) const MAX_PROCESSES: usize = 2000;
@@ -13,6 +12,8 @@ pub(crate) const MAX_PROCESSES: usize = 2000;
 pub(crate) enum Obstacle {
     Hidden(PathBuf, Cause),
     ReadOnly(PathBuf, Cause),
+    /// The command has failed, and might have loaded this hidden `.env`.
+    Unloaded(PathBuf),
     /// The path is protected, or holds something that is, and so cannot be renamed or removed.
     Fixed(PathBuf),
     Host(RefusedHost),
@@ -32,9 +33,13 @@ pub(crate) struct RefusedHost {
     pub cause: HostRefusal,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) enum HostRefusal {
     NotListed,
+    /// The command has stopped waiting for the answer.
+    Unanswered,
+    /// This holds the reason, if one was given.
+    NotApproved(String),
     DeniedByRule,
     LocalAddress,
 }
@@ -63,28 +68,12 @@ impl Obstacle {
     }
 }
 
-/// Commands that could write to the whole home folder could change what the user's shell runs.
-pub(super) fn folder_to_open(path: &Path) -> &Path {
-    let above = path
-        .parent()
-        .filter(|folder| !user_home().starts_with(folder) && !path.starts_with("/dev"));
-    above.filter(|_| !path.is_dir()).unwrap_or(path)
-}
-
 impl fmt::Display for Obstacle {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        const OUTSIDE: &str = "the user can add a `command` rule with `sandbox = false`";
-        let setting = |key: &str, path: &Path| {
-            format!(
-                "the user can add `{key} = [{:?}]` under [sandbox]",
-                folder_to_open(path)
-            )
-        };
         match self {
             Self::Hidden(path, Cause::Rule) => write!(
                 out,
-                "The sandbox hides {}, because a rule or the `secrets` preset denies reading it. If it is the preset, \
-                 the user can add an allow rule with `read` and `overrides = \"secrets\"`.",
+                "The sandbox hides {}, because a rule or the `secrets` preset denies reading it.",
                 path.display()
             ),
             Self::Hidden(path, Cause::Guard) | Self::ReadOnly(path, Cause::Guard) => {
@@ -95,29 +84,26 @@ impl fmt::Display for Obstacle {
                 )
             }
             Self::Hidden(path, _) if path.starts_with("/dev") => {
-                write!(
-                    out,
-                    "The sandbox has no device {}. To allow it, {}.",
-                    path.display(),
-                    setting("write", path)
-                )
+                write!(out, "The sandbox has no device {}.", path.display())
             }
-            Self::Hidden(path, cause) => {
-                let why = if *cause == Cause::PrivateHome {
-                    "the home folder is private"
-                } else {
-                    "it has a /tmp and a /run of its own"
-                };
-                write!(
-                    out,
-                    "The sandbox does not show {}, because {why}. To show it, {}.",
-                    path.display(),
-                    setting("read", path)
-                )
-            }
+            Self::Hidden(path, Cause::PrivateHome) => write!(
+                out,
+                "The sandbox does not show {}, because the home folder is private.",
+                path.display()
+            ),
+            Self::Hidden(path, _) => write!(
+                out,
+                "The sandbox does not show {}, because it has a /tmp and a /run of its own.",
+                path.display()
+            ),
+            Self::Unloaded(path) => write!(
+                out,
+                "The command may have failed because it cannot load {}, which the sandbox hides.",
+                path.display()
+            ),
             Self::ReadOnly(path, Cause::Rule) => write!(
                 out,
-                "The sandbox keeps {} read-only, because a rule protects it. If the rule only asks, edit it with a file tool.",
+                "The sandbox keeps {} read-only, because a rule protects it.",
                 path.display()
             ),
             Self::ReadOnly(path, Cause::Control) => write!(
@@ -125,53 +111,52 @@ impl fmt::Display for Obstacle {
                 "The sandbox keeps {} read-only, because it decides what git, Kimi or a hook runs. Ask the user to change it.",
                 path.display()
             ),
-            Self::ReadOnly(path, _) => {
-                write!(
-                    out,
-                    "The sandbox does not let commands write {}. To allow it, {}.",
-                    path.display(),
-                    setting("write", path)
-                )
-            }
+            Self::ReadOnly(path, _) => write!(
+                out,
+                "The sandbox does not let commands write {}.",
+                path.display()
+            ),
             Self::Fixed(path) => write!(
                 out,
                 "In the sandbox, {} cannot be renamed or removed, because it is protected or holds something that is.",
                 path.display()
             ),
             Self::Host(RefusedHost { host, cause, .. }) => {
-                write!(out, "The sandbox refused a connection to {host}")?;
+                let refused = format!("The sandbox refused a connection to {host}");
                 match cause {
-                    HostRefusal::NotListed => write!(
+                    HostRefusal::NotListed => write!(out, "{refused}."),
+                    HostRefusal::Unanswered => write!(
                         out,
-                        ". To allow it, the user can add `hosts = [\"{host}\"]` under [sandbox]."
+                        "The command gave up while the user was asked about {host}. Run it again."
                     ),
-                    HostRefusal::DeniedByRule => write!(out, ", which a `host` rule denies."),
+                    HostRefusal::NotApproved(reason) => out.write_str(
+                        format!("{refused}, which the user has not approved. {reason}").trim_end(),
+                    ),
+                    HostRefusal::DeniedByRule => {
+                        write!(out, "{refused}, which a `host` rule denies.")
+                    }
                     HostRefusal::LocalAddress => write!(
                         out,
-                        ", which leads to this machine, or to a link-local or metadata address."
+                        "{refused}, which leads to this machine, or to a link-local or metadata address."
                     ),
                 }
             }
             Self::Port(port) => write!(
                 out,
-                "The sandbox has a loopback of its own. To reach the service on the machine's port {port}, the user can add \
-                 `ports = [{port}]` under [sandbox]."
+                "The sandbox has a loopback of its own, and does not reach the service on the machine's port {port}."
             ),
             Self::NoProxy => write!(
                 out,
-                "The sandbox reaches other machines only through the HTTP proxy in `HTTPS_PROXY`. \
-                 For a program that can use none, {OUTSIDE}."
+                "The sandbox reaches other machines only through the HTTP proxy in `HTTPS_PROXY`."
             ),
-            Self::Socket(path) => {
-                write!(
-                    out,
-                    "The sandbox does not reach the machine's socket {}. For a program that needs it, {OUTSIDE}.",
-                    path.display()
-                )
-            }
+            Self::Socket(path) => write!(
+                out,
+                "The sandbox does not reach the machine's socket {}.",
+                path.display()
+            ),
             Self::ForeignProgram => write!(
                 out,
-                "The sandbox has ended a 32-bit program, as it cannot confine those. To run one, {OUTSIDE}."
+                "The sandbox has ended a 32-bit program, as it cannot confine those."
             ),
             Self::Runaway => write!(
                 out,

@@ -3,35 +3,40 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use tokio::sync::broadcast;
-
-use super::activity::SandboxEvent;
-use super::confinement::Confinement;
+use super::confinement::{Confinement, create_missing};
 use super::error::SandboxError;
 use super::limits::Limits;
-use crate::config::SandboxMode;
-
-const EVENT_QUEUE_LENGTH: usize = 64;
+use super::permissions::Permissions;
+use crate::config::{Grants, SandboxMode};
+use crate::os::threads::lock;
 
 pub(crate) struct Sandbox {
-    limits: Arc<Limits>,
+    pub permissions: Arc<Permissions>,
     confinement: OnceLock<Result<Confinement, SandboxError>>,
-    events: broadcast::Sender<SandboxEvent>,
 }
 
 impl Sandbox {
-    pub fn new(limits: Arc<Limits>) -> Arc<Self> {
+    pub fn new(limits: Arc<Limits>, grants: Arc<Grants>) -> Arc<Self> {
         Arc::new(Self {
-            limits,
+            permissions: Permissions::new(limits, grants).into(),
             confinement: OnceLock::new(),
-            events: broadcast::channel(EVENT_QUEUE_LENGTH).0,
         })
+    }
+
+    /// The next command gets these limits. Those that run keep theirs.
+    pub fn reconfigure(&self, limits: Arc<Limits>) {
+        // A folder that cannot be created stays closed, which a hint will say.
+        _ = create_missing(&limits.writable);
+        self.permissions.reconfigure(limits);
+        if let Some(Ok(confinement)) = self.confinement.get() {
+            lock(&confinement.views).survey.forget();
+        }
     }
 
     /// The first call blocks the thread. Async code calls [`Self::start`] before this.
     pub fn confinement(&self) -> Result<&Confinement, &SandboxError> {
         self.confinement
-            .get_or_init(|| Confinement::new(self.limits.clone(), self.events.clone()))
+            .get_or_init(|| Confinement::new(self.permissions.clone()))
             .as_ref()
     }
 
@@ -50,7 +55,7 @@ impl Sandbox {
     }
 
     pub fn is_required(&self) -> bool {
-        self.limits.settings.mode == SandboxMode::On
+        self.permissions.configured().settings.mode == SandboxMode::On
     }
 
     /// Words what follows from the lack of a sandbox.
@@ -63,14 +68,10 @@ impl Sandbox {
             )
         }
     }
-
-    pub fn events(&self) -> broadcast::Receiver<SandboxEvent> {
-        self.events.subscribe()
-    }
 }
 
 impl fmt::Debug for Sandbox {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "Sandbox({:?})", self.limits)
+        write!(out, "Sandbox({:?})", self.permissions.configured())
     }
 }

@@ -21,7 +21,7 @@ const MIN_START_BYTES: usize = 3;
 #[derive(Clone, Default)]
 pub(crate) struct Redactor {
     /// The user's own patterns for the log.
-    patterns: Vec<Regex>,
+    patterns: Arc<RwLock<Vec<Regex>>>,
     values: Arc<RwLock<Values>>,
     /// Whether a mask is followed by the line breaks of what it hides, so that later lines keep their numbers.
     keeps_lines: bool,
@@ -60,7 +60,7 @@ impl Redactor {
     /// variables in `secret_env`.
     pub fn new(patterns: &[Regex], secret_env: &[String]) -> Self {
         let redactor = Self {
-            patterns: patterns.to_vec(),
+            patterns: Arc::new(patterns.to_vec().into()),
             ..Self::default()
         };
         let mut values = Vec::new();
@@ -78,7 +78,7 @@ impl Redactor {
     /// Returns the redactor for what goes to the model. The user's patterns are for the log alone.
     pub fn for_model(&self) -> Self {
         Self {
-            patterns: Vec::new(),
+            patterns: Arc::default(),
             values: self.values.clone(),
             keeps_lines: true,
         }
@@ -110,8 +110,20 @@ impl Redactor {
         self.values.read().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn patterns(&self) -> RwLockReadGuard<'_, Vec<Regex>> {
+        self.patterns.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Replaces the user's patterns, in every clone too.
+    pub fn set_patterns(&self, patterns: &[Regex]) {
+        *self
+            .patterns
+            .write()
+            .unwrap_or_else(PoisonError::into_inner) = patterns.to_vec();
+    }
+
     pub(super) fn has_patterns(&self) -> bool {
-        !self.patterns.is_empty()
+        !self.patterns().is_empty()
     }
 
     /// Lists where the secrets are, in order. Those that overlap are joined.
@@ -121,7 +133,7 @@ impl Redactor {
         if let Some(searcher) = values.searcher.as_ref().filter(|_| values.are_in(text)) {
             found.extend(searcher.find_overlapping_iter(text).map(|one| one.range()));
         }
-        for pattern in &self.patterns {
+        for pattern in self.patterns().iter() {
             found.extend(pattern.find_iter(text).map(|one| one.range()));
         }
         found.retain(|span| !span.is_empty());
@@ -184,7 +196,7 @@ impl Redactor {
 
     /// Masks each string by itself, so that no pattern can break the JSON around it.
     pub fn json<'a>(&self, json: &'a str) -> Cow<'a, str> {
-        if self.patterns.is_empty() && !shapes::may_be_in(json) && !self.values().are_in(json) {
+        if !self.has_patterns() && !shapes::may_be_in(json) && !self.values().are_in(json) {
             return json.into();
         }
         let mut masked = String::new();

@@ -1,5 +1,6 @@
 //! The one long request that may run at a time: a turn or a replay.
 
+use super::jobs::Job;
 use super::replay::{Chunk, Replay};
 use super::services::Services;
 use super::turn::{Steer, Turn};
@@ -37,11 +38,18 @@ impl Activity {
     }
 
     pub fn begin_turn(&mut self, ticket: Ticket, mut prompt: Prompt, services: &mut Services) {
-        if let Some(Veto(reason)) = services.gate.config.veto() {
+        services.take_up_new_config();
+        if let Some(Veto(reason)) = services.gate.config().veto() {
             return services
                 .outbox
                 .reply(ticket, Err(RpcError::wrong_state(reason)));
         }
+        services
+            .gate
+            .options
+            .grants
+            .iter()
+            .for_each(|grants| grants.forget_refusals());
         self.collect_plugin_mail(services);
         services.outbox.recorder.begin_turn();
         prompt.input = services.plugins.add_kept_messages(prompt.input);
@@ -166,6 +174,8 @@ impl Activity {
                 *self = Self::Idle;
             }
         }
+        // This comes last, because a refusal that overtook the cancel would let the model carry on.
+        services.jobs.withdraw(Job::is_limit);
     }
 
     /// Takes the engine's reply to any request but the handshake.

@@ -1,5 +1,6 @@
 //! The session's end of the engine: the handshake, the requests that it owes, and its health.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::sync::mpsc::error::TrySendError;
@@ -29,6 +30,8 @@ pub(super) struct EngineLink {
     /// Whether `--afk` was given.
     is_afk: bool,
     handshake: HandshakeState,
+    /// The latest handshake as the client sent it, with the events that it subscribed to.
+    latest_handshake: Option<(Initialize, BTreeSet<String>)>,
     /// Whether a handshake has ever succeeded. The session has then begun.
     has_session: bool,
     /// The steers and changes of mode that the engine has yet to answer.
@@ -48,6 +51,7 @@ impl EngineLink {
             is_afk: launch.flags.afk,
             running: engine.start(launch),
             handshake: HandshakeState::NotSent,
+            latest_handshake: None,
             has_session: false,
             control_requests: Vec::new(),
             last_heard: Instant::now(),
@@ -110,6 +114,12 @@ impl EngineLink {
         self.handshake
     }
 
+    /// Returns the handshake to send again, if the engine does not bring all of these events to the gate yet.
+    pub fn handshake_lacking(&self, events: &BTreeSet<String>) -> Option<Initialize> {
+        let (initialize, subscribed) = self.latest_handshake.as_ref()?;
+        (!events.is_subset(subscribed)).then(|| initialize.clone())
+    }
+
     pub fn has_session(&self) -> bool {
         self.has_session
     }
@@ -122,6 +132,7 @@ impl EngineLink {
         recorder: &mut Recorder,
     ) {
         gate.hooks.subscribe(&initialize.params.hooks);
+        self.latest_handshake = Some((initialize.clone(), gate.engine_events()));
         let mut handshake = Handshake {
             initialize,
             events: gate.engine_events(),

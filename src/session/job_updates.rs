@@ -88,7 +88,7 @@ fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services:
                 .plugins
                 .finish_rewrite(original, result, &mut services.outbox)
         }
-        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::Observer => {}
+        Job::EngineHook { .. } | Job::ClientRequest { .. } | Job::Limit { .. } | Job::Observer => {}
         Job::Checkpoint => {
             if let (Activity::Turn(turn), JobResult::Checkpoint { note_for_model }) =
                 (activity, result)

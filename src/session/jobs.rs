@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{Id, JoinSet};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::recorder::WriteStatus;
 use crate::engine::{ClientAnswer, HookEvent, Ticket};
@@ -43,6 +43,10 @@ pub(super) enum Job {
         ticket: Ticket,
         input: UserInput,
     },
+    /// Asks about a limit. That outlives the turn, so that a late answer is not lost. Its command waits until this is dropped.
+    Limit {
+        _settled: DropGuard,
+    },
     SessionStart,
     Checkpoint,
     /// Lets the plugins rewrite a ToolResult. The engine's later events wait behind it.
@@ -59,6 +63,7 @@ impl Job {
             Self::EngineHook { .. } | Self::Prompt { .. } | Self::Steer { .. } => true,
             Self::ClientRequest { is_background, .. } => !is_background,
             Self::HookRequest { .. }
+            | Self::Limit { .. }
             | Self::SessionStart
             | Self::Checkpoint
             | Self::Rewrite { .. }
@@ -66,8 +71,15 @@ impl Job {
         }
     }
 
+    pub fn is_limit(&self) -> bool {
+        matches!(self, Self::Limit { .. })
+    }
+
     pub fn answers_engine(&self) -> bool {
-        matches!(self, Self::EngineHook { .. } | Self::ClientRequest { .. })
+        matches!(
+            self,
+            Self::EngineHook { .. } | Self::ClientRequest { .. } | Self::Limit { .. }
+        )
     }
 }
 

@@ -18,6 +18,7 @@ mod port;
 mod recorder;
 mod replay;
 mod request_queue;
+mod sandbox_messages;
 mod services;
 mod shutdown;
 mod state;
@@ -41,13 +42,13 @@ use services::Services;
 use shutdown::Shutdown;
 use state::Session;
 use tokio::time::{Instant, sleep_until, timeout};
-use turn_checkpoints::TurnCheckpoints;
 
-use crate::checkpoint::Checkpoints;
 use crate::engine::{Engine, Launch};
 use crate::gate::Gate;
 use crate::runlog::RunLog;
 use crate::runlog::session_folder::SessionState;
+use crate::sandbox::SandboxMessage;
+use tokio::sync::mpsc;
 
 /// This many messages are still read from a client that takes none of our output, so that its `cancel` gets through.
 const MAX_READS_WHILE_CONGESTED: usize = 4096;
@@ -58,7 +59,7 @@ pub(crate) struct SessionSetup {
     pub gate: Gate,
     pub engine: Engine,
     pub launch: Launch,
-    pub checkpoints: Option<Checkpoints>,
+    pub sandbox_messages: Option<mpsc::Receiver<SandboxMessage>>,
     /// Whether a checkpoint that takes long shows its progress, if stderr is a terminal.
     pub shows_progress: bool,
     pub log: RunLog,
@@ -78,19 +79,17 @@ pub(crate) async fn serve(
     let gate = Arc::new(setup.gate);
     let is_file = setup.launch.client.is_file;
     let recorder = Recorder::new(setup.log, setup.launch.session.clone(), setup.state);
-    let checkpoints = setup
-        .checkpoints
-        .map(|checkpoints| TurnCheckpoints::new(checkpoints, setup.shows_progress));
+    let mut from_sandbox = setup.sandbox_messages;
     let mut services = Services::new(
         gate.clone(),
         Outbox::new(
             recorder,
-            gate.config.redactor.clone(),
+            gate.config().redactor.clone(),
             setup.sends_hook_events,
         ),
         EngineLink::start(setup.engine, setup.launch),
         ClientQuestions::new(!is_file),
-        checkpoints,
+        setup.shows_progress,
     );
     services.log_start();
     let mut session = Session::new(services, RequestQueue::new(is_file));
@@ -115,6 +114,7 @@ pub(crate) async fn serve(
             session.services.engine.reset_stall_timer();
         }
         let deadline = session.next_deadline();
+        let plugins = gate.plugins();
         tokio::select! {
             biased;
             reason = &mut stop => session.stop(reason, None),
@@ -129,7 +129,10 @@ pub(crate) async fn serve(
                 reads_while_congested += usize::from(!has_taken_output);
                 session.handle_client(message);
             }
-            () = gate.plugins().mail_arrived(), if !gate.plugins().is_empty() => {
+            Some(message) = async { from_sandbox.as_mut()?.recv().await } => {
+                sandbox_messages::handle(message, session.is_stopping(), &mut session.services);
+            }
+            () = plugins.mail_arrived(), if !plugins.is_empty() => {
                 session.activity.collect_plugin_mail(&mut session.services);
             }
             first = session.services.engine.next_output(), if reads_engine => session.handle_outputs(first),

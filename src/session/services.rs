@@ -9,7 +9,7 @@ use super::outbox::Outbox;
 use super::plugin_bridge::PluginBridge;
 use super::turn_checkpoints::TurnCheckpoints;
 use crate::engine::Ticket;
-use crate::gate::Gate;
+use crate::gate::{ConfigSnapshot, Gate};
 use crate::policy::Veto;
 use crate::runlog::entry::{Actor, ChaosMode, Entry, RunStarted};
 use crate::text::one_line;
@@ -27,6 +27,9 @@ pub(super) struct Services {
     pub questions: ClientQuestions,
     pub plugins: PluginBridge,
     pub checkpoints: Option<TurnCheckpoints>,
+    /// The config that the checkpoints were made for.
+    config: Arc<ConfigSnapshot>,
+    shows_progress: bool,
     /// What the SessionStart hooks have for the model. It goes with the first prompt.
     pub start_context: Vec<String>,
 }
@@ -37,15 +40,17 @@ impl Services {
         outbox: Outbox,
         engine: EngineLink,
         questions: ClientQuestions,
-        checkpoints: Option<TurnCheckpoints>,
+        shows_progress: bool,
     ) -> Self {
         Self {
+            checkpoints: TurnCheckpoints::of(&gate, outbox.recorder.folder(), shows_progress),
+            config: gate.config(),
+            shows_progress,
             outbox,
             engine,
             jobs: Jobs::new(gate.clone()),
             questions,
             plugins: PluginBridge::new(gate.clone()),
-            checkpoints,
             start_context: Vec::new(),
             gate,
         }
@@ -60,15 +65,34 @@ impl Services {
             engine: self.engine.traits.name.into(),
             provider: self.engine.provider.clone(),
             chaos: self.gate.options.chaos.is_on(),
-            config: Some(self.gate.config.fingerprint.clone()),
+            config: Some(self.gate.config().fingerprint.clone()),
         };
         self.outbox
             .record(Entry::RunStarted(started), Actor::Wireward);
         self.log_chaos_mode("start");
-        if let Some(Veto(reason)) = self.gate.config.veto() {
+        if let Some(Veto(reason)) = self.gate.config().veto() {
             tracing::warn!("{}", one_line(&reason));
             self.outbox
                 .record(Entry::diagnostic(reason), Actor::Wireward);
+        }
+    }
+
+    /// Brings the checkpoints and the engine in line with a newly trusted config. No turn may be running.
+    pub fn take_up_new_config(&mut self) {
+        if let Some(changed) = self.gate.take_up_trusted_config() {
+            self.outbox.record(changed, Actor::Wireward);
+        }
+        if !Arc::ptr_eq(&self.config, &self.gate.config()) {
+            self.config = self.gate.config();
+            self.checkpoints = TurnCheckpoints::of(
+                &self.gate,
+                self.outbox.recorder.folder(),
+                self.shows_progress,
+            );
+            if let Some(initialize) = self.engine.handshake_lacking(&self.gate.engine_events()) {
+                let ticket = self.outbox.new_ticket();
+                self.send_handshake(ticket, initialize);
+            }
         }
     }
 

@@ -64,12 +64,12 @@ impl Session {
             self.activity.advance(services);
             self.requests.start_ready(&mut self.activity, services);
 
-            if self.requests.has_input_ended()
-                && !services.outbox.owes_replies()
-                && services.jobs.is_empty()
-            {
-                self.shutdown
-                    .get_or_insert_with(|| Shutdown::begin("end_of_input"));
+            if self.requests.has_input_ended() && !services.outbox.owes_replies() {
+                services.jobs.withdraw(Job::is_limit);
+                if services.jobs.is_empty() {
+                    self.shutdown
+                        .get_or_insert_with(|| Shutdown::begin("end_of_input"));
+                }
             }
             if let Some(shutdown) = &mut self.shutdown {
                 shutdown.advance(&mut self.activity, services);
@@ -107,7 +107,7 @@ impl Session {
             FromClient::Request { id, request } => {
                 // A prompt is logged at once, and may quote a secret.
                 if matches!(request, Request::Prompt(_)) {
-                    gate.config.secret_files.learn_nearby();
+                    gate.config().secret_files.learn_nearby();
                 }
                 self.requests.accept(id, request, refusal, outbox)
             }
@@ -261,8 +261,7 @@ impl Session {
         call.event
             .request
             .set_last_answer(&self.services.outbox.streamed.answer);
-        let is_stopping = self.shutdown.is_some() || self.is_turn_aborted();
-        if self.is_hurried() || (is_stopping && is_gate_event(&call.event.request.event)) {
+        if self.is_hurried() || (self.is_stopping() && is_gate_event(&call.event.request.event)) {
             call.withdrawn.cancel();
         }
         engine_jobs::judge_pending_hook(call, &mut self.services);
@@ -275,6 +274,10 @@ impl Session {
             call.withdrawn.cancel();
         }
         engine_jobs::answer_client_request(call, &mut self.services);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.shutdown.is_some() || self.is_turn_aborted()
     }
 
     fn is_turn_aborted(&self) -> bool {

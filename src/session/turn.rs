@@ -142,7 +142,7 @@ impl Turn {
                 self.prompt.input.add_context(decision.context.clone());
             }
             self.phase = Phase::Allowed;
-        } else if let Some(Veto(reason)) = services.gate.config.veto() {
+        } else if let Some(Veto(reason)) = services.gate.config().veto() {
             self.end(Err(RpcError::wrong_state(reason)));
         } else {
             // As on Kimi, the client gets a turn that holds only the reason for the block.

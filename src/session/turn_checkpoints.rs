@@ -7,9 +7,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::jobs::{Job, JobResult, Jobs};
 use crate::checkpoint::{CheckpointError, Checkpoints};
-use crate::gate::CallerLink;
+use crate::gate::{CallerLink, Gate};
 use crate::os::progress::Progress;
 use crate::runlog::entry::{Entry, FilesChanged};
+use crate::runlog::session_folder::SessionFolder;
 use crate::text::{one_line, visible_json};
 use crate::wire::json::to_json;
 
@@ -25,13 +26,17 @@ pub(super) struct TurnCheckpoints {
 }
 
 impl TurnCheckpoints {
-    pub fn new(checkpoints: Checkpoints, shows_progress: bool) -> Self {
-        Self {
+    /// Returns `None` if the config has switched checkpoints off.
+    pub fn of(gate: &Gate, session: &SessionFolder, shows_progress: bool) -> Option<Self> {
+        let config = Some(gate.config()).filter(|config| config.takes_checkpoints)?;
+        let mut checkpoints = config.checkpoints_of(session);
+        checkpoints.coverage = gate.options.coverage.clone()?;
+        Some(Self {
             checkpoints: checkpoints.into(),
             shows_progress,
             has_warned_of_failure: Arc::default(),
             has_warned_of_gaps: Arc::default(),
-        }
+        })
     }
 
     /// The job's result is [`JobResult::Checkpoint`] if the checkpoint has been taken.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::approval::ApprovalChoice;
+use super::approval::{ApprovalChoice, Offer};
 use super::json::{items_of, str_of};
 use super::message::RpcResult;
 use super::server_request::ApprovalSubject;
@@ -104,12 +104,13 @@ pub(crate) fn text_content(text: &str) -> Value {
     json!({"type": "content", "content": {"type": "text", "text": text}})
 }
 
-/// Makes the parameters of `session/request_permission`, with the options that Kimi itself offers.
+/// Makes the parameters of `session/request_permission`. Where Kimi itself has an option, its id is Kimi's.
 pub(crate) fn permission_request(
     session_id: &str,
     call_id: &str,
     title: &str,
     subject: &ApprovalSubject,
+    offer: &Offer,
 ) -> Value {
     let mut content = Vec::new();
     let mut texts = vec![subject.description.as_str()];
@@ -129,16 +130,36 @@ pub(crate) fn permission_request(
             DisplayBlock::Shell { .. } | DisplayBlock::Todo { .. } => {}
         }
     }
+    let always = offer
+        .always
+        .as_ref()
+        .map(|what| format!("With \"always\", the agent may {what}."));
+    texts.extend(always.as_deref());
     content.push(text_content(&as_code_block(&texts.join("\n"))));
-    let options = json!([
-        {"optionId": "approve_once", "name": "Approve once", "kind": "allow_once"},
-        {"optionId": "approve_always", "name": "Approve for this session", "kind": "allow_always"},
-        {"optionId": "reject", "name": "Reject", "kind": "reject_once"},
-    ]);
+    let options = [
+        (true, "approve_once", "Approve once", "allow_once"),
+        (
+            offer.session,
+            "approve_always",
+            "Approve for this session",
+            "allow_always",
+        ),
+        (
+            always.is_some(),
+            "approve_in_project",
+            "Always approve in this project",
+            "allow_always",
+        ),
+        (true, "reject", "Reject", "reject_once"),
+    ];
+    let offered = options.into_iter().filter(|(is_offered, ..)| *is_offered);
+    let options: Value = offered
+        .map(|(_, id, name, kind)| json!({"optionId": id, "name": name, "kind": kind}))
+        .collect();
     json!({"sessionId": session_id, "options": options, "toolCall": {"toolCallId": call_id, "title": title, "content": content}})
 }
 
-/// Anything but one of the two explicit approvals is a rejection.
+/// Anything but one of the explicit approvals is a rejection.
 pub(crate) fn permission_choice(answer: &RpcResult) -> ApprovalChoice {
     let outcome = answer
         .as_ref()
@@ -146,6 +167,7 @@ pub(crate) fn permission_choice(answer: &RpcResult) -> ApprovalChoice {
     match (str_of(outcome, "outcome"), str_of(outcome, "optionId")) {
         ("selected", "approve_once") => ApprovalChoice::Approve,
         ("selected", "approve_always") => ApprovalChoice::ApproveForSession,
+        ("selected", "approve_in_project") => ApprovalChoice::ApproveAlways,
         _ => ApprovalChoice::Reject,
     }
 }

@@ -11,7 +11,38 @@ use super::message::RpcResult;
 pub(crate) enum ApprovalChoice {
     Approve,
     ApproveForSession,
+    /// This is no word of Wire's. Only a client that has been sent an [`Offer`] says it.
+    ApproveAlways,
     Reject,
+}
+
+/// How long a yes holds.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Lasting {
+    Once,
+    Session,
+    Always,
+}
+
+/// The answers to a question that would be honoured, beside a plain yes and a no.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Offer {
+    /// Whether a yes can hold for the rest of the session.
+    pub session: bool,
+    /// What "always" would allow in this project, if that is offered.
+    pub always: Option<String>,
+}
+
+impl Offer {
+    pub(crate) fn has(&self, lasting: Lasting) -> bool {
+        match lasting {
+            Lasting::Once => true,
+            Lasting::Session => self.session,
+            Lasting::Always => self.always.is_some(),
+        }
+    }
 }
 
 /// The result of an ApprovalRequest, and the payload of the ApprovalResponse event that repeats it.
@@ -37,6 +68,7 @@ impl ApprovalResponse {
         let choice = match str_of(result, "response") {
             "approve" => ApprovalChoice::Approve,
             "approve_for_session" => ApprovalChoice::ApproveForSession,
+            "approve_always" => ApprovalChoice::ApproveAlways,
             _ => ApprovalChoice::Reject,
         };
         let id = str_of(result, "request_id");
@@ -50,6 +82,14 @@ impl ApprovalResponse {
 
     pub fn approves(&self) -> bool {
         self.choice != ApprovalChoice::Reject
+    }
+
+    pub fn lasting(&self) -> Lasting {
+        match self.choice {
+            ApprovalChoice::ApproveAlways => Lasting::Always,
+            ApprovalChoice::ApproveForSession => Lasting::Session,
+            ApprovalChoice::Approve | ApprovalChoice::Reject => Lasting::Once,
+        }
     }
 
     pub fn to_answer(&self) -> RpcResult {

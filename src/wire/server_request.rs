@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::approval::Offer;
 use super::hook::HookRequest;
 use super::json::{items_of, str_of};
 use super::message::{self, new_id};
@@ -176,6 +177,15 @@ impl ServerRequest {
         {
             blocks.push(json!({"type": "brief", "text": reason}));
         }
+    }
+
+    /// Adds to an ApprovalRequest which answers would be honoured. Kimi's own requests have no such field.
+    pub fn set_offer(&mut self, offer: &Offer) {
+        self.params["payload"]["offer"] = json!(offer);
+    }
+
+    pub fn offer(&self) -> Offer {
+        serde::Deserialize::deserialize(&self.payload()["offer"]).unwrap_or_default()
     }
 
     /// Returns the request as a line, without its end.

@@ -20,6 +20,7 @@ mod exec;
 mod export;
 mod faults;
 mod fixtures;
+mod grants;
 mod guard_faults;
 mod history;
 mod hooks;

@@ -8,9 +8,13 @@ use super::post::{Post, Vote, is_waiting, vote_in};
 use crate::approval::channel::{Decision, Reply, Request};
 use crate::policy::PersonsAnswer;
 use crate::secrets::Redactor;
+use crate::wire::approval::Lasting;
 
 /// The reactions ❌ and ✅, URL-encoded. No is read first, so that it wins over a yes.
-const REACTIONS: [(&str, Vote); 2] = [("%E2%9D%8C", Vote::No), ("%E2%9C%85", Vote::Yes)];
+const REACTIONS: [(&str, Vote); 2] = [
+    ("%E2%9D%8C", Vote::No),
+    ("%E2%9C%85", Vote::Yes(Lasting::Once)),
+];
 const MISSING_INTENT_HINT: &str = "An approver's message arrived empty, so the bot lacks the Message Content intent. Use a reaction.\n";
 const MAX_PAGES_PER_POLL: usize = 20;
 
@@ -264,7 +268,7 @@ impl Poller {
 fn answer_of(user_id: &str, vote: Vote) -> PersonsAnswer {
     let by = format!("discord:{user_id}");
     match vote {
-        Vote::Yes => PersonsAnswer::Approved { by },
+        Vote::Yes(lasting) => PersonsAnswer::Approved { by, lasting },
         Vote::No => PersonsAnswer::Rejected {
             by,
             feedback: String::new(),

@@ -7,16 +7,17 @@ use crate::approval::preview::{Audience, details};
 use crate::os::clock::unix_seconds;
 use crate::secrets::Redactor;
 use crate::text::{clip, one_line, visible};
+use crate::wire::approval::Lasting;
 
 /// With the header and the longest footer, this stays under Discord's limit of 2,000 characters.
-const MAX_INLINE_BYTES: usize = 1200;
+const MAX_INLINE_BYTES: usize = 950;
 const MAX_ATTACHMENT_BYTES: usize = 8 << 20;
 /// A Unix time follows this text. Other daemons read it to see that the request is still open.
 const WAITING_UNTIL: &str = "Waiting for an approver until <t:";
 
 #[derive(Clone, Copy)]
 pub(super) enum Vote {
-    Yes,
+    Yes(Lasting),
     No,
 }
 
@@ -46,6 +47,15 @@ impl Post {
         if fenced.len() > MAX_INLINE_BYTES || fenced != details {
             body += "\nThe exact call is in the attached file.";
             attachment = Some(clip(&details, MAX_ATTACHMENT_BYTES).into_owned());
+        }
+        if request.offer.session {
+            body += "\nReply `session` for a yes that lasts until the session ends.";
+        }
+        if let Some(what) = &request.offer.always {
+            body += &format!(
+                "\nReply `always` to let the agent {}.",
+                inline_code(&redactor.text(what), 120)
+            );
         }
         Self { body, attachment }
     }
@@ -99,7 +109,9 @@ pub(super) fn vote_in(content: &str) -> Option<Vote> {
         .filter(|word| !word.starts_with("<@"))
         .collect();
     match words.join(" ").to_lowercase().trim_end_matches(['.', '!']) {
-        "yes" | "y" | "approve" => Some(Vote::Yes),
+        "yes" | "y" | "approve" => Some(Vote::Yes(Lasting::Once)),
+        "session" => Some(Vote::Yes(Lasting::Session)),
+        "always" => Some(Vote::Yes(Lasting::Always)),
         "no" | "n" | "deny" => Some(Vote::No),
         _ => None,
     }

@@ -147,7 +147,7 @@ pub(super) fn removes_its_operands(argv: &[Word]) -> bool {
         .is_some_and(|program| base_name(program) == "rm")
 }
 
-pub(super) fn base_name(program: &Word) -> &str {
+pub(crate) fn base_name(program: &Word) -> &str {
     program.text.rsplit('/').next().unwrap_or_default()
 }
 

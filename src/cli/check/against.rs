@@ -80,7 +80,7 @@ fn is_due_to_policy(past: &PastCheck, now: &Decision, dry_run: &DryRun) -> bool 
     if past.by == Some(CheckedBy::Veto) {
         return false;
     }
-    if past.config.as_deref() != Some(dry_run.gate.config.fingerprint.as_str()) {
+    if past.config.as_deref() != Some(dry_run.gate.config().fingerprint.as_str()) {
         return true;
     }
     // A hook may load files that the fingerprint does not cover.

@@ -39,6 +39,9 @@ pub(super) struct Diagnostics {
     pub rules: Vec<RuleRow>,
     pub errors: Vec<Fault>,
     pub warnings: Vec<Fault>,
+    /// The files of the system policy, and what they overrule in the others.
+    pub system_policy: Vec<String>,
+    pub overruled: Vec<Fault>,
 }
 
 #[derive(Serialize)]
@@ -63,6 +66,8 @@ pub(super) struct SandboxRow {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum TrustState {
+    /// The entry is in the system policy.
+    System,
     /// The entry is in the user's own config, which needs no trust.
     User,
     Trusted,
@@ -72,6 +77,7 @@ pub(super) enum TrustState {
 impl TrustState {
     fn of(scope: Scope, files: &ConfigFiles) -> Self {
         match scope {
+            Scope::System => Self::System,
             Scope::User => Self::User,
             Scope::Project if files.untrusted.is_some() => Self::Untrusted,
             Scope::Project => Self::Trusted,
@@ -80,6 +86,7 @@ impl TrustState {
 
     pub fn name(self) -> &'static str {
         match self {
+            Self::System => "system",
             Self::User => "user",
             Self::Trusted => "trusted",
             Self::Untrusted => "untrusted",
@@ -161,11 +168,9 @@ pub(super) async fn collect(
     config: &Config,
 ) -> anyhow::Result<Diagnostics> {
     let files = ConfigFiles::read(home, work_dir, common.trusts_project());
-    let both_files = [&files.user, &files.project.config];
-    let [of_user, of_project] = both_files.map(|file| file.approvals.clone());
-    let approvals = ApprovalSettings::merge(of_user, of_project);
+    let approvals = files.approvals();
     let mut lint = Lint::default();
-    for file in both_files {
+    for file in files.all() {
         lint.check_file(file, &files.project.root);
     }
     // A misspelt tool is both a fault that blocks and a finding of the lint.
@@ -177,7 +182,7 @@ pub(super) async fn collect(
     errors.extend(discord_fault(&approvals, &files.project, home));
 
     let mut plugins = Vec::new();
-    for spec in both_files.iter().flat_map(|file| &file.plugins) {
+    for spec in files.all().flat_map(|file| &file.plugins) {
         let trust = TrustState::of(spec.scope, &files);
         let info = load_plugin(spec, trust, home)
             .await
@@ -199,7 +204,8 @@ pub(super) async fn collect(
         });
     }
 
-    let sandbox = Sandbox::new(ConfigSnapshot::without_flags(config, home)?.limits);
+    let snapshot = ConfigSnapshot::without_flags(config, home)?;
+    let sandbox = Sandbox::new(snapshot.limits.clone(), snapshot.grants_without_session());
     let started = sandbox.start().await;
     let problem = started.err().map(ToString::to_string);
     if let Some(problem) = &problem
@@ -211,8 +217,8 @@ pub(super) async fn collect(
         );
     }
     let engine = common.choose_engine(home)?;
-    let hooks = both_files.iter().flat_map(|file| file.hooks());
-    let rules = both_files.iter().flat_map(|file| &file.rules);
+    let hooks = files.all().flat_map(|file| file.hooks());
+    let rules = files.all().flat_map(|file| &file.rules);
     Ok(Diagnostics {
         ok: errors.is_empty() && files.untrusted.is_none(),
         engine: EngineRow {
@@ -223,7 +229,7 @@ pub(super) async fn collect(
         untrusted: files.untrusted.as_ref().map(ToString::to_string),
         channel: approvals.channel.unwrap_or_default(),
         sandbox: SandboxRow {
-            mode: config.sandbox.mode.max(files.project.config.sandbox.mode),
+            mode: config.sandbox.mode,
             works: problem.is_none(),
             problem,
             commands: started
@@ -237,10 +243,16 @@ pub(super) async fn collect(
         },
         hooks: hooks.map(|hook| HookRow::new(hook, &files)).collect(),
         plugins,
-        presets: Preset::merge(&files.user.presets, &files.project.config.presets),
+        presets: files.presets(),
         rules: rules.map(|rule| RuleRow::new(rule, &files)).collect(),
         errors,
         warnings: lint.warnings,
+        system_policy: files
+            .system
+            .iter()
+            .map(|file| file.path.to_string_lossy().into_owned())
+            .collect(),
+        overruled: files.overruled.clone(),
     })
 }
 

@@ -14,6 +14,9 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
     let detail = one_line(&engine.detail);
     say!("{BOLD}engine{BOLD:#}    {}: {detail}", engine.name)?;
     say!("{BOLD}project{BOLD:#}   {}", one_line(project))?;
+    for file in &diagnostics.system_policy {
+        say!("{BOLD}system{BOLD:#}    {}", one_line(file))?;
+    }
     say!(
         "{BOLD}approvals{BOLD:#} {} channel",
         diagnostics.channel.name()
@@ -56,6 +59,12 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
     print_section(heading, rows.collect(), project)?;
 
     say!("")?;
+    for fault in &diagnostics.overruled {
+        say!(
+            "{YELLOW}overruled:{YELLOW:#} {}",
+            one_line(&fault.to_string())
+        )?;
+    }
     for warning in &diagnostics.warnings {
         say!(
             "{YELLOW}warning:{YELLOW:#} {}",

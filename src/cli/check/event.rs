@@ -40,7 +40,7 @@ impl EffectResult {
             Strictness::Allow => "approve",
             Strictness::NoRule => "no rule",
             Strictness::UnknownPath | Strictness::Suspect => "in doubt",
-            Strictness::Ask | Strictness::AskPerson => "ask",
+            Strictness::Ask | Strictness::AskPerson | Strictness::OnlyPerson => "ask",
             Strictness::Deny => "block",
         };
         Self {
@@ -91,7 +91,7 @@ pub(super) async fn fire(
 ) -> Exit {
     let event = HookEvent::from_outside(request, engine);
     let gate = &dry_run.gate;
-    let explain = |call| gate.config.policy.explain(call, &gate.workspace(engine));
+    let explain = |call| gate.config().policy.explain(call, &gate.workspace(engine));
     let call = event.call.clone();
     let (decision, reports) = dry_run.examine(event).await;
     let effects = call.as_deref().map(explain).unwrap_or_default();

@@ -59,8 +59,10 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let expected = || Arc::new(ExpectedCoverage::new(&config.root, &home)) as _;
     let expected_gaps = snapshot.takes_checkpoints.then(expected);
     if args.event.is_some() || args.command.is_some() {
+        let grants = snapshot.grants_without_session();
         let options = GateOptions {
-            sandbox: snapshot.open_sandbox(),
+            sandbox: snapshot.open_sandbox(grants.clone()),
+            grants: Some(grants),
             expected_gaps,
             ..GateOptions::default()
         };
@@ -100,7 +102,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         };
         let dry_run = DryRun::new(snapshot, &folder, options);
         // Under a veto every verdict would change, and that would tell nothing.
-        if let Some(Veto(reason)) = dry_run.gate.config.veto() {
+        if let Some(Veto(reason)) = dry_run.gate.config().veto() {
             bail!("{reason} To try a config before you trust it, add --trust-project.");
         }
         return against::compare(&session, &dry_run, args.json);

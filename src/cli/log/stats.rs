@@ -58,6 +58,14 @@ fn print_text(stats: &Stats) -> io::Result<()> {
     say!(
         "{turns} turn(s), {tool_calls} tool call(s): {blocked} blocked, {approved} approved, {rejected} rejected"
     )?;
+    let (answered, automatic, refused) = (
+        stats.answered_by_person,
+        stats.approved_automatically,
+        stats.refused_by_sandbox,
+    );
+    say!(
+        "{answered} answered by a person, {automatic} approved automatically, {refused} refused by the sandbox"
+    )?;
     let (input, cached, output) = (tokens.input, tokens.input_cached, tokens.output);
     say!("tokens: {input} in ({cached} cached), {output} out")?;
     if stats.plugin_events_dropped > 0 {

@@ -21,6 +21,7 @@ use super::args::{Common, SessionArgs};
 use super::exit::{Exit, USAGE_EXIT_CODE, Usage};
 use super::runtime::block_on;
 use super::screen::say;
+use super::trust::offer_to_trust;
 use crate::client::{ChildTransport, Client, ClientError, RpcError, Status};
 use crate::config::{Config, Home};
 use crate::front::start::latest_session;
@@ -113,19 +114,25 @@ fn run_and_record(
         args.prompt.clone()
     };
     let home = Home::from_env()?;
-    let config = Config::load(&home, &common.work_dir()?, common.trusts_project());
+
     let flags = [before_subcommand, &args.session];
     let session = choose_session(flags, &home, common)?;
     let log_start = LogStart::of(&session);
     let has_terminal =
         io::stdin().is_terminal() && io::stdout().is_terminal() && args.stream() == Stream::Text;
+    if has_terminal {
+        offer_to_trust(&home, common)?;
+    }
+    let config = Config::load(&home, &common.work_dir()?, common.trusts_project());
     let mut daemon = daemon_command(flags, &session, common)?;
     if let Some(limit) = args.limits.max_calls {
         daemon.arg(format!("--max-calls={limit}"));
     }
-    if !has_terminal {
-        daemon.arg("--unattended");
-    }
+    daemon.arg(if has_terminal {
+        "--offers"
+    } else {
+        "--unattended"
+    });
 
     let mut view = View::new(args.stream(), config.approvals.channel.unwrap_or_default());
     let (ended, daemon_status) = block_on(async {

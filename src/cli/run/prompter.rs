@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 use crate::approval::preview::unified_diff;
-use crate::cli::screen::{BOLD, print_for_approval, print_question, say};
+use crate::cli::screen::{BOLD, print_for_approval, print_offer, print_question, say};
 use crate::client::{ApprovalRequest, Question, QuestionRequest, Request};
 use crate::text::one_line;
 use crate::wire::tool_result::DisplayBlock;
@@ -131,8 +131,12 @@ impl Prompter {
             Request::ApprovalRequest(approval) if !self.has_terminal => {
                 Ok(Some(approval.reject(NO_TERMINAL)))
             }
-            Request::ApprovalRequest(approval) => match open.typed.first() {
-                Some(typed) => Ok(Some(approval_result(approval, typed))),
+            Request::ApprovalRequest(approval) => match open
+                .typed
+                .last()
+                .and_then(|typed| approval_result(approval, typed))
+            {
+                Some(result) => Ok(Some(result)),
                 None => show_approval(approval).map(|()| None),
             },
             Request::QuestionRequest(asked) => match asked.questions.get(open.typed.len()) {
@@ -162,17 +166,22 @@ fn show_approval(approval: &ApprovalRequest) -> io::Result<()> {
         &details
     })?;
     let tool = one_line(&approval.sender);
+    remarks.lines().try_for_each(|remark| say!("{remark}"))?;
+    let lasting = print_offer(&approval.offer.clone().unwrap_or_default(), "[s]ession")?;
     print_question(&format!(
-        "{remarks}  Approve {tool}? [y]es, [n]o, [a]lways, or say what to do instead:"
+        "  Approve {tool}? [y]es, [n]o, {lasting}or say what to do instead:"
     ))
 }
 
-fn approval_result(approval: &ApprovalRequest, typed: &str) -> Value {
+/// Returns `None` for an answer that is not offered.
+fn approval_result(approval: &ApprovalRequest, typed: &str) -> Option<Value> {
+    let offer = approval.offer.clone().unwrap_or_default();
     match typed.to_lowercase().as_str() {
-        "y" | "yes" => approval.approve(),
-        "a" | "always" => approval.approve_for_session(),
-        "" | "n" | "no" => approval.reject(""),
-        _ => approval.reject(typed),
+        "y" | "yes" => Some(approval.approve()),
+        "s" | "session" => offer.session.then(|| approval.approve_for_session()),
+        "a" | "always" => offer.always.map(|_| approval.approve_always()),
+        "" | "n" | "no" => Some(approval.reject("")),
+        _ => Some(approval.reject(typed)),
     }
 }
 

@@ -8,9 +8,10 @@ use super::limits::Limit;
 use crate::runlog::Reader;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::stats::Stats;
-use crate::runlog::transcript::Item;
+use crate::runlog::transcript::{ApprovalItem, Item, LimitItem};
 use crate::wire::hook::USER_PROMPT_SUBMIT;
 
+const MAX_LIMITS: usize = 100;
 const BLOCKED_CALL_EXIT_CODE: u8 = 6;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -50,6 +51,8 @@ pub(super) struct ResultRecord {
     tokens: Tokens,
     calls: Calls,
     pub changed_files: Option<Vec<String>>,
+    /// What the sandbox has refused, each once.
+    pub limits: Vec<LimitItem>,
 }
 
 #[derive(Serialize)]
@@ -101,6 +104,12 @@ impl ResultRecord {
         while let Ok(Some(record)) = reader.next_record() {
             for item in stats.add(&record) {
                 match item {
+                    Item::Limit(met)
+                    | Item::Approval(ApprovalItem {
+                        limit: Some(met), ..
+                    }) if !self.limits.contains(&met) && self.limits.len() < MAX_LIMITS => {
+                        self.limits.push(met)
+                    }
                     Item::AnswerCut => self.truncated = true,
                     Item::Result { .. } => self.truncated = false,
                     Item::FilesChanged(files) => self.changed_files = Some(files),

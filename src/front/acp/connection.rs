@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::modes::Modes;
-use crate::call::names::kimi_code_name;
+use crate::call::names::{SANDBOX, kimi_code_name};
 use crate::engine::{EditorRequest, ForEditor, Prompt};
 use crate::policy::Mode;
 use crate::session::{Client, DaemonError, FromClient, Request, ToClient};
@@ -64,7 +64,10 @@ struct OpenPrompt {
 }
 
 enum Asker {
-    Gate,
+    /// A question at a limit stays open when its command has given up.
+    Gate {
+        outlives_turn: bool,
+    },
     Engine(oneshot::Sender<RpcResult>),
 }
 
@@ -218,7 +221,7 @@ impl EditorConnection {
 
     fn take_answer(&mut self, id: String, result: RpcResult) {
         match self.askers.remove(&id) {
-            Some(Asker::Gate) => {
+            Some(Asker::Gate { .. }) => {
                 let result =
                     ApprovalResponse::new(&id, acp::permission_choice(&result), "").to_answer();
                 self.for_session
@@ -285,17 +288,26 @@ impl EditorConnection {
         let known_id = self.call_ids.iter().find(is_this_call);
         let call_id = known_id.unwrap_or(&subject.tool_call_id);
         let tool = kimi_code_name(&subject.tool);
-        let params = acp::permission_request(self.session_id(), call_id, tool, &subject);
+        let params =
+            acp::permission_request(self.session_id(), call_id, tool, &subject, &request.offer());
         let id = request.id.clone();
-        self.ask(id, "session/request_permission", params, Asker::Gate);
+        let outlives_turn = subject.tool == SANDBOX;
+        self.ask(
+            id,
+            "session/request_permission",
+            params,
+            Asker::Gate { outlives_turn },
+        );
     }
 
     fn end_prompt(&mut self, result: RpcResult) {
         let Some(prompt) = self.prompt.take() else {
             return;
         };
-        self.askers
-            .retain(|_, asker| matches!(asker, Asker::Engine(reply) if !reply.is_closed()));
+        self.askers.retain(|_, asker| match asker {
+            Asker::Gate { outlives_turn } => *outlives_turn,
+            Asker::Engine(reply) => !reply.is_closed(),
+        });
         let is_cancelled = result.as_ref().is_ok_and(acp::is_cancelled);
         // Some editors hide an error, and drop text that comes outside a turn. So the cause is told as part of the turn.
         let explanation = result.map_or_else(|error| error.message, |_| prompt.refusal);

@@ -59,6 +59,7 @@ pub(super) fn options_for(
         ..flags.clone()
     };
     options.client.goes_on_after_rejection = true;
+    options.client.takes_offers = true;
     if call.method == NEW_SESSION {
         options.kimi.add_dir = params.additional_directories.unwrap_or_default();
         return Ok(options);

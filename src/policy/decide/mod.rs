@@ -2,7 +2,7 @@
 
 use super::asking::{Answerer, Mode, Occasion};
 use super::decision::{Action, Decider, Decision, Whom};
-use super::facts::{Facts, PermissionAnswer, PersonsAnswer, Veto};
+use super::facts::{EarlierAnswer, Facts, PermissionAnswer, PersonsAnswer, Veto};
 use super::hook_verdict::Verdict;
 use super::permit::{Permit, Sandboxing};
 use super::ruling::{Ruling, Strictness};
@@ -45,7 +45,7 @@ fn decide_unasked(facts: &Facts, needs_approval: bool) -> Decision {
     if let Verdict::Ask(reason) = &facts.hooks {
         return ask(Decider::Hook, reason);
     }
-    if *by_rules == Strictness::AskPerson {
+    if *by_rules >= Strictness::AskPerson {
         return ask(Decider::Rule, rules_reason);
     }
     let would_ask = needs_approval || *by_rules == Strictness::Ask;
@@ -65,20 +65,32 @@ fn decide_unasked(facts: &Facts, needs_approval: bool) -> Decision {
     if !needs_approval {
         return Decision::allow(Decider::Default, facts.hooks.reason());
     }
-    if facts.is_approved_for_session == Some(true) && *by_rules != Strictness::Suspect {
-        return Decision::allow(Decider::SessionApproval, "Approved for the session.");
+    match facts
+        .earlier_answer
+        .filter(|_| *by_rules != Strictness::Suspect)
+    {
+        // Only the client can approve a call for the session.
+        Some(EarlierAnswer::ForSession) if facts.asking.answerer != Answerer::Channel => {
+            Decision::allow(Decider::SessionApproval, "Approved for the session.")
+        }
+        Some(EarlierAnswer::Always) => Decision::allow(
+            Decider::Grant,
+            "Approved for always; `wireward grants` lists that.",
+        ),
+        Some(EarlierAnswer::Outside) => {
+            Decision::allow(Decider::Grant, "This line may run outside the sandbox.")
+        }
+        _ => ask(Decider::Default, rules_reason),
     }
-    ask(Decider::Default, rules_reason)
 }
 
 /// Names the first who has not been asked yet. `by` is who wants the question.
 fn whom_to_ask(facts: &Facts, by: &Decider) -> Whom {
-    // Only the client can approve for the session, and never a call that a hook or a rule has singled out.
-    let may_be_approved = *by == Decider::Default && facts.asking.answerer != Answerer::Channel;
+    // No earlier answer covers a call that a hook or a rule has singled out.
     if facts.call.is_none() {
         Whom::Person
-    } else if may_be_approved && facts.is_approved_for_session.is_none() {
-        Whom::SessionApprovals
+    } else if *by == Decider::Default && facts.earlier_answer.is_none() {
+        Whom::EarlierAnswers
     } else if facts.permission_hooks.is_none() {
         Whom::PermissionHooks
     } else {
@@ -98,10 +110,14 @@ fn is_approval(facts: &Facts, needs_approval: bool) -> bool {
 
 /// Settles `question`, if there is an answer that does.
 fn decide_by_answers(facts: &Facts, question: Decision) -> Decision {
+    let may_be_systems_hook = question.by == Decider::Hook && facts.asking.has_system_hooks;
+    let hook_may_approve = facts.rules.strictness != Strictness::OnlyPerson && !may_be_systems_hook;
     match (&facts.permission_hooks, &facts.persons_answer) {
         _ if facts.occasion == Occasion::NotACall => Decision::block(question.by, question.reason),
         (Some(PermissionAnswer::Refused(reason)), _) => Decision::block(Decider::Hook, reason),
-        (Some(PermissionAnswer::Approved(reason)), _) => Decision::allow(Decider::Hook, reason),
+        (Some(PermissionAnswer::Approved(reason)), _) if hook_may_approve => {
+            Decision::allow(Decider::Hook, reason)
+        }
         (_, Some(answer)) => decide_by_person(facts, question, answer),
         (_, None) => question,
     }
@@ -118,11 +134,11 @@ fn decide_by_person(facts: &Facts, question: Decision, answer: &PersonsAnswer) -
     };
     // A hook that asks wants a person, as does the `destructive` preset, and no setting
     // answers in that person's place.
-    let wants_person = facts.rules.strictness == Strictness::AskPerson
+    let wants_person = facts.rules.strictness >= Strictness::AskPerson
         || question.by == Decider::Hook
         || facts.permission_hooks == Some(PermissionAnswer::AskPerson);
     match answer {
-        PersonsAnswer::Approved { by } => Decision::allow(Decider::Person(by.clone()), ""),
+        PersonsAnswer::Approved { by, .. } => Decision::allow(Decider::Person(by.clone()), ""),
         PersonsAnswer::Rejected { by, feedback } => {
             Decision::block(Decider::Person(by.clone()), feedback)
         }

@@ -42,13 +42,21 @@ fn facts(names: &str) -> Facts {
             "has-timeout" => facts.asking.has_timeout = true,
             "has-permission-hooks" => facts.asking.has_permission_hooks = true,
             "engine-approves" => facts.asking.engine_may_approve_itself = true,
-            "session" => facts.is_approved_for_session = Some(true),
-            "not-session" => facts.is_approved_for_session = Some(false),
+            "session" => facts.earlier_answer = Some(EarlierAnswer::ForSession),
+            "always" => facts.earlier_answer = Some(EarlierAnswer::Always),
+            "limit" => facts.rules = rule(Strictness::OnlyPerson),
+            "system-hooks" => facts.asking.has_system_hooks = true,
+            "not-session" => facts.earlier_answer = Some(EarlierAnswer::None),
             "permission-yes" => facts.permission_hooks = Some(PermissionAnswer::Approved(reason)),
             "permission-no" => facts.permission_hooks = Some(PermissionAnswer::Refused(reason)),
             "permission-asks" => facts.permission_hooks = Some(PermissionAnswer::AskPerson),
             "permission-silent" => facts.permission_hooks = Some(PermissionAnswer::Undecided),
-            "yes" => facts.persons_answer = Some(PersonsAnswer::Approved { by }),
+            "yes" => {
+                facts.persons_answer = Some(PersonsAnswer::Approved {
+                    by,
+                    lasting: crate::wire::approval::Lasting::Once,
+                })
+            }
             "no" => {
                 facts.persons_answer = Some(PersonsAnswer::Rejected {
                     by,
@@ -108,6 +116,10 @@ fn the_first_step_that_applies_decides() {
         ("needs-yes no-rule", ASK, Default, "no-rule"),
         ("needs-yes suspect session", ASK, Default, "suspect"),
         ("needs-yes hook-allows", ASK, Default, ""),
+        ("needs-yes session on-channel", ASK, Default, ""),
+        ("needs-yes always on-channel", Allow, Grant, "always"),
+        ("needs-yes always suspect", ASK, Default, "suspect"),
+        ("needs-yes always ask-rule", ASK, Rule, "ask-rule"),
         // 10. A PermissionRequest hook.
         ("needs-yes permission-no yes", Block, Hook, "permission-no"),
         ("needs-yes permission-yes no", Allow, Hook, "permission-yes"),
@@ -115,6 +127,10 @@ fn the_first_step_that_applies_decides() {
         ("hook-asks permission-yes", Allow, Hook, "permission-yes"),
         ("needs-yes permission-silent", ASK, Default, ""),
         ("needs-yes permission-asks", ASK, Default, ""),
+        ("limit chaos confined always permission-yes", ASK, Rule, "limit"),
+        ("limit permission-no yes", Block, Hook, "permission-no"),
+        ("limit unreachable lenient", Block, Unreachable, "limit"),
+        ("hook-asks system-hooks permission-yes", ASK, Hook, "hook-asks"),
         // 11. The channel.
         ("needs-yes permission-silent yes", Allow, person(), ""),
         ("hook-asks permission-asks yes", Allow, person(), ""),
@@ -149,28 +165,29 @@ fn the_occasion_and_the_session_say_who_is_asked_and_when() {
         ("Shell ask-rule", Ask(PermissionHooks), true),
         // An engine that will ask is left to do so, unless its question would not do.
         ("Shell before-engine", Allow, false),
-        ("Shell before-engine no-person", Ask(SessionApprovals), true),
-        ("WriteFile before-engine has-timeout", Ask(SessionApprovals), true),
-        ("Shell before-engine has-permission-hooks", Ask(SessionApprovals), true),
+        ("Shell before-engine no-person", Ask(EarlierAnswers), true),
+        ("WriteFile before-engine has-timeout", Ask(EarlierAnswers), true),
+        ("Shell before-engine has-permission-hooks", Ask(EarlierAnswers), true),
         ("Shell before-engine no-person chaos", Allow, false),
         ("TaskStop before-engine no-person", Allow, false),
-        ("CreateGoal before-engine engine-approves", Ask(SessionApprovals), true),
-        ("CreateGoal before-engine on-channel", Ask(PermissionHooks), true),
+        ("CreateGoal before-engine engine-approves", Ask(EarlierAnswers), true),
+        ("CreateGoal before-engine on-channel", Ask(EarlierAnswers), true),
         ("ReadFile before-engine on-channel", Allow, false),
         // At the last chance, the gate asks what kimi-cli would.
-        ("Shell last-chance", Ask(SessionApprovals), true),
-        ("TaskStop last-chance", Ask(SessionApprovals), true),
+        ("Shell last-chance", Ask(EarlierAnswers), true),
+        ("TaskStop last-chance on-channel", Allow, false),
+        ("TaskStop needs-yes", Allow, true),
         ("CreateGoal last-chance", Allow, false),
         ("Shell last-chance confined", Allow, true),
-        ("Shell last-chance exempt", Ask(SessionApprovals), true),
+        ("Shell last-chance exempt", Ask(EarlierAnswers), true),
         ("Shell last-chance auto", Allow, false),
         ("Shell last-chance auto ask-rule", Ask(PermissionHooks), true),
-        ("Shell last-chance auto on-channel", Ask(PermissionHooks), true),
+        ("Shell last-chance auto on-channel", Ask(EarlierAnswers), true),
         ("Shell last-chance chaos", Allow, true),
         ("WriteFile housekeeping no-person", Allow, false),
-        ("WriteFile housekeeping on-channel", Ask(PermissionHooks), true),
+        ("WriteFile housekeeping on-channel", Ask(EarlierAnswers), true),
         // The cheapest answer is sought first.
-        ("ReadFile needs-yes auto", Ask(SessionApprovals), true),
+        ("ReadFile needs-yes auto", Ask(EarlierAnswers), true),
         ("Shell needs-yes not-session", Ask(PermissionHooks), true),
         ("Shell needs-yes not-session permission-silent", Ask(Person), true),
         ("Shell needs-yes hook-asks", Ask(PermissionHooks), true),
@@ -198,7 +215,7 @@ fn only_an_allowed_call_has_a_permit_and_only_an_exempt_one_leaves_the_sandbox()
     let is_confined = |names| {
         decide(&facts(names))
             .permit
-            .map(|permit| !permit.is_exempt())
+            .map(|permit| permit.sandboxing() != Sandboxing::Exempt)
     };
     assert_eq!(is_confined("Shell confined"), Some(true));
     assert_eq!(is_confined("Shell"), Some(true));

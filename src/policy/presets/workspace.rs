@@ -61,7 +61,7 @@ pub(in crate::policy) fn judge_write(
 }
 
 /// The file systems of macOS ignore case.
-fn is_control_path(path: &Path) -> bool {
+pub(crate) fn is_control_path(path: &Path) -> bool {
     path.iter().any(|name| {
         CONTROL_NAMES
             .iter()

@@ -1,6 +1,7 @@
 //! A team's policy on a small project. No command here is ever run.
 
 mod destructive;
+mod floor;
 mod readings;
 
 use std::path::{Path, PathBuf};
@@ -71,6 +72,8 @@ impl Project {
             workspace: Workspace {
                 undo_gaps: None,
                 is_confined: false,
+                takes_requests: false,
+                grants: Vec::new(),
                 root,
                 added_folders: vec!["/srv/added".into()],
                 paths,

@@ -53,7 +53,7 @@ impl Watcher {
             let result = sys::connect(socket.as_fd(), &address);
             match inet {
                 Some(to) if !to.ip().is_loopback() && !to.ip().is_unspecified() => {
-                    activity.meets(Obstacle::NoProxy)
+                    _ = activity.meets(Obstacle::NoProxy)
                 }
                 Some(to) if to.port() != proxy_port => activity.connects_to_port(to.port()),
                 Some(_) => {

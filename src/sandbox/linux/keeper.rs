@@ -159,6 +159,7 @@ impl Keeper {
     /// The daemon owns the namespaces, so it may take even a port below 1024.
     pub fn listen(&self, address: SocketAddr) -> io::Result<TcpListener> {
         let socket = self.tcp_socket(address)?;
+        rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
         rustix::net::bind(&socket, &address)?;
         rustix::net::listen(&socket, 1024)?;
         Ok(socket.into())

@@ -1,29 +1,29 @@
 //! The HTTP proxy by which commands reach the hosts that are allowed.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use base64::Engine;
 use percent_encoding::percent_decode_str;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream, lookup_host};
-use tokio::sync::broadcast;
+use tokio::net::{TcpListener, TcpStream};
 
-use super::{addresses, relay};
-use crate::config::HostPattern;
+use super::{hosts, relay};
+use crate::config::{Grant, HostPattern};
 use crate::os::proxy::users_proxy;
-use crate::sandbox::activity::{Activities, SandboxEvent};
+use crate::runlog::entry::SandboxRecord;
+use crate::sandbox::activity::{Activities, Activity};
+use crate::sandbox::advice::Advice;
 use crate::sandbox::obstacle::{HostRefusal, Obstacle, RefusedHost};
+use crate::sandbox::permissions::Permissions;
 
 const MAX_HEAD_BYTES: usize = 64 << 10;
 const MAX_HEADERS: usize = 128;
 
 pub(super) struct Proxy {
-    pub allowed: Vec<HostPattern>,
-    pub denied: Vec<HostPattern>,
+    pub permissions: Arc<Permissions>,
     pub activities: Arc<Activities>,
-    pub events: broadcast::Sender<SandboxEvent>,
 }
 
 struct ProxyRequest {
@@ -53,24 +53,37 @@ impl Proxy {
             Err(error) => return answer(client, "400 Bad Request", &error.to_string()).await,
         };
         let ProxyRequest { host, port, .. } = &request;
-        let addresses = match self.addresses_of(host, *port).await {
+        let activity = self.activities.behind(client.peer_addr()?.port());
+        let obstacle = |cause| {
+            Obstacle::Host(RefusedHost {
+                host: host.clone(),
+                port: *port,
+                cause,
+            })
+        };
+        activity.meets(obstacle(HostRefusal::Unanswered));
+        let admitted = tokio::select! {
+            admitted = hosts::admit(host, *port, &self.permissions, &activity) => admitted,
+            // A yes that comes after this is kept for the next try.
+            () = hang_up(&client) => return Ok(()),
+        };
+        activity.gets_past(&obstacle(HostRefusal::Unanswered));
+        let addresses = match admitted {
             Ok(addresses) => addresses,
             Err(cause) => {
-                let obstacle = Obstacle::Host(RefusedHost {
-                    host: host.clone(),
-                    port: *port,
-                    cause,
-                });
-                let explanation = obstacle.to_string();
-                if let Some(command) = self.activities.behind(client.peer_addr()?.port()) {
-                    command.meets(obstacle);
-                }
-                // There may be nobody who listens.
-                _ = self.events.send(SandboxEvent::HostRefused {
-                    host: host.clone(),
-                    port: *port,
-                });
-                return answer(client, "403 Forbidden", &explanation).await;
+                return answer(
+                    client,
+                    "403 Forbidden",
+                    &self.refuse(
+                        RefusedHost {
+                            host: host.clone(),
+                            port: *port,
+                            cause,
+                        },
+                        &activity,
+                    ),
+                )
+                .await;
             }
         };
         match connect(&request, &addresses, &mut client).await {
@@ -86,32 +99,35 @@ impl Proxy {
         }
     }
 
-    /// A host that is not allowed is not even looked up, because a name can carry data too.
-    async fn addresses_of(&self, host: &str, port: u16) -> Result<Vec<SocketAddr>, HostRefusal> {
-        let bare_host = host.trim_matches(['[', ']']);
-        let given = bare_host.parse::<IpAddr>().ok();
-        let is_plainly_local =
-            given.is_some_and(addresses::is_local) || host.rsplit('.').next() == Some("localhost");
-        if self.denied.iter().any(|pattern| pattern.matches(host)) {
-            return Err(HostRefusal::DeniedByRule);
+    /// Logs a refusal, has a hint given for it, and returns that hint.
+    fn refuse(&self, refused: RefusedHost, activity: &Arc<Activity>) -> String {
+        let (host, port) = (refused.host.clone(), refused.port);
+        let is_liftable = matches!(
+            refused.cause,
+            HostRefusal::NotListed | HostRefusal::NotApproved(_)
+        );
+        let obstacle = Obstacle::Host(refused);
+        let grant = is_liftable.then(|| Grant::Host { host: host.clone() });
+        let advice = Advice::new(obstacle.to_string(), grant, &self.permissions.configured());
+        let speaker = self.activities.speaking_for(activity);
+        if speaker.meets(obstacle) {
+            self.permissions.record(
+                SandboxRecord::HostRefused {
+                    host,
+                    port,
+                    config: advice.config(),
+                },
+                Some(&activity.origin),
+            );
         }
-        if is_plainly_local && !self.allowed.contains(&HostPattern::Exactly(host.into())) {
-            return Err(HostRefusal::LocalAddress);
-        }
-        if !self.allowed.iter().any(|pattern| pattern.matches(host)) {
-            return Err(HostRefusal::NotListed);
-        }
-        // Behind a proxy of the user's own, a name may have no address here.
-        let found = Vec::from_iter(lookup_host((bare_host, port)).await.into_iter().flatten());
-        if given.is_none() && !is_plainly_local {
-            let own = addresses::of_this_machine();
-            if found.iter().any(|address| {
-                addresses::is_local(address.ip()) || own.contains(&address.ip().to_canonical())
-            }) {
-                return Err(HostRefusal::LocalAddress);
-            }
-        }
-        Ok(found)
+        advice.text(false)
+    }
+}
+
+/// Completes when a client that has sent all of its request has gone.
+async fn hang_up(client: &TcpStream) {
+    if let Ok(1..) = client.peek(&mut [0]).await {
+        std::future::pending().await
     }
 }
 
@@ -260,44 +276,4 @@ async fn answer(mut client: TcpStream, status: &str, text: &str) -> io::Result<(
         text.len() + 1
     );
     client.write_all(response.as_bytes()).await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Nothing is connected to here, and only addresses are looked up.
-    #[tokio::test]
-    async fn a_wildcard_never_opens_this_machine() {
-        let patterns = |texts: &[&str]| {
-            texts
-                .iter()
-                .map(|text| HostPattern::parse(text).unwrap())
-                .collect()
-        };
-        let proxy = Proxy {
-            allowed: patterns(&["*", "127.0.0.2"]),
-            denied: patterns(&["127.0.0.3"]),
-            activities: Arc::default(),
-            events: broadcast::channel(1).0,
-        };
-        for host in [
-            "127.0.0.1",
-            "[::ffff:127.0.0.1]",
-            "0.0.0.0",
-            "2130706433",
-            "a.localhost",
-        ] {
-            assert_eq!(
-                proxy.addresses_of(host, 1).await,
-                Err(HostRefusal::LocalAddress),
-                "{host}"
-            );
-        }
-        assert_eq!(
-            proxy.addresses_of("127.0.0.3", 1).await,
-            Err(HostRefusal::DeniedByRule)
-        );
-        assert_eq!(proxy.addresses_of("127.0.0.2", 1).await.unwrap().len(), 1);
-    }
 }

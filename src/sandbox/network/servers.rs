@@ -7,13 +7,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::net::TcpSocket;
-use tokio::sync::broadcast;
+
 use tokio::task::JoinSet;
 
+use super::ports::Ports;
 use super::relay;
 use crate::os::threads::lock;
-use crate::sandbox::activity::SandboxEvent;
+use crate::runlog::entry::SandboxRecord;
 use crate::sandbox::linux::Keeper;
+use crate::sandbox::permissions::Permissions;
 
 const MAX_PUBLISHED: usize = 32;
 /// The person hears of a server that has lasted this long, or has outlived its command.
@@ -22,12 +24,13 @@ const QUIET_TIME: Duration = Duration::from_secs(1);
 pub(in crate::sandbox) struct Servers {
     keeper: Arc<Keeper>,
     /// The daemon itself listens on these.
-    own_ports: BTreeSet<u16>,
+    proxy_port: u16,
+    ports: Arc<Ports>,
     /// Each server by its address in the sandbox.
     published: Mutex<BTreeMap<SocketAddr, Published>>,
     /// Every port on which a command has listened.
     served: Mutex<BTreeSet<u16>>,
-    events: broadcast::Sender<SandboxEvent>,
+    permissions: Arc<Permissions>,
 }
 
 struct Published {
@@ -41,15 +44,17 @@ struct Published {
 impl Servers {
     pub fn new(
         keeper: Arc<Keeper>,
-        own_ports: BTreeSet<u16>,
-        events: broadcast::Sender<SandboxEvent>,
+        proxy_port: u16,
+        ports: Arc<Ports>,
+        permissions: Arc<Permissions>,
     ) -> Self {
         Self {
             keeper,
-            served: own_ports.clone().into(),
-            own_ports,
+            served: Mutex::default(),
+            proxy_port,
+            ports,
             published: Mutex::default(),
-            events,
+            permissions,
         }
     }
 
@@ -64,7 +69,9 @@ impl Servers {
     /// Publishes each new server, and closes the ports of those that have gone. This needs the async runtime.
     pub fn refresh(&self) {
         let mut listening = self.keeper.listening().unwrap_or_default();
-        listening.retain(|address| !self.own_ports.contains(&address.port()));
+        listening.retain(|address| {
+            address.port() != self.proxy_port && !self.ports.is_open(address.port())
+        });
         lock(&self.served).extend(listening.iter().map(SocketAddr::port));
         let mut published = lock(&self.published);
         published.retain(|inner, _| listening.contains(inner));
@@ -84,11 +91,9 @@ impl Servers {
             .filter(|(_, own)| !own.is_logged && own.since.elapsed() >= least_age)
         {
             server.is_logged = true;
-            // There may be nobody who listens.
-            _ = self.events.send(SandboxEvent::ServerPublished {
-                port: inner.port(),
-                address: server.address,
-            });
+            let (port, address) = (inner.port(), server.address);
+            self.permissions
+                .record(SandboxRecord::ServerPublished { port, address }, None);
         }
     }
 

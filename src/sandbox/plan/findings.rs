@@ -16,7 +16,7 @@ pub(in crate::sandbox) enum Occupant {
 }
 
 /// All that a plan depends on. Every path is real, and exists unless it is a tool's folder.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(in crate::sandbox) struct Findings {
     pub occupant: Occupant,
     pub is_root: bool,

@@ -20,12 +20,11 @@ use super::caches;
 use super::error::SandboxError;
 use super::limits::{Limits, Reach};
 use super::plan::{Cause, Findings, Item, Mount, Protected, Surroundings, ToolFolder};
+use crate::config::Grant;
 use crate::config::home::KIMI_CREDENTIALS;
 use crate::os::stamps::Sources;
 use crate::policy::Protection;
 
-/// Each mount is checked before each command.
-const MAX_PROTECTED_PATHS: usize = 5000;
 /// A skill may have scripts for commands to run.
 const SHOWN_IN_KIMI_HOME: [&str; 2] = ["skills", "bin"];
 
@@ -64,7 +63,7 @@ impl Survey {
     ) -> Result<Findings, SandboxError> {
         let repositories = self.control_paths.find_repositories(limits);
         let mut writable = limits.writable.clone();
-        writable.extend(repositories.git_folders);
+        writable.extend_from_slice(&repositories.git_folders);
         writable.retain(|path| path.exists());
         let (devices, writable): (Vec<_>, Vec<_>) =
             writable.into_iter().partition(|path| is_device(path));
@@ -90,7 +89,7 @@ impl Survey {
             private_home: limits.private_home(),
             tool_folders: self.tool_folders.clone(),
             surroundings: self.surroundings(limits, needs),
-            protected: self.protected(limits)?,
+            protected: self.protected(limits, &repositories.git_folders)?,
             control: self.control_paths.ensure(limits, &writable)?,
             readable,
             writable,
@@ -132,13 +131,25 @@ impl Survey {
         found.clone()
     }
 
-    fn protected(&mut self, limits: &Limits) -> Result<Vec<Protected>, SandboxError> {
+    fn protected(
+        &mut self,
+        limits: &Limits,
+        git_folders: &[PathBuf],
+    ) -> Result<Vec<Protected>, SandboxError> {
         let mut found = limits.protected_paths(Reach::Everywhere)?;
-        if found.len() > MAX_PROTECTED_PATHS {
-            return Err(SandboxError::TooManyMounts {
-                limit: MAX_PROTECTED_PATHS,
-            });
-        }
+        let is_lifted = |path: &Path| {
+            limits.granted.iter().any(
+                |grant| matches!(grant, Grant::Protected { path: top } if path.starts_with(top)),
+            )
+        };
+        found.retain(|path, finding| {
+            finding.protection != Protection::WriteAsks || !is_lifted(path)
+        });
+        found.retain(|path, _| {
+            !git_folders
+                .iter()
+                .any(|own| path.starts_with(own) && !path.starts_with(limits.root()))
+        });
         // The Kimis' homes are dealt with as a whole, apart from a project in one of them.
         let is_kimis = |path: &Path| {
             let is_in_project = |project: &PathBuf| {

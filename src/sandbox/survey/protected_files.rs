@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::SearchRoot;
 use crate::os::files::{read_json, replace_private};
-use crate::os::stamps::Stamp;
+use crate::os::stamps::{Sources, Stamp};
 use crate::policy::{Protection, is_watched_by_sandbox};
 use crate::sandbox::error::SandboxError;
 
@@ -25,6 +25,15 @@ pub(in crate::sandbox) struct ProtectedFiles {
     listings: HashMap<PathBuf, Listing>,
     /// The listings are saved here after the first search.
     cache_file: Option<PathBuf>,
+    latest: Option<Search>,
+}
+
+/// A whole search, which holds for as long as none of its folders has changed.
+#[derive(Debug)]
+struct Search {
+    roots: Vec<SearchRoot>,
+    folders: Sources,
+    found: BTreeMap<PathBuf, Finding>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,6 +73,7 @@ impl ProtectedFiles {
         Self {
             listings: saved.unwrap_or_default(),
             cache_file,
+            latest: None,
         }
     }
 
@@ -73,7 +83,14 @@ impl ProtectedFiles {
         roots: &[SearchRoot],
         protection_of: impl Fn(&Path, bool) -> Protection,
     ) -> Result<BTreeMap<PathBuf, Finding>, SandboxError> {
-        let mut found = BTreeMap::new();
+        if let Some(latest) = self
+            .latest
+            .as_ref()
+            .filter(|latest| latest.roots == roots && latest.folders.are_unchanged())
+        {
+            return Ok(latest.found.clone());
+        }
+        let (mut found, mut folders) = (BTreeMap::new(), Sources::default());
         let mut current = HashMap::with_capacity(self.listings.len());
         let mut listed_entries = 0;
         // The deepest search comes first, so that a folder need not be visited twice.
@@ -90,7 +107,7 @@ impl ProtectedFiles {
             {
                 continue;
             }
-            let Some(metadata) = folder.metadata().ok().filter(Metadata::is_dir) else {
+            let Some(metadata) = folders.add(&folder).filter(Metadata::is_dir) else {
                 continue;
             };
             let stamp = Stamp::of(&metadata);
@@ -127,6 +144,11 @@ impl ProtectedFiles {
         {
             _ = replace_private(&file, json);
         }
+        self.latest = Some(Search {
+            roots: roots.to_vec(),
+            folders,
+            found: found.clone(),
+        });
         Ok(found)
     }
 }

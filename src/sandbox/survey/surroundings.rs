@@ -1,5 +1,7 @@
 //! Finding what tools need in the places that the sandbox hides: their settings, and the toolchains.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
@@ -62,6 +64,7 @@ pub(super) fn find(
         home,
         found: Surroundings::default(),
         sources: Sources::default(),
+        targets: HashMap::new(),
     };
     search.add_home();
     let listed_in = |name: &str| {
@@ -114,6 +117,8 @@ struct Search<'a> {
     home: PathBuf,
     found: Surroundings,
     sources: Sources,
+    /// Where each path that has been looked at links to. Most paths start alike.
+    targets: HashMap<OsString, Option<PathBuf>>,
 }
 
 impl Search<'_> {
@@ -121,7 +126,11 @@ impl Search<'_> {
     fn follow(&mut self, path: &Path) -> Option<PathBuf> {
         let mut links = Vec::new();
         let real = follow_links_by(Some(path).filter(|path| path.is_absolute())?, |step| {
-            let target = step.read_link().ok()?;
+            let target = self
+                .targets
+                .entry(step.into())
+                .or_insert_with(|| step.read_link().ok())
+                .clone()?;
             links.push((step.to_owned(), target.clone()));
             Some(target)
         })?;
@@ -315,10 +324,11 @@ impl Search<'_> {
             .into_iter()
             .filter(|(_, kind)| kind.is_symlink())
         {
-            if let Some(program) = self
-                .follow(&link)
-                .filter(|program| program.is_file() && !self.limits.is_denied(program, false))
-                && let Some(folder) = program.parent().filter(|folder| *folder != real)
+            if let Some(program) = self.follow(&link).filter(|program| {
+                program.parent() != Some(&real)
+                    && program.is_file()
+                    && !self.limits.is_denied(program, false)
+            }) && let Some(folder) = program.parent()
             {
                 if holds_programs(folder) || folder.parent() != Some(&self.home) {
                     self.add_toolchain(folder);

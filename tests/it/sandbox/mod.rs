@@ -39,6 +39,7 @@ macro_rules! for_both_kinds_of_user {
 
 mod files;
 mod home;
+mod limits;
 mod network;
 mod processes;
 

@@ -9,7 +9,7 @@ use super::Daemon;
 
 pub struct Editor {
     pub agent: Daemon,
-    /// The kind of option that answers every request for permission.
+    /// The kind or the id of the option that answers every request for permission.
     pub choice: &'static str,
     /// What every file holds in this editor.
     pub buffer: String,
@@ -50,7 +50,9 @@ impl Editor {
                         .as_array()
                         .unwrap()
                         .iter()
-                        .find(|option| option["kind"] == self.choice)
+                        .find(|option| {
+                            option["kind"] == self.choice || option["optionId"] == self.choice
+                        })
                         .unwrap();
                     json!({"outcome": {"outcome": "selected", "optionId": option["optionId"]}})
                 }

@@ -1,0 +1,124 @@
+//! Whether a command may connect to a host. The policy decides, or else a person, while the connection waits.
+
+use std::net::{IpAddr, SocketAddr};
+
+use tokio::net::lookup_host;
+
+use super::addresses;
+use crate::config::{Grant, HostPattern};
+use crate::policy::HostVerdict;
+use crate::sandbox::activity::Activity;
+use crate::sandbox::obstacle::HostRefusal;
+use crate::sandbox::permissions::Permissions;
+
+/// A yes that holds once may go to another command that has waited for the same host, and this one then asks anew.
+const MAX_QUESTIONS: usize = 3;
+
+/// Returns the addresses to connect to. A host that is not allowed is not even looked up, as a name can carry data too.
+pub(super) async fn admit(
+    host: &str,
+    port: u16,
+    permissions: &Permissions,
+    activity: &Activity,
+) -> Result<Vec<SocketAddr>, HostRefusal> {
+    let bare_host = host.trim_matches(['[', ']']);
+    let given = bare_host.parse::<IpAddr>().ok();
+    let is_plainly_local =
+        given.is_some_and(addresses::is_local) || host.rsplit('.').next() == Some("localhost");
+    if is_plainly_local
+        && !permissions
+            .configured()
+            .settings
+            .hosts
+            .contains(&HostPattern::Exactly(host.into()))
+    {
+        return Err(HostRefusal::LocalAddress);
+    }
+    get_leave(host, permissions, activity).await?;
+    // Behind a proxy of the user's own, a name may have no address here.
+    let found = Vec::from_iter(lookup_host((bare_host, port)).await.into_iter().flatten());
+    if given.is_none() && !is_plainly_local {
+        let own = addresses::of_this_machine();
+        if found.iter().any(|address| {
+            addresses::is_local(address.ip()) || own.contains(&address.ip().to_canonical())
+        }) {
+            return Err(HostRefusal::LocalAddress);
+        }
+    }
+    Ok(found)
+}
+
+async fn get_leave(
+    host: &str,
+    permissions: &Permissions,
+    activity: &Activity,
+) -> Result<(), HostRefusal> {
+    let grant = Grant::Host { host: host.into() };
+    for questions_left in (0..=MAX_QUESTIONS).rev() {
+        let policy = permissions.configured().policy.clone();
+        let mut grants = permissions.grants.lasting();
+        grants.retain(|grant| policy.honours(grant));
+        match policy.host(host, &grants) {
+            HostVerdict::Allowed(_) => return Ok(()),
+            HostVerdict::Denied(_) => return Err(HostRefusal::DeniedByRule),
+            HostVerdict::Unlisted
+            | HostVerdict::Asked {
+                is_listed: false, ..
+            } if !permissions.asks() => return Err(HostRefusal::NotListed),
+            _ if permissions.is_granted_to(activity, &grant) => return Ok(()),
+            _ if !permissions.has_person() || questions_left == 0 => break,
+            _ => permissions
+                .ask(&grant, &activity.origin)
+                .await
+                .map_err(HostRefusal::NotApproved)?,
+        }
+    }
+    Err(HostRefusal::NotApproved(String::new()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::config::{Config, Grants, Home};
+    use crate::policy::Policy;
+    use crate::sandbox::limits::Limits;
+
+    /// Nothing is connected to here, and only addresses are looked up.
+    #[tokio::test]
+    async fn a_wildcard_never_opens_this_machine() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::at(folder.path()).unwrap();
+        let text = "sandbox = { mode = 'on', hosts = ['*', '127.0.0.2', '127.0.0.3'] }\n\
+            approvals.rules = [{ host = '127.0.0.3', action = 'deny' }]";
+        std::fs::write(home.config_file(), text).unwrap();
+        let config = Config::load(&home, folder.path(), false);
+        let limits = Limits::new(
+            &config,
+            Policy::of(&config, &home).into(),
+            &home,
+            Vec::new(),
+            Vec::new(),
+            "wireward".as_ref(),
+        );
+        let permissions = Permissions::new(
+            limits.into(),
+            Arc::new(Grants::new(&home, folder.path(), None)),
+        );
+        let activity = Activity::default();
+        let admit = |host| admit(host, 1, &permissions, &activity);
+        for host in [
+            "127.0.0.1",
+            "[::ffff:127.0.0.1]",
+            "0.0.0.0",
+            "2130706433",
+            "a.localhost",
+            "169.254.169.254",
+        ] {
+            assert_eq!(admit(host).await, Err(HostRefusal::LocalAddress), "{host}");
+        }
+        assert_eq!(admit("127.0.0.3").await, Err(HostRefusal::DeniedByRule));
+        assert_eq!(admit("127.0.0.2").await.unwrap().len(), 1);
+    }
+}
