@@ -4,17 +4,26 @@
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 
 use super::relay;
 use crate::engine::run_shell_shim;
 use crate::os::process::CANNOT_START;
-use crate::sandbox::{MAX_PROCESSES, linux};
+use crate::sandbox::{MAX_PROCESSES, RelayRole, linux};
 
 /// Returns `None` if the arguments are not those of a helper.
-pub(super) fn run(args: &[OsString]) -> Option<ExitCode> {
+pub(super) fn run(argv: &[OsString]) -> Option<ExitCode> {
+    let (program, args) = argv.split_first()?;
+    if let Some(role) = Path::new(program)
+        .file_name()
+        .and_then(|name| RelayRole::named(name.to_str()?))
+    {
+        return Some(exit_code(linux::run_relay(role, args)));
+    }
     let (name, args) = args.split_first()?;
     let result = match (name.to_str()?, args) {
+        ("detach", argv) => linux::detach(argv),
         ("relay-hook", [socket]) => return Some(relay::hook(socket.as_ref())),
         ("shell-shim", [called_as, args @ ..]) => run_shell_shim(called_as.as_ref(), args),
         ("supervise", [program, args @ ..]) => {
@@ -28,11 +37,15 @@ pub(super) fn run(args: &[OsString]) -> Option<ExitCode> {
         }),
         _ => return None,
     };
-    Some(ExitCode::from(result.unwrap_or_else(|error| {
+    Some(exit_code(result))
+}
+
+fn exit_code(result: io::Result<u8>) -> ExitCode {
+    ExitCode::from(result.unwrap_or_else(|error| {
         // If stderr is closed too, the exit code is all that is left.
         _ = writeln!(io::stderr(), "wireward cannot run the command: {error}");
         CANNOT_START
-    })))
+    }))
 }
 
 #[cfg(target_os = "linux")]

@@ -107,7 +107,7 @@ enum Command {
 
 /// Runs the `wireward` executable.
 pub fn main() -> ExitCode {
-    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    let args: Vec<_> = std::env::args_os().collect();
     if let Some(exit_code) = helpers::run(&args) {
         return exit_code;
     }

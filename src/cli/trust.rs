@@ -1,7 +1,6 @@
 //! `wireward trust`: consent to run a project's hooks and plugins as they are now.
 
 use std::borrow::Cow;
-
 use std::io;
 use std::process::ExitCode;
 

@@ -58,13 +58,16 @@ impl NamedByConfig {
                 |folder: &Path| follow_links(in_home.as_ref().unwrap_or(&folder.join(value)));
             let file = OsStr::from_bytes(origin.strip_prefix(b"file:").unwrap_or_default());
             match key {
-                b"core.hookspath" => named.extend(from(&checkout.top).map(|mut folder| {
+                b"core.hookspath" => {
+                    let folder = from(&checkout.top);
                     // Husky's hooks are in `.husky/_`, and run the scripts in the folder above.
-                    if folder.ends_with("_") {
-                        folder.pop();
-                    }
-                    Self::Hooks(folder)
-                })),
+                    let above = folder
+                        .as_ref()
+                        .filter(|own| own.ends_with("_"))
+                        .and_then(|own| own.parent())
+                        .map(Path::to_owned);
+                    named.extend(above.into_iter().chain(folder).map(Self::Hooks));
+                }
                 b"core.fsmonitor" => named.extend(from(&checkout.top).map(Self::Program)),
                 b"core.excludesfile"
                 | b"core.attributesfile"

@@ -36,6 +36,19 @@ pub(crate) enum Grant {
         line: String,
         folder: PathBuf,
     },
+    /// Git may use the user's credentials for these remotes, and to sign. Any yes lasts for the session at least.
+    Remotes {
+        urls: Vec<String>,
+    },
+    /// One git command may make one change that it was stopped at.
+    GitChange {
+        line: String,
+        change: String,
+    },
+    /// One push may drop these commits. With `None`, a person has approved the next command for its forced push.
+    DropCommits {
+        what: Option<String>,
+    },
     /// A program with its subcommand needs no approval.
     Command {
         words: Vec<String>,
@@ -77,6 +90,13 @@ impl Grant {
         !matches!(
             self,
             Self::Command { .. } | Self::Line { .. } | Self::Tool { .. }
+        )
+    }
+
+    pub fn can_last(&self) -> bool {
+        !matches!(
+            self,
+            Self::Protected { .. } | Self::GitChange { .. } | Self::DropCommits { .. }
         )
     }
 
@@ -129,6 +149,20 @@ impl fmt::Display for Grant {
                 out,
                 "run this line{} outside the sandbox: {line}",
                 place(folder)
+            ),
+            Self::Remotes { urls } if urls.is_empty() => {
+                write!(out, "sign commits and tags with your key")
+            }
+            Self::Remotes { urls } => write!(
+                out,
+                "sign commits, and fetch and push with your credentials, at {}",
+                urls.join(", ")
+            ),
+            Self::GitChange { line, change } => write!(out, "have `{line}` {change}"),
+            Self::DropCommits { what } => write!(
+                out,
+                "push, and so drop commits: {}",
+                what.as_deref().unwrap_or("those that the line drops")
             ),
             Self::Command { words } => write!(
                 out,

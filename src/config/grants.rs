@@ -149,7 +149,10 @@ impl Grants {
     }
 }
 
-/// A yes to a host may come after its command has given up, and the model may do other things before it tries again.
+/// A yes to these may come after its command has given up, and the model may do other things before it tries again.
 fn waits_for_use(grant: &Grant) -> bool {
-    matches!(grant, Grant::Host { .. })
+    matches!(
+        grant,
+        Grant::Host { .. } | Grant::GitChange { .. } | Grant::DropCommits { what: Some(_) }
+    )
 }

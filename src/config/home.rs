@@ -88,6 +88,11 @@ impl Home {
         self.state.join("moved-secrets")
     }
 
+    /// Returns the folder that has a file for each session whose last check of the repositories is still to come.
+    pub fn unchecked_repositories(&self) -> PathBuf {
+        self.state.join("unchecked-repositories")
+    }
+
     /// Returns the folder that holds the private homes of running Kimi Code sessions.
     pub fn overlays(&self) -> PathBuf {
         self.state.join("overlays")

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use crate::os::files::read_text;
 
-/// A `commondir` file sends git to another folder for its config. The sandbox puts this one into a git folder that has
-/// none, and it names that very folder. Without the slash, libgit2 would not take it for a relative path.
+/// A `commondir` file sends git to another folder for its config. Release 0.1.0 put this one into a git folder that had
+/// none, and it names that very folder.
 pub(crate) const COMMON_DIR_PLACEHOLDER: &str = "./\n";
 
 /// A folder's place in a repository. All paths are canonical.

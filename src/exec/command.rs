@@ -150,6 +150,9 @@ impl CommandTask {
             }
         };
         self.read_last_output().await;
+        if let Some(hints) = self.process.hints() {
+            self.stop.run_until_cancelled(hints.ask_for_git()).await;
+        }
         self.note.extend(
             self.process
                 .hints()
@@ -168,6 +171,7 @@ impl CommandTask {
             }
             never = and_then_wait(tokio::io::copy(&mut self.pipe, &mut sink)) => never,
         }
+        self.process.hints().inspect(|hints| hints.conclude());
     }
 
     async fn read_last_output(&mut self) {

@@ -85,10 +85,10 @@ impl Gate {
                 self.config().policy.host(host, &[]),
                 HostVerdict::Asked { .. }
             ),
-            grant => !matches!(grant, Grant::Protected { .. }),
+            grant => grant.can_last(),
         };
         Offer {
-            session: can_last,
+            session: can_last && !matches!(grant, Grant::Remotes { .. }),
             always: can_last.then(|| grant.to_string()),
         }
     }
@@ -128,6 +128,9 @@ impl Gate {
                     );
                     yes = None;
                 }
+                if yes == Some(Lasting::Once) && matches!(limit.grant, Grant::Remotes { .. }) {
+                    yes = Some(Lasting::Session);
+                }
                 if yes.is_none() {
                     store.refuse(limit.grant.clone(), decision.reason.clone());
                 }
@@ -136,7 +139,7 @@ impl Gate {
             None if yes == Some(Lasting::Always) => reach.always,
             None if yes.is_some() && facts.sandboxing == Sandboxing::Confined => {
                 yes = Some(Lasting::Once);
-                self.hosts_asked_about(question, facts).await
+                self.limits_asked_about(question, facts).await
             }
             None => Vec::new(),
         };
@@ -152,8 +155,8 @@ impl Gate {
         (in_words(&grants), yes.filter(|_| !grants.is_empty()))
     }
 
-    /// A person who has approved a line for its host must not be asked again by the proxy.
-    async fn hosts_asked_about(&self, question: &Question, facts: &Facts) -> Vec<Grant> {
+    /// A person who has approved a line for its host, or for its forced push, must not be asked about that again.
+    async fn limits_asked_about(&self, question: &Question, facts: &Facts) -> Vec<Grant> {
         let (call, paths, policy) = (
             facts.call.clone(),
             self.paths(question.engine),
@@ -170,6 +173,12 @@ impl Gate {
                             if matches!(policy.host(host, &[]), HostVerdict::Asked { .. }) =>
                         {
                             Some(Grant::Host { host: host.clone() })
+                        }
+                        Effect::Exec(exec)
+                            if exec.danger.is_some()
+                                && exec.argv.iter().any(|word| word.text == "push") =>
+                        {
+                            Some(Grant::DropCommits { what: None })
                         }
                         _ => None,
                     });

@@ -10,10 +10,8 @@ use super::answers::Reach;
 use super::link::{CallerLink, GateMessage};
 use super::question::Question;
 use crate::approval::{Channel, DEFAULT_TIMEOUT, Reply, Request};
-
 use crate::engine::HookEvent;
 use crate::hooks::permission_answer;
-
 use crate::policy::session_approval::SessionApproval;
 use crate::policy::{
     Action, Decider, Decision, Facts, PermissionAnswer, PersonsAnswer, Whom, decide,

@@ -1,7 +1,9 @@
 //! What the sandbox adds to the facts about a call.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::Gate;
 use super::limits::{Review, review};
@@ -15,8 +17,6 @@ use crate::policy::{Action, EarlierAnswer, Facts, Ruling, Sandboxing, Strictness
 use crate::runlog::entry::{Entry, SandboxRecord};
 use crate::sandbox::{FileToolLimit, Sandbox};
 use crate::text::one_line;
-use std::sync::Arc;
-use std::time::Duration;
 
 #[derive(Default)]
 pub(super) struct SandboxCheck {

@@ -8,7 +8,6 @@ use tokio::time::Instant;
 
 use super::link::CallerLink;
 use super::{Gate, held_files};
-
 use crate::call::{approval_request, call_shown_in};
 use crate::config::Grant;
 use crate::engine::{ClientAnswer, ClientRequest, EngineTraits, HookEvent, JudgedCall, Standing};

@@ -52,8 +52,13 @@ struct LimitInput<'a> {
 impl Limit {
     /// Each part has one line, so that none of the model's words can pass for another part.
     fn lines(&self) -> Vec<String> {
+        let lasting = if matches!(self.grant, Grant::Remotes { .. }) {
+            ", for the rest of this session"
+        } else {
+            ""
+        };
         let mut lines = vec![format!(
-            "Let the agent {}",
+            "Let the agent {}{lasting}",
             one_line(&self.grant.to_string())
         )];
         lines.extend(

@@ -1,6 +1,8 @@
 //! What the sandbox has seen each of its commands try.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use super::obstacle::Obstacle;
@@ -34,6 +36,9 @@ pub(super) struct Seen {
     pub obstacles: Vec<Obstacle>,
     /// The ports of the loopback to which the command has connected.
     pub ports: BTreeSet<u16>,
+    /// The latest paths outside the project that it has tried to write, each with whether it is a file. An error may name
+    /// only the end of one.
+    pub outer_writes: VecDeque<(PathBuf, bool)>,
 }
 
 impl Activity {
@@ -62,6 +67,19 @@ impl Activity {
         }
     }
 
+    pub fn writes_outside(&self, path: &Path, is_file: bool) {
+        if let Some(Seen { outer_writes, .. }) = &mut *lock(&self.seen) {
+            outer_writes.push_front((path.into(), is_file));
+            outer_writes.truncate(MAX_REMEMBERED);
+        }
+    }
+
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        lock(&self.seen)
+            .as_ref()
+            .map_or(Vec::new(), |seen| seen.obstacles.clone())
+    }
+
     pub fn connects_to_proxy(&self, own_port: u16) {
         let clients = &mut lock(&self.proxy_clients);
         clients.push_front(own_port);
@@ -87,7 +105,11 @@ impl Activity {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Activities(Mutex<Vec<Weak<Activity>>>);
+pub(super) struct Activities {
+    all: Mutex<Vec<Weak<Activity>>>,
+    /// How many commands may have changed a repository since it was last checked.
+    unchecked: AtomicUsize,
+}
 
 impl Activities {
     pub fn begin(&self, origin: Origin) -> Arc<Activity> {
@@ -96,18 +118,28 @@ impl Activities {
             seen: Some(Seen::default()).into(),
             ..Activity::default()
         });
-        let mut all = lock(&self.0);
+        let mut all = lock(&self.all);
         all.retain(|one| one.strong_count() > 0);
         all.push(Arc::downgrade(&activity));
+        self.unchecked.fetch_add(1, Ordering::Relaxed);
         activity
     }
 
     fn alive(&self) -> Vec<Arc<Activity>> {
-        lock(&self.0).iter().filter_map(Weak::upgrade).collect()
+        lock(&self.all).iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Notes that the repositories have been checked after the last process of a command has gone.
+    pub fn note_checked(&self) {
+        self.unchecked.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    pub fn has_unchecked(&self) -> bool {
+        self.unchecked.load(Ordering::Relaxed) > 0
     }
 
     pub fn any_is_alive(&self) -> bool {
-        lock(&self.0).iter().any(|one| one.strong_count() > 0)
+        lock(&self.all).iter().any(|one| one.strong_count() > 0)
     }
 
     /// Returns the command that has connected to the proxy from this port. With no listener that is not known, and the

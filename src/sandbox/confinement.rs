@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use super::caches::Slot;
 use super::error::{SandboxError, Shortcoming};
+use super::git::planted::Planted;
 use super::limits::Limits;
 use super::linux::{Features, Keeper, Overlay, View};
 use super::network::Network;
+use super::obstacle::Obstacle;
 use super::permissions::Permissions;
 use super::plan::{Cause, Findings, Mount, Occupant, Plan, ToolFolder};
 use super::survey::Survey;
@@ -16,12 +18,14 @@ use crate::config::Grant;
 use crate::os::files::{create_private_dir, remove_tree};
 use crate::os::scratch::Scratch;
 use crate::os::threads::lock;
+use crate::runlog::entry::SandboxRecord;
 
 /// A command in the background may change the disk between the survey and the mounts.
 const ATTEMPTS: usize = 3;
 
 pub(crate) struct Confinement {
     pub(super) permissions: Arc<Permissions>,
+    pub(super) planted: Arc<Mutex<Planted>>,
     pub(super) keeper: Arc<Keeper>,
     pub(super) network: Arc<Network>,
     pub(super) features: Features,
@@ -79,9 +83,10 @@ impl Confinement {
             .tool_folders(&permissions.configured())?
             .into_iter()
             .unzip();
-        let mut survey = Survey::new(&limits, &folder, tool_folders);
-        survey.look(&limits)?;
         let features = Features::of_this_machine();
+        let mut survey = Survey::new(&limits, &folder, tool_folders, features.has_listener);
+        survey.look(&limits)?;
+        let planted = Arc::new(Mutex::new(Planted::new(&limits)?));
         let keeper = Arc::new(starting.finish()?);
         let mut shortcomings = features.shortcomings();
         let to_warm = survey
@@ -99,14 +104,33 @@ impl Confinement {
             }
             .into(),
             permissions,
+            planted,
             keeper,
             features,
             shortcomings,
             _slot: slot,
             scratch,
         };
-        confinement.view_for_command(&limits)?;
+        let (plan, _) = confinement.view_for_command(&limits)?;
+        if lock(&confinement.planted).follows_crash() {
+            confinement.check_repositories(&limits, &plan, false);
+        }
         Ok(confinement)
+    }
+
+    /// `is_users_doing` says that no command has been alive since the last check.
+    pub(super) fn check_repositories(&self, limits: &Limits, plan: &Plan, is_users_doing: bool) {
+        for set_aside in lock(&self.planted).check(limits, plan, is_users_doing) {
+            let limit = Obstacle::planted(set_aside).to_string();
+            tracing::warn!("{}", crate::text::one_line(&limit));
+            self.permissions.record(
+                SandboxRecord::LimitMet {
+                    limit,
+                    config: None,
+                },
+                None,
+            );
+        }
     }
 
     /// Returns a view that fits the disk as it is now.
@@ -179,7 +203,15 @@ impl Confinement {
 impl Drop for Confinement {
     fn drop(&mut self) {
         self.end_all();
-        if let Err(error) = lock(&self.views).survey.finish(&self.permissions.current()) {
+        let (limits, latest) = (
+            self.permissions.current(),
+            lock(&self.views).of_commands.take(),
+        );
+        if let Some((open, _)) = latest.filter(|_| self.network.activities.has_unchecked()) {
+            self.check_repositories(&limits, &open.plan, false);
+        }
+        lock(&self.planted).finish();
+        if let Err(error) = lock(&self.views).survey.finish(&limits) {
             tracing::warn!("The places of the project's secrets cannot be recorded: {error}.");
         }
     }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use super::caches;
+use super::git::relay_programs;
 use super::limits::Limits;
 use super::plan::TEMP_FOLDER;
 use crate::os::files::read_text;
@@ -38,7 +39,9 @@ fn without_secrets(given: Environment, passed: &[String]) -> Environment {
         !is_kimis(&name)
             && !holds_model_key
             && !is_proxy
-            && (!is_secret_variable(&name, &text(value)) || passed.contains(&name))
+            && (!is_secret_variable(&name, &text(value))
+                || passed.contains(&name)
+                || name.starts_with("GIT_CONFIG_KEY_"))
     };
     given.into_iter().filter(is_kept).collect()
 }
@@ -48,6 +51,7 @@ pub(super) fn for_command(
     limits: &Limits,
     added: &[(String, String)],
     proxy_port: u16,
+    has_git_relay: bool,
 ) -> Environment {
     let added = added
         .iter()
@@ -80,6 +84,12 @@ pub(super) fn for_command(
         // A hard link cannot lead out of a cache's copy, and uv would warn of that at every install.
         ("UV_LINK_MODE", "copy".into()),
     ];
+    if has_git_relay {
+        let settings = environment
+            .get(OsStr::new("GIT_CONFIG_PARAMETERS"))
+            .map(|own| own.to_string_lossy().into_owned());
+        ours.extend(relay_programs::variables(&settings.unwrap_or_default()));
+    }
     ours.extend(PROXY_VARIABLES.map(|name| (name, format!("http://127.0.0.1:{proxy_port}"))));
     ours.extend(["no_proxy", "NO_PROXY"].map(|name| (name, "localhost,127.0.0.1,::1".into())));
     environment.extend(

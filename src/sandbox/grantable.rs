@@ -6,7 +6,6 @@ use super::limits::Limits;
 use super::plan::{Access, Cause, Mount, Plan};
 use crate::call::FileAccess;
 use crate::config::Grant;
-
 use crate::policy::is_control_path;
 
 /// Each reads on from the path and "cannot be granted, because".

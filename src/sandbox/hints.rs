@@ -11,13 +11,14 @@ use std::time::Duration;
 
 use super::activity::Activity;
 use super::advice::Advice;
-use super::limits::Limits;
 use super::network::{Network, OpenPort};
 use super::obstacle::{HostRefusal, Obstacle};
-use super::permissions::Permissions;
 use super::plan::{Access, Cause, Mount, Plan};
+use super::terms::Terms;
+use crate::config::Grant;
 use crate::os::paths::{follow_links, user_home};
 use crate::os::process::shell_exit_code;
+use crate::os::threads::lock;
 use crate::runlog::entry::SandboxRecord;
 use crate::text::one_line;
 
@@ -45,17 +46,16 @@ const NO_NAME: [&str; 6] = [
     "unknownhostexception",
     "network is unreachable",
 ];
-const CREATES_FILE: [&str; 3] = ["cannot touch", "cannot create", ": line "];
+
 const MAX_HINTS: usize = 4;
 const MAX_ENV_FILES: usize = 2;
 /// A shell reports a process that the filter of system calls has ended with this code.
 const BAD_SYSTEM_CALL: u8 = 128 + 31;
 
 pub(crate) struct Hints {
-    pub(super) permissions: Arc<Permissions>,
-    pub(super) limits: Arc<Limits>,
+    pub(super) terms: Terms,
     pub(super) _open_ports: Vec<Arc<OpenPort>>,
-    pub(super) plan: Arc<Plan>,
+
     pub(super) activity: Arc<Activity>,
     pub(super) network: Arc<Network>,
     /// Where the command has started.
@@ -77,10 +77,53 @@ impl Hints {
         as_lines(self.network.servers.take_news(Self::NEWS_INTERVAL))
     }
 
+    /// Puts the questions that the command's git has left behind, and waits for the answers. They stay open if this is dropped.
+    pub async fn ask_for_git(&self) {
+        for obstacle in self.activity.obstacles() {
+            if let Obstacle::GitStopped { what, grant } = &obstacle {
+                let outcome = match self
+                    .terms
+                    .permissions
+                    .ask(grant, &self.activity.origin)
+                    .await
+                {
+                    Ok(()) => "The user has approved it. Run that very git command again.".into(),
+                    Err(reason) => format!("The user has not approved it. {reason}"),
+                };
+                self.activity.gets_past(&obstacle);
+                self.activity
+                    .meets(Obstacle::Git(format!("{what} {}", outcome.trim_end())));
+            }
+        }
+    }
+
+    fn check_repositories(&self) -> impl Iterator<Item = Obstacle> {
+        lock(&self.terms.planted)
+            .check(&self.terms.limits, &self.terms.plan, false)
+            .into_iter()
+            .map(Obstacle::planted)
+    }
+
+    /// Checks the repositories once more, when the last process of the command has gone.
+    pub fn conclude(&self) {
+        for obstacle in self.check_repositories() {
+            tracing::warn!("{}", one_line(&obstacle.to_string()));
+            self.terms.permissions.record(
+                SandboxRecord::LimitMet {
+                    limit: obstacle.to_string(),
+                    config: None,
+                },
+                Some(&self.activity.origin),
+            );
+        }
+        self.network.activities.note_checked();
+    }
+
     /// Returns the lines to add at the end. There are none unless the command has met a limit or left a server.
     pub fn explain(&self, output: &str, status: ExitStatus) -> String {
         let seen = self.activity.end();
-        let mut obstacles = seen.obstacles;
+        let mut obstacles = Vec::from_iter(self.check_repositories().chain(seen.obstacles));
+        let outer_writes = Vec::from(seen.outer_writes);
         obstacles.extend(
             self.network
                 .unreached_services(&seen.ports)
@@ -89,9 +132,9 @@ impl Hints {
         );
         // A pipeline may succeed although a command in it has failed, so the clear signs count either way.
         obstacles.extend(
-            output
-                .lines()
-                .filter_map(|line| obstacle_in(line, &self.plan, &self.folder)),
+            output.lines().filter_map(|line| {
+                obstacle_in(line, &self.terms.plan, &self.folder, &outer_writes)
+            }),
         );
         if !status.success() && obstacles.is_empty() && has_any(output, &NO_NAME) {
             obstacles.push(Obstacle::NoProxy);
@@ -112,7 +155,7 @@ impl Hints {
         self.network.servers.refresh();
         as_lines(
             [
-                self.advise(&obstacles, output),
+                self.advise(&obstacles, &outer_writes),
                 self.network.servers.take_news(Duration::ZERO),
             ]
             .concat(),
@@ -120,11 +163,12 @@ impl Hints {
     }
 
     /// Words the hints, and logs their limits.
-    fn advise(&self, obstacles: &[Obstacle], output: &str) -> Vec<String> {
+    fn advise(&self, obstacles: &[Obstacle], outer_writes: &[(PathBuf, bool)]) -> Vec<String> {
         let origin = &self.activity.origin;
         let mut told: Vec<Advice> = Vec::new();
         for obstacle in obstacles {
-            let mut advice = Advice::about(obstacle, &self.limits, &self.plan, &origin.line);
+            let mut advice =
+                Advice::about(obstacle, &self.terms.limits, &self.terms.plan, &origin.line);
             let is_repeated = told.iter().any(|own| {
                 own.limit == advice.limit || (own.grant.is_some() && own.grant == advice.grant)
             });
@@ -132,8 +176,12 @@ impl Hints {
             if is_repeated || (is_guess && advice.grant.is_none()) {
                 continue;
             }
-            advice.is_file |=
-                has_any(output, &CREATES_FILE) && !has_any(output, &["director", "mkdir"]);
+            if let Some((_, is_file)) = outer_writes
+                .iter()
+                .find(|(path, _)| Some(&**path) == advice.grant.as_ref().and_then(Grant::path))
+            {
+                advice.is_file = *is_file;
+            }
             let record = match obstacle {
                 _ if is_guess => None,
                 // The proxy has logged a refusal already.
@@ -145,18 +193,19 @@ impl Hints {
             };
             record
                 .into_iter()
-                .for_each(|record| self.permissions.record(record, Some(origin)));
-            advice
-                .grant
-                .iter()
-                .for_each(|grant| self.permissions.note_hint(grant.clone(), &origin.line));
+                .for_each(|record| self.terms.permissions.record(record, Some(origin)));
+            advice.grant.iter().for_each(|grant| {
+                self.terms
+                    .permissions
+                    .note_hint(grant.clone(), &origin.line)
+            });
             told.push(advice);
             if told.len() == MAX_HINTS {
                 break;
             }
         }
         told.iter()
-            .map(|advice| advice.text(self.permissions.asks()))
+            .map(|advice| advice.text(self.terms.permissions.asks()))
             .collect()
     }
 
@@ -164,13 +213,14 @@ impl Hints {
     fn hidden_env_files(&self) -> impl Iterator<Item = PathBuf> {
         let is_near = |folder: &Path| {
             let inner = folder
-                .strip_prefix(self.limits.root())
+                .strip_prefix(self.terms.limits.root())
                 .ok()
                 .and_then(Path::to_str);
             folder == self.folder
                 || inner.is_some_and(|inner| self.activity.origin.line.contains(inner))
         };
         let masked = self
+            .terms
             .plan
             .restrictions()
             .filter(|(_, mount, _)| matches!(mount, Mount::Mask(_)))
@@ -198,7 +248,12 @@ fn has_any(text: &str, signs: &[&str]) -> bool {
     signs.iter().any(|sign| text.contains(sign))
 }
 
-fn obstacle_in(line: &str, plan: &Plan, folder: &Path) -> Option<Obstacle> {
+fn obstacle_in(
+    line: &str,
+    plan: &Plan,
+    folder: &Path,
+    outer_writes: &[(PathBuf, bool)],
+) -> Option<Obstacle> {
     let [is_read_only, is_busy, is_denied, is_missing] =
         [&READ_ONLY[..], &BUSY, &DENIED, &MISSING].map(|signs| has_any(line, signs));
     if !(is_read_only || is_busy || is_denied || is_missing) {
@@ -218,8 +273,18 @@ fn obstacle_in(line: &str, plan: &Plan, folder: &Path) -> Option<Obstacle> {
             .find(|(path, ..)| starts.iter().any(|start| path.ends_with(start)))
             .map(|(path, ..)| path.to_owned())
     };
+    let tried = |name: &PathBuf| {
+        let end = PathBuf::from_iter(name.iter().filter(|part| *part != "." && *part != ".."));
+        follow_links(
+            outer_writes
+                .iter()
+                .map(|(path, _)| path)
+                .find(|path| is_read_only && end.file_name().is_some() && path.ends_with(&end))?,
+        )
+    };
     exact
         .chain(names.iter().filter_map(ending_so))
+        .chain(names.iter().filter_map(tried))
         .find_map(|path| {
             if is_busy {
                 let is_mount = plan
@@ -323,7 +388,7 @@ mod tests {
             ("ls: ../typo: No such file or directory".into(), None),
             ("cat: /etc/shadow: Permission denied".into(), None),
         ] {
-            assert_eq!(obstacle_in(&line, &plan, &app), expected, "{line}");
+            assert_eq!(obstacle_in(&line, &plan, &app, &[]), expected, "{line}");
         }
     }
 }

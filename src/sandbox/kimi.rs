@@ -9,14 +9,12 @@ use super::caches::{self, folders_of_sources};
 use super::confinement::{Confinement, KimisNeeds, Views, with_attempts};
 use super::error::SandboxError;
 use super::limits::Limits;
-use super::plan::{Access, Cause, Mount, Occupant, Plan, TEMP_FOLDER, ToolFolder};
+use super::plan::{Access, Cause, HELPER_PATH, Mount, Occupant, Plan, TEMP_FOLDER, ToolFolder};
 use super::survey::Survey;
 use crate::os::files::{create_private_dir, entries};
 use crate::os::paths::{canonical_or_same, user_home};
 use crate::os::threads::lock;
 
-/// The wireward executable is mounted here, because its own folder may be hidden.
-pub(crate) const HELPER_PATH: &str = "/dev/wireward/helper";
 /// MCP servers are started from these caches, so they must not be the ones that commands can write.
 const CACHE_VARIABLES: [&str; 4] = [
     "npm_config_cache",

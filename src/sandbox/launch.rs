@@ -8,8 +8,10 @@ use super::activity::Origin;
 use super::confinement::Confinement;
 use super::environment;
 use super::error::SandboxError;
+use super::git::relay_programs;
 use super::hints::Hints;
 use super::linux::{Invocation, Watcher};
+use super::terms::Terms;
 use crate::config::Grant;
 
 pub(crate) struct Program {
@@ -39,16 +41,32 @@ impl Confinement {
         self.network.serve()?;
         let limits = self.permissions.configured().with(&program.grants);
         let (plan, view) = self.view_for_command(&limits)?;
+        self.check_repositories(&limits, &plan, !self.network.activities.has_unchecked());
+        let has_git_relay = plan
+            .covering(relay_programs::FOLDER.as_ref())
+            .is_some_and(|(top, ..)| top.ends_with("git"));
         let open_ports = self.network.ports.open(&limits.settings.ports);
         let activity = self.network.activities.begin(program.origin);
         let invocation = Invocation {
             argv: program.argv,
             folder: program.folder.clone().into(),
-            env: environment::for_command(&limits, &program.env, self.network.proxy_port)
-                .into_iter()
-                .collect(),
+            env: environment::for_command(
+                &limits,
+                &program.env,
+                self.network.proxy_port,
+                has_git_relay,
+            )
+            .into_iter()
+            .collect(),
+        };
+        let terms = Terms {
+            limits,
+            plan,
+            permissions: self.permissions.clone(),
+            planted: self.planted.clone(),
         };
         let watcher = Watcher {
+            terms: terms.clone(),
             keeper: self.keeper.clone(),
             activity: activity.clone(),
             proxy_port: self.network.proxy_port,
@@ -58,10 +76,8 @@ impl Confinement {
             .chain(streams.stdin);
         view.spawn(&invocation, descriptors.collect(), watcher)?;
         Ok(Hints {
-            permissions: self.permissions.clone(),
-            limits,
+            terms,
             _open_ports: open_ports,
-            plan,
             activity,
             network: self.network.clone(),
             folder: program.folder,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::plan::{Access, Cause, Plan};
+use crate::config::Grant;
 
 /// The processes of one command, with all that it has started.
 pub(crate) const MAX_PROCESSES: usize = 2000;
@@ -24,6 +25,13 @@ pub(crate) enum Obstacle {
     Socket(PathBuf),
     ForeignProgram,
     Runaway,
+    /// This holds the whole hint.
+    Git(String),
+    /// A git command has been stopped, and may be run again if a person grants this.
+    GitStopped {
+        what: String,
+        grant: Grant,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -45,6 +53,19 @@ pub(crate) enum HostRefusal {
 }
 
 impl Obstacle {
+    pub(super) fn planted(set_aside: std::io::Result<PathBuf>) -> Self {
+        Self::Git(match set_aside {
+            Ok(path) => format!(
+                "Through {}, the user's own git could have run a program outside the sandbox. It is now called *.set-aside, and what \
+                 was harmless in it has been kept.",
+                path.display()
+            ),
+            Err(error) => format!(
+                "A command has left a file through which git could run a program, and it cannot be set aside: {error}."
+            ),
+        })
+    }
+
     /// Says what keeps a command from a real path, if anything does.
     pub(super) fn at(plan: &Plan, path: &Path, is_write: bool) -> Option<Self> {
         if plan.is_private(path) {
@@ -153,6 +174,11 @@ impl fmt::Display for Obstacle {
                 out,
                 "The sandbox does not reach the machine's socket {}.",
                 path.display()
+            ),
+            Self::Git(hint) => out.write_str(hint),
+            Self::GitStopped { what, .. } => write!(
+                out,
+                "{what} The user is being asked. Run that git command again later."
             ),
             Self::ForeignProgram => write!(
                 out,

@@ -12,13 +12,17 @@ use std::sync::Arc;
 
 use super::activity::Activity;
 use super::error::{SandboxError, Shortcoming};
+use super::git::relay_programs::RelayRole;
 use super::plan::{Occupant, Steps};
+use super::terms::Terms;
 
 pub(super) enum Keeper {}
 pub(super) enum View {}
 
 #[derive(Clone, Copy)]
-pub(super) struct Features;
+pub(super) struct Features {
+    pub has_listener: bool,
+}
 
 #[derive(Clone)]
 pub(super) struct Overlay {
@@ -38,11 +42,14 @@ pub(super) struct Watcher {
     pub keeper: Arc<Keeper>,
     pub activity: Arc<Activity>,
     pub proxy_port: u16,
+    pub terms: Terms,
 }
 
 impl Features {
     pub fn of_this_machine() -> Self {
-        Self
+        Self {
+            has_listener: false,
+        }
     }
     pub fn shortcomings(self) -> Vec<Shortcoming> {
         Vec::new()
@@ -80,5 +87,13 @@ pub(super) fn open_path(_: &Path) -> io::Result<File> {
     Err(Unsupported.into())
 }
 pub(super) fn listening_on_machine() -> io::Result<Vec<SocketAddr>> {
+    Err(Unsupported.into())
+}
+
+pub(crate) fn run_relay(_: RelayRole, _: &[OsString]) -> io::Result<u8> {
+    Err(Unsupported.into())
+}
+
+pub(crate) fn detach(_: &[OsString]) -> io::Result<u8> {
     Err(Unsupported.into())
 }

@@ -41,6 +41,7 @@ use request_queue::RequestQueue;
 use services::Services;
 use shutdown::Shutdown;
 use state::Session;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::engine::{Engine, Launch};
@@ -48,7 +49,6 @@ use crate::gate::Gate;
 use crate::runlog::RunLog;
 use crate::runlog::session_folder::SessionState;
 use crate::sandbox::SandboxMessage;
-use tokio::sync::mpsc;
 
 /// This many messages are still read from a client that takes none of our output, so that its `cancel` gets through.
 const MAX_READS_WHILE_CONGESTED: usize = 4096;

@@ -60,6 +60,14 @@ impl Channel {
 
     /// Fails with `UnexpectedEof` once the other end has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        self.receive_at_most(usize::MAX)
+    }
+
+    /// Works like [`Self::receive`], for an end that a command holds.
+    pub fn receive_at_most<T: DeserializeOwned>(
+        &self,
+        limit: usize,
+    ) -> io::Result<(T, Vec<OwnedFd>)> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut length = [0; size_of::<usize>()];
@@ -74,7 +82,12 @@ impl Channel {
                 descriptors.extend(rights);
             }
         }
-        let mut content = vec![0; usize::from_ne_bytes(length)];
+        let mut content = vec![
+            0;
+            Some(usize::from_ne_bytes(length))
+                .filter(|length| *length <= limit)
+                .ok_or(io::ErrorKind::InvalidData)?
+        ];
         (&self.0).read_exact(&mut content)?;
         Ok((
             postcard::from_bytes(&content).map_err(io::Error::other)?,

@@ -18,8 +18,11 @@ use rustix::io::Errno;
 use rustix::net::sockopt::{socket_domain, socket_type};
 use rustix::net::{AddressFamily, SocketType};
 
-use super::listener::{Call, Watcher};
+use super::call::Call;
+use super::git::RelayServer;
+use super::keeper::Keeper;
 use super::sys;
+use crate::sandbox::activity::Activity;
 use crate::sandbox::obstacle::Obstacle;
 
 const MAX_ADDRESS_BYTES: usize = 128;
@@ -33,12 +36,22 @@ struct Connection {
     _file: Option<File>,
 }
 
-impl Watcher {
-    pub(super) fn serve_connect(&self, call: Call) {
+pub(super) struct Connector {
+    pub keeper: Arc<Keeper>,
+    pub activity: Arc<Activity>,
+    pub proxy_port: u16,
+    pub relay: Arc<RelayServer>,
+}
+
+impl Connector {
+    pub fn serve(&self, call: Call) {
         let connection = match self.check(&call) {
             Ok(connection) => connection,
             Err(error) => return call.finish(Err(error)),
         };
+        if RelayServer::is_at(&connection.address) {
+            return self.relay.accept(call);
+        }
         let may_block =
             !fcntl_getfl(&connection.socket).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
         let inet = inet_address(&connection.address)

@@ -2,10 +2,14 @@
 //!
 //! Bubblewrap runs once a session, and only to make the namespaces. Its one process is the *keeper*. For each plan a
 //! helper joins those namespaces and makes the mounts, which gives a *view*. That helper stays on as the view's *spawner*,
-//! and forks a supervisor for each command. The daemon's *listener* makes each connection for that command.
+//! and forks a supervisor for each command. The daemon's *listener* makes each connection for that command,
+//! and each write to a git folder.
 
+mod call;
 mod channel;
 mod connect;
+mod file_call;
+mod git;
 mod helper;
 mod keeper;
 mod listener;
@@ -16,6 +20,7 @@ mod sockets;
 mod sys;
 mod view;
 
+pub(crate) use git::{detach, run_relay};
 pub(crate) use helper::run_helper;
 pub(super) use keeper::Keeper;
 pub(crate) use keeper::keep;

@@ -60,16 +60,19 @@ impl Overlay {
 
 /// Fails if there is a link anywhere in the path.
 pub(in crate::sandbox) fn open_path(path: &Path) -> io::Result<File> {
-    let opened = openat2(
+    open_path_plainly(path).map_err(|error| naming(path, error))
+}
+
+/// Works like [`open_path`]. The error keeps its number, and does not name the path.
+pub(super) fn open_path_plainly(path: &Path) -> io::Result<File> {
+    Ok(openat2(
         CWD,
         path,
         OFlags::PATH | OFlags::CLOEXEC,
         Mode::empty(),
         ResolveFlags::NO_SYMLINKS,
-    );
-    opened
-        .map(File::from)
-        .map_err(|error| naming(path, error.into()))
+    )?
+    .into())
 }
 
 fn naming(path: &Path, error: io::Error) -> io::Error {
@@ -152,9 +155,13 @@ impl<'a> Prepared<'a> {
                 Mount::Terminals => {
                     new_file_system("devpts", &[("ptmxmode", "666"), ("mode", "620")], NONE)?
                 }
-                Mount::Text(text) => {
+                Mount::Text(text) | Mount::Tracked(text, _) => {
                     let file = stage.join(number.to_string());
                     std::fs::write(&file, text)?;
+                    // Git would take another mode for a change.
+                    if let (Mount::Tracked(..), Ok(real)) = (mount, path.metadata()) {
+                        std::fs::set_permissions(&file, real.permissions())?;
+                    }
                     copy_of(&file, locked)?
                 }
                 Mount::Link(_) => return Ok(None),
@@ -235,7 +242,7 @@ fn place_one(step: &Step, tree: Option<&OwnedFd>) -> io::Result<()> {
         _ if step.is_in_own_folder => create_mount_point(&step.path, is_folder)?,
         opened => opened?,
     };
-    if let Mount::Mask(Some(expected)) = step.mount {
+    if let Mount::Mask(Some(expected)) | Mount::Tracked(_, Some(expected)) = step.mount {
         let found = target.metadata()?;
         if expected
             != (FileId {

@@ -16,6 +16,7 @@ use seccompiler::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::file_call::{FILE_SYSCALLS, FileSyscall};
 use super::sys;
 use crate::sandbox::error::Shortcoming;
 use crate::sandbox::plan::{Mount, Steps, TEMP_FOLDER};
@@ -128,7 +129,12 @@ fn argument(
     operator: SeccompCmpOp,
     value: i32,
 ) -> Result<SeccompCondition, BackendError> {
-    SeccompCondition::new(position, SeccompCmpArgLen::Dword, operator, value as u64)
+    SeccompCondition::new(
+        position,
+        SeccompCmpArgLen::Dword,
+        operator,
+        value.cast_unsigned().into(),
+    )
 }
 
 /// An empty list refuses every use of a call.
@@ -201,10 +207,45 @@ fn compile(mut calls: Calls, action: SeccompAction) -> io::Result<BpfProgram> {
     build().map_err(|error: BackendError| io::Error::other(error))
 }
 
-/// Makes the filter that hands a command's connections to its listener.
+pub(super) fn is_connect(number: i64) -> bool {
+    number & !X32_BIT == libc::SYS_connect
+}
+
+/// Each trap costs about as much as the call itself. Git names every file by a path, so a call that starts from an open
+/// folder, as those of `rm -r` do, is not trapped. In a git folder it meets the read-only mount.
+fn trapped_calls() -> Result<Calls, BackendError> {
+    let by_path = |position| argument(position, SeccompCmpOp::Eq, libc::AT_FDCWD);
+    let mut calls = Calls::from([(libc::SYS_connect, Vec::new())]);
+    for FileSyscall {
+        number,
+        folder,
+        flags,
+    } in FILE_SYSCALLS
+    {
+        let start = Vec::from_iter(folder.map(by_path).transpose()?);
+        let mut rules = Vec::new();
+        for bit in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT] {
+            let writes = flags
+                .map(|position| argument(position, SeccompCmpOp::MaskedEq(bit as u64), bit))
+                .transpose()?;
+            rules.extend(
+                writes
+                    .map(|writes| SeccompRule::new([start.clone(), vec![writes]].concat()))
+                    .transpose()?,
+            );
+        }
+        if rules.is_empty() && !start.is_empty() {
+            rules.push(SeccompRule::new(start)?);
+        }
+        calls.insert(*number, rules);
+    }
+    Ok(calls)
+}
+
+/// Makes the filter that hands a command's connections and writes to its listener.
 pub(super) fn trapping_filter() -> io::Result<BpfProgram> {
     let mut filter = compile(
-        Calls::from([(libc::SYS_connect, Vec::new())]),
+        trapped_calls().map_err(io::Error::other)?,
         SeccompAction::Trace(0),
     )?;
     // The compiler knows no action for a listener, so another stands in for it until here.

@@ -192,6 +192,35 @@ impl Traps {
         }
     }
 
+    /// Gives the caller a copy of a descriptor, under this number or else a free one, and returns that.
+    pub fn add_descriptor(
+        &self,
+        id: u64,
+        file: BorrowedFd,
+        number: Option<u32>,
+        closes_on_exec: bool,
+    ) -> io::Result<i32> {
+        let request = libc::seccomp_notif_addfd {
+            id,
+            flags: number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            srcfd: file.as_raw_fd().cast_unsigned(),
+            newfd: number.unwrap_or(0),
+            newfd_flags: if closes_on_exec {
+                libc::O_CLOEXEC.cast_unsigned()
+            } else {
+                0
+            },
+        };
+        // SAFETY: The request's number holds the size of this very struct, which the kernel only reads.
+        checked(unsafe {
+            libc::ioctl(
+                self.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_ADDFD,
+                &raw const request,
+            )
+        })
+    }
+
     /// This fails only if the caller has gone.
     pub fn respond(&self, mut response: libc::seccomp_notif_resp) {
         // SAFETY: The request's number holds the size of this very struct.

@@ -12,7 +12,7 @@ const METADATA: [IpAddr; 5] = [
 ];
 
 /// Whether an address is the loopback, link-local, or that of a cloud's metadata.
-pub(super) fn is_local(address: IpAddr) -> bool {
+pub(in crate::sandbox) fn is_local(address: IpAddr) -> bool {
     match address.to_canonical() {
         address if METADATA.contains(&address) => true,
         IpAddr::V4(address) => {

@@ -1,6 +1,6 @@
 //! A session's own network. Its commands share one loopback, on which the daemon serves the proxy and the listed ports.
 
-mod addresses;
+pub(super) mod addresses;
 mod hosts;
 mod ports;
 mod proxy;

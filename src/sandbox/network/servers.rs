@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::net::TcpSocket;
-
 use tokio::task::JoinSet;
 
 use super::ports::Ports;

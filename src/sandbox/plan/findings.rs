@@ -32,10 +32,22 @@ pub(in crate::sandbox) struct Findings {
     /// The paths at which the policy's protection changes, with folders before what is in them.
     pub protected: Vec<Protected>,
     pub control: Vec<PathBuf>,
+    pub repositories: Repositories,
     /// wireward's state and the Kimis' credentials.
     pub guarded: Vec<Item>,
     /// These are placed last, whatever is above them.
     pub overrides: Vec<(PathBuf, Mount, Cause)>,
+}
+
+/// How the projects' git folders are kept safe.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(in crate::sandbox) struct Repositories {
+    /// These git folders are read-only, and the listener makes the harmless writes to them.
+    pub guarded: Vec<PathBuf>,
+    /// The listener writes nothing at these paths, which a config names or a rule protects. They need not exist.
+    pub closed: Vec<PathBuf>,
+    /// With no listener, a git folder is writable. If a command creates one of these paths there, it is set aside.
+    pub must_stay_absent: Vec<PathBuf>,
 }
 
 /// What tools need of the home folder, `/tmp` and `/run`.
@@ -71,4 +83,6 @@ pub(in crate::sandbox) struct Protected {
     pub protection: Protection,
     /// A secret that is followed when its folder moves has this. The folders above any other are pinned.
     pub followed: Option<FileId>,
+    /// What git's index has for a secret that it tracks.
+    pub tracked: Option<Vec<u8>>,
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::findings::Repositories;
 use super::mount::{Access, Cause, Mount, Step, Steps};
 
 /// The root is the machine's own, read-only. Everything else is a mount on that.
@@ -12,6 +13,7 @@ pub(in crate::sandbox) struct Plan {
     pub(super) mounts: BTreeMap<PathBuf, (Mount, Cause)>,
     /// The folders that cannot be renamed, because that would take a path out from under its protection.
     pub(super) pins: BTreeSet<PathBuf>,
+    pub repositories: Repositories,
 }
 
 impl Plan {
@@ -32,6 +34,28 @@ impl Plan {
             }
             Some(_) => Access::Hidden,
         }
+    }
+
+    pub fn is_writable(&self, path: &Path) -> bool {
+        self.access(path) == Access::Writable
+    }
+
+    /// Returns the guarded git folder that a path lies in. A work tree may lie in a bare repository, and is no part of it.
+    pub fn guarded_git_folder_of(&self, path: &Path) -> Option<&Path> {
+        let folder = self
+            .repositories
+            .guarded
+            .iter()
+            .filter(|folder| path.starts_with(folder))
+            .max()?;
+        let mut between = path.ancestors().take_while(|above| above != folder);
+        let is_work_tree = |above: &Path| {
+            matches!(
+                self.mounts.get(above),
+                Some((Mount::Real { is_writable: true }, _))
+            )
+        };
+        (!between.any(is_work_tree)).then_some(folder)
     }
 
     pub fn cause(&self, path: &Path) -> Cause {

@@ -28,6 +28,10 @@ impl Plan {
         for path in &found.writable {
             plan.put(path, Mount::Real { is_writable: true }, Cause::Outside);
         }
+        for folder in &found.repositories.guarded {
+            plan.put(folder, Mount::Real { is_writable: false }, Cause::Control);
+        }
+        plan.repositories = found.repositories.clone();
         plan.add_policy(found);
         for path in &found.control {
             if plan.access(path) == Access::Writable {
@@ -168,6 +172,7 @@ impl Plan {
             item,
             protection,
             followed,
+            tracked,
         } in &found.protected
         {
             let path = &item.path;
@@ -181,7 +186,12 @@ impl Plan {
             let mount = match access {
                 _ if access == self.access(path) => continue,
                 Access::Hidden if item.is_folder => Mount::Empty,
-                Access::Hidden => Mount::Mask(*followed),
+                Access::Hidden => match tracked {
+                    Some(text) if found.occupant == Occupant::Commands => {
+                        Mount::Tracked(text.clone(), *followed)
+                    }
+                    _ => Mount::Mask(*followed),
+                },
                 _ => Mount::Real {
                     is_writable: access == Access::Writable,
                 },
@@ -224,10 +234,9 @@ impl Plan {
     }
 
     fn add_pins(&mut self) {
-        let fixed = self
-            .mounts
-            .iter()
-            .filter(|(_, (mount, _))| !matches!(mount, Mount::Mask(Some(_))));
+        let fixed = self.mounts.iter().filter(|(_, (mount, _))| {
+            !matches!(mount, Mount::Mask(Some(_)) | Mount::Tracked(_, Some(_)))
+        });
         let above = fixed.flat_map(|(path, _)| path.ancestors().skip(1));
         let movable = above.filter(|folder| {
             self.access(folder) == Access::Writable && !self.mounts.contains_key(*folder)

@@ -9,6 +9,9 @@ mod mount;
 #[cfg(test)]
 mod tests;
 
-pub(super) use findings::{Findings, Item, Occupant, Protected, Surroundings, ToolFolder};
+pub(super) use findings::{
+    Findings, Item, Occupant, Protected, Repositories, Surroundings, ToolFolder,
+};
 pub(super) use layout::Plan;
+pub(crate) use mount::HELPER_PATH;
 pub(super) use mount::{Access, Cause, FileId, Mount, Step, Steps, TEMP_FOLDER};

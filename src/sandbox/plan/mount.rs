@@ -9,6 +9,9 @@ use crate::os::paths::as_bytes;
 
 pub(in crate::sandbox) const TEMP_FOLDER: &str = "/tmp";
 
+/// The wireward executable is mounted here, because its own folder may be hidden.
+pub(crate) const HELPER_PATH: &str = "/dev/wireward/helper";
+
 /// What can be done with a file of the machine. These are ordered from the mildest to the strictest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::sandbox) enum Access {
@@ -45,6 +48,8 @@ pub(in crate::sandbox) enum Mount {
     Empty,
     /// A file that cannot be opened. With an id, it must be placed on that very file.
     Mask(Option<FileId>),
+    /// A read-only file with the content that git's index has for a secret. The id is as for a mask.
+    Tracked(Vec<u8>, Option<FileId>),
     /// The sandbox's own pseudo-terminals.
     Terminals,
 }

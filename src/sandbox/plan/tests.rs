@@ -19,6 +19,7 @@ fn protected(path: &str, protection: Protection) -> Protected {
         item: item(path),
         protection,
         followed: None,
+        tracked: None,
     }
 }
 

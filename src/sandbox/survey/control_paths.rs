@@ -15,7 +15,7 @@ use crate::os::paths::{follow_links, user_home};
 use crate::os::stamps::Sources;
 use crate::policy::Protection;
 use crate::sandbox::limits::Limits;
-use crate::sandbox::plan::{Cause, Findings, Mount};
+use crate::sandbox::plan::{Cause, Findings, Mount, Repositories};
 
 /// Kimi starts the programs that these name, in a later run that may have no sandbox.
 const KIMI_PROJECT_SETTINGS: [&str; 3] = [".kimi", ".kimi-code", ".mcp.json"];
@@ -25,6 +25,7 @@ pub(super) struct ControlPaths {
     repositories: BTreeMap<PathBuf, (Sources, Repository)>,
     placeholders: Placeholders,
     trusted_by_kimi_code: Vec<PathBuf>,
+    has_listener: bool,
 }
 
 /// What git needs of the projects' repositories.
@@ -37,8 +38,9 @@ pub(super) struct GitsNeeds {
 }
 
 impl ControlPaths {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: &Limits, has_listener: bool) -> Self {
         Self {
+            has_listener,
             repositories: BTreeMap::new(),
             placeholders: Placeholders::default(),
             trusted_by_kimi_code: limits.kimi_folders.trusted_by_kimi_code(),
@@ -98,14 +100,63 @@ impl ControlPaths {
                 .values()
                 .flat_map(|(_, repository)| repository.control_paths()),
         );
+        paths.extend(self.unguarded_in_git_folders().map(ControlPath::if_present));
         paths
+    }
+
+    fn unguarded_in_git_folders(&self) -> impl Iterator<Item = PathBuf> {
+        self.repositories
+            .values()
+            .filter(|_| !self.has_listener)
+            .flat_map(|(_, repository)| repository.own_control_paths())
+    }
+
+    pub fn checkouts(&self) -> impl Iterator<Item = &Checkout> {
+        self.repositories
+            .values()
+            .map(|(_, repository)| &repository.checkout)
+    }
+
+    /// Whether a path lies in a git folder, and not in a work tree inside a bare one.
+    fn is_in_git_folder(&self, path: &Path) -> bool {
+        self.checkouts().any(|own| {
+            path.starts_with(&own.common_dir)
+                && !(own.top.starts_with(&own.common_dir) && path.starts_with(&own.top))
+        })
+    }
+
+    pub fn describe_repositories(&self, limits: &Limits) -> Repositories {
+        let named = self.list(limits).into_iter().map(|control| control.path);
+        // The listener has rules of its own for a config.
+        let in_git_folders =
+            named.filter(|path| self.is_in_git_folder(path) && !path.ends_with("config.worktree"));
+        let guarded = Vec::from_iter(
+            self.checkouts()
+                .filter(|_| self.has_listener)
+                .map(|own| own.common_dir.clone()),
+        );
+        let protected = guarded
+            .iter()
+            .filter(|folder| limits.protection(folder, true) != Protection::Open)
+            .cloned();
+        // A worktree's folder is checked by itself.
+        let absent = self
+            .unguarded_in_git_folders()
+            .chain(in_git_folders.clone().filter(|_| !self.has_listener));
+        Repositories {
+            must_stay_absent: absent
+                .filter(|path| path.symlink_metadata().is_err() && !path.ends_with("worktrees"))
+                .collect(),
+            closed: in_git_folders.chain(protected).collect(),
+            guarded,
+        }
     }
 
     /// Creates the missing paths that a command must not create, and returns the real paths of all that exist.
     pub fn ensure(&mut self, limits: &Limits, writable: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
         let mut existing = Vec::new();
         for ControlPath { path, placeholder } in self.list(limits) {
-            if let Some(placeholder) = placeholder {
+            if let Some(placeholder) = placeholder.filter(|_| !self.is_in_git_folder(&path)) {
                 self.ensure_one(&path, placeholder, writable)?;
             }
             if path.exists() {
@@ -154,11 +205,8 @@ impl ControlPaths {
         let hidden = found
             .protected
             .iter()
-            .filter(|one| one.protection == Protection::ReadDenied);
-        let placeholders = self
-            .placeholders
-            .created()
-            .filter(|path| path.is_file() && !path.iter().any(|name| name == ".git"));
+            .filter(|one| one.protection == Protection::ReadDenied && one.tracked.is_none());
+        let placeholders = self.placeholders.created().filter(|path| path.is_file());
         let mut patterns = Vec::from_iter(placeholders.map(|path| (path, false)));
         patterns.extend(hidden.map(|one| (&one.item.path, one.followed.is_some())));
         for (_, Repository { checkout, .. }) in self.repositories.values() {

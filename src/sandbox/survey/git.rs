@@ -1,12 +1,11 @@
-//! The parts of a repository that a commit must write, and those that decide which programs git runs.
-//!
-//! The user's own git runs outside the sandbox, so it would run whatever a command had put into the latter.
+//! The paths that decide which programs a repository's git runs.
 
 use std::path::{Path, PathBuf};
 
 use super::placeholders::Placeholder;
 use crate::config::git_settings::{NamedByConfig, linked_hooks};
 use crate::config::repository::{COMMON_DIR_PLACEHOLDER, Checkout};
+use crate::os::files::read_text;
 
 #[derive(Debug)]
 pub(super) struct Repository {
@@ -50,6 +49,11 @@ impl ControlPath {
 
 impl Repository {
     pub fn read(checkout: Checkout, git: Option<&Path>) -> Self {
+        // Release 0.1.0 left this file behind when it crashed, and it stops every commit in a reftable repository.
+        let placeholder = checkout.common_dir.join("commondir");
+        if read_text(&placeholder).is_ok_and(|text| text == COMMON_DIR_PLACEHOLDER) {
+            _ = std::fs::remove_file(placeholder);
+        }
         let named = git.map_or(Vec::new(), |git| NamedByConfig::list(git, &checkout));
         let needed = named.iter().map(|one| one.path().to_owned()).collect();
         Self {
@@ -59,36 +63,52 @@ impl Repository {
         }
     }
 
+    /// Lists those in the git folder, which need mounts of their own only where there is no listener.
+    pub fn own_control_paths(&self) -> Vec<PathBuf> {
+        let Checkout {
+            common_dir,
+            git_dir,
+            ..
+        } = &self.checkout;
+        let shared = [
+            "commondir",
+            "config",
+            "config.worktree",
+            "hooks",
+            "modules",
+            "objects/info/alternates",
+            "remotes",
+            "worktrees",
+        ];
+        let of_worktree = ["commondir", "config.worktree", "gitdir", "modules"]
+            .into_iter()
+            .filter(|_| git_dir != common_dir);
+        shared
+            .into_iter()
+            .map(|name| common_dir.join(name))
+            .chain(of_worktree.map(|name| git_dir.join(name)))
+            .collect()
+    }
+
     pub fn control_paths(&self) -> Vec<ControlPath> {
         let Checkout {
             top,
             common_dir,
             git_dir,
         } = &self.checkout;
-        let mut paths = vec![
-            ControlPath::folder(common_dir.join("hooks")),
-            ControlPath::file(common_dir.join("config"), ""),
-            ControlPath::file(common_dir.join("commondir"), COMMON_DIR_PLACEHOLDER),
-        ];
-        paths.extend(
-            ["modules", "worktrees", "config.worktree"]
-                .map(|name| ControlPath::if_present(common_dir.join(name))),
-        );
-        if git_dir != common_dir {
-            paths.extend(
-                ["commondir", "gitdir", "config.worktree", "modules"]
-                    .map(|name| ControlPath::if_present(git_dir.join(name))),
-            );
-        }
+        let mut paths = Vec::new();
         if *git_dir != top.join(".git") {
             paths.push(ControlPath::if_present(top.join(".git")));
         }
         paths.extend_from_slice(&self.named_by_config);
         // A hook is often a link to a script in the project.
-        let hooks = paths
+        let folders = paths
             .iter()
             .filter(|control| control.placeholder == Some(Placeholder::Folder))
-            .flat_map(|folder| linked_hooks(&folder.path));
+            .map(|folder| folder.path.clone());
+        let hooks = folders
+            .chain([common_dir.join("hooks")])
+            .flat_map(|folder| linked_hooks(&folder));
         let scripts: Vec<_> = hooks.map(ControlPath::if_present).collect();
         [paths, scripts].concat()
     }

@@ -2,6 +2,7 @@
 
 mod control_paths;
 mod git;
+mod git_extras;
 mod moving_secrets;
 mod personal;
 mod placeholders;
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use control_paths::ControlPaths;
+use git_extras::GitExtras;
 use moving_secrets::MovingSecrets;
 use surroundings::Needs;
 
@@ -34,17 +36,24 @@ pub(super) struct Survey {
     /// Guarded folders that commands may read all the same.
     pub shown: Vec<PathBuf>,
     control_paths: ControlPaths,
+    git_extras: Option<GitExtras>,
     moving_secrets: MovingSecrets,
     surroundings: Option<(Needs, Sources, Arc<Surroundings>)>,
 }
 
 impl Survey {
-    pub fn new(limits: &Limits, scratch: &Path, tool_folders: Vec<ToolFolder>) -> Self {
+    pub fn new(
+        limits: &Limits,
+        scratch: &Path,
+        tool_folders: Vec<ToolFolder>,
+        has_listener: bool,
+    ) -> Self {
         Self {
             scratch: scratch.to_owned(),
             tool_folders,
             shown: Vec::new(),
-            control_paths: ControlPaths::new(limits),
+            control_paths: ControlPaths::new(limits, has_listener),
+            git_extras: GitExtras::new(limits, has_listener),
             moving_secrets: MovingSecrets::load(limits),
             surroundings: None,
         }
@@ -63,7 +72,10 @@ impl Survey {
     ) -> Result<Findings, SandboxError> {
         let repositories = self.control_paths.find_repositories(limits);
         let mut writable = limits.writable.clone();
-        writable.extend_from_slice(&repositories.git_folders);
+        let described = self.control_paths.describe_repositories(limits);
+        if described.guarded.is_empty() {
+            writable.extend_from_slice(&repositories.git_folders);
+        }
         writable.retain(|path| path.exists());
         let (devices, writable): (Vec<_>, Vec<_>) =
             writable.into_iter().partition(|path| is_device(path));
@@ -91,6 +103,7 @@ impl Survey {
             surroundings: self.surroundings(limits, needs),
             protected: self.protected(limits, &repositories.git_folders)?,
             control: self.control_paths.ensure(limits, &writable)?,
+            repositories: described,
             readable,
             writable,
             devices,
@@ -98,6 +111,9 @@ impl Survey {
         };
         self.add_guarded(limits, &mut found);
         keep_pythons_real(limits, &mut found);
+        if let Some(extras) = &mut self.git_extras {
+            extras.add(&mut found, self.control_paths.checkouts(), limits)?;
+        }
         self.control_paths.hide_from_git(&mut found)?;
         Ok(found)
     }
@@ -180,6 +196,7 @@ impl Survey {
                 },
                 protection: finding.protection,
                 followed: None,
+                tracked: None,
             });
         }
         protected.sort_by(|one, other| {

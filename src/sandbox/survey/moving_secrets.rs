@@ -89,6 +89,7 @@ impl MovingSecrets {
             },
             protection: Protection::ReadDenied,
             followed,
+            tracked: None,
         };
         Ok(followed
             .chain(strayed.map(|path| (path, None)))
