@@ -15,12 +15,13 @@ mod streams;
 
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 12] = [
+const GROUPS: [(&str, fn()); 13] = [
     ("hook", small::hooks),
     ("safety", small::safety_check),
     ("plugin", small::plugin),
     ("policy", small::policy),
     ("sandbox", sandbox::commands),
+    ("writes", sandbox::writes),
     ("checkpoint", checkpoints::all),
     ("start", small::start),
     ("rates", streams::rates),

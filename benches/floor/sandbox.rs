@@ -31,9 +31,68 @@ fn project(folders: usize) -> World {
     world
 }
 
-fn in_turn(daemon: &mut Pipe) -> f64 {
-    daemon.prompt("!true");
+fn without_sandbox(world: World) -> World {
+    world.configure(
+        &world
+            .read(".kimi/config.toml")
+            .replace(r#"mode = "auto""#, r#"mode = "off""#),
+    );
+    world
+}
+
+fn turn_with(daemon: &mut Pipe, line: &str) -> f64 {
+    daemon.prompt(&format!("!{line}"));
     daemon.round_trip
+}
+
+fn in_turn(daemon: &mut Pipe) -> f64 {
+    turn_with(daemon, "true")
+}
+
+/// The listener sees each write, so these are the commands that pay most for it.
+pub fn writes() {
+    let worlds = [project(100), without_sandbox(project(100))];
+    let [mut confined, mut unconfined] = worlds.each_ref().map(|world| {
+        world.sh("git add -A; git commit -qm first");
+        world.write(
+            "files.sh",
+            "mkdir a; for n in $(seq 3000); do echo $n > a/$n; done; cp -r a b; rm -r a b",
+        );
+        Pipe::start(&mut world.wireward(&["--yolo"])).greeted()
+    });
+    for (title, line, rounds, target) in [
+        (
+            "A confined `git status`, among 10,000 files",
+            "git status",
+            ROUNDS,
+            1.2,
+        ),
+        (
+            "A confined `git commit`",
+            "echo a >> src/0/0/0.rs; git commit -qam more",
+            ROUNDS,
+            1.2,
+        ),
+        (
+            "A confined command that creates, copies and deletes 3,000 files",
+            "sh files.sh",
+            20,
+            1.5,
+        ),
+    ] {
+        let times = side_by_side(
+            rounds,
+            || turn_with(&mut confined, line),
+            || turn_with(&mut unconfined, line),
+        );
+        time_row(title, times, "no sandbox", target);
+    }
+    for world in &worlds {
+        assert_eq!(
+            world.sh("git rev-list --count HEAD").trim(),
+            (ROUNDS + 1).to_string()
+        );
+    }
 }
 
 pub fn commands() {
@@ -45,11 +104,7 @@ pub fn commands() {
         .stderr(Stdio::null());
     let mut in_empty = Pipe::start(&mut empty.wireward(&[])).greeted();
     let mut in_large = Pipe::start(&mut large.wireward(&[])).greeted();
-    let (unconfined, with_secrets) = (project(0), project(0));
-    let config = unconfined
-        .read(".kimi/config.toml")
-        .replace(r#"mode = "auto""#, r#"mode = "off""#);
-    unconfined.configure(&config);
+    let (unconfined, with_secrets) = (without_sandbox(project(0)), project(0));
     for number in 0..200 {
         with_secrets.write(&format!("services/{number}/.env"), "KEY=a");
     }

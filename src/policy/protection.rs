@@ -4,6 +4,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::Strictness;
+
 /// These are ordered from the mildest to the strictest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Protection {
@@ -12,6 +14,16 @@ pub(crate) enum Protection {
     WriteAsks,
     WriteDenied,
     ReadDenied,
+}
+
+impl Protection {
+    pub(super) fn of_writing(strictness: Strictness) -> Self {
+        match strictness {
+            Strictness::Deny => Self::WriteDenied,
+            Strictness::Ask => Self::WriteAsks,
+            _ => Self::Open,
+        }
+    }
 }
 
 /// These hold many files, and none that is the user's own secret.

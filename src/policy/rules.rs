@@ -18,7 +18,7 @@ use super::{grants, tool_rules};
 use crate::call::{Effect, FileAccess, Operation, ToolCall, Writing, effects_of};
 use crate::config::git_settings::RunByGit;
 use crate::config::home::KimiFolders;
-use crate::config::rule::Rule;
+use crate::config::rule::{Rule, RuleSubject};
 use crate::config::schema::ConfigFile;
 use crate::config::{
     Config, Grant, Home, PatternBases, Preset, SandboxMode, SearchRoot, SystemSandbox,
@@ -216,19 +216,14 @@ impl Policy {
 
     /// This does not read the disk.
     pub fn protection(&self, path: &Path, is_folder: bool, workspace: &Workspace) -> Protection {
-        let strictness = |access| {
+        let ruling = |access| {
             self.file_judge(access, workspace)
                 .protection(path, is_folder)
-                .strictness
         };
-        if strictness(FileAccess::Read) == Strictness::Deny {
+        if ruling(FileAccess::Read).strictness == Strictness::Deny {
             return Protection::ReadDenied;
         }
-        match strictness(FileAccess::Write) {
-            Strictness::Deny => Protection::WriteDenied,
-            Strictness::Ask => Protection::WriteAsks,
-            _ => Protection::Open,
-        }
+        Protection::of_writing(ruling(FileAccess::Write).strictness)
     }
 
     pub fn has_preset(&self, preset: Preset) -> bool {
@@ -249,6 +244,26 @@ impl Policy {
     ) -> bool {
         self.file_judge(FileAccess::Read, workspace)
             .is_exempt(Preset::Secrets, path, is_folder)
+    }
+
+    pub fn has_write_rules(&self) -> bool {
+        self.set
+            .restricting()
+            .any(|rule| matches!(rule.subject, RuleSubject::Write(_)))
+    }
+
+    /// Works like [`Self::protection`], but leaves out the presets and the rules on reading.
+    pub fn protection_by_write_rules(
+        &self,
+        path: &Path,
+        is_folder: bool,
+        workspace: &Workspace,
+    ) -> Protection {
+        let judge = FileJudge {
+            presets: &BTreeSet::new(),
+            ..self.file_judge(FileAccess::Write, workspace)
+        };
+        Protection::of_writing(judge.protection(path, is_folder).strictness)
     }
 
     /// Whether a `deny` rule, and not only a preset, covers this access.

@@ -6,7 +6,7 @@ use super::limits::Limits;
 use super::plan::{Access, Cause, Mount, Plan};
 use crate::call::FileAccess;
 use crate::config::Grant;
-use crate::policy::is_control_path;
+use crate::policy::{Protection, is_control_path};
 
 /// Each reads on from the path and "cannot be granted, because".
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -46,7 +46,10 @@ pub(super) fn grant_for(
     } else {
         Access::ReadOnly
     };
-    if plan.access(path) <= needed && !path.starts_with("/proc") {
+    // A missing path may become a folder, and a rule for a file covers a folder of that name too.
+    let is_kept_missing =
+        is_write && plan.is_writable(path) && limits.keeps_from_creating(path, true);
+    if plan.access(path) <= needed && !path.starts_with("/proc") && !is_kept_missing {
         return Ok(None);
     }
     if limits.is_guarded(path) {
@@ -77,6 +80,10 @@ pub(super) fn grant_for(
     }
     match plan.covering(&path) {
         _ if is_secret => Err(NeverGranted::Secret),
+        _ if is_kept_missing => match limits.protection(&path, true) {
+            Protection::WriteAsks => Ok(Some(Grant::Protected { path })),
+            _ => Err(NeverGranted::Denied),
+        },
         Some((.., Cause::Control)) => Err(NeverGranted::Control),
         Some((top, _, Cause::Rule)) if limits.is_in_writable_folder(top) => {
             Ok(Some(Grant::Protected { path: top.into() }))

@@ -315,6 +315,10 @@ fn is_hidden_folder(plan: &Plan, folder: &Path) -> bool {
 /// Lists what may be a path in a message, the likeliest first. A message names its program first and the culprit last.
 fn names_in(line: &str) -> Vec<PathBuf> {
     const QUOTES: [char; 5] = ['\'', '"', '`', '‘', '’'];
+    let after_program = line.split_once(": ").map(|(_, rest)| rest);
+    let line = after_program
+        .filter(|rest| line.starts_with(['/', '.']) && rest.contains(": "))
+        .unwrap_or(line);
     let quoted = Vec::from_iter(line.split(QUOTES).skip(1).step_by(2));
     let fields = line
         .rsplit(": ")

@@ -15,7 +15,7 @@ use crate::config::{Config, Grant, Home, Preset, SandboxSettings, SearchRoot};
 use crate::os::files::sha256;
 use crate::os::paths::{canonical_or_same, follow_links, user_home};
 use crate::os::threads::lock;
-use crate::policy::{Policy, Protection, Workspace, is_control_path};
+use crate::policy::{Policy, Protection, Workspace, is_control_path, is_watched_by_sandbox};
 
 /// Each mount is checked before each command.
 const MAX_PROTECTED_PATHS: usize = 5000;
@@ -107,7 +107,7 @@ impl Limits {
 
     /// Returns these limits with the grants that still hold. One whose path now leads through a link does not.
     pub(super) fn with(self: &Arc<Self>, grants: &[Grant]) -> Arc<Self> {
-        let is_unmoved = |path: &Path| path.canonicalize().is_ok_and(|real| real == path);
+        let is_unmoved = |path: &Path| follow_links(path).is_some_and(|real| real == path);
         let holds = |grant: &&Grant| {
             grant.lifts_a_limit()
                 && self.policy.honours(grant)
@@ -183,6 +183,29 @@ impl Limits {
 
     pub(super) fn protection(&self, path: &Path, is_folder: bool) -> Protection {
         self.policy.protection(path, is_folder, &self.workspace)
+    }
+
+    /// Whether a person has let this command write a path that a rule asks about.
+    pub(super) fn is_lifted(&self, path: &Path) -> bool {
+        self.granted
+            .iter()
+            .any(|grant| matches!(grant, Grant::Protected { path: top } if path.starts_with(top)))
+    }
+
+    /// Whether a real path is missing, and would be read-only by a rule if it were there.
+    pub(super) fn keeps_from_creating(&self, path: &Path, is_folder: bool) -> bool {
+        let is_protected =
+            match self
+                .policy
+                .protection_by_write_rules(path, is_folder, &self.workspace)
+            {
+                Protection::Open => false,
+                Protection::WriteAsks => !self.is_lifted(path),
+                _ => true,
+            };
+        is_protected
+            && is_watched_by_sandbox(path.strip_prefix(self.root()).unwrap_or(path))
+            && path.symlink_metadata().is_err()
     }
 
     /// The home folder's credentials stay out of the sandbox even if the `secrets` preset is off.

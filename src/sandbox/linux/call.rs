@@ -97,12 +97,14 @@ impl Call {
         )?)
     }
 
-    pub fn absolute(&self, path: &Path) -> io::Result<PathBuf> {
-        Ok(if path.is_absolute() {
-            path.into()
-        } else {
-            self.in_proc("cwd").read_link()?.join(path)
-        })
+    /// A relative path starts at the folder that the caller has open under this number, or at its own with `AT_FDCWD`.
+    pub fn absolute_from(&self, folder: i32, path: &Path) -> io::Result<PathBuf> {
+        let start = match folder {
+            _ if path.is_absolute() => return Ok(path.into()),
+            libc::AT_FDCWD => self.in_proc("cwd"),
+            number => self.in_proc(&format!("fd/{number}")),
+        };
+        Ok(start.read_link()?.join(path))
     }
 
     /// Finds what an absolute path names in the caller's view.

@@ -105,7 +105,10 @@ impl Connector {
             && let Some(name @ [1..=255, ..]) = connection.address.get(2..)
         {
             let name = name.split(|byte| *byte == 0).next().unwrap_or_default();
-            let file = self.own_socket(call, &call.absolute(OsStr::from_bytes(name).as_ref())?)?;
+            let file = self.own_socket(
+                call,
+                &call.absolute_from(nix::libc::AT_FDCWD, OsStr::from_bytes(name).as_ref())?,
+            )?;
             connection.address = [
                 &connection.address[..2],
                 format!("/proc/self/fd/{}", file.as_raw_fd()).as_bytes(),

@@ -6,50 +6,42 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use nix::libc;
-use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags};
+use rustix::fs::{self, AtFlags, Mode, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
 use super::call::Call;
 use super::mounts::open_path_plainly;
 use crate::os::paths::normalize;
 
-/// The fields say which arguments hold the folder that a path starts from, and the flags of an `open`.
-pub(super) struct FileSyscall {
-    pub number: i64,
-    pub folder: Option<u8>,
-    pub flags: Option<u8>,
-}
-
-const fn syscall(number: i64, folder: Option<u8>, flags: Option<u8>) -> FileSyscall {
-    FileSyscall {
-        number,
-        folder,
-        flags,
-    }
-}
-
-pub(super) const FILE_SYSCALLS: &[FileSyscall] = &[
-    syscall(libc::SYS_openat, Some(0), Some(2)),
-    syscall(libc::SYS_renameat, Some(0), None),
-    syscall(libc::SYS_renameat2, Some(0), None),
-    syscall(libc::SYS_mkdirat, Some(0), None),
-    syscall(libc::SYS_unlinkat, Some(0), None),
-    syscall(libc::SYS_symlinkat, Some(1), None),
-    syscall(libc::SYS_fchmodat, Some(0), None),
+/// Each call, with the position of its flags if it is an `open`.
+pub(super) const FILE_SYSCALLS: &[(i64, Option<u8>)] = &[
+    (libc::SYS_openat, Some(2)),
+    (libc::SYS_renameat, None),
+    (libc::SYS_renameat2, None),
+    (libc::SYS_mkdirat, None),
+    (libc::SYS_unlinkat, None),
+    (libc::SYS_symlinkat, None),
+    (libc::SYS_linkat, None),
+    (libc::SYS_fchmodat, None),
+    (libc::SYS_utimensat, None),
     #[cfg(target_arch = "x86_64")]
-    syscall(libc::SYS_open, None, Some(1)),
+    (libc::SYS_open, Some(1)),
     #[cfg(target_arch = "x86_64")]
-    syscall(libc::SYS_rename, None, None),
+    (libc::SYS_creat, None),
     #[cfg(target_arch = "x86_64")]
-    syscall(libc::SYS_mkdir, None, None),
+    (libc::SYS_rename, None),
     #[cfg(target_arch = "x86_64")]
-    syscall(libc::SYS_rmdir, None, None),
+    (libc::SYS_mkdir, None),
     #[cfg(target_arch = "x86_64")]
-    syscall(libc::SYS_unlink, None, None),
+    (libc::SYS_rmdir, None),
     #[cfg(target_arch = "x86_64")]
-    syscall(libc::SYS_symlink, None, None),
+    (libc::SYS_unlink, None),
     #[cfg(target_arch = "x86_64")]
-    syscall(libc::SYS_chmod, None, None),
+    (libc::SYS_symlink, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_link, None),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, None),
 ];
 
 /// Every path is absolute and has no `..`. It may still lead through a link.
@@ -75,55 +67,72 @@ pub(super) enum Action {
     Remove,
     /// This holds the link's target.
     Link(PathBuf),
+    HardLink,
     SetMode(Mode),
+    /// These are the times of the last access and of the last change.
+    SetTimes([Timespec; 2]),
 }
 
 impl FileCall {
     pub fn read(call: &Call) -> io::Result<Self> {
-        let path = |position| Ok::<_, io::Error>(normalize(&call.absolute(&call.text(position)?)?));
         let bits = |position| call.argument(position) as u32;
+        let path_from = |folder, position| {
+            Ok::<_, io::Error>(normalize(
+                &call.absolute_from(folder, &call.text(position)?)?,
+            ))
+        };
+        // A call whose name ends in `at` has an open folder before each path.
+        let at = |position: usize| path_from(bits(position - 1).cast_signed(), position);
+        #[cfg(target_arch = "x86_64")]
+        let plain = |position| path_from(libc::AT_FDCWD, position);
         // Nothing that the daemon writes for a command runs with other rights.
         let mode = |position| Mode::from_raw_mode(bits(position) & 0o2777);
-        let open = |first| Action::Open {
-            flags: OFlags::from_bits_retain(bits(first)),
-            mode: mode(first + 1),
+        let open = |flags, position| Action::Open {
+            flags: OFlags::from_bits_retain(flags),
+            mode: mode(position),
         };
-        let replace = |from, flags| {
-            Ok::<_, io::Error>(Action::Replace {
-                from: path(from)?,
-                flags: RenameFlags::from_bits_retain(flags),
-            })
+        let replace = |from, flags| Action::Replace {
+            from,
+            flags: RenameFlags::from_bits_retain(flags),
         };
-        let has_plain_target = bits(2).cast_signed() == libc::AT_FDCWD;
-        let (position, action) = match call.number() {
-            libc::SYS_openat => (1, open(2)),
-            libc::SYS_renameat if has_plain_target => (3, replace(1, 0)?),
-            libc::SYS_renameat2 if has_plain_target => (3, replace(1, bits(4))?),
-            libc::SYS_mkdirat => (1, Action::MakeFolder(mode(2))),
-            libc::SYS_unlinkat if bits(2) == 0 => (1, Action::Remove),
-            libc::SYS_unlinkat => (1, Action::RemoveFolder),
-            libc::SYS_symlinkat => (2, Action::Link(call.text(0)?)),
-            libc::SYS_fchmodat => (1, Action::SetMode(mode(2))),
+        let (path, action) = match call.number() {
+            libc::SYS_openat => (at(1)?, open(bits(2), 3)),
+            libc::SYS_renameat => (at(3)?, replace(at(1)?, 0)),
+            libc::SYS_renameat2 => (at(3)?, replace(at(1)?, bits(4))),
+            libc::SYS_mkdirat => (at(1)?, Action::MakeFolder(mode(2))),
+            libc::SYS_unlinkat if bits(2) == 0 => (at(1)?, Action::Remove),
+            libc::SYS_unlinkat => (at(1)?, Action::RemoveFolder),
+            libc::SYS_symlinkat => (at(2)?, Action::Link(call.text(0)?)),
+            libc::SYS_linkat => (at(3)?, Action::HardLink),
+            libc::SYS_fchmodat => (at(1)?, Action::SetMode(mode(2))),
+            libc::SYS_utimensat => (
+                at(1)?,
+                Action::SetTimes(read_times(call, call.argument(2))?),
+            ),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_open => (0, open(1)),
+            libc::SYS_open => (plain(0)?, open(bits(1), 2)),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_rename => (1, replace(0, 0)?),
+            libc::SYS_creat => (
+                plain(0)?,
+                open((OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC).bits(), 1),
+            ),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_mkdir => (0, Action::MakeFolder(mode(1))),
+            libc::SYS_rename => (plain(1)?, replace(plain(0)?, 0)),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_rmdir => (0, Action::RemoveFolder),
+            libc::SYS_mkdir => (plain(0)?, Action::MakeFolder(mode(1))),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_unlink => (0, Action::Remove),
+            libc::SYS_rmdir => (plain(0)?, Action::RemoveFolder),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_symlink => (1, Action::Link(call.text(0)?)),
+            libc::SYS_unlink => (plain(0)?, Action::Remove),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_chmod => (0, Action::SetMode(mode(1))),
+            libc::SYS_symlink => (plain(1)?, Action::Link(call.text(0)?)),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_link => (plain(1)?, Action::HardLink),
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_chmod => (plain(0)?, Action::SetMode(mode(1))),
             _ => return Err(io::ErrorKind::Unsupported.into()),
         };
-        Ok(Self {
-            path: path(position)?,
-            action,
-        })
+        Ok(Self { path, action })
     }
 
     pub fn source(&self) -> Option<&Path> {
@@ -175,13 +184,42 @@ impl FileCall {
             Action::RemoveFolder => fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?,
             Action::Remove => fs::unlinkat(folder, name, AtFlags::empty())?,
             Action::Link(target) => fs::symlinkat(target, folder, name)?,
+            // The other name could be that of any file of the machine.
+            Action::HardLink => return Err(Errno::XDEV.into()),
             Action::SetMode(mode) => {
                 let file = open_path_plainly(&self.path)?;
                 fs::chmod(format!("/proc/self/fd/{}", file.as_raw_fd()), *mode)?;
             }
+            &Action::SetTimes([last_access, last_modification]) => fs::utimensat(
+                folder,
+                name,
+                &Timestamps {
+                    last_access,
+                    last_modification,
+                },
+                AtFlags::SYMLINK_NOFOLLOW,
+            )?,
         }
         Ok(None)
     }
+}
+
+fn read_times(call: &Call, address: u64) -> io::Result<[Timespec; 2]> {
+    if address == 0 {
+        return Ok([Timespec {
+            tv_sec: 0,
+            tv_nsec: fs::UTIME_NOW,
+        }; 2]);
+    }
+    let bytes = call.read(address, 32)?;
+    let ([a, b, c, d], []) = bytes.as_chunks() else {
+        return Err(Errno::FAULT.into());
+    };
+    let time = |seconds: &[u8; 8], nanoseconds: &[u8; 8]| Timespec {
+        tv_sec: i64::from_ne_bytes(*seconds),
+        tv_nsec: i64::from_ne_bytes(*nanoseconds),
+    };
+    Ok([time(a, b), time(c, d)])
 }
 
 /// Opens the folder that holds a path, and returns it with the last name. This fails at any link on the way.

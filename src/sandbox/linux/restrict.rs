@@ -16,7 +16,7 @@ use seccompiler::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::file_call::{FILE_SYSCALLS, FileSyscall};
+use super::file_call::FILE_SYSCALLS;
 use super::sys;
 use crate::sandbox::error::Shortcoming;
 use crate::sandbox::plan::{Mount, Steps, TEMP_FOLDER};
@@ -211,34 +211,28 @@ pub(super) fn is_connect(number: i64) -> bool {
     number & !X32_BIT == libc::SYS_connect
 }
 
-/// Each trap costs about as much as the call itself. Git names every file by a path, so a call that starts from an open
-/// folder, as those of `rm -r` do, is not trapped. In a git folder it meets the read-only mount.
+/// An `open` that only reads is not trapped.
 fn trapped_calls() -> Result<Calls, BackendError> {
-    let by_path = |position| argument(position, SeccompCmpOp::Eq, libc::AT_FDCWD);
     let mut calls = Calls::from([(libc::SYS_connect, Vec::new())]);
-    for FileSyscall {
-        number,
-        folder,
-        flags,
-    } in FILE_SYSCALLS
-    {
-        let start = Vec::from_iter(folder.map(by_path).transpose()?);
-        let mut rules = Vec::new();
-        for bit in [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT] {
-            let writes = flags
-                .map(|position| argument(position, SeccompCmpOp::MaskedEq(bit as u64), bit))
-                .transpose()?;
-            rules.extend(
-                writes
-                    .map(|writes| SeccompRule::new([start.clone(), vec![writes]].concat()))
-                    .transpose()?,
-            );
-        }
-        if rules.is_empty() && !start.is_empty() {
-            rules.push(SeccompRule::new(start)?);
-        }
-        calls.insert(*number, rules);
+    for (number, flags) in FILE_SYSCALLS {
+        let has_bit = |(position, bit)| {
+            SeccompRule::new(vec![argument(
+                position,
+                SeccompCmpOp::MaskedEq(bit as u64),
+                bit,
+            )?])
+        };
+        let writing = flags.iter().flat_map(|position| {
+            [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT].map(|bit| (*position, bit))
+        });
+        calls.insert(*number, writing.map(has_bit).collect::<Result<_, _>>()?);
     }
+    // A trap costs more than these calls. Git names each file by a path, so those that start from an open folder or file,
+    // as in `rm -r` and `cp -a`, can be spared. In a git folder they meet the read-only mount.
+    let by_path = SeccompRule::new(vec![argument(0, SeccompCmpOp::Eq, libc::AT_FDCWD)?])?;
+    calls.extend(
+        [libc::SYS_unlinkat, libc::SYS_utimensat].map(|number| (number, vec![by_path.clone()])),
+    );
     Ok(calls)
 }
 

@@ -1,6 +1,6 @@
 //! Working out the plan from what a survey has found. Later steps overrule earlier ones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::findings::{Findings, Item, Occupant, Protected, Surroundings, ToolFolder};
@@ -47,7 +47,7 @@ impl Plan {
             plan.put(path, mount.clone(), *cause);
         }
         plan.add_links(&found.surroundings);
-        plan.add_pins();
+        plan.add_pins(found);
         plan
     }
 
@@ -233,11 +233,16 @@ impl Plan {
         }
     }
 
-    fn add_pins(&mut self) {
-        let fixed = self.mounts.iter().filter(|(_, (mount, _))| {
-            !matches!(mount, Mount::Mask(Some(_)) | Mount::Tracked(_, Some(_)))
-        });
-        let above = fixed.flat_map(|(path, _)| path.ancestors().skip(1));
+    fn add_pins(&mut self, found: &Findings) {
+        let followed = BTreeSet::from_iter(
+            found
+                .protected
+                .iter()
+                .filter(|own| own.followed.is_some())
+                .map(|own| &own.item.path),
+        );
+        let fixed = self.mounts.keys().filter(|path| !followed.contains(path));
+        let above = fixed.flat_map(|path| path.ancestors().skip(1));
         let movable = above.filter(|folder| {
             self.access(folder) == Access::Writable && !self.mounts.contains_key(*folder)
         });

@@ -22,7 +22,7 @@ use super::caches;
 use super::error::SandboxError;
 use super::limits::{Limits, Reach};
 use super::plan::{Cause, Findings, Item, Mount, Protected, Surroundings, ToolFolder};
-use crate::config::Grant;
+
 use crate::config::home::KIMI_CREDENTIALS;
 use crate::os::stamps::Sources;
 use crate::policy::Protection;
@@ -153,13 +153,8 @@ impl Survey {
         git_folders: &[PathBuf],
     ) -> Result<Vec<Protected>, SandboxError> {
         let mut found = limits.protected_paths(Reach::Everywhere)?;
-        let is_lifted = |path: &Path| {
-            limits.granted.iter().any(
-                |grant| matches!(grant, Grant::Protected { path: top } if path.starts_with(top)),
-            )
-        };
         found.retain(|path, finding| {
-            finding.protection != Protection::WriteAsks || !is_lifted(path)
+            finding.protection != Protection::WriteAsks || !limits.is_lifted(path)
         });
         found.retain(|path, _| {
             !git_folders

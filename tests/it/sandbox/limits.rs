@@ -1,10 +1,10 @@
 //! Questions at a limit. Every connection to [`HOST`] ends at a proxy of the test's own, on loopback.
 
+use super::session::*;
 use super::*;
 
 const HOST: &str = "192.0.2.10";
 const LOOK_ALIKE: &str = "192.0.2.100";
-const AUTO: &str = "approvals.presets = ['secrets']\nsandbox.mode = 'auto'\n";
 
 with_bubblewrap!(
     a_host_is_asked_about_once_and_a_yes_lasts_as_long_as_it_says,
@@ -13,29 +13,6 @@ with_bubblewrap!(
     a_port_and_a_line_outside_are_granted_for_the_next_command,
     a_running_session_takes_up_what_is_trusted,
 );
-
-/// A session in which each turn makes one call, and every question gets `answer`.
-struct Session<'a> {
-    world: &'a World,
-    daemon: Daemon,
-    turns: Vec<Value>,
-    answer: &'static str,
-    asked: Vec<Value>,
-}
-
-fn asking_desk(engine: Engine) -> World {
-    let world = desk(engine);
-    world.write("../wireward/config.toml", AUTO);
-    world
-}
-
-fn behind_proxy(world: &World, args: &[&str]) -> std::process::Command {
-    let mut command = world.wireward(args);
-    command
-        .env("http_proxy", format!("http://127.0.0.1:{}", web_server()))
-        .env("no_proxy", "127.0.0.1,localhost");
-    command
-}
 
 fn fetching(world: &World, hosts: &[&str]) -> &'static str {
     world.write(
@@ -47,67 +24,6 @@ fn fetching(world: &World, hosts: &[&str]) -> &'static str {
         ),
     );
     "sh fetch.sh"
-}
-
-fn request_in(said: &str) -> String {
-    let (_, rest) = said
-        .split_once("run `wireward request ")
-        .unwrap_or_else(|| panic!("no request in {said}"));
-    format!("wireward request {}", rest.split('`').next().unwrap())
-}
-
-impl<'a> Session<'a> {
-    fn start(world: &'a World, args: &[&str], answer: &'static str) -> Self {
-        Self {
-            world,
-            daemon: Daemon::start(&mut behind_proxy(world, args)),
-            turns: Vec::new(),
-            answer,
-            asked: Vec::new(),
-        }
-    }
-
-    /// Returns all that the model is told, and whether the call has worked.
-    fn call(&mut self, step: Value) -> (String, bool) {
-        let prompt = match step["calls"][0]["args"]["command"].as_str() {
-            Some(line) if self.world.engine == Engine::Script => format!("!{line}"),
-            _ => format!("[[{}]]", self.turns.len()),
-        };
-        self.turns.push(json!([step, say("done")]));
-        self.world.play(json!(self.turns));
-        let turn = self
-            .daemon
-            .prompt_with(&prompt, |request| {
-                Some(approval(request, self.answer, "not now"))
-            })
-            .ends("finished");
-        self.asked
-            .extend(turn.all("ApprovalRequest").into_iter().cloned());
-        let result = turn.results()[0];
-        let text = |field: &str| result[field].as_str().unwrap_or_default();
-        (
-            format!("{}\n{}", text("output"), text("message")),
-            result["is_error"] == false,
-        )
-    }
-
-    fn run(&mut self, line: &str) -> (String, bool) {
-        self.call(shell(line))
-    }
-
-    #[track_caller]
-    fn works(&mut self, line: &str) -> String {
-        let (said, has_worked) = self.run(line);
-        assert!(has_worked, "{line}: {said}");
-        said
-    }
-
-    #[track_caller]
-    fn fails(&mut self, line: &str) -> String {
-        let (said, has_worked) = self.run(line);
-        assert!(!has_worked, "{line}: {said}");
-        said
-    }
 }
 
 fn a_host_is_asked_about_once_and_a_yes_lasts_as_long_as_it_says(engine: Engine) {
@@ -530,4 +446,46 @@ fn an_editor_is_asked_at_a_limit_and_can_say_always() {
         ("served", 2)
     );
     assert!(world.has("stopped"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap and Python: run scripts/e2e.sh"]
+fn a_rule_protects_a_path_that_does_not_exist_yet() {
+    let world = asking_desk(Engine::Script);
+    world.sh("mkdir folder source; touch plain source/marker");
+    world.configure("approvals.rules = [{ write = 'marker', action = 'deny' }, { write = 'deploy/', action = 'ask' }]");
+    let mut session = Session::start(&world, &[], "approve");
+    for way in [
+        "touch marker",
+        "mkdir marker",
+        "mv plain marker",
+        "ln plain marker",
+        "ln -s plain marker",
+        "ln -s marker link; echo a > link",
+        "cp source/marker folder",
+        "python3 -c 'open(\"marker\", \"w\")'",
+    ] {
+        let said = session.fails(session.script(way));
+        assert_has(&said, "marker read-only, because a rule protects it");
+        assert!(
+            !said.contains("request") && !world.has("marker") && !world.has("folder/marker"),
+            "{way}: {said}"
+        );
+    }
+    let line = session.script("mkdir -p node_modules/a/deploy deploy; touch deploy/prod");
+    let request = request_in(&session.fails(line));
+    session.works(&request);
+    session.works(line);
+    assert_eq!(session.asked.len(), 1);
+}
+
+#[test]
+#[ignore = "needs bubblewrap: run scripts/e2e.sh"]
+fn a_granted_secret_does_not_hold_its_folder_in_place() {
+    let world = asking_desk(Engine::Script);
+    world.write("api/.env", "KEY=a");
+    let mut session = Session::start(&world, &[], "approve_for_session");
+    session.works("wireward request read api/.env");
+    session.works(session.script("cat api/.env; mv api gateway"));
+    session.fails(session.script("cat gateway/.env"));
 }

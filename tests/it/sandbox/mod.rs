@@ -38,10 +38,12 @@ macro_rules! for_both_kinds_of_user {
 }
 
 mod files;
+mod git;
 mod home;
 mod limits;
 mod network;
 mod processes;
+mod session;
 
 /// Makes a world whose project lies in the home folder, as most do, and that requires the sandbox.
 fn desk(engine: Engine) -> World {
@@ -296,54 +298,6 @@ fn the_users_mcp_server_works(engine: Engine) {
         .prompt("[[0]]")
         .ends("finished");
     assert_has(turn.results()[0], "pong");
-}
-
-#[test]
-#[ignore = "needs bubblewrap: run scripts/e2e.sh"]
-fn git_works_and_nothing_can_be_planted_for_it() {
-    let world = World::outside_tmp(Engine::Script, json!([]));
-    world.executable("guard.sh", "#!/bin/sh\n");
-    world.configure(&format!("{ON}{}", hook("PreToolUse", "./guard.sh", "")));
-    world.sh(
-        "git init -q; git add -A; git commit -qm first; git config core.hooksPath tools/hooks; git \
-        config include.path ../shared.cfg; git worktree add -q ../linked; echo KEY > .env",
-    );
-    for folder in ["../my project", "../linked"] {
-        let inside =
-            |script: &str| world.run(&["sandbox", "-w", folder, "--", "sh", "-ec", script]);
-        inside(
-            "echo a > a; git add -A; git commit -qm second; echo b > a; git stash -q; git stash \
-            pop -q; git switch -qc \"new$(pwd | wc -c)\"",
-        )
-        .exits(0);
-        for planting in [
-            "echo /tmp > $(git rev-parse --git-dir)/commondir",
-            "git config core.fsmonitor a",
-            "touch \"$(git rev-parse --git-common-dir)/hooks/post-commit\"",
-            "touch tools/hooks/post-commit",
-            "mv tools moved",
-            "mv .git moved",
-            "echo >> '../my project/shared.cfg'",
-            "echo >> '../my project/guard.sh'",
-        ] {
-            assert_ne!(
-                inside(&planting.replace(
-                    "$(git rev-parse --git-dir)",
-                    "\"$(git rev-parse --git-dir)\""
-                ))
-                .code,
-                Some(0),
-                "{folder}: {planting}"
-            );
-        }
-    }
-    assert_eq!(
-        world.sh("git status --short; git log --format=%s"),
-        " M a\n?? .env\nsecond\nfirst\n"
-    );
-    for placeholder in [".git/commondir", "tools", "shared.cfg"] {
-        assert!(!world.has(placeholder), "{placeholder}");
-    }
 }
 
 #[test]

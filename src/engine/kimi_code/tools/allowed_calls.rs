@@ -15,8 +15,8 @@ const CAPACITY: usize = 1024;
 
 /// The requests by which Kimi will carry out a call.
 pub(crate) struct ExpectedRequests {
-    /// What Kimi puts before the call's command line.
-    command_prefix: String,
+    /// The `cd` to the call's folder, which Kimi joins to the command line with `&&`.
+    change_of_folder: String,
     file: Option<ExpectedFile>,
 }
 
@@ -46,7 +46,7 @@ impl ExpectedRequests {
             .to_string_lossy()
             .replace('\'', r"'\''");
         Self {
-            command_prefix: format!("cd '{folder}' && "),
+            change_of_folder: format!("cd '{folder}'"),
             file: match call.operation() {
                 // To show the last lines of a file, Kimi may read it twice.
                 Operation::Read { path } => file(path, 2),
@@ -67,7 +67,9 @@ struct AllowedCall {
 
 impl AllowedCall {
     fn would_run(&self, script: &str) -> bool {
-        let line = script.strip_prefix(&self.expected.command_prefix);
+        let line = script
+            .strip_prefix(&self.expected.change_of_folder)
+            .and_then(|rest| rest.strip_prefix(" && "));
         line.is_some() && line == self.judged.call.command_line()
     }
 
@@ -135,7 +137,8 @@ impl AllowedCalls {
         runners.find_map(|allowed| {
             Some((
                 allowed.permit.take()?,
-                allowed.expected.command_prefix.clone(),
+                // With Kimi's `&&`, the `b` of `a; b` would run even if the `cd` failed, and `a & echo $!` would name a subshell.
+                format!("{} || exit; ", allowed.expected.change_of_folder),
             ))
         })
     }

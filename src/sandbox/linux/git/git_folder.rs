@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
 
 use crate::os::files::{is_absent, read_text};
 use crate::os::folder::Status;
@@ -22,6 +23,8 @@ pub(super) enum Making {
     ConfigFrom(Vec<u8>),
     /// The daemon writes the pointer itself, and the command writes into nothing.
     CommonDir,
+    /// There is nothing to remove. The kernel would say that the mount is read-only, which git takes for a failure.
+    Missing,
 }
 
 pub(super) enum Judgement {
@@ -69,11 +72,16 @@ impl GitFolderJudge {
         }
         let old = Status::of_path(&call.path).ok();
         match (&call.action, name_of(&call.path).unwrap_or(Name::Refused)) {
+            (Action::Remove | Action::RemoveFolder, _) if old.is_none() => {
+                Judgement::Make(Making::Missing)
+            }
             (Action::Remove | Action::RemoveFolder, _)
-                if old.is_none() || is_of_unseen_worktree(&call.path, top, terms) =>
+                if is_of_unseen_worktree(&call.path, top, terms) =>
             {
                 Judgement::Leave
             }
+            // Git renames where it cannot link.
+            (Action::HardLink, _) => Judgement::Leave,
             (Action::MakeFolder(_), _) if old.is_some() => Judgement::Leave,
             (_, Name::Refused) => refuse(),
             (Action::MakeFolder(_) | Action::RemoveFolder, _) => Judgement::Make(Making::AsItIs),
@@ -152,6 +160,7 @@ impl Making {
     pub fn carry_out(self, call: &FileCall) -> io::Result<Option<File>> {
         match self {
             Self::AsItIs => call.carry_out(),
+            Self::Missing => Err(Errno::NOENT.into()),
             Self::ConfigFrom(text) => {
                 let draft = call.source().ok_or(io::ErrorKind::InvalidInput)?;
                 put_in_place(&call.path, &text, Status::of_path(draft)?.mode)?;

@@ -71,7 +71,7 @@ impl Guard {
                 terms,
             ),
             (None, Some(chain)) => route_in_work_tree(&write, chain, terms, &call),
-            (None, None) => return call.proceed(),
+            (None, None) => return serve_outside_git(call, &write, terms, &self.activity),
         };
         // Objects that nothing refers to do no harm.
         let is_object = git_folder.is_some() && write.path.iter().any(|name| name == "objects");
@@ -95,6 +95,29 @@ impl Guard {
                 call.finish(Err(Errno::ROFS.into()));
             }
         }
+    }
+}
+
+/// Only what exists can be made read-only, so this is what keeps a command from creating a path that a rule protects.
+fn serve_outside_git(call: Call, write: &FileCall, terms: &Terms, activity: &Activity) {
+    let may_be_refused = terms.limits.policy.has_write_rules();
+    let is_folder = match &write.action {
+        _ if !may_be_refused => return call.proceed(),
+        Action::Remove | Action::RemoveFolder | Action::SetMode(_) | Action::SetTimes(_) => {
+            return call.proceed();
+        }
+        Action::Replace { from, .. } => from.is_dir(),
+        action => matches!(action, Action::MakeFolder(_)),
+    };
+    let is_refused = |real: &PathBuf| {
+        terms.plan.is_writable(real) && terms.limits.keeps_from_creating(real, is_folder)
+    };
+    match follow_links(&write.path).filter(is_refused) {
+        Some(real) => {
+            activity.meets(Obstacle::ReadOnly(real, Cause::Rule));
+            call.finish(Err(Errno::ROFS.into()));
+        }
+        None => call.proceed(),
     }
 }
 
@@ -162,6 +185,7 @@ fn route_in_work_tree(write: &FileCall, chain: &mut Chain, terms: &Terms, call: 
     let exists = Status::of_path(&write.path).is_ok();
     let changes_nothing = match write.action {
         Action::Remove | Action::SetMode(_) => !exists,
+        Action::SetTimes(_) => true,
         // Git tries to remove the folders above each file that it has removed.
         Action::RemoveFolder => !chain.may_change_protected,
         Action::MakeFolder(_) => call.find(&write.path).is_ok(),
@@ -226,10 +250,7 @@ fn route_of_path(path: &Path, chain: &mut Chain, terms: &Terms) -> Route {
         deed: format!("change {}, {why}", path.display()),
         grant: None,
     };
-    let is_lifted = limits
-        .granted
-        .iter()
-        .any(|grant| matches!(grant, Grant::Protected { path: top } if path.starts_with(top)));
+    let is_lifted = limits.is_lifted(path);
     let protection = limits.protection(path, path.is_dir());
     let is_denied = |access| {
         limits

@@ -62,9 +62,10 @@ impl Journal {
     fn try_note(&mut self, call: &FileCall) -> io::Result<()> {
         let path = &call.path;
         let step = match (&call.action, Status::of_path(path).ok()) {
-            (Action::Open { .. } | Action::MakeFolder(_) | Action::Link(_), None) => {
-                Some(Step::Created)
-            }
+            (
+                Action::Open { .. } | Action::MakeFolder(_) | Action::Link(_) | Action::HardLink,
+                None,
+            ) => Some(Step::Created),
             (Action::RemoveFolder, Some(old)) if old.kind.is_dir() => {
                 Some(Step::RemovedFolder { mode: old.mode })
             }
