@@ -6,7 +6,7 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use nix::libc;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
@@ -19,10 +19,26 @@ use crate::os::paths::MAX_PATH_BYTES;
 /// A read that crosses the end of a page fails if the next one is not mapped. Most paths fit into one piece.
 const PIECE_BYTES: u64 = 512;
 
+/// After one of these calls, what is known of a [`Caller`] may be wrong.
+pub(super) const CHANGE_A_CALLER: [i64; 4] = [
+    libc::SYS_chdir,
+    libc::SYS_fchdir,
+    libc::SYS_execve,
+    libc::SYS_execveat,
+];
+
+/// What has been read about a thread. Reading it for each call would take a third of a trap's time.
+#[derive(Default)]
+pub(super) struct Caller {
+    folder: OnceLock<Option<PathBuf>>,
+    is_git: OnceLock<bool>,
+}
+
 /// One trapped call, whose thread waits for [`Self::finish`].
 pub(super) struct Call {
     pub traps: Arc<Traps>,
     pub root: Arc<OwnedFd>,
+    pub caller: Arc<Caller>,
     pub notice: libc::seccomp_notif,
 }
 
@@ -99,12 +115,24 @@ impl Call {
 
     /// A relative path starts at the folder that the caller has open under this number, or at its own with `AT_FDCWD`.
     pub fn absolute_from(&self, folder: i32, path: &Path) -> io::Result<PathBuf> {
-        let start = match folder {
-            _ if path.is_absolute() => return Ok(path.into()),
-            libc::AT_FDCWD => self.in_proc("cwd"),
-            number => self.in_proc(&format!("fd/{number}")),
-        };
-        Ok(start.read_link()?.join(path))
+        match folder {
+            _ if path.is_absolute() => Ok(path.into()),
+            libc::AT_FDCWD => {
+                let own = self
+                    .caller
+                    .folder
+                    .get_or_init(|| self.in_proc("cwd").read_link().ok());
+                Ok(own.as_ref().ok_or(io::ErrorKind::NotFound)?.join(path))
+            }
+            number => Ok(self
+                .in_proc(&format!("fd/{number}"))
+                .read_link()?
+                .join(path)),
+        }
+    }
+
+    pub fn is_from_git(&self) -> bool {
+        *self.caller.is_git.get_or_init(|| is_git(self.thread()))
     }
 
     /// Finds what an absolute path names in the caller's view.
@@ -169,4 +197,8 @@ impl Call {
             flags: 0,
         });
     }
+}
+
+pub(super) fn is_git(thread: u32) -> bool {
+    std::fs::read_link(format!("/proc/{thread}/exe")).is_ok_and(|program| program.ends_with("git"))
 }

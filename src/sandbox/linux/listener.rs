@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::call::Call;
+use super::call::{CHANGE_A_CALLER, Call, Caller};
 use super::channel::{Channel, exactly};
 use super::connect::Connector;
 use super::git::{Guard, RelayServer};
@@ -47,6 +47,7 @@ impl Watcher {
             let [listener] = exactly(descriptors)?;
             let traps = Arc::new(Traps(listener));
             traps.take_turns();
+            let (mut latest_thread, mut caller) = (None, Arc::<Caller>::default());
             loop {
                 let mut waiting = [PollFd::new(&traps.0, PollFlags::IN)];
                 rustix::io::retry_on_intr(|| poll(&mut waiting, None))?;
@@ -57,15 +58,22 @@ impl Watcher {
                 let Ok(notice) = traps.receive() else {
                     continue;
                 };
+                if latest_thread.replace(notice.pid) != Some(notice.pid) {
+                    caller = Arc::default();
+                }
                 let call = Call {
                     traps: traps.clone(),
                     root: root.clone(),
+                    caller: caller.clone(),
                     notice,
                 };
-                if is_connect(call.number()) {
-                    connector.serve(call)
+                if CHANGE_A_CALLER.contains(&call.number()) {
+                    latest_thread = None;
+                    call.proceed();
+                } else if is_connect(call.number()) {
+                    connector.serve(call);
                 } else {
-                    guard.serve(call)
+                    guard.serve(call);
                 }
             }
         };

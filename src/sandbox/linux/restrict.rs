@@ -16,6 +16,7 @@ use seccompiler::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::call::CHANGE_A_CALLER;
 use super::file_call::FILE_SYSCALLS;
 use super::sys;
 use crate::sandbox::error::Shortcoming;
@@ -213,7 +214,8 @@ pub(super) fn is_connect(number: i64) -> bool {
 
 /// An `open` that only reads is not trapped.
 fn trapped_calls() -> Result<Calls, BackendError> {
-    let mut calls = Calls::from([(libc::SYS_connect, Vec::new())]);
+    let always = CHANGE_A_CALLER.into_iter().chain([libc::SYS_connect]);
+    let mut calls = Calls::from_iter(always.map(|number| (number, Vec::new())));
     for (number, flags) in FILE_SYSCALLS {
         let has_bit = |(position, bit)| {
             SeccompRule::new(vec![argument(

@@ -44,6 +44,7 @@ mod limits;
 mod network;
 mod processes;
 mod session;
+mod working_day;
 
 /// Makes a world whose project lies in the home folder, as most do, and that requires the sandbox.
 fn desk(engine: Engine) -> World {

@@ -8,6 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::journal::Journal;
+use crate::sandbox::linux::call::{Call, is_git};
 
 pub(super) struct Chain {
     top: u32,
@@ -34,11 +35,9 @@ impl Chains {
         }
     }
 
-    /// Returns `None` if the thread is not git's.
-    pub fn of(&mut self, thread: u32) -> Option<&mut Chain> {
-        if !is_git(thread) {
-            return None;
-        }
+    /// Returns `None` if the call is not git's.
+    pub fn of(&mut self, call: &Call) -> Option<&mut Chain> {
+        let thread = call.is_from_git().then(|| call.thread())?;
         self.running.retain(|chain| is_running(&chain.top_process));
         self.tops
             .retain(|_, top| self.running.iter().any(|chain| chain.top == *top));
@@ -73,10 +72,6 @@ pub(super) fn kill_chain_of(thread: u32) {
         // It may have ended by itself.
         _ = pidfd_send_signal(process, Signal::KILL);
     }
-}
-
-fn is_git(thread: u32) -> bool {
-    std::fs::read_link(format!("/proc/{thread}/exe")).is_ok_and(|program| program.ends_with("git"))
 }
 
 /// Lists the thread's process and its ancestors, for as long as they are git.

@@ -63,7 +63,7 @@ impl Guard {
         if git_folder.is_none() {
             take_note(&write, terms, &self.activity);
         }
-        let mut chain = self.chains.of(call.thread());
+        let mut chain = self.chains.of(&call);
         let route = match (git_folder, &mut chain) {
             (Some(top), chain) => route_in_git_folder(
                 self.git_folders.judge(&write, top, terms),
