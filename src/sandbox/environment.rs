@@ -5,10 +5,10 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use super::caches;
 use super::git::relay_programs;
 use super::limits::Limits;
 use super::plan::TEMP_FOLDER;
+use super::tool_folders;
 use crate::os::files::read_text;
 use crate::secrets::is_secret_variable;
 
@@ -108,10 +108,11 @@ pub(super) fn for_command(
 /// This is `None` if the user has chosen a store.
 static PNPM_STORE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
     let names_store = |name| {
-        read_text(&caches::config_folder().join(name)).is_ok_and(|text| text.contains("store"))
+        read_text(&tool_folders::config_folder().join(name))
+            .is_ok_and(|text| text.contains("store"))
     };
     let home = std::env::var_os("PNPM_HOME")
-        .map_or_else(|| caches::data_folder().join("pnpm"), PathBuf::from);
+        .map_or_else(|| tool_folders::data_folder().join("pnpm"), PathBuf::from);
     (!["pnpm/rc", "pnpm/config.yaml"].into_iter().any(names_store)).then(|| home.join("store"))
 });
 

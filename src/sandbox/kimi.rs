@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use super::caches::{self, folders_of_sources};
 use super::confinement::{Confinement, KimisNeeds, Views, with_attempts};
 use super::error::SandboxError;
 use super::limits::Limits;
 use super::plan::{Access, Cause, HELPER_PATH, Mount, Occupant, Plan, TEMP_FOLDER, ToolFolder};
 use super::survey::Survey;
+use super::tool_folders::{self, folders_of_sources};
 use crate::os::files::{create_private_dir, entries};
 use crate::os::paths::{canonical_or_same, user_home};
 use crate::os::threads::lock;
 
-/// MCP servers are started from these caches, so they must not be the ones that commands can write.
+/// MCP servers are started from these tool_folders, so they must not be the ones that commands can write.
 const CACHE_VARIABLES: [&str; 4] = [
     "npm_config_cache",
     "GOCACHE",
@@ -187,7 +187,7 @@ fn plan_for_kimi(
     let tool_folders = std::mem::take(&mut found.tool_folders);
     let real_ones = tool_folders
         .iter()
-        .filter(|folder| folder.path.is_dir() && folder.path != caches::config_folder());
+        .filter(|folder| folder.path.is_dir() && folder.path != tool_folders::config_folder());
     let real_ones = real_ones.filter(|folder| !limits.is_denied(&folder.path, true));
     Arc::make_mut(&mut found.surroundings)
         .shown

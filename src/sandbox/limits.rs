@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::caches;
 use super::error::SandboxError;
 use super::plan::TEMP_FOLDER;
 use super::survey::protected_files::{Finding, ProtectedFiles};
+use super::tool_folders;
 use crate::call::FileAccess;
 use crate::config::home::KimiFolders;
 use crate::config::repository::Checkout;
@@ -142,7 +142,7 @@ impl Limits {
     pub(super) fn outer_controls(&self) -> impl Iterator<Item = PathBuf> {
         let of_git = [
             self.user_home.join(".gitconfig"),
-            caches::config_folder().join("git"),
+            tool_folders::config_folder().join("git"),
         ];
         let folders = self
             .kimi_folders

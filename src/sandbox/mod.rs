@@ -27,6 +27,7 @@ mod requests;
 mod state;
 mod survey;
 mod terms;
+mod tool_folders;
 
 pub(crate) use activity::Origin;
 pub(crate) use advice::Advice;

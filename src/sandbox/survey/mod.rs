@@ -18,10 +18,10 @@ use git_extras::GitExtras;
 use moving_secrets::MovingSecrets;
 use surroundings::Needs;
 
-use super::caches;
 use super::error::SandboxError;
 use super::limits::{Limits, Reach};
 use super::plan::{Cause, Findings, Item, Mount, Protected, Surroundings, ToolFolder};
+use super::tool_folders;
 
 use crate::config::home::KIMI_CREDENTIALS;
 use crate::os::stamps::Sources;
@@ -250,7 +250,7 @@ impl Survey {
 /// A virtual environment links to the Python that uv has installed. If that were a private copy, the link would dangle
 /// for the user.
 fn keep_pythons_real(limits: &Limits, found: &mut Findings) {
-    let folder = caches::data_folder().join("uv/python");
+    let folder = tool_folders::data_folder().join("uv/python");
     let is_private = found
         .tool_folders
         .iter()

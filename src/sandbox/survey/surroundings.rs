@@ -10,9 +10,9 @@ use crate::call::shell::is_among;
 use crate::os::files::entries;
 use crate::os::paths::{canonical_or_same, follow_links_by, user_home};
 use crate::os::stamps::Sources;
-use crate::sandbox::caches;
 use crate::sandbox::limits::Limits;
 use crate::sandbox::plan::{Item, Surroundings, TEMP_FOLDER, ToolFolder};
+use crate::sandbox::tool_folders;
 use crate::secrets::without_credentials;
 
 /// Each names a toolchain, certificates or settings, or is a list of them.
@@ -101,7 +101,7 @@ pub(super) fn find(
     for path in needs
         .spellings
         .iter()
-        .chain(&caches::spellings())
+        .chain(&tool_folders::spellings())
         .chain(&listed_in("PWD"))
         .chain(&listed_in("HOME"))
     {
@@ -183,7 +183,7 @@ impl Search<'_> {
         let mut places = vec![self.home.clone(), self.home.join(".local")];
         let tools = self.tool_folders.iter().map(|folder| folder.path.clone());
         let (shared, of_one_tool): (Vec<_>, Vec<_>) =
-            tools.partition(|path| caches::is_shared_by_tools(path));
+            tools.partition(|path| tool_folders::is_shared_by_tools(path));
         places.extend(shared);
         for place in &places {
             let Some(place) = self.follow(place) else {
