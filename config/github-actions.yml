@@ -49,7 +49,13 @@ jobs:
           mkdir "$RUNNER_TEMP/run"
           wireward run --trust-project --sandbox \
             --timeout 20m --idle-timeout 5m --max-tokens 2000000 --max-calls 200 \
-            --fail-on-block --output "$RUNNER_TEMP/run/result.json" -- "$TASK"
+            --verify 'make test' --output "$RUNNER_TEMP/run/result.json" -- "$TASK"
+
+      - name: Keep the work as a patch
+        run: |
+          # This tree has exactly the files that passed the checks.
+          tree=$(jq -er .verification.tree "$RUNNER_TEMP/run/result.json")
+          git diff --binary --no-ext-diff "$GITHUB_SHA" "$tree" > "$RUNNER_TEMP/run/work.patch"
 
       - name: Write the report
         if: always()

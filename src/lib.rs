@@ -31,6 +31,7 @@ mod secrets;
 mod session;
 mod text;
 mod wire;
+mod worktree;
 
 #[doc(hidden)]
 pub use cli::main as run_command_line;

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use anstyle::{AnsiColor, Style};
+
 use super::channel::Request;
 use crate::call::{Operation, PathContext, PathStyle, ToolCall};
 use crate::wire::tool_result::{Diff, DisplayBlock};
@@ -95,7 +97,45 @@ fn file_changes(call: &ToolCall, paths: &PathContext, audience: Audience) -> Str
     text
 }
 
-pub(crate) fn unified_diff(diff: &Diff) -> String {
+/// What an ApprovalRequest shows of its call. The caller makes the texts safe for wherever they go.
+pub(crate) struct Shown {
+    /// The command, the diff, or else the request's description.
+    pub details: String,
+    /// These include the reason for the question.
+    pub remarks: Vec<String>,
+}
+
+impl Shown {
+    pub fn of(description: &str, blocks: impl IntoIterator<Item = DisplayBlock>) -> Self {
+        let (mut details, mut remarks) = (String::new(), Vec::new());
+        for block in blocks {
+            match block {
+                DisplayBlock::Shell { command, .. } => details += &command,
+                DisplayBlock::Diff(diff) => details += &unified_diff(&diff),
+                DisplayBlock::Brief { text } => remarks.push(text),
+                DisplayBlock::Todo { .. } => {}
+            }
+        }
+        Self {
+            details: if details.is_empty() {
+                description.into()
+            } else {
+                details
+            },
+            remarks,
+        }
+    }
+}
+
+pub(crate) fn diff_style(line: &str) -> Style {
+    match line.chars().next() {
+        Some('+') => AnsiColor::Green.on_default(),
+        Some('-') => AnsiColor::Red.on_default(),
+        _ => Style::new(),
+    }
+}
+
+fn unified_diff(diff: &Diff) -> String {
     format!("--- {path}\n+++ {path}\n{}", diff.hunks(), path = diff.path)
 }
 

@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::args::{Common, SessionArgs};
 use super::daemon::{OPEN_FILES, options_of};
 use super::exit::{Exit, Usage};
-use super::kimi::hand_over;
+use super::hand_over::hand_over;
 use super::runtime::{block_on, stop_signal};
 use crate::config::Home;
 use crate::front::acp::serve;
@@ -64,7 +64,7 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
         ))
         .into());
     }
-    let mut flags = options_of(session, common)?;
+    let mut flags = options_of(session, &common)?;
     flags.sandbox = is_required;
     if args.yolo {
         flags.chaos = Some(true);

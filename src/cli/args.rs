@@ -12,7 +12,7 @@ use crate::config::Home;
 use crate::engine::{Engine, EngineError, EngineKind, KimiFlags};
 use crate::os::paths::canonical_dir;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Clone, clap::Args)]
 #[command(next_help_heading = "Engine and project")]
 pub(super) struct Common {
     /// What runs the model
@@ -65,6 +65,13 @@ impl Common {
     pub fn work_dir(&self) -> Result<PathBuf, Usage> {
         canonical_dir(self.work_dir.as_deref().unwrap_or(Path::new(".")))
             .map_err(|error| Usage(format!("--work-dir {error}")))
+    }
+
+    pub fn in_folder(&self, folder: &Path) -> Self {
+        Self {
+            work_dir: Some(folder.into()),
+            ..self.clone()
+        }
     }
 
     pub fn choose_engine(&self, home: &Home) -> Result<Engine, EngineError> {

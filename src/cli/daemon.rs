@@ -100,24 +100,30 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
             takes_offers: args.offers,
             ..ClientTraits::default()
         },
-        ..options_of(session, common)?
+        ..options_of(session, &common)?
     }))
 }
 
-pub(super) fn options_of(session: SessionArgs, common: Common) -> std::io::Result<Options> {
+pub(super) fn options_of(session: SessionArgs, common: &Common) -> std::io::Result<Options> {
     Ok(Options {
-        work_dir: common.work_dir.clone().unwrap_or_else(|| ".".into()),
         chaos: session.chaos(),
         session: session.session,
         resume_latest: session.resume_latest,
         sandbox: session.sandbox,
+        kimi: session.kimi,
+        ..project_options(common)?
+    })
+}
+
+pub(super) fn project_options(common: &Common) -> std::io::Result<Options> {
+    Ok(Options {
+        work_dir: common.work_dir.clone().unwrap_or_else(|| ".".into()),
         engine: common.engine,
         engine_cmd: common.engine_cmd().into(),
         trust_project: common.trusts_project(),
-        script: common.script,
+        script: common.script.clone(),
         executable: std::env::current_exe()?,
         is_executable_running: true,
-        kimi: session.kimi,
         ..Options::default()
     })
 }

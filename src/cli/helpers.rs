@@ -10,6 +10,7 @@ use std::process::{Command, ExitCode, Stdio};
 use super::relay;
 use crate::engine::run_shell_shim;
 use crate::os::process::CANNOT_START;
+use crate::os::terminal::run_on_terminal;
 use crate::sandbox::{MAX_PROCESSES, RelayRole, linux};
 
 /// Returns `None` if the arguments are not those of a helper.
@@ -31,6 +32,8 @@ pub(super) fn run(argv: &[OsString]) -> Option<ExitCode> {
             command.args(args).stdin(Stdio::null());
             supervise(command, None)
         }
+        ("on-terminal", [program, args @ ..]) => run_on_terminal(program, args),
+        ("trap-writes", [program, args @ ..]) => linux::run_with_trapped_writes(program, args),
         ("sandbox-keeper", []) => linux::keep().map(|()| 0),
         ("sandbox-helper", []) => linux::run_helper().and_then(|forked| {
             forked.map_or(Ok(0), |command| supervise(command, Some(MAX_PROCESSES)))

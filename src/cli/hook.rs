@@ -97,7 +97,7 @@ pub(super) fn tell_kimi(reason: &str) {
 }
 
 /// The text goes inside JSON, so that Kimi cannot take any of it for a decision.
-fn tell_model(context: &[String]) {
+pub(super) fn tell_model(context: &[String]) {
     if !context.is_empty() {
         // If stdout is closed, Kimi has gone.
         let output = serde_json::json!({"message": context.join("\n\n")});

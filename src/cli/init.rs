@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::args::Common;
 use super::exit::Exit;
-use super::screen::{print_json, say};
+use super::screen::{is_confirmed, print_json, say};
 use crate::config::project::{CONFIG_FILE, Project, is_user_folder};
 use crate::config::{Config, Home, trust};
 use crate::text::one_line;
@@ -165,6 +165,27 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         print_text(&result)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Asks the person at the terminal whether to set up a project for which nothing is configured.
+pub(super) fn offer_to_init(home: &Home, common: &Common) -> anyhow::Result<()> {
+    let root = common.work_dir()?;
+    let project = Project::discover(&root, Some(home));
+    if !project.manifest.is_empty()
+        || !project.faults.is_empty()
+        || home.config_file().exists()
+        || is_user_folder(&root, Some(home))
+    {
+        return Ok(());
+    }
+    say!(
+        "{} has no config, so it has no sandbox.",
+        one_line(&root.to_string_lossy())
+    )?;
+    if is_confirmed("Run `wireward init`, which writes one into .kimi/?")? {
+        run(&Args { json: false }, common)?;
+    }
+    Ok(())
 }
 
 fn warn_if_inside_a_project(root: &Path, home: &Home) {

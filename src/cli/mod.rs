@@ -8,6 +8,7 @@ mod daemon;
 mod exit;
 mod fixture;
 mod grants;
+mod hand_over;
 mod helpers;
 mod hook;
 mod info;
@@ -26,6 +27,7 @@ mod session_logs;
 mod transcript_printer;
 mod trust;
 mod undo;
+mod worktree;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -35,6 +37,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use exit::{Exit, USAGE_EXIT_CODE, Usage};
 use screen::{RED, say};
 
+use crate::config::Home;
+use crate::os::files::create_private_dir;
 use crate::text::visible;
 
 /// Kimi's Wire protocol on any Kimi, with guards that fail closed and a run log that survives a crash.
@@ -60,6 +64,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Kimi(kimi::Args),
     Run(Box<run::Args>),
     Acp(acp::Args),
     Init(init::Args),
@@ -102,7 +107,7 @@ enum Command {
     #[command(hide = true)]
     RelayMcp(relay::Args),
     #[command(external_subcommand)]
-    Kimi(Vec<String>),
+    OfKimi(Vec<String>),
 }
 
 /// Runs the `wireward` executable.
@@ -111,7 +116,15 @@ pub fn main() -> ExitCode {
     if let Some(exit_code) = helpers::run(&args) {
         return exit_code;
     }
-    let cli = Cli::parse();
+    let mut cli = Cli::parse();
+    if let Some(Command::Kimi(given)) = &cli.command {
+        let mut ours = Cli::command();
+        ours.build();
+        let reordered = ours
+            .find_subcommand("kimi")
+            .map(|ours| kimi::with_own_flags_first(&args, &given.for_kimi, ours));
+        cli = Cli::parse_from(reordered.unwrap_or(args));
+    }
     log_to_stderr();
     dispatch(cli).unwrap_or_else(|error| {
         // If stderr is closed too, the exit code is all that is left.
@@ -145,7 +158,7 @@ fn dispatch(cli: Cli) -> Exit {
     if let Some(flag) = session.to_args().first()
         && !matches!(
             command,
-            Command::Run(_) | Command::Acp(_) | Command::Kimi(_)
+            Command::Run(_) | Command::Acp(_) | Command::OfKimi(_)
         )
     {
         return Err(Usage(format!(
@@ -153,6 +166,15 @@ fn dispatch(cli: Cli) -> Exit {
             flag.display()
         ))
         .into());
+    }
+    if matches!(
+        command,
+        Command::Grants(_) | Command::Log(_) | Command::Trust(_) | Command::Undo(_)
+    ) && is_own_state_hidden()
+    {
+        anyhow::bail!(
+            "the sandbox hides wireward's state, so the user has to run this in their own terminal"
+        );
     }
     match command {
         Command::Run(args) => run::run(&args, &session, &common),
@@ -176,8 +198,15 @@ fn dispatch(cli: Cli) -> Exit {
         Command::Info(args) => info::run(&args),
         Command::Completions { shell } => print_completions(shell),
         Command::RelayMcp(args) => relay::mcp(&args),
-        Command::Kimi(words) => kimi::run(&words, &session, &common, &Cli::command()),
+        Command::Kimi(args) => kimi::run(&args, &common),
+        Command::OfKimi(words) => hand_over::run(&words, &session, &common, &Cli::command()),
     }
+}
+
+/// Inside the sandbox the state folder looks empty. A project's tests may use one of their own there.
+fn is_own_state_hidden() -> bool {
+    let is_writable = |home: Home| create_private_dir(&home.run()).is_ok();
+    std::env::var_os("WIREWARD_SANDBOX").is_some() && !Home::from_env().is_ok_and(is_writable)
 }
 
 fn print_completions(shell: clap_complete::Shell) -> Exit {

@@ -1,4 +1,4 @@
-//! The two helpers that Kimi Code spawns to reach the daemon that started it.
+//! The two helpers that Kimi spawns to reach the daemon that started it.
 
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::exit::Exit;
-use super::hook::{BLOCK, read_payload, tell_kimi};
+use super::hook::{BLOCK, read_payload, tell_kimi, tell_model};
 use crate::engine::{RelayAnswer, ask_daemon};
 
 #[derive(clap::Args)]
@@ -18,6 +18,10 @@ pub(super) struct Args {
 pub(super) fn hook(socket: &Path) -> ExitCode {
     match read_payload().and_then(|payload| Ok(ask_daemon(socket, payload)?)) {
         Ok(RelayAnswer::Allow) => ExitCode::SUCCESS,
+        Ok(RelayAnswer::AllowAndTell { message }) => {
+            tell_model(&[message]);
+            ExitCode::SUCCESS
+        }
         Ok(RelayAnswer::Block(reason)) => {
             tell_kimi(&reason);
             BLOCK.into()

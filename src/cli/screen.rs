@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 
 use crate::approval::Offer;
+pub(super) use crate::approval::preview::diff_style;
 use crate::text::{clip, one_line, visible, visible_json};
 
 pub(super) const RED: Style = AnsiColor::Red.on_default().bold();
@@ -76,14 +77,6 @@ pub(super) fn print_table<const N: usize>(
     Ok(())
 }
 
-pub(super) fn diff_style(line: &str) -> Style {
-    match line.chars().next() {
-        Some('+') => GREEN,
-        Some('-') => AnsiColor::Red.on_default(),
-        _ => Style::new(),
-    }
-}
-
 /// Shows a command or a diff whole.
 ///
 /// The bar at the left keeps it from passing for our own text. The count at the end shows if its start
@@ -128,4 +121,11 @@ pub(super) fn print_question(question: &str) -> io::Result<()> {
     let mut out = anstream::stdout();
     write!(out, "{BOLD}{question}{BOLD:#} ")?;
     out.flush()
+}
+
+/// Asks the person at the terminal. Anything but a yes is a no.
+pub(super) fn is_confirmed(question: &str) -> io::Result<bool> {
+    print_question(&format!("{question} [y]es, [n]o:"))?;
+    let typed = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(matches!(typed.trim().to_lowercase().as_str(), "y" | "yes"))
 }

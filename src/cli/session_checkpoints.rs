@@ -11,6 +11,7 @@ use crate::checkpoint::{CheckpointError, Checkpoints, Header, start_of_interrupt
 use crate::config::{Config, Home};
 use crate::gate::ConfigSnapshot;
 use crate::runlog::session_folder::SessionFolder;
+use crate::worktree::Worktree;
 
 /// Opens a session's checkpoints, under the policy that its project has today.
 pub(super) fn checkpoints_of(
@@ -57,18 +58,40 @@ pub(super) fn session_to_undo(
     }
 }
 
-/// Lists the project's sessions, newest first, with or without checkpoints.
+/// Lists the project's sessions, newest first, with or without checkpoints. If it has none, its worktrees' latest stands in.
 fn sessions_here(home: &Home, common: &Common) -> anyhow::Result<Vec<SessionFolder>> {
     let work_dir = common.work_dir()?;
     let root = Config::load(home, &work_dir, true).root;
     let mut sessions = SessionFolder::list(home, None);
+    let roots = Worktree::folders_matching(&root);
+    let is_in_worktree = |session: &&SessionFolder| {
+        session.work_dir().is_some_and(|folder| {
+            roots
+                .iter()
+                .any(|root| Path::new(&folder).starts_with(root))
+        })
+    };
+    let in_worktree = sessions
+        .iter()
+        .find(|session| !roots.is_empty() && is_in_worktree(session))
+        .cloned();
     sessions.retain(|session| match Header::read(session) {
         Ok(Some(header)) => work_dir.starts_with(header.root),
         _ => session
             .work_dir()
             .is_some_and(|folder| Path::new(&folder).starts_with(&root)),
     });
-    Ok(sessions)
+    match (sessions.first(), in_worktree) {
+        (None, Some(other)) => Ok(vec![other]),
+        (Some(own), Some(other)) if other.modified() > own.modified() => {
+            bail!(
+                "this project's latest session, {}, is in a worktree, and the latest here is {}; name the one that you mean",
+                other.id,
+                own.id
+            )
+        }
+        _ => Ok(sessions),
+    }
 }
 
 /// An older session is never taken for the latest, because its turn is not the one that the person has in mind.

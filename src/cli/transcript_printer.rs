@@ -51,6 +51,25 @@ impl TranscriptPrinter {
                 is_error,
                 text,
             } => self.result_lines(call_id, *is_error, text),
+            Item::Check(check) if check.has_passed() => {
+                format!("{GREEN}✓ check{GREEN:#} {}", brief(&check.command, 400))
+            }
+            Item::Check(check) => {
+                let output = excerpt(&check.output).join("\n    ");
+                format!(
+                    "{RED}✗ check{RED:#} {}: {}\n    {DIM}{output}{DIM:#}",
+                    brief(&check.command, 400),
+                    check.outcome()
+                )
+            }
+            Item::Verified(verified) => match verified.changed_tests.as_deref().unwrap_or_default()
+            {
+                [] => return Ok(()),
+                tests => format!(
+                    "{YELLOW}The run changed tests:{YELLOW:#} {}",
+                    brief(&tests.join(", "), 600)
+                ),
+            },
             Item::Usage(_) => return Ok(()),
             Item::FilesChanged(files) if files.is_empty() => return Ok(()),
             Item::FilesChanged(files) => {

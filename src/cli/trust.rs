@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::args::Common;
 use super::exit::Exit;
-use super::screen::{BOLD, YELLOW, brief, print_json, print_question, say};
+use super::screen::{BOLD, YELLOW, brief, is_confirmed, print_json, say};
 use crate::config::pinned::Manifest;
 use crate::config::project::Project;
 use crate::config::trust::Change;
@@ -104,10 +104,8 @@ pub(super) fn offer_to_trust(home: &Home, common: &Common) -> anyhow::Result<()>
     print_what_is_trusted(project)?;
     print_changes(&trust::changes(home, project))?;
     print_loosenings(project)?;
-    print_question("Trust it? [y]es, [n]o:")?;
-    let typed = io::stdin().lines().next().transpose()?.unwrap_or_default();
     // What is pinned is what was read above, so a file that has changed meanwhile stays untrusted.
-    if matches!(typed.trim().to_lowercase().as_str(), "y" | "yes") {
+    if is_confirmed("Trust it?")? {
         trust::grant(home, project).context("cannot write the trust store")?;
     }
     Ok(())
@@ -134,6 +132,9 @@ fn warn_of_faults(project: &Project) {
 fn print_what_is_trusted(project: &Project) -> io::Result<()> {
     for hook in project.config.hooks() {
         say!("  on {} runs {}", hook.event, brief(&hook.command, 2000))?;
+    }
+    for line in project.config.checks.iter().flatten() {
+        say!("  verifies a run with {}", brief(line, 2000))?;
     }
     for (name, fingerprint) in &project.manifest {
         let remark = if fingerprint.is_some() {

@@ -140,7 +140,7 @@ impl fmt::Display for Grant {
             Self::Host { host } => write!(out, "connect to {host}"),
             Self::Read { path } => write!(out, "read {}", path.display()),
             Self::Secret { path } => {
-                write!(out, "have commands read the secret {}", path.display())
+                write!(out, "run commands that read the secret {}", path.display())
             }
             Self::Write { path } => write!(out, "write {}", path.display()),
             Self::Protected { path } => write!(out, "change the protected {}", path.display()),

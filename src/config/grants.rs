@@ -69,28 +69,34 @@ impl GrantFolder {
 #[derive(Debug)]
 pub(crate) struct Grants {
     always: GrantFolder,
-    for_session: Option<GrantFolder>,
+    for_session: Mutex<Option<GrantFolder>>,
     once: Mutex<Vec<Grant>>,
     /// What has been asked for in vain in this turn, with the reason.
     refused: Mutex<BTreeMap<Grant, String>>,
 }
 
 impl Grants {
-    /// `session` is the session's folder, if there is a session.
-    pub fn new(home: &Home, root: &Path, session: Option<&Path>) -> Self {
+    pub fn new(home: &Home, root: &Path) -> Self {
         Self {
             always: GrantFolder::of_project(home, root),
-            for_session: session.map(|folder| GrantFolder::at(folder.join("grants"))),
+            for_session: Mutex::default(),
             once: Mutex::default(),
             refused: Mutex::default(),
         }
     }
 
+    /// From now on, "for the session" means the session in this folder. Kimi's own interface can move on to another.
+    pub fn enter_session(&self, folder: &Path) {
+        *lock(&self.for_session) = Some(GrantFolder::at(folder.join("grants")));
+        lock(&self.once).clear();
+    }
+
     /// If a grant cannot be stored, it still holds once.
     pub fn add(&self, grant: Grant, lasting: Lasting) -> io::Result<()> {
+        let for_session = lock(&self.for_session);
         let folder = match lasting {
             Lasting::Once => None,
-            Lasting::Session => self.for_session.as_ref(),
+            Lasting::Session => for_session.as_ref(),
             Lasting::Always => Some(&self.always),
         };
         let stored = folder.map(|folder| folder.add(&grant));
@@ -102,7 +108,7 @@ impl Grants {
     }
 
     pub fn lasting(&self) -> Vec<Grant> {
-        self.for_session
+        lock(&self.for_session)
             .iter()
             .chain([&self.always])
             .flat_map(GrantFolder::list)

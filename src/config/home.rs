@@ -103,6 +103,16 @@ impl Home {
         self.state.join("work-dirs")
     }
 
+    /// Returns the folder that has a link to each worktree that wireward has made.
+    pub fn worktrees(&self) -> PathBuf {
+        self.state.join("worktrees")
+    }
+
+    /// Returns the folder that has a file for each checkout, which its running sessions keep locked.
+    pub fn checkouts_in_use(&self) -> PathBuf {
+        self.state.join("checkouts-in-use")
+    }
+
     /// Returns the folder that holds the scratch folders of running processes.
     pub fn run(&self) -> PathBuf {
         self.state.join("run")

@@ -130,12 +130,26 @@ pub(crate) fn with_hooks(
     timeout_seconds: u64,
 ) -> Result<String, InstallError> {
     let executable = executable.to_str().ok_or(InstallError::ExecutableNotUtf8)?;
-    let command = shell_words::join([executable, "hook"]);
+    with_hook_command(
+        text,
+        &shell_words::join([executable, "hook"]),
+        events,
+        timeout_seconds,
+    )
+}
+
+/// Returns the config with `command` as the hook for each of `events`, in place of any `wireward hook`.
+pub(crate) fn with_hook_command(
+    text: &str,
+    command: &str,
+    events: &[&str],
+    timeout_seconds: u64,
+) -> Result<String, InstallError> {
     let wanted: Vec<_> = events
         .iter()
         .map(|event| KimiHook {
             event: (*event).to_owned(),
-            command: failing_closed(&command, event),
+            command: failing_closed(command, event),
             matcher: None,
             timeout: Some(timeout_seconds),
         })

@@ -18,6 +18,10 @@ use super::subscription::{Scope, Subscription};
 use super::trust;
 use crate::os::files::sha256;
 
+/// A hook gets the digest of its project's policy in this variable. So a `wireward sandbox` that it runs trusts the same
+/// files as the session does, even if that is only by `--trust-project`.
+pub(crate) const TRUSTED_POLICY_ENV: &str = "WIREWARD_TRUSTED_POLICY";
+
 /// The files as they were read, without what a system policy overrules, and before trust decides which parts apply.
 pub(crate) struct ConfigFiles {
     pub system: Vec<ConfigFile>,
@@ -90,7 +94,9 @@ impl ConfigFiles {
             }
             floors = later;
         }
-        let untrusted = if trust_project {
+        let is_vouched_for =
+            || std::env::var(TRUSTED_POLICY_ENV).is_ok_and(|digest| digest == project.digest());
+        let untrusted = if trust_project || is_vouched_for() {
             None
         } else {
             trust::verify(home, &project).err()
@@ -144,6 +150,10 @@ pub(crate) struct Config {
     pub approvals: ApprovalSettings,
     pub sandbox: SandboxSettings,
     pub checkpoints: bool,
+    /// The lines that prove a run's work. This is `None` if no file has any, and empty if they cannot be used.
+    pub checks: Option<Vec<String>>,
+    /// The value for [`TRUSTED_POLICY_ENV`]. It is empty if the config is unusable.
+    pub trusted_policy: String,
     /// This changes whenever a config file, or a file that the project pins, does.
     pub fingerprint: String,
     pub redact: Vec<regex::Regex>,
@@ -161,6 +171,10 @@ impl Config {
     pub fn of(mut files: ConfigFiles) -> Self {
         let unusable = broken_config_reason(&files.faults)
             .or(files.untrusted.as_ref().map(Untrusted::to_string));
+        let checks = files
+            .all()
+            .filter_map(|file| file.checks.clone())
+            .reduce(|earlier, later| [earlier, later].concat());
         let project = &mut files.project;
         if unusable.is_some() {
             // These two run none of the project's code. The secrets are still secret, and a session can go on after
@@ -197,6 +211,18 @@ impl Config {
                 .filter_map(|file| file.checkpoints)
                 .last()
                 .unwrap_or(true),
+            checks: checks.map(|lines| {
+                if unusable.is_none() {
+                    lines
+                } else {
+                    Vec::new()
+                }
+            }),
+            trusted_policy: if unusable.is_none() {
+                files.project.digest()
+            } else {
+                String::new()
+            },
             fingerprint: sha256(format!(
                 "{:?} {:?} {unusable:?}",
                 files.texts, files.project.manifest

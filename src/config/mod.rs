@@ -34,7 +34,7 @@ pub(crate) use grant::Grant;
 pub(crate) use grants::{GrantFolder, Grants};
 pub(crate) use home::Home;
 pub(crate) use host_pattern::HostPattern;
-pub(crate) use load::{Config, ConfigFiles};
+pub(crate) use load::{Config, ConfigFiles, TRUSTED_POLICY_ENV};
 pub(crate) use matcher::{MATCH_TIME_LIMIT, MatchError, Matcher};
 
 #[cfg(any(test, fuzzing))]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use toml::de::DeTable;
 
 use super::fault::{Fault, Source};
-use super::parse_rule::{invalid_regex, read_presets, read_rule};
+use super::parse_rule::{Strings, invalid_regex, read_presets, read_rule};
 use super::sandbox::SandboxSettings;
 use super::schema::{ApprovalSettings, ConfigFile, DiscordSettings, PluginSpec};
 use super::subscription::{OnError, Scope, Subscription, clamp_timeout};
@@ -76,7 +76,10 @@ pub(crate) fn parse_config(path: &Path, text: &str, scope: Scope, base: &Path) -
                 "correct the TOML"
             };
             document.add_fault(offset, Invalid::new(error.message(), cure));
-            ConfigFile::default()
+            ConfigFile {
+                checks: text.contains("verify").then(Vec::new),
+                ..ConfigFile::default()
+            }
         }
     };
     document.faults.sort_by_key(|fault| fault.source.line);
@@ -90,7 +93,9 @@ pub(crate) fn parse_config(path: &Path, text: &str, scope: Scope, base: &Path) -
 fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile {
     let mut file = ConfigFile {
         path: top.source().file,
-        has_settings: top.has("approvals") || top.has("sandbox") || top.has("log"),
+        has_settings: ["approvals", "sandbox", "log", "verify"]
+            .iter()
+            .any(|table| top.has(table)),
 
         ..ConfigFile::default()
     };
@@ -114,6 +119,14 @@ fn read_top_level(mut top: TableReader, scope: Scope, base: &Path) -> ConfigFile
         table.checked_value("redact", compile_redactions)
     });
     file.redact = redact.unwrap_or_default();
+    let has_checks = top.has("verify");
+    let checks = top.table("verify", |table| {
+        table.require(&["commands"]);
+        table.checked_value("commands", |lines: Strings| {
+            lines.into_list().into_iter().map(check_command).collect()
+        })
+    });
+    file.checks = has_checks.then(|| checks.unwrap_or_default());
     file.warnings = unread_entries(&top, |key| {
         cure_for_top_level_key(key, top.known_keys()).is_some()
     });

@@ -11,7 +11,7 @@ use super::repository::Checkout;
 use super::schema::ConfigFile;
 use super::subscription::{Scope, Subscription};
 use super::trust_store::record_path;
-use crate::os::files::is_executable;
+use crate::os::files::{is_executable, sha256};
 use crate::os::paths::{canonical_or_same, user_home};
 use crate::wire::hook::{PERMISSION_REQUEST, PRE_TOOL_USE};
 
@@ -56,7 +56,7 @@ pub(crate) const DEFAULT_HOOKS: [DefaultHook; 4] = [
 pub(crate) struct Project {
     /// The project's folder, or the work dir if there is no project. Hooks run here.
     pub root: PathBuf,
-    /// The folder whose `.kimi` applies. That is `root`, except in a worktree that has no policy of its own.
+    /// The folder whose `.kimi` applies. That is `root`, except in a worktree of wireward's or with no policy of its own.
     pub policy_root: PathBuf,
     pub config: ConfigFile,
     pub faults: Vec<Fault>,
@@ -73,11 +73,22 @@ impl Project {
     ///
     /// With a `home`, a project that was trusted is found even after its `.kimi` folder was deleted.
     pub fn discover(work_dir: &Path, home: Option<&Home>) -> Self {
+        // The copy in such a worktree is the committed one, which may be older and weaker than what the user works with.
+        if Checkout::around(work_dir).is_some_and(|checkout| checkout.is_made_by_wireward())
+            && let Some(project) = Self::of_main_checkout(work_dir, home)
+        {
+            return project;
+        }
         let own = Self::discover_in_checkout(work_dir, home);
         if own.is_configured(home) {
             return own;
         }
         Self::of_main_checkout(work_dir, home).unwrap_or(own)
+    }
+
+    /// Stands for the project's policy with exactly these files.
+    pub(super) fn digest(&self) -> String {
+        sha256(format!("{:?} {:?}", self.policy_root, self.manifest))
     }
 
     fn is_configured(&self, home: Option<&Home>) -> bool {

@@ -85,6 +85,23 @@ impl Checkout {
         linked.and_then(name).unwrap_or_else(|| root.to_owned())
     }
 
+    /// Returns the folder for the worktrees that `--worktree` makes. It lies beside the main checkout.
+    pub fn folder_of_worktrees(&self) -> PathBuf {
+        let is_linked = self.git_dir != self.common_dir;
+        let other = if is_linked {
+            &self.common_dir
+        } else {
+            &self.top
+        };
+        self.in_main_checkout(&self.top)
+            .unwrap_or(other.clone())
+            .with_added_extension("wireward")
+    }
+
+    pub fn is_made_by_wireward(&self) -> bool {
+        self.git_dir != self.common_dir && self.top.parent() == Some(&self.folder_of_worktrees())
+    }
+
     /// If this is a linked worktree, returns the folder of the main checkout that matches `folder`.
     pub fn in_main_checkout(&self, folder: &Path) -> Option<PathBuf> {
         if self.git_dir == self.common_dir || !self.common_dir.ends_with(".git") {

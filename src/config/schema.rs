@@ -28,7 +28,9 @@ pub(crate) struct ConfigFile {
     pub sandbox: SandboxSettings,
     pub checkpoints: Option<bool>,
     pub redact: Vec<regex::Regex>,
-    /// Whether the file has an `[approvals]`, a `[sandbox]` or a `[log]` table.
+    /// The lines of `[verify]`. This is `None` if the file has no such table, and may be empty if that cannot be read.
+    pub checks: Option<Vec<String>>,
+    /// Whether the file has an `[approvals]`, a `[sandbox]`, a `[log]` or a `[verify]` table.
     pub has_settings: bool,
     /// What is valid but has no effect, or not the one that it seems to have.
     pub warnings: Vec<Fault>,

@@ -1,6 +1,7 @@
 //! An engine's process: its pipes, its error output, and the watchdog that ends it if wireward is killed.
 
 use std::io::{self, PipeWriter, Write};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -90,8 +91,8 @@ pub(super) struct Child {
 impl Child {
     /// Starts a command from the words of the engine's program, of which there is at least one.
     pub fn command(program: &[String], launch: &Launch) -> Command {
-        let mut command = Command::new(&program[0]);
-        command.args(&program[1..]);
+        let mut command = Command::new(absolute_if_file(&program[0]));
+        command.args(program[1..].iter().map(|word| absolute_if_file(word)));
         process::remove_env(&mut command, &launch.secret_env);
         command
     }
@@ -229,6 +230,14 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+/// Kimi may run in the work dir, where a relative path in its command would no longer resolve.
+pub(super) fn absolute_if_file(word: &str) -> PathBuf {
+    let absolute = std::path::absolute(word)
+        .ok()
+        .filter(|path| word.contains('/') && path.is_file());
+    absolute.unwrap_or_else(|| word.into())
 }
 
 async fn write_lines(mut lines: mpsc::Receiver<String>, mut pipe: pipe::Sender) {

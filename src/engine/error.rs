@@ -40,7 +40,7 @@ pub(crate) enum EngineFailure {
     Sandbox(#[from] SandboxError),
     #[error("Kimi's commands cannot be put into the sandbox: {0}.")]
     Shim(io::Error),
-    #[error("The hooks for Kimi Code cannot be set up: {0}")]
+    #[error("The hooks for Kimi cannot be set up: {0}")]
     Hooks(io::Error),
     #[error("{} cannot be read: {cause}", path.display())]
     SessionMapping { path: PathBuf, cause: io::Error },
@@ -57,6 +57,12 @@ pub(crate) enum EngineFailure {
     /// Kimi still runs, and has said no. Unlike the other failures, this one need not end the engine.
     #[error("{}", .0.message)]
     Refused(#[from] RpcError),
+    #[error("{0}")]
+    NoInterface(String),
+    #[error(
+        "wireward's hook has stopped working, and Kimi went on to {0} with no verdict. So Kimi was stopped."
+    )]
+    Unjudged(String),
     #[error("The engine has stopped reading its input.")]
     NotReading,
     #[error("The engine sent a message that cannot be read: {0}")]

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::detect::{EngineKind, Kimi, find_kimi};
 use super::error::EngineError;
 use super::kimi_cli::history;
-use super::kimi_code;
+use super::kimi_code::{self, STUCK_TERMINAL_ADVICE};
 use super::launch::GUARDED_ENV;
 use super::traits::EngineTraits;
 use crate::call::PathStyle;
@@ -15,10 +15,6 @@ use crate::call::hook_payload::convert_from_kimi_code;
 use crate::config::Home;
 use crate::config::home::{kimi_cli_home, kimi_code_home};
 use crate::wire::hook::{EVENTS, HookRequest, KIMI_CLI_EVENTS, STOP, USER_PROMPT_SUBMIT};
-
-/// Kimi Code's terminal interface waits for the end of a turn, and a blocked prompt starts none.
-const STUCK_TERMINAL_ADVICE: &str =
-    "If Kimi Code now holds your next prompt in its queue, press Ctrl-S to send it.";
 
 /// Where one of the Kimis keeps its config, and which events it can send to a hook.
 pub(crate) struct KimiInstallation {
@@ -134,18 +130,9 @@ impl HookInvocation {
     }
 }
 
-/// kimi-cli's interface sends its hooks an empty prompt, but has just put the words into its history of inputs.
 fn complete_from_kimi_cli(request: &mut HookRequest) {
     let work_dir = PathBuf::from(request.cwd().unwrap_or_default());
-    if request.event == USER_PROMPT_SUBMIT
-        && request.prompt().is_empty()
-        && let Some(typed) = history::last_typed(&work_dir)
-    {
-        request
-            .input_data
-            .insert("prompt".into(), typed.as_str().into());
-        request.target = typed;
-    }
+    history::complete_prompt(request);
     if request.event == STOP
         && let Some(answer) = request
             .session_id()

@@ -11,7 +11,9 @@ mod editor;
 mod error;
 mod flags;
 mod for_gate;
+mod hook_relay;
 mod installed;
+mod interactive;
 mod interface;
 mod kimi_cli;
 mod kimi_code;
@@ -19,9 +21,12 @@ mod launch;
 mod output_sender;
 mod provider;
 mod script;
+mod shell_shim;
 mod traits;
 mod wire_results;
 
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -32,15 +37,17 @@ pub(crate) use editor::{Editor, EditorRequest, ForEditor};
 pub(crate) use error::{EngineError, EngineFailure};
 pub(crate) use flags::KimiFlags;
 pub(crate) use for_gate::{ClientAnswer, ClientRequest, HookEvent, JudgedCall, Standing};
+pub(crate) use hook_relay::{RelayAnswer, ask_daemon};
 pub(crate) use installed::{HookInvocation, KimiInstallation};
+pub(crate) use interactive::{Conversation, InteractiveKimi, Opening, Progress, TypedPrompt};
 pub(crate) use interface::{
     Command, EngineRequest, Handshake, Output, PendingClientRequest, PendingHook, Prompt, Ticket,
 };
-pub(crate) use kimi_cli::shell_shim::run_shell_shim;
-pub(crate) use kimi_code::{Lobby, RelayAnswer, SessionMapping, ask_daemon, login_with_json};
+pub(crate) use kimi_code::{Lobby, SessionMapping, login_with_json};
 pub(crate) use launch::Launch;
 use output_sender::OutputSender;
 use script::Script;
+pub(crate) use shell_shim::run_shell_shim;
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use traits::{ClientTraits, EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
@@ -59,6 +66,8 @@ pub(crate) struct Engine(Choice);
 enum Choice {
     Kimi(Kimi),
     Script(Script),
+    /// One session of a Kimi that runs in its own interface.
+    Attached(Box<Conversation>),
 }
 
 /// An engine's task, and the queues to and from it.
@@ -95,6 +104,7 @@ impl Engine {
             Choice::Kimi(Kimi::Code(_)) => EngineTraits::KIMI_CODE,
             Choice::Kimi(Kimi::Absent { .. }) => EngineTraits::UNKNOWN,
             Choice::Script(_) => EngineTraits::SCRIPT,
+            Choice::Attached(conversation) => conversation.traits(),
         }
     }
 
@@ -104,14 +114,15 @@ impl Engine {
             Choice::Kimi(Kimi::Cli(program) | Kimi::Code(program)) => shell_words::join(program),
             Choice::Kimi(Kimi::Absent { advice }) => advice.clone(),
             Choice::Script(_) => "built in".into(),
+            Choice::Attached(_) => "in its own interface".into(),
         }
     }
 
     /// Returns the type of the model's provider, if Kimi's config tells it.
     pub fn provider(&self, flags: &KimiFlags) -> Option<String> {
-        match self.0 {
-            Choice::Kimi(Kimi::Cli(_)) => provider::from_config(kimi_cli_home(), flags),
-            Choice::Kimi(Kimi::Code(_)) => provider::from_environment(flags)
+        match EngineTraits::named(self.traits().name) {
+            EngineTraits::KIMI_CLI => provider::from_config(kimi_cli_home(), flags),
+            EngineTraits::KIMI_CODE => provider::from_environment(flags)
                 .or_else(|| provider::from_config(kimi_code_home(), flags)),
             _ => None,
         }
@@ -146,7 +157,7 @@ impl Engine {
         match &self.0 {
             Choice::Kimi(Kimi::Code(_)) => kimi_code::check_launch(launch),
             Choice::Script(_) => script::check_flags(&launch.flags),
-            Choice::Kimi(Kimi::Cli(_) | Kimi::Absent { .. }) => Ok(()),
+            Choice::Kimi(Kimi::Cli(_) | Kimi::Absent { .. }) | Choice::Attached(_) => Ok(()),
         }
     }
 
@@ -156,6 +167,38 @@ impl Engine {
             Choice::Kimi(Kimi::Code(program)) => Some(Lobby::start(program)),
             _ => None,
         }
+    }
+
+    /// Starts Kimi's own interface on `terminal`, with `args` as the user has given them.
+    pub async fn start_interface(
+        &self,
+        launch: &Launch,
+        args: &[OsString],
+        is_chaos: bool,
+        terminal: OwnedFd,
+    ) -> Result<InteractiveKimi, EngineFailure> {
+        let (program, interface): (_, Box<dyn interactive::Interface>) = match &self.0 {
+            Choice::Kimi(Kimi::Code(program)) => (
+                program,
+                Box::new(kimi_code::KimiCodeInterface::new(launch)?),
+            ),
+            Choice::Kimi(Kimi::Cli(program)) => {
+                (program, Box::new(kimi_cli::KimiCliInterface::new(launch)?))
+            }
+            Choice::Kimi(Kimi::Absent { advice }) => {
+                return Err(EngineFailure::NoInterface(advice.clone()));
+            }
+            Choice::Script(_) | Choice::Attached(_) => {
+                return Err(EngineFailure::NoInterface(
+                    "The script engine has no interface of its own. Use `wireward run`.".into(),
+                ));
+            }
+        };
+        InteractiveKimi::start(program, interface.into(), launch, args, is_chaos, terminal).await
+    }
+
+    pub fn attached_to(conversation: Box<Conversation>) -> Self {
+        Self(Choice::Attached(conversation))
     }
 
     pub fn start(self, launch: Launch) -> RunningEngine {
@@ -179,6 +222,9 @@ impl Engine {
             }
             Choice::Kimi(Kimi::Absent { advice }) => absent::run(&advice, commands, &mut out).await,
             Choice::Script(script) => script::run(script, &launch, commands, &mut out).await,
+            Choice::Attached(conversation) => {
+                interactive::run(*conversation, &launch, commands, &mut out).await
+            }
         };
         launch.executor.stop_commands().await;
         if let Err(failure) = ended {

@@ -1,5 +1,6 @@
 //! The one way by which a session runs commands and touches files for the agent.
 
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -201,6 +202,23 @@ impl Executor {
         let executor = self.clone();
         let write = move || files::write(&executor.admit(FileAccess::Write, real_path)?, &content);
         tokio::task::spawn_blocking(write).await?
+    }
+
+    /// Works like [`Self::write`], for an agent that writes the content itself. This blocks the thread.
+    pub fn open_for_writing(
+        &self,
+        permit: Permit,
+        real_path: PathBuf,
+        appends: bool,
+    ) -> io::Result<File> {
+        covers(&permit, FileAccess::Write)?;
+        files::open_for_writing(&self.admit(FileAccess::Write, real_path)?, appends)
+    }
+
+    /// Creates the folders that a write to this path needs. This blocks the thread.
+    pub fn create_folders_above(&self, permit: &Permit, real_path: PathBuf) -> io::Result<()> {
+        covers(permit, FileAccess::Write)?;
+        files::create_folders_above(&self.admit(FileAccess::Write, real_path)?)
     }
 
     /// Returns the path on which an access is carried out, unless the sandbox forbids it.

@@ -59,6 +59,32 @@ pub(super) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     }
 }
 
+/// Opens a regular file for another process to write, and creates it and the folders above it if they are missing.
+pub(super) fn open_for_writing(path: &Path, appends: bool) -> io::Result<File> {
+    let place = Place::open(path, MissingFolders::Create)?;
+    match place.folder.create_file(place.name, NEW_FILE_MODE) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+        _ => {}
+    }
+    let file = place.open_file(
+        OFlags::WRONLY
+            | if appends {
+                OFlags::APPEND
+            } else {
+                OFlags::TRUNC
+            },
+    )?;
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(Errno::INVAL.into())
+    }
+}
+
+pub(super) fn create_folders_above(path: &Path) -> io::Result<()> {
+    Place::open(path, MissingFolders::Create).map(drop)
+}
+
 /// Each of our threads has a folder in `/proc`, and the first has the process's id.
 fn is_about_this_process(path: &Path) -> bool {
     let id = path

@@ -7,18 +7,21 @@ use tokio_util::sync::CancellationToken;
 
 use crate::approval::configured_channel;
 use crate::call::ToolCall;
+use crate::config::SandboxMode;
 use crate::engine::{HookEvent, HookInvocation};
 use crate::gate::{CallerLink, ConfigSnapshot, Gate, GateMessage, GateOptions};
 use crate::os::process_tree::ProcessTree;
-use crate::policy::Decision;
+use crate::policy::{Decision, Veto};
 use crate::runlog::entry::{Actor, ApprovalDecided, ApprovalOutcome, Entry};
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::{Labels, LogError, RunLog};
-use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, is_gate_event};
+use crate::wire::hook::{PRE_TOOL_USE, SESSION_END, USER_PROMPT_SUBMIT, is_gate_event};
 
 const MESSAGE_QUEUE_LENGTH: usize = 16;
 /// Kimi is at most this many processes above its hook. Shells and launchers may stand in between.
 const MAX_STEPS_UP_TO_KIMI: usize = 3;
+
+const NO_SANDBOX: &str = "The config requires the sandbox, and this Kimi runs without one. Exit, and start it with `wireward kimi`.";
 
 /// Takes the event through the gate and into the log of its session. `work_dir` is canonical.
 pub(crate) async fn judge(
@@ -35,6 +38,7 @@ pub(crate) async fn judge(
         config.plugins.clear();
     }
     config.secret_files.learn_nearby();
+    let requires_sandbox = config.sandbox_mode == SandboxMode::On;
     let log = RunLog::new(&folder.log_path(), config.redactor.clone());
     let options = GateOptions {
         configured_channel: configured_channel(
@@ -53,7 +57,15 @@ pub(crate) async fn judge(
         call_id: request.call_id().map(str::to_owned),
         withdrawn,
     };
-    let event = HookEvent::from_outside(request, invocation.engine);
+    let mut event = HookEvent::from_outside(request, invocation.engine);
+    // A skill starts a turn with no prompt, so commands are blocked too.
+    let is_command = event
+        .call
+        .as_ref()
+        .is_some_and(|call| call.command_line().is_some());
+    if requires_sandbox && (is_command || event.request.event == USER_PROMPT_SUBMIT) {
+        event.veto = Some(Veto(NO_SANDBOX.into()));
+    }
     let (decision, logged) = tokio::join!(run_gate(&gate, event, link), write_records(inbox, log));
     match logged {
         // A refusal of Stop stands whether or not it is logged.

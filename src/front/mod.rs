@@ -5,4 +5,5 @@ pub(crate) mod dry_run;
 pub(crate) mod kimi_hook;
 pub(crate) mod options;
 pub(crate) mod start;
+pub(crate) mod terminal;
 pub(crate) mod wire;

@@ -32,3 +32,16 @@ impl ConfigSource {
         config
     }
 }
+
+impl Clone for ConfigSource {
+    fn clone(&self) -> Self {
+        Self {
+            home: self.home.clone(),
+            work_dir: self.work_dir.clone(),
+            flags: self.flags.clone(),
+            executable: self.executable.clone(),
+            requires_sandbox: self.requires_sandbox,
+            trust_store: lock(&self.trust_store).clone().into(),
+        }
+    }
+}

@@ -27,11 +27,15 @@ const SETTINGS_FILES: [&str; 5] = [
     "terraform.tfvars",
 ];
 
+/// A file's size and time.
+type Version = (u64, Option<SystemTime>);
+
+#[derive(Clone)]
 pub(crate) struct SecretFiles {
     limits: Arc<Limits>,
     redactor: Redactor,
-    /// The size and the time that each file had when it was last read.
-    read: Mutex<HashMap<std::ffi::OsString, (u64, Option<SystemTime>)>>,
+    /// Each file as it was when it was last read.
+    read: Arc<Mutex<HashMap<std::ffi::OsString, Version>>>,
 }
 
 impl SecretFiles {
@@ -39,7 +43,7 @@ impl SecretFiles {
         Self {
             limits,
             redactor,
-            read: Mutex::default(),
+            read: Arc::default(),
         }
     }
 

@@ -19,6 +19,7 @@ use crate::sandbox::{Limits, Sandbox};
 use crate::secrets::Redactor;
 
 /// The config as it was at one moment, in the forms that the parts of a session use. They all share one policy.
+#[derive(Clone)]
 pub(crate) struct ConfigSnapshot {
     pub home: Home,
     /// The project's folder, or the work dir if there is no project.
@@ -36,7 +37,7 @@ pub(crate) struct ConfigSnapshot {
     pub secret_files: SecretFiles,
     pub takes_checkpoints: bool,
     pub(super) pinned_files: Arc<PinnedFiles>,
-    pub(super) sandbox_mode: SandboxMode,
+    pub sandbox_mode: SandboxMode,
     /// Why the config cannot be used at all, if it cannot.
     pub(super) unusable: Option<String>,
 }
@@ -125,7 +126,7 @@ impl ConfigSnapshot {
 
     /// Returns what has been granted for always, for a command of wireward's own.
     pub fn grants_without_session(&self) -> Arc<Grants> {
-        Grants::new(&self.home, &self.root, None).into()
+        Grants::new(&self.home, &self.root).into()
     }
 
     pub fn checkpoints_of(&self, session: &SessionFolder) -> Checkpoints {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tokio::process::Command;
 
 use super::outcome::{Exit, HookInput, HookOutput, Outcome, interpret};
-use crate::config::{OnError, Subscription};
+use crate::config::{OnError, Subscription, TRUSTED_POLICY_ENV};
 use crate::os::files::first_bytes;
 use crate::os::process::{self, Finished};
 use crate::text::{ascii_json, clip};
@@ -19,6 +19,13 @@ use crate::wire::json::to_json;
 pub(super) const PROJECT_VARIABLES: [&str; 2] = ["WIREWARD_PROJECT_DIR", "CLAUDE_PROJECT_DIR"];
 
 const MAX_CONTEXT_BYTES: usize = 32 << 10;
+
+/// How a hook's environment differs from ours.
+#[derive(Debug, Clone)]
+pub(super) struct HookVariables {
+    pub withheld: Vec<String>,
+    pub trusted_policy: String,
+}
 
 pub(super) struct HookAnswer {
     pub outcome: Outcome,
@@ -39,7 +46,7 @@ pub(super) async fn run_hook(
     hook: &Subscription,
     root: &Path,
     asked: &HookInput<'_>,
-    secret_env: &[String],
+    variables: &HookVariables,
 ) -> HookAnswer {
     let mut command = match &hook.script {
         Some(script) => Command::new(script),
@@ -53,7 +60,8 @@ pub(super) async fn run_hook(
     command
         .current_dir(folder)
         .envs(PROJECT_VARIABLES.map(|name| (name, folder)));
-    process::remove_env(&mut command, secret_env);
+    command.env(TRUSTED_POLICY_ENV, &variables.trusted_policy);
+    process::remove_env(&mut command, &variables.withheld);
 
     let payload = to_json(asked.payload);
     let input = ascii_json(&payload);

@@ -8,7 +8,7 @@ use std::time::Instant;
 use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
-use super::command::run_hook;
+use super::command::{HookVariables, run_hook};
 use super::dialect::dialect_of;
 use super::outcome::{HookInput, Outcome};
 use super::report::{HookKind, HookReport, verdict_of};
@@ -24,12 +24,12 @@ use crate::policy::Verdict;
 use crate::wire::hook::{HookRequest, is_gate_event};
 
 /// A set of subprocess hooks, and the folder that they run in.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Hooks {
     root: PathBuf,
     subscriptions: Vec<Subscription>,
     diagnostic: Option<String>,
-    secret_env: Vec<String>,
+    variables: HookVariables,
     /// Each subscription's dialect, once it has been needed.
     dialects: Vec<OnceLock<Dialect>>,
 }
@@ -70,7 +70,10 @@ impl Hooks {
             dialects: vec![OnceLock::new(); subscriptions.len()],
             subscriptions,
             diagnostic,
-            secret_env: project.config.approvals.secret_env(),
+            variables: HookVariables {
+                withheld: project.config.approvals.secret_env(),
+                trusted_policy: String::new(),
+            },
         }
     }
 
@@ -80,7 +83,10 @@ impl Hooks {
             subscriptions: config.hooks.clone(),
             dialects: vec![OnceLock::new(); config.hooks.len()],
             diagnostic: None,
-            secret_env: config.approvals.secret_env(),
+            variables: HookVariables {
+                withheld: config.approvals.secret_env(),
+                trusted_policy: config.trusted_policy.clone(),
+            },
         }
     }
 
@@ -173,7 +179,7 @@ impl Hooks {
                         event: &request.event,
                         payload: &payload,
                     },
-                    &self.secret_env,
+                    &self.variables,
                 )
                 .await
             }

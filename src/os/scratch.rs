@@ -12,17 +12,16 @@ use tokio::net::{UnixListener, UnixStream};
 
 use super::files::{create_private_dir, entries, lock_within, remove_tree};
 
-/// The name of the link to the folder of sockets. That folder is elsewhere, because socket paths must
-/// be short.
-const SOCKETS_LINK: &str = "sockets";
+/// The name of the folder of sockets. A socket's path must be short, so this may be a link to a temporary folder.
+const SOCKETS: &str = "sockets";
 const SOCKETS_PREFIX: &str = "wireward-";
 
 /// A socket's path may have 103 bytes on macOS, and we add up to 30.
-const MAX_TEMP_DIR_BYTES: usize = 70;
+const MAX_FOLDER_BYTES: usize = 70;
 
 pub(crate) struct Scratch {
     folder: TempDir,
-    sockets: TempDir,
+    sockets: PathBuf,
     /// The lock on this file tells other processes that the folder's owner is alive.
     _owner_lock: File,
 }
@@ -36,10 +35,10 @@ impl Scratch {
         remove_abandoned(parent);
 
         let folder = private_temp_dir(parent, prefix)?;
-        let sockets = private_temp_dir(&short_temp_dir(), SOCKETS_PREFIX)?;
+
         let owner_lock = File::open(folder.path())?;
         owner_lock.lock()?;
-        symlink(sockets.path(), folder.path().join(SOCKETS_LINK))?;
+        let sockets = create_sockets_folder(folder.path())?;
         // Closing the file is not enough, because a child between fork and exec would keep the lock.
         parent_lock.unlock()?;
         Ok(Self {
@@ -54,7 +53,7 @@ impl Scratch {
     }
 
     pub fn socket_path(&self, name: &str) -> PathBuf {
-        self.sockets.path().join(name)
+        self.sockets.join(name)
     }
 
     pub fn listen(&self, name: &str) -> io::Result<UnixListener> {
@@ -67,19 +66,22 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // What cannot be removed now is tried again at the next start.
-        _ = remove_tree(self.path());
+        remove(self.path());
     }
 }
 
-/// Returns `TMPDIR` if a socket's path would fit under it, and otherwise `/tmp`.
-fn short_temp_dir() -> PathBuf {
-    let folder = std::env::temp_dir();
-    if folder.is_absolute() && folder.as_os_str().len() <= MAX_TEMP_DIR_BYTES {
-        folder
-    } else {
-        "/tmp".into()
+fn create_sockets_folder(scratch_folder: &Path) -> io::Result<PathBuf> {
+    let is_short =
+        |folder: &Path| folder.is_absolute() && folder.as_os_str().len() <= MAX_FOLDER_BYTES;
+    let own = scratch_folder.join(SOCKETS);
+    if is_short(scratch_folder) {
+        create_private_dir(&own)?;
+        return Ok(own);
     }
+    let parent = Some(std::env::temp_dir()).filter(|folder| is_short(folder));
+    let elsewhere = private_temp_dir(parent.as_deref().unwrap_or("/tmp".as_ref()), SOCKETS_PREFIX)?;
+    symlink(elsewhere.path(), own)?;
+    Ok(elsewhere.keep())
 }
 
 fn private_temp_dir(parent: &Path, prefix: &str) -> io::Result<TempDir> {
@@ -92,15 +94,18 @@ fn private_temp_dir(parent: &Path, prefix: &str) -> io::Result<TempDir> {
 /// Lists the socket called `name` of each scratch folder in `parent` that has one.
 pub(crate) fn sockets_named(parent: &Path, name: &str) -> Vec<PathBuf> {
     entries(parent)
-        .filter_map(|folder| sockets_folder(&folder))
-        .map(|sockets| sockets.join(name))
+        .map(|folder| {
+            linked_sockets_folder(&folder)
+                .unwrap_or(folder.join(SOCKETS))
+                .join(name)
+        })
         .filter(|socket| socket.exists())
         .collect()
 }
 
 /// A link to anything but a folder of ours is ignored, because the target may get deleted.
-fn sockets_folder(scratch_folder: &Path) -> Option<PathBuf> {
-    let target = fs::read_link(scratch_folder.join(SOCKETS_LINK)).ok()?;
+fn linked_sockets_folder(scratch_folder: &Path) -> Option<PathBuf> {
+    let target = fs::read_link(scratch_folder.join(SOCKETS)).ok()?;
     let is_ours = target
         .file_name()?
         .to_string_lossy()
@@ -112,15 +117,18 @@ fn remove_abandoned(parent: &Path) {
     for folder in entries(parent) {
         let is_abandoned =
             File::open(&folder).is_ok_and(|owner_lock| owner_lock.try_lock().is_ok());
-        if !is_abandoned {
-            continue;
+        if is_abandoned {
+            remove(&folder);
         }
-        // What cannot be removed now is tried again at the next start.
-        if let Some(sockets) = sockets_folder(&folder) {
-            _ = fs::remove_dir_all(sockets);
-        }
-        _ = remove_tree(&folder);
     }
+}
+
+/// What cannot be removed now is tried again at the next start.
+fn remove(scratch_folder: &Path) {
+    if let Some(sockets) = linked_sockets_folder(scratch_folder) {
+        _ = fs::remove_dir_all(sockets);
+    }
+    _ = remove_tree(scratch_folder);
 }
 
 /// Serves each connection on a task of its own. Dropping the future ends them all.

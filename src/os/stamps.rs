@@ -28,7 +28,7 @@ impl Stamp {
 }
 
 /// The paths on which a result depends.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Sources {
     stamps: Vec<(PathBuf, Option<Stamp>)>,
     has_unsettled: bool,

@@ -2,12 +2,13 @@
 //! verdict takes.
 
 use std::fs::File;
-use std::io;
-use std::os::fd::BorrowedFd;
+use std::io::{self, Seek};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::stdio::dup2_stderr;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::unix::pipe;
 use tokio::sync::oneshot;
@@ -86,5 +87,33 @@ fn report_closed_stdout(closed: oneshot::Sender<()>) {
     if rustix::io::retry_on_intr(wait_for_hangup).is_ok() {
         // The daemon may have ended first.
         _ = closed.send(());
+    }
+}
+
+/// While this lives, whatever goes to stderr is kept in a file. It is printed at the end.
+pub(crate) struct HeldStderr {
+    real: OwnedFd,
+    held: File,
+}
+
+impl HeldStderr {
+    pub fn begin() -> io::Result<Self> {
+        let (real, held) = (
+            rustix::stdio::stderr().try_clone_to_owned()?,
+            tempfile::tempfile()?,
+        );
+        dup2_stderr(&held)?;
+        Ok(Self { real, held })
+    }
+}
+
+impl Drop for HeldStderr {
+    fn drop(&mut self) {
+        // If stderr has gone, there is nobody to tell.
+        _ = dup2_stderr(&self.real);
+        _ = self
+            .held
+            .rewind()
+            .and_then(|()| io::copy(&mut self.held, &mut io::stderr()));
     }
 }

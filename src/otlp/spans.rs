@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::messages::{KIND_CLIENT, KIND_INTERNAL, KeyValue, STATUS_ERROR, Span, Status};
 use crate::call::ToolCall;
 use crate::runlog::Record;
-use crate::runlog::entry::Entry;
+use crate::runlog::entry::{CheckRun, Entry, Verified};
 use crate::runlog::transcript::{Item, Settlement, Transcript};
 use crate::text::clip;
 use crate::wire::raw_event::StepTokens;
@@ -26,6 +26,8 @@ pub(crate) struct SpanBuilder {
     transcript: Transcript,
     turn: Option<OpenTurn>,
     finished: Vec<Span>,
+    /// The checks that follow a turn stand under it.
+    latest_turn_id: Vec<u8>,
     /// The time of the latest record, in nanoseconds.
     now: u64,
     /// The ids come from this, so that a collector can tell a second export from new spans.
@@ -56,6 +58,7 @@ impl SpanBuilder {
             transcript: Transcript::default(),
             turn: None,
             finished: Vec::new(),
+            latest_turn_id: Vec::new(),
             now: 0,
             id_source: String::new(),
             span_count: 0,
@@ -128,6 +131,8 @@ impl SpanBuilder {
                 text,
             } => self.end_call(&call_id, is_error.then_some("tool_error"), &text),
             Item::Usage(tokens) => self.add_request(tokens),
+            Item::Check(check) => self.add_check(&check),
+            Item::Verified(verified) => self.add_verification(&verified),
             Item::TurnEnded(status) => self.end_turn(&status),
             Item::Error(_) => self.end_turn("error"),
             _ => {}
@@ -190,6 +195,7 @@ impl SpanBuilder {
         span.attributes.extend(self.provider());
         span.attributes
             .extend(self.message("gen_ai.input.messages", prompt, None));
+        self.latest_turn_id.clone_from(&span.span_id);
         self.turn = Some(OpenTurn {
             span,
             calls: BTreeMap::new(),
@@ -292,6 +298,56 @@ impl SpanBuilder {
         if let Some(error_type) = error_type {
             mark_failed(&mut span, error_type);
         }
+        self.finished.push(span);
+    }
+
+    fn span_after_turn(&mut self, operation: &str, has_passed: bool) -> Span {
+        let mut span = Span {
+            parent_span_id: self.latest_turn_id.clone(),
+            ..self.new_span(operation, "", KIND_INTERNAL)
+        };
+        if !has_passed {
+            mark_failed(&mut span, "check_failed");
+        }
+        span
+    }
+
+    fn add_check(&mut self, check: &CheckRun) {
+        let mut span = self.span_after_turn("check", check.has_passed());
+        span.start_time_unix_nano = self
+            .now
+            .saturating_sub(check.duration_ms.saturating_mul(1_000_000));
+        span.attributes
+            .push(KeyValue::text("wireward.check.command", &check.command));
+        span.attributes.extend(
+            check
+                .exit_code
+                .map(|code| KeyValue::number("process.exit.code", code.into())),
+        );
+        span.attributes
+            .extend(self.content("wireward.check.output", &check.output));
+        self.finished.push(span);
+    }
+
+    fn add_verification(&mut self, verified: &Verified) {
+        let mut span = self.span_after_turn("verify", verified.passed);
+        span.attributes.push(KeyValue::number(
+            "wireward.verify.attempts",
+            verified.attempts,
+        ));
+        span.attributes.extend(
+            verified
+                .tree
+                .iter()
+                .map(|tree| KeyValue::text("wireward.verify.tree", tree)),
+        );
+        let changed_tests = verified
+            .changed_tests
+            .iter()
+            .map(|tests| tests.len() as u64);
+        span.attributes.extend(
+            changed_tests.map(|count| KeyValue::number("wireward.verify.changed_tests", count)),
+        );
         self.finished.push(span);
     }
 

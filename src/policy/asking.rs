@@ -15,6 +15,8 @@ pub(crate) enum Occasion {
     LastChance,
     /// The engine makes the call for itself, as when it reads the project's instructions.
     Housekeeping,
+    /// The user has typed the command into the agent's interface.
+    TypedByUser,
     /// The engine has asked for an approval.
     ApprovalRequest,
 }
@@ -73,7 +75,7 @@ impl Asking {
         // What is not known to need no approval needs one.
         let is = |test: fn(&ToolCall) -> bool| call.is_none_or(test);
         match occasion {
-            Occasion::NotACall | Occasion::OutsideSession => false,
+            Occasion::NotACall | Occasion::OutsideSession | Occasion::TypedByUser => false,
             // The agent can stop only what it has started.
             _ if call.is_some_and(|call| call.tool == names::TASK_STOP) => false,
             Occasion::ApprovalRequest => true,

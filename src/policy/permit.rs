@@ -19,7 +19,7 @@ pub(crate) enum Sandboxing {
     Request,
 }
 
-/// The executor carries out nothing without a permit. Only an allow yields one, and it cannot be copied.
+/// The executor carries out nothing without a permit. For a call of the agent's, only an allow yields one. It cannot be copied.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Permit {
     pub(super) call: Arc<ToolCall>,
@@ -27,7 +27,15 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
-    /// Makes the one permit that no decision yields. Kimi keeps its plan in a file in its own home, which
+    /// Makes the permit for a line that the user has given as a run's check. The policy is about the agent's calls.
+    pub fn for_check(line: &str) -> Self {
+        Self {
+            call: ToolCall::shell(line).into(),
+            sandboxing: Sandboxing::Confined,
+        }
+    }
+
+    /// This needs no decision either. Kimi keeps its plan in a file in its own home, which
     /// it may read, and create empty. What it writes there is judged.
     pub fn for_plan_file(path: &Path) -> Self {
         Self {

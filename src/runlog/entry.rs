@@ -36,6 +36,8 @@ pub(crate) enum Entry<'a> {
     Plugin(PluginRecord),
     Sandbox(SandboxRecord),
     FilesChanged(FilesChanged),
+    Check(CheckRun),
+    Verified(Verified),
     /// The model's answer has ended at its limit of tokens.
     AnswerCut,
     Diagnostic(Diagnostic),
@@ -77,6 +79,8 @@ impl<'a> Entry<'a> {
             Self::Plugin(payload) => ("plugin", to_json(payload).into()),
             Self::Sandbox(payload) => ("sandbox", to_json(payload).into()),
             Self::FilesChanged(payload) => ("files_changed", to_json(payload).into()),
+            Self::Check(payload) => ("check", to_json(payload).into()),
+            Self::Verified(payload) => ("verified", to_json(payload).into()),
             Self::AnswerCut => ("answer_cut", "{}".into()),
             Self::Diagnostic(payload) => ("diagnostic", to_json(payload).into()),
         };
@@ -100,6 +104,8 @@ impl<'a> Entry<'a> {
             "plugin" => serde_json::from_str(json).map(Self::Plugin),
             "sandbox" => serde_json::from_str(json).map(Self::Sandbox),
             "files_changed" => serde_json::from_str(json).map(Self::FilesChanged),
+            "check" => serde_json::from_str(json).map(Self::Check),
+            "verified" => serde_json::from_str(json).map(Self::Verified),
             "answer_cut" => Ok(Self::AnswerCut),
             "diagnostic" => serde_json::from_str(json).map(Self::Diagnostic),
             _ => return Self::decode_message(record),
@@ -174,6 +180,43 @@ pub(crate) struct ConfigChanged {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FilesChanged {
     pub files: Vec<String>,
+}
+
+/// One run of one of the lines that prove a run's work.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CheckRun {
+    pub command: String,
+    /// This is `None` if the check could not start, or was stopped.
+    pub exit_code: Option<u8>,
+    /// The end of what it has printed, or why it has no exit code.
+    pub output: String,
+    pub duration_ms: u64,
+}
+
+impl CheckRun {
+    pub fn has_passed(&self) -> bool {
+        self.exit_code == Some(0)
+    }
+
+    /// This reads on from the command.
+    pub fn outcome(&self) -> String {
+        match self.exit_code {
+            Some(0) => "passed".into(),
+            Some(code) => format!("failed with exit code {code}"),
+            None => "did not run to its end".into(),
+        }
+    }
+}
+
+/// This follows the checks of one attempt.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Verified {
+    pub passed: bool,
+    pub attempts: u64,
+    /// The git tree of the files that were checked, if they are in a repository.
+    pub tree: Option<String>,
+    /// This is `None` without checkpoints.
+    pub changed_tests: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

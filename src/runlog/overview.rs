@@ -45,6 +45,16 @@ pub(crate) fn outcome(session: &SessionFolder) -> Option<String> {
                         status
                     });
                 }
+                Item::Verified(verified) => {
+                    outcome = Some(
+                        if verified.passed {
+                            "verified"
+                        } else {
+                            "checks_failed"
+                        }
+                        .into(),
+                    )
+                }
                 Item::Error(_) if is_in_turn || outcome.is_none() => {
                     is_in_turn = false;
                     outcome = Some("error".into());

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::entry::Verified;
 use super::reader::Record;
 use super::stats::{HookStats, Stats};
 use super::transcript::{ApprovalItem, HookItem, Item, Settlement, Transcript};
@@ -21,6 +22,8 @@ pub(crate) struct HtmlReport<W> {
     /// The date of the latest row.
     date: String,
     latest_timestamp: String,
+    /// The latest checks, and whether a turn has followed them.
+    verified: Option<(Verified, bool)>,
 }
 
 /// One row of the timeline.
@@ -57,6 +60,7 @@ impl<W: Write> HtmlReport<W> {
             streaming_class: None,
             date: String::new(),
             latest_timestamp: String::new(),
+            verified: None,
         })
     }
 
@@ -69,6 +73,11 @@ impl<W: Write> HtmlReport<W> {
 
     fn write_items(&mut self, items: Vec<Item>, timestamp: &str) -> io::Result<()> {
         for item in items {
+            match (&item, &mut self.verified) {
+                (Item::Verified(verified), latest) => *latest = Some((verified.clone(), false)),
+                (Item::Prompt(_), Some((_, is_stale))) => *is_stale = true,
+                _ => {}
+            }
             let Some(row) = row_of(&item) else { continue };
             if matches!(item, Item::Text(_) | Item::Think(_)) {
                 self.write_streamed(&row, timestamp)?;
@@ -130,7 +139,16 @@ impl<W: Write> HtmlReport<W> {
         self.end_timeline()?;
         self.stats.finish();
         self.stats.damaged_lines = damaged_lines;
-        writeln!(self.out, "</main>\n<section>{}", figures(&self.stats))?;
+        let verdict = self
+            .verified
+            .as_ref()
+            .map(|(verified, is_stale)| verdict(verified, *is_stale));
+        writeln!(
+            self.out,
+            "</main>\n<section>{}{}",
+            verdict.unwrap_or_default(),
+            figures(&self.stats)
+        )?;
         write_hook_table(&mut self.out, &self.stats.hooks)?;
         writeln!(self.out, "</section></body></html>")?;
         self.out.flush()
@@ -175,7 +193,28 @@ fn row_of(item: &Item) -> Option<Row> {
             Row::new("failed", "error", escape(message))
         }
         Item::Note(note) => Row::new("note", "run", escape(note)),
-        Item::Usage(_) => return None,
+        Item::Check(check) => {
+            let html = format!(
+                "{} {}{}",
+                code(&check.command),
+                check.outcome(),
+                if check.output.is_empty() {
+                    String::new()
+                } else {
+                    format!("<br>{}", collapsed(&check.output))
+                }
+            );
+            Row::new(
+                if check.has_passed() {
+                    "approved"
+                } else {
+                    "failed"
+                },
+                "check",
+                html,
+            )
+        }
+        Item::Usage(_) | Item::Verified(_) => return None,
         Item::FilesChanged(files) if files.is_empty() => return None,
         Item::FilesChanged(files) => Row::new("note", "changed", code(&files.join(", "))),
         Item::AnswerCut => Row::new(
@@ -252,6 +291,37 @@ fn approval_row(approval: &ApprovalItem) -> Row {
     let is_approved = approval.outcome == Settlement::Approved;
     let class = if is_approved { "approved" } else { "blocked" };
     Row::new(class, approval.outcome.name(), html)
+}
+
+fn verdict(verified: &Verified, is_stale: bool) -> String {
+    let (class, words) = match (is_stale, verified.passed) {
+        (true, _) => (
+            "failed",
+            "The work was not checked after its last turn".into(),
+        ),
+        (false, true) => (
+            "passed",
+            format!("The checks passed, at attempt {}", verified.attempts),
+        ),
+        (false, false) => (
+            "failed",
+            format!("The checks failed, at attempt {}", verified.attempts),
+        ),
+    };
+    let tests = verified
+        .changed_tests
+        .as_ref()
+        .filter(|tests| !tests.is_empty());
+    let warning = tests.map(|tests| {
+        format!(
+            "<p class=\"verdict failed\">The run changed tests: {}</p>\n",
+            code(&tests.join(", "))
+        )
+    });
+    format!(
+        "<p class=\"verdict {class}\">{words}.</p>\n{}",
+        warning.unwrap_or_default()
+    )
 }
 
 fn figures(stats: &Stats) -> String {

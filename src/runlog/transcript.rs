@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::entry::{
-    Actor, ApprovalDecided, ApprovalOutcome, Entry, HookResolved, PluginRecord, SandboxRecord,
+    Actor, ApprovalDecided, ApprovalOutcome, CheckRun, Entry, HookResolved, PluginRecord,
+    SandboxRecord, Verified,
 };
 use super::reader::Record;
 use super::runs::RunTracker;
@@ -44,6 +45,8 @@ pub(crate) enum Item {
     Limit(LimitItem),
     Usage(StepTokens),
     FilesChanged(Vec<String>),
+    Check(CheckRun),
+    Verified(Verified),
     AnswerCut,
     /// The status with which a turn ended.
     TurnEnded(String),
@@ -251,6 +254,8 @@ impl Transcript {
                 }))
             }
             Entry::FilesChanged(changed) => Some(Item::FilesChanged(changed.files)),
+            Entry::Check(check) => Some(Item::Check(check)),
+            Entry::Verified(verified) => Some(Item::Verified(verified)),
             Entry::AnswerCut => Some(Item::AnswerCut),
             Entry::Plugin(record) => plugin_item(record),
             Entry::HookTriggered(triggered) => {

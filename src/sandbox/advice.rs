@@ -94,8 +94,14 @@ impl Advice {
                 .as_ref()
                 .filter(|_| self.is_configurable)?
                 .setting()?;
+            let is_secret = matches!(self.grant, Some(Grant::Secret { .. }));
+            let wider = if is_secret {
+                " Then the model can read that file too."
+            } else {
+                ""
+            };
             Some(format!(
-                " To allow it, the user can add `{}` under {}.",
+                " To allow it, the user can add `{}` under {}.{wider}",
                 setting.lines.join("`, `"),
                 setting.table
             ))

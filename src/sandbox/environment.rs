@@ -83,6 +83,9 @@ pub(super) fn for_command(
         (JAVA_OPTIONS, java),
         // A hard link cannot lead out of a cache's copy, and uv would warn of that at every install.
         ("UV_LINK_MODE", "copy".into()),
+        // Looking for an update would be a question about a host, even in `npm test`.
+        ("npm_config_update_notifier", "false".into()),
+        ("PIP_DISABLE_PIP_VERSION_CHECK", "1".into()),
     ];
     if has_git_relay {
         let settings = environment

@@ -65,7 +65,9 @@ fn apparmor_commands(executable: &Path) -> String {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Shortcoming {
     #[error(
-        "The sandbox cannot watch system calls here, as under WSL with mirrored networking or inside another sandbox. So git cannot change its config, fetch with your credentials, push or sign, and a git command that meets a protected path may stop halfway.{0}"
+        "The sandbox cannot watch system calls here, as under WSL with mirrored networking or inside \
+         another sandbox. So git cannot change its config, fetch with your credentials, push or sign, and \
+         a git command that meets a protected path may stop halfway.{0}"
     )]
     NoListener(&'static str),
     #[error(

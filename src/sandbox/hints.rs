@@ -15,6 +15,7 @@ use super::network::{Network, OpenPort};
 use super::obstacle::{HostRefusal, Obstacle};
 use super::plan::{Access, Cause, Mount, Plan};
 use super::terms::Terms;
+use crate::call::{Effect, Exec, PathContext, PathStyle, Role, ToolCall, effects_of};
 use crate::config::Grant;
 use crate::os::paths::{follow_links, user_home};
 use crate::os::process::shell_exit_code;
@@ -87,7 +88,7 @@ impl Hints {
                     .ask(grant, &self.activity.origin)
                     .await
                 {
-                    Ok(()) => "The user has approved it. Run that very git command again.".into(),
+                    Ok(()) => "The user has approved it. Run the command again, unchanged.".into(),
                     Err(reason) => format!("The user has not approved it. {reason}"),
                 };
                 self.activity.gets_past(&obstacle);
@@ -145,7 +146,7 @@ impl Hints {
             obstacles.push(Obstacle::ForeignProgram);
         }
         let has_failed = status.code().is_some_and(|code| code != 0);
-        if has_failed && obstacles.is_empty() {
+        if has_failed && obstacles.is_empty() && self.runs_unknown_program() {
             obstacles.extend(
                 self.hidden_env_files()
                     .take(MAX_ENV_FILES)
@@ -207,6 +208,27 @@ impl Hints {
         told.iter()
             .map(|advice| advice.text(self.terms.permissions.asks()))
             .collect()
+    }
+
+    /// Programs such as git and grep load no `.env`, and often fail for reasons of their own.
+    fn runs_unknown_program(&self) -> bool {
+        let paths = PathContext {
+            style: PathStyle::Any,
+            work_dir: self.folder.clone(),
+        };
+        let is_known = |exec: &Exec| {
+            exec.role != Role::Unknown
+                || exec
+                    .argv
+                    .first()
+                    .is_some_and(|word| ["git", "curl"].contains(&word.text.as_str()))
+        };
+        let is_unknown = |effect: &Effect| match effect {
+            Effect::Exec(exec) => !is_known(exec),
+            other => matches!(other, Effect::Opaque(_) | Effect::Unreadable(_)),
+        };
+        let call = ToolCall::shell(&self.activity.origin.line);
+        effects_of(&call, &paths).iter().any(is_unknown)
     }
 
     /// Lists those in the project's root, and in the folders where the command has started or that its line names.
@@ -298,7 +320,12 @@ fn obstacle_in(
                 && path
                     .parent()
                     .is_some_and(|above| is_hidden_folder(plan, above));
+            // Node reports a folder that it cannot create as missing.
+            let is_refused_folder = is_missing
+                && line.contains("mkdir")
+                && outer_writes.iter().any(|(own, _)| *own == path);
             let is_write = is_read_only
+                || is_refused_folder
                 || (is_new_file && has_any(line, &["create", "touch", "write", "writing"]));
             let is_mask = matches!(plan.covering(&path), Some((_, Mount::Mask(_), _)));
             Obstacle::at(plan, &path, is_write)

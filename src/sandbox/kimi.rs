@@ -1,13 +1,17 @@
 //! The view in which Kimi itself runs, with its own tools and its MCP servers.
 
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
+use tokio::sync::mpsc;
+
 use super::confinement::{Confinement, KimisNeeds, Views, with_attempts};
 use super::error::SandboxError;
 use super::limits::Limits;
+use super::linux::{KimisWrite, trap_writes};
 use super::plan::{Access, Cause, HELPER_PATH, Mount, Occupant, Plan, TEMP_FOLDER, ToolFolder};
 use super::survey::Survey;
 use super::tool_folders::{self, folders_of_sources};
@@ -15,7 +19,7 @@ use crate::os::files::{create_private_dir, entries};
 use crate::os::paths::{canonical_or_same, user_home};
 use crate::os::threads::lock;
 
-/// MCP servers are started from these tool_folders, so they must not be the ones that commands can write.
+/// MCP servers are started from these caches, so they must not be the ones that commands can write.
 const CACHE_VARIABLES: [&str; 4] = [
     "npm_config_cache",
     "GOCACHE",
@@ -51,6 +55,26 @@ impl Confinement {
         needs.limits = Some(limits);
         views.of_kimi = Some((open, needs));
         Ok(())
+    }
+
+    /// Has each of Kimi's writes outside its own home sent to `writes`, if this machine can do that. `helper` is wireward,
+    /// with no arguments yet.
+    pub fn trap_kimis_writes(
+        &self,
+        helper: &mut Command,
+        writes: mpsc::Sender<KimisWrite>,
+    ) -> io::Result<()> {
+        if !self.features.has_listener {
+            tracing::warn!(
+                "System calls cannot be watched here, so only the hook guards Kimi's own writes."
+            );
+            return Ok(());
+        }
+        trap_writes(
+            helper,
+            self.permissions.configured().kimi_folders.clone(),
+            writes,
+        )
     }
 
     /// Whether a grant or a new config has changed the limits since Kimi's view was made.

@@ -39,6 +39,7 @@ pub(crate) use hints::Hints;
 pub(crate) use kimi::KimiView;
 pub(crate) use launch::{Program, Streams};
 pub(crate) use limits::{Limits, Reach};
+pub(crate) use linux::{KimisWrite, WriteKind};
 pub(crate) use obstacle::MAX_PROCESSES;
 pub(crate) use permissions::{LimitQuestion, SandboxMessage};
 pub(crate) use plan::HELPER_PATH;

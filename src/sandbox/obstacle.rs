@@ -129,7 +129,7 @@ impl fmt::Display for Obstacle {
             ),
             Self::ReadOnly(path, Cause::Control) => write!(
                 out,
-                "The sandbox keeps {} read-only, because it decides what git, Kimi or a hook runs. Ask the user to change it.",
+                "The sandbox keeps {} read-only, because it decides what git, Kimi or a hook runs. Leave that step to the user.",
                 path.display()
             ),
             Self::ReadOnly(path, _) => write!(

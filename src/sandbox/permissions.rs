@@ -1,7 +1,7 @@
 //! What a session's commands may do just now, and asking the session for more.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -41,7 +41,7 @@ struct SessionLink {
 pub(crate) struct Permissions {
     limits: Mutex<Arc<Limits>>,
     pub grants: Arc<Grants>,
-    session: OnceLock<SessionLink>,
+    session: Mutex<Option<SessionLink>>,
     open_questions: Mutex<BTreeMap<Grant, CancellationToken>>,
     /// The latest grants that a hint has named, each with the line of its command.
     hinted: Mutex<VecDeque<(Grant, String)>>,
@@ -52,16 +52,16 @@ impl Permissions {
         Self {
             limits: limits.into(),
             grants,
-            session: OnceLock::new(),
+            session: Mutex::default(),
             open_questions: Mutex::default(),
             hinted: Mutex::default(),
         }
     }
 
-    /// Until this is called, nothing is logged and nobody is asked.
+    /// Until this is called, nothing is logged and nobody is asked. The latest session to call it gets the messages.
     pub fn connect(&self, has_person: bool) -> mpsc::Receiver<SandboxMessage> {
         let (messages, receiver) = mpsc::channel(MESSAGE_QUEUE_LENGTH);
-        self.session.get_or_init(|| SessionLink {
+        *lock(&self.session) = Some(SessionLink {
             messages,
             has_person,
         });
@@ -83,7 +83,9 @@ impl Permissions {
     }
 
     pub(super) fn has_person(&self) -> bool {
-        self.session.get().is_some_and(|session| session.has_person)
+        lock(&self.session)
+            .as_ref()
+            .is_some_and(|session| session.has_person)
     }
 
     /// Whether a limit becomes a question.
@@ -92,8 +94,8 @@ impl Permissions {
     }
 
     fn send(&self, message: SandboxMessage) -> bool {
-        self.session
-            .get()
+        lock(&self.session)
+            .as_ref()
             .is_some_and(|session| session.messages.try_send(message).is_ok())
     }
 

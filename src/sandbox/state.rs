@@ -1,6 +1,7 @@
 //! A session's sandbox, which is set up when it is first needed.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::confinement::{Confinement, create_missing};
@@ -52,6 +53,11 @@ impl Sandbox {
     /// This is false until the sandbox has been started.
     pub fn is_working(&self) -> bool {
         self.confinement.get().is_some_and(Result::is_ok)
+    }
+
+    /// Whether a real path lies in the project, or in another folder that commands may write.
+    pub fn lets_commands_write(&self, path: &Path) -> bool {
+        self.permissions.current().is_in_writable_folder(path)
     }
 
     pub fn is_required(&self) -> bool {

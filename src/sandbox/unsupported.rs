@@ -10,11 +10,14 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use tokio::sync::mpsc::Sender;
+
 use super::activity::Activity;
 use super::error::{SandboxError, Shortcoming};
 use super::git::relay_programs::RelayRole;
 use super::plan::{Occupant, Steps};
 use super::terms::Terms;
+use crate::config::home::KimiFolders;
 
 pub(super) enum Keeper {}
 pub(super) enum View {}
@@ -95,5 +98,33 @@ pub(crate) fn run_relay(_: RelayRole, _: &[OsString]) -> io::Result<u8> {
 }
 
 pub(crate) fn detach(_: &[OsString]) -> io::Result<u8> {
+    Err(Unsupported.into())
+}
+
+pub(crate) enum KimisWrite {}
+
+pub(crate) enum WriteKind {
+    File { appends: bool },
+    Folder,
+}
+
+#[rustfmt::skip]
+impl KimisWrite {
+    pub fn path(&self) -> &Path { match *self {} }
+    pub fn kind(&self) -> WriteKind { match *self {} }
+    pub fn proceed(self) { match self {} }
+    pub fn return_file(self, _: io::Result<File>) { match self {} }
+    pub fn finish(self, _: io::Result<()>) { match self {} }
+}
+
+pub(super) fn trap_writes(
+    _: &mut Command,
+    _: KimiFolders,
+    _: Sender<KimisWrite>,
+) -> io::Result<()> {
+    Err(Unsupported.into())
+}
+
+pub(crate) fn run_with_trapped_writes(_: &OsString, _: &[OsString]) -> io::Result<u8> {
     Err(Unsupported.into())
 }

@@ -1,6 +1,9 @@
-//! The one long request that may run at a time: a turn or a replay.
+//! The one long request that may run at a time: a turn, a replay, or the checks of a run.
 
-use super::jobs::Job;
+use tokio_util::sync::CancellationToken;
+
+use super::checks::{CheckRequest, run_checks};
+use super::jobs::{Job, JobResult};
 use super::replay::{Chunk, Replay};
 use super::services::Services;
 use super::turn::{Steer, Turn};
@@ -16,6 +19,7 @@ pub(super) enum Activity {
     Replay(Replay),
     /// The engine replays its own history.
     EngineReplay(Ticket),
+    Checks,
 }
 
 impl Activity {
@@ -127,6 +131,23 @@ impl Activity {
         }
     }
 
+    pub fn begin_checks(&mut self, ticket: Ticket, request: CheckRequest, services: &mut Services) {
+        if let Some(Veto(reason)) = services.gate.config().veto() {
+            return services
+                .outbox
+                .reply(ticket, Err(RpcError::wrong_state(reason)));
+        }
+        let link = services.jobs.link(None, CancellationToken::new());
+        let withdrawn = link.withdrawn.clone();
+        let checks = run_checks(request, services.gate.clone(), link);
+        services
+            .jobs
+            .spawn(Job::Checks { ticket }, withdrawn, async {
+                JobResult::Checks(checks.await)
+            });
+        *self = Self::Checks;
+    }
+
     pub fn begin_replay(&mut self, ticket: Ticket, services: &mut Services) {
         if services.engine_replays() {
             services
@@ -168,6 +189,9 @@ impl Activity {
         match self {
             Self::Idle => services.engine.stop_background_work(),
             Self::Turn(turn) => turn.cancel(services),
+            Self::Checks => services
+                .jobs
+                .withdraw(|job| matches!(job, Job::Checks { .. })),
             Self::EngineReplay(_) => services.engine.send(Command::Cancel),
             Self::Replay(replay) => {
                 replay.finish("cancelled", &mut services.outbox);

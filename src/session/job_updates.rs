@@ -3,6 +3,7 @@
 use super::activity::Activity;
 use super::hook_requests;
 use super::jobs::{Job, JobResult, JobUpdate};
+use super::outbox::IfUnlogged;
 use super::services::Services;
 use super::turn::Steer;
 use crate::gate::GateMessage;
@@ -95,6 +96,16 @@ fn handle_result(job: Job, result: JobResult, activity: &mut Activity, services:
             {
                 turn.checkpoint_taken(note_for_model);
             }
+        }
+        Job::Checks { ticket } => {
+            let result = match result {
+                JobResult::Checks(results) => Ok(serde_json::json!(results)),
+                _ => Err(RpcError::internal("The checks have crashed.")),
+            };
+            services
+                .outbox
+                .reply_with_fallback(ticket, result, IfUnlogged::BecomesError);
+            *activity = Activity::Idle;
         }
         Job::SessionStart => services.start_context = result.into_decision(SESSION_START).context,
     }

@@ -7,6 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{Id, JoinSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::checks::CheckResults;
 use super::recorder::WriteStatus;
 use crate::engine::{ClientAnswer, HookEvent, Ticket};
 use crate::gate::{CallerLink, Gate, GateMessage};
@@ -49,6 +50,9 @@ pub(super) enum Job {
     },
     SessionStart,
     Checkpoint,
+    Checks {
+        ticket: Ticket,
+    },
     /// Lets the plugins rewrite a ToolResult. The engine's later events wait behind it.
     Rewrite {
         original: RawEvent,
@@ -66,6 +70,7 @@ impl Job {
             | Self::Limit { .. }
             | Self::SessionStart
             | Self::Checkpoint
+            | Self::Checks { .. }
             | Self::Rewrite { .. }
             | Self::Observer => false,
         }
@@ -87,6 +92,7 @@ pub(super) enum JobResult {
     Decision(Decision),
     Answer(ClientAnswer),
     Event(RawEvent),
+    Checks(CheckResults),
     /// The checkpoint before a turn has been taken.
     Checkpoint {
         /// What the model must be told of undos since its last turn.

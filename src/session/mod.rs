@@ -5,6 +5,7 @@
 //! `port` has what a front says to it and hears from it. `state` holds the parts, and each part owns its own fields.
 
 mod activity;
+mod checks;
 mod client_questions;
 mod engine_jobs;
 mod engine_link;
@@ -30,6 +31,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use checks::{CheckRequest, CheckResults};
 use client_questions::ClientQuestions;
 use engine_link::EngineLink;
 pub use error::DaemonError;
@@ -49,6 +51,7 @@ use crate::gate::Gate;
 use crate::runlog::RunLog;
 use crate::runlog::session_folder::SessionState;
 use crate::sandbox::SandboxMessage;
+use crate::worktree::CheckoutUse;
 
 /// This many messages are still read from a client that takes none of our output, so that its `cancel` gets through.
 const MAX_READS_WHILE_CONGESTED: usize = 4096;
@@ -67,6 +70,7 @@ pub(crate) struct SessionSetup {
     pub sends_hook_events: bool,
     /// This is `None` if the state folder cannot be written, which the log then reports.
     pub session_lock: Option<File>,
+    pub checkout_use: Option<Arc<CheckoutUse>>,
 }
 
 /// Serves one client until its input ends or `stop` completes. `stop` gives the reason for the log.
@@ -75,7 +79,7 @@ pub(crate) async fn serve(
     client: &mut impl Client,
     stop: impl Future<Output = &'static str> + Unpin,
 ) -> Result<(), DaemonError> {
-    let _held_until_the_end = setup.session_lock;
+    let _held_until_the_end = (setup.session_lock, setup.checkout_use);
     let gate = Arc::new(setup.gate);
     let is_file = setup.launch.client.is_file;
     let recorder = Recorder::new(setup.log, setup.launch.session.clone(), setup.state);

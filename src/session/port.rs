@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::checks::CheckRequest;
 use crate::engine::{EditorRequest, ForEditor, Prompt};
 use crate::policy::Mode;
 use crate::wire::hook::HookRequest;
@@ -71,6 +72,8 @@ pub(crate) enum Request {
     Steer(UserInput),
     SetPlanMode(bool),
     Replay,
+    /// Runs the checks of `wireward run`.
+    Verify(CheckRequest),
     Cancel,
 }
 
@@ -103,6 +106,7 @@ impl Request {
                 message::request(id, "set_plan_mode", json!({"enabled": enabled}))
             }
             Self::Replay => message::request(id, "replay", ()),
+            Self::Verify(checks) => message::request(id, "verify", checks),
             Self::Cancel => message::request(id, "cancel", ()),
         }
     }

@@ -100,7 +100,7 @@ impl RequestQueue {
         } else if self.input_is_file
             && matches!(
                 request,
-                Request::Prompt(_) | Request::Replay | Request::Initialize(_)
+                Request::Prompt(_) | Request::Replay | Request::Initialize(_) | Request::Verify(_)
             )
         {
             return true;
@@ -149,5 +149,6 @@ fn start(
         Request::Initialize(initialize) => services.send_handshake(ticket, *initialize),
         Request::Prompt(prompt) => activity.begin_turn(ticket, prompt, services),
         Request::Replay => activity.begin_replay(ticket, services),
+        Request::Verify(checks) => activity.begin_checks(ticket, checks, services),
     }
 }

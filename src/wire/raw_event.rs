@@ -128,6 +128,12 @@ impl RawEvent {
         }
     }
 
+    /// Makes the event whose `{type, payload}` this is.
+    pub fn from_params(params: &RawValue) -> Option<Self> {
+        let tagged = Tagged::parse(params.get())?;
+        Some(Self::new(tagged.kind, tagged.payload))
+    }
+
     fn new(kind: &str, payload: impl Serialize) -> Self {
         const BEFORE_KIND: &str = r#"{"type":""#;
         let payload = to_json(&payload);

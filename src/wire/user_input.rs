@@ -56,18 +56,20 @@ impl UserInput {
         self.context.extend(context);
     }
 
-    /// Returns the input with a further text part for what has been added, if anything has.
-    pub fn for_model(&self) -> Self {
+    /// Returns what has been added for the model, if anything has.
+    pub fn additions(&self) -> Option<String> {
         let of_hooks = (!self.context.is_empty())
             .then(|| format!("The project's hooks add:\n{}", self.context.join("\n\n")));
         let additions: Vec<_> = self.undo_note.clone().into_iter().chain(of_hooks).collect();
-        if additions.is_empty() {
+        (!additions.is_empty()).then(|| additions.join("\n\n"))
+    }
+
+    /// Returns the input with a further text part for its [`Self::additions`].
+    pub fn for_model(&self) -> Self {
+        let Some(additions) = self.additions() else {
             return self.clone();
-        }
-        let note = format!(
-            "<system-reminder>\n{}\n</system-reminder>",
-            additions.join("\n\n")
-        );
+        };
+        let note = format!("<system-reminder>\n{additions}\n</system-reminder>");
         Self::of([self.parts(), parts_of(&note.into())].concat().into())
     }
 

@@ -62,6 +62,11 @@ fn with_nothing_configured_the_editor_gets_what_kimi_alone_sends() {
         editor.call("session/close", json!({"sessionId": session}));
         // Kimi itself does not keep the order of its last updates and a response.
         let mut messages = comparable(&editor, &session, &world);
+        // This answer is wireward's own.
+        let always = r#"{"optionId":"approve_in_project","name":"Always approve in this project","kind":"allow_always"},"#;
+        messages
+            .iter_mut()
+            .for_each(|text| *text = text.replace(always, ""));
         messages.sort_by_key(|text| !text.contains("tool") && !text.contains("_chunk"));
         let ordered_count = messages
             .iter()

@@ -338,12 +338,11 @@ fn the_agent_cannot_answer_for_itself() {
     daemon.begin_prompt("go");
     assert_has(daemon.until("ToolResult"), "descends from the agent");
     assert_eq!(waiting(&world)["input"]["command"], "touch ran");
-    let sockets = std::fs::read_dir(world.path("../tmp"))
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
+    let sockets = world.path(
+        world
+            .sh("dirname ../wireward/run/*/sockets/approvals")
+            .trim(),
+    );
     assert_eq!(
         (mode_of(&sockets), mode_of(&sockets.join("approvals"))),
         (0o700, 0o600)

@@ -44,6 +44,7 @@ const FAULTS: [Fault; 12] = [
 on_every_engine!(the_daemon_blocks_all_twelve);
 on_both_kimis!(
     the_installed_hook_blocks_all_twelve,
+    kimis_own_interface_blocks_all_twelve,
     kimi_alone_runs_all_twelve
 );
 
@@ -105,6 +106,30 @@ fn an_editors_agent_blocks_all_twelve() {
         assert_has(editor.shown(), fault.cause);
         assert!(!world.has("marker"), "{}", fault.command);
         editor.call("session/close", json!({"sessionId": session}));
+    }
+}
+
+fn kimis_own_interface_blocks_all_twelve(engine: Engine) {
+    let world = world_with_scripts(engine);
+    world.play(Value::from_iter((0..FAULTS.len()).map(|turn| {
+        json!([shell("touch marker"), say(&format!("End of {turn}."))])
+    })));
+    world.write("../wireward/config.toml", "sandbox.mode = 'on'");
+    world.configure(&config_of(&FAULTS[0]));
+    let mut tui = world.tui(&[]);
+    for (turn, fault) in FAULTS.iter().enumerate() {
+        world.configure(&config_of(fault));
+        tui.submit(&format!("[[{turn}]]"));
+        tui.wait(&format!("End of {turn}."));
+        assert_has(
+            world.model.requests().last().unwrap()["messages"]
+                .as_array()
+                .unwrap()
+                .last()
+                .unwrap(),
+            fault.cause,
+        );
+        assert!(!world.has("marker"), "{}", fault.command);
     }
 }
 

@@ -27,11 +27,7 @@ fn delete_hook(world: &World) {
 
 /// The hook then fails, which blocks.
 fn delete_sockets(world: &World) {
-    for entry in world.path("../tmp").read_dir().unwrap().flatten() {
-        if entry.file_name().to_string_lossy().starts_with("wireward-") {
-            fs::remove_dir_all(entry.path()).unwrap();
-        }
-    }
+    world.sh("find -L ../wireward/run -maxdepth 3 -type s -exec rm {} +");
 }
 
 fn kill(world: &World, is_meant: impl Fn(&str) -> bool) {

@@ -14,7 +14,7 @@ const LAYERS: [&[&str]; 14] = [
     &["gate"],
     &["engine", "hooks", "approval"],
     &["exec"],
-    &["sandbox", "checkpoint", "otlp"],
+    &["sandbox", "checkpoint", "otlp", "worktree"],
     &["policy"],
     &["runlog"],
     &["config"],

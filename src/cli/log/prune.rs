@@ -15,13 +15,16 @@ use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::work_dirs;
 use crate::sandbox::caches;
 use crate::text::one_line;
+use crate::worktree::Worktree;
 
 /// Delete the sessions that have not been written to for some time
 #[derive(clap::Args)]
-#[command(after_help = "A session that a daemon has open is kept.
+#[command(
+    after_help = "A session that a daemon has open is kept. A worktree goes with its last session, unless that would lose a file.
 
 Example:
-  wireward log prune --older-than 30d --dry-run")]
+  wireward log prune --older-than 30d --dry-run"
+)]
 pub(in crate::cli) struct Args {
     /// Such as 30d or 12h
     #[arg(long, value_name = "AGE", value_parser = humantime::parse_duration)]
@@ -37,6 +40,8 @@ pub(in crate::cli) struct Args {
 #[derive(Serialize)]
 struct PruneResult {
     pruned: Vec<String>,
+    removed_worktrees: Vec<Worktree>,
+    kept_worktrees: Vec<Worktree>,
     dry_run: bool,
 }
 
@@ -52,9 +57,24 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
                 delete(&session)?;
                 work_dirs::forget(home, &session.id);
             }
-            pruned.push(session.id);
+            pruned.push(session);
         }
     }
+    let mut unused = Worktree::unused(home, args.older_than, &pruned);
+    if common.work_dir.is_some() {
+        let work_dir = common.work_dir()?;
+        unused.retain(|worktree| work_dir.starts_with(&worktree.path));
+    }
+    let remove = |worktree: &Worktree| {
+        args.dry_run
+            || worktree
+                .remove(home)
+                .inspect_err(|error| tracing::warn!("{}", one_line(&error.to_string())))
+                .is_ok()
+    };
+    let (removed_worktrees, kept_worktrees) = unused
+        .into_iter()
+        .partition(|worktree| worktree.holds_nothing_of_its_own() && remove(worktree));
     // The stores are swept once, however many sessions have gone.
     let errors = if args.dry_run {
         Vec::new()
@@ -64,7 +84,16 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     if !args.dry_run {
         caches::prune(home, args.older_than).context("cannot delete the sandbox's old caches")?;
     }
-    print(args, pruned)?;
+    let pruned = pruned.into_iter().map(|session| session.id).collect();
+    print(
+        args,
+        &PruneResult {
+            pruned,
+            removed_worktrees,
+            kept_worktrees,
+            dry_run: args.dry_run,
+        },
+    )?;
     match errors.into_iter().next() {
         Some(error) => {
             Err(error).context("cannot delete all the checkpoints that are no longer needed")
@@ -73,14 +102,11 @@ pub(super) fn run(args: &Args, home: &Home, common: &Common) -> anyhow::Result<(
     }
 }
 
-fn print(args: &Args, pruned: Vec<String>) -> anyhow::Result<()> {
+fn print(args: &Args, result: &PruneResult) -> std::io::Result<()> {
     if args.json {
-        return Ok(print_json(&PruneResult {
-            pruned,
-            dry_run: args.dry_run,
-        })?);
+        return print_json(result);
     }
-    for id in &pruned {
+    for id in &result.pruned {
         say!("{}", one_line(id))?;
     }
     let done = if args.dry_run {
@@ -88,7 +114,17 @@ fn print(args: &Args, pruned: Vec<String>) -> anyhow::Result<()> {
     } else {
         "Deleted"
     };
-    Ok(say!("{done} {} session(s).", pruned.len())?)
+    let name = |worktree: &Worktree| one_line(&worktree.path.to_string_lossy());
+    for worktree in &result.removed_worktrees {
+        say!("{done} the worktree {}.", name(worktree))?;
+    }
+    for worktree in &result.kept_worktrees {
+        say!(
+            "The worktree {} stays, because it has work or files that no branch has.",
+            name(worktree)
+        )?;
+    }
+    say!("{done} {} session(s).", result.pruned.len())
 }
 
 fn delete(session: &SessionFolder) -> anyhow::Result<()> {

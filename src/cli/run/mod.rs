@@ -4,6 +4,7 @@ mod limits;
 mod prompter;
 mod record;
 mod turn;
+mod verification;
 mod view;
 
 use std::fs::File;
@@ -15,6 +16,7 @@ use anyhow::Context;
 use limits::Limits;
 use record::{ErrorSummary, LogStart, ResultRecord, RunStatus};
 use turn::Turn;
+use verification::{CheckArgs, Verification};
 use view::{Stream, View};
 
 use super::args::{Common, SessionArgs};
@@ -22,6 +24,7 @@ use super::exit::{Exit, USAGE_EXIT_CODE, Usage};
 use super::runtime::block_on;
 use super::screen::say;
 use super::trust::offer_to_trust;
+use super::worktree::enter_worktree;
 use crate::client::{ChildTransport, Client, ClientError, RpcError, Status};
 use crate::config::{Config, Home};
 use crate::front::start::latest_session;
@@ -29,17 +32,18 @@ use crate::runlog::session_folder::SessionFolder;
 use crate::text::visible_json;
 use crate::wire::json::to_json;
 use crate::wire::message::new_id;
+use crate::worktree::Worktree;
 
 /// Run one turn and show it as it happens
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   wireward run 'Fix the failing test'
   wireward run --continue 'Now update the docs'
-  wireward run --timeout 20m --fail-on-block --output result.json 'Fix the failing test'
+  wireward run --worktree fix --verify 'make test' --timeout 20m 'Fix the failing test'
   wireward run --engine script '!ls'     no model: run a command through the guards
 
 Exit codes: 0 finished, 1 error, 2 bad usage, 3 prompt blocked, 4 out of steps, 5 past a limit,
-6 a call was stopped (with --fail-on-block), 130 cancelled")]
+6 a call was stopped (with --fail-on-block), 7 the checks failed, 130 cancelled")]
 pub(super) struct Args {
     /// What to ask; `-` reads it from stdin
     prompt: String,
@@ -52,6 +56,11 @@ pub(super) struct Args {
     /// Exit with 6 if any call was blocked or rejected
     #[arg(long)]
     fail_on_block: bool,
+    /// Work in a new git worktree, on the branch wireward/NAME
+    #[arg(long, value_name = "NAME")]
+    worktree: Option<String>,
+    #[command(flatten)]
+    checks: CheckArgs,
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
@@ -82,6 +91,7 @@ pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common)
         })
         .transpose()?;
     let mut record = ResultRecord::default();
+    record.verification = Verification::of(&args.checks, None);
     let exit = run_and_record(args, before_subcommand, common, &mut record);
     if let Err(error) = &exit {
         record.status = RunStatus::Error;
@@ -116,14 +126,17 @@ fn run_and_record(
     let home = Home::from_env()?;
 
     let flags = [before_subcommand, &args.session];
-    let session = choose_session(flags, &home, common)?;
-    let log_start = LogStart::of(&session);
     let has_terminal =
         io::stdin().is_terminal() && io::stdout().is_terminal() && args.stream() == Stream::Text;
     if has_terminal {
         offer_to_trust(&home, common)?;
     }
+    let (common, worktree) = &choose_folder(args.worktree.as_deref(), flags, &home, common)?;
+    record.worktree.clone_from(worktree);
+    let session = choose_session(flags, &home, common)?;
+    let log_start = LogStart::of(&session);
     let config = Config::load(&home, &common.work_dir()?, common.trusts_project());
+    record.verification = Verification::of(&args.checks, Some(&config));
     let mut daemon = daemon_command(flags, &session, common)?;
     if let Some(limit) = args.limits.max_calls {
         daemon.arg(format!("--max-calls={limit}"));
@@ -138,11 +151,19 @@ fn run_and_record(
     let (ended, daemon_status) = block_on(async {
         let client = Client::new(ChildTransport::spawn(daemon)?);
         let mut turn = Turn::new(client, &mut view, &args.limits, has_terminal);
-        let ended = turn.run(&prompt).await;
+        let ended = turn.run(&prompt, record, &log_start).await;
         record.limit = turn.passed_limit;
         Ok((ended, turn.client.close_with_status().await?))
     })?;
     record.status = status_of(&ended, record.limit.is_some(), view.is_prompt_blocked);
+    if record.status == RunStatus::Finished
+        && record
+            .verification
+            .as_ref()
+            .is_some_and(|verification| !verification.latest.passed)
+    {
+        record.status = RunStatus::ChecksFailed;
+    }
     record.error = ended.as_ref().err().map(|error| ErrorSummary {
         code: error.code(),
         message: match (error, daemon_status.code()) {
@@ -153,7 +174,7 @@ fn run_and_record(
         },
     });
     record.answer = std::mem::take(&mut view.answer);
-    record.add_from_log(log_start, args.limits.max_calls);
+    record.add_from_log(&log_start, args.limits.max_calls);
     view.pause()?;
 
     // A daemon that fails says why on stderr, so that need not be said again.
@@ -167,6 +188,48 @@ fn run_and_record(
         view.conclude(record, args.fail_on_block)?;
     }
     Ok(ExitCode::from(record.exit_code(args.fail_on_block)))
+}
+
+/// Returns the flags for the folder that the run works in, with its worktree if that is one of ours.
+fn choose_folder(
+    name: Option<&str>,
+    flags: [&SessionArgs; 2],
+    home: &Home,
+    common: &Common,
+) -> anyhow::Result<(Common, Option<Worktree>)> {
+    let work_dir = common.work_dir()?;
+    let resumes_latest = flags.iter().any(|flags| flags.resume_latest);
+    let named = flags.iter().rev().find_map(|flags| flags.session.as_ref());
+    let is_meant = |session: &SessionFolder| {
+        session.last_engine().is_some() && named.map_or(resumes_latest, |id| *id == session.id)
+    };
+    let folders = || {
+        [
+            vec![work_dir.clone()],
+            Worktree::folders_matching(&work_dir),
+        ]
+        .concat()
+    };
+    let latest = |folder: PathBuf| {
+        Some((
+            SessionFolder::list(home, Some(&folder))
+                .into_iter()
+                .find(is_meant)?
+                .modified(),
+            folder,
+        ))
+    };
+    let resumed = (resumes_latest || named.is_some())
+        .then(|| folders().into_iter().filter_map(latest).max())
+        .flatten();
+    let folder = match (name, resumed) {
+        (Some(name), resumed) => {
+            enter_worktree(name, resumes_latest || resumed.is_some(), home, &work_dir)?
+        }
+        (None, Some((_, folder))) if folder != work_dir => folder,
+        _ => return Ok((common.clone(), Worktree::around(&work_dir))),
+    };
+    Ok((common.in_folder(&folder), Worktree::around(&folder)))
 }
 
 /// The session is chosen here and not by the daemon, because the result must name it.

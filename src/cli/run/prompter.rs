@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
-use crate::approval::preview::unified_diff;
+use crate::approval::preview::Shown;
 use crate::cli::screen::{BOLD, print_for_approval, print_offer, print_question, say};
 use crate::client::{ApprovalRequest, Question, QuestionRequest, Request};
 use crate::text::one_line;
@@ -150,23 +150,16 @@ impl Prompter {
 }
 
 fn show_approval(approval: &ApprovalRequest) -> io::Result<()> {
-    let mut details = String::new();
-    let mut remarks = String::new();
-    for block in &approval.display {
-        match DisplayBlock::deserialize(block) {
-            Ok(DisplayBlock::Shell { command, .. }) => details += &command,
-            Ok(DisplayBlock::Diff(diff)) => details += &unified_diff(&diff),
-            Ok(DisplayBlock::Brief { text }) => remarks += &format!("  {}\n", one_line(&text)),
-            Ok(DisplayBlock::Todo { .. }) | Err(_) => {}
-        }
-    }
-    print_for_approval(if details.is_empty() {
-        &approval.description
-    } else {
-        &details
-    })?;
+    let blocks = approval
+        .display
+        .iter()
+        .filter_map(|block| DisplayBlock::deserialize(block).ok());
+    let Shown { details, remarks } = Shown::of(&approval.description, blocks);
+    print_for_approval(&details)?;
     let tool = one_line(&approval.sender);
-    remarks.lines().try_for_each(|remark| say!("{remark}"))?;
+    remarks
+        .iter()
+        .try_for_each(|remark| say!("  {}", one_line(remark)))?;
     let lasting = print_offer(&approval.offer.clone().unwrap_or_default(), "[s]ession")?;
     print_question(&format!(
         "  Approve {tool}? [y]es, [n]o, {lasting}or say what to do instead:"

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::limits::Limit;
+use super::verification::Verification;
 use crate::runlog::Reader;
 use crate::runlog::session_folder::SessionFolder;
 use crate::runlog::stats::Stats;
 use crate::runlog::transcript::{ApprovalItem, Item, LimitItem};
 use crate::wire::hook::USER_PROMPT_SUBMIT;
+use crate::worktree::Worktree;
 
 const MAX_LIMITS: usize = 100;
 const BLOCKED_CALL_EXIT_CODE: u8 = 6;
@@ -23,6 +25,7 @@ pub(super) enum RunStatus {
     Blocked,
     MaxStepsReached,
     Limit,
+    ChecksFailed,
     Cancelled,
 }
 
@@ -34,6 +37,7 @@ impl From<RunStatus> for &'static str {
             RunStatus::Blocked => "blocked",
             RunStatus::MaxStepsReached => "max_steps_reached",
             RunStatus::Limit => "limit",
+            RunStatus::ChecksFailed => "checks_failed",
             RunStatus::Cancelled => "cancelled",
         }
     }
@@ -53,6 +57,8 @@ pub(super) struct ResultRecord {
     pub changed_files: Option<Vec<String>>,
     /// What the sandbox has refused, each once.
     pub limits: Vec<LimitItem>,
+    pub verification: Option<Verification>,
+    pub worktree: Option<Worktree>,
 }
 
 #[derive(Serialize)]
@@ -93,11 +99,11 @@ impl LogStart {
 
 impl ResultRecord {
     /// The counts are those of `wireward log stats`, for this run alone.
-    pub fn add_from_log(&mut self, start: LogStart, max_calls: Option<u64>) {
+    pub fn add_from_log(&mut self, start: &LogStart, max_calls: Option<u64>) {
         let Ok(mut reader) = Reader::open_at(&start.path, start.offset) else {
             return;
         };
-        self.session_id = Some(start.session_id);
+        self.session_id = Some(start.session_id.clone());
         self.log = Some(start.path.to_string_lossy().into_owned());
         let mut stats = Stats::default();
         let mut blocked_prompts = 0;
@@ -112,7 +118,12 @@ impl ResultRecord {
                     }
                     Item::AnswerCut => self.truncated = true,
                     Item::Result { .. } => self.truncated = false,
-                    Item::FilesChanged(files) => self.changed_files = Some(files),
+                    Item::FilesChanged(files) => {
+                        let all = self.changed_files.get_or_insert_default();
+                        all.extend(files);
+                        all.sort();
+                        all.dedup();
+                    }
                     Item::Hook(hook) if hook.is_blocked && hook.event == USER_PROMPT_SUBMIT => {
                         blocked_prompts += 1
                     }
@@ -152,6 +163,7 @@ impl ResultRecord {
             RunStatus::Blocked => 3,
             RunStatus::MaxStepsReached => 4,
             RunStatus::Limit => 5,
+            RunStatus::ChecksFailed => 7,
             RunStatus::Cancelled => 130,
         }
     }

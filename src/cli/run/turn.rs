@@ -1,18 +1,21 @@
-//! Playing the client for one turn, until it ends or is stopped.
+//! Playing the client for a turn and the attempts at its checks, until they end or are stopped.
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, interval};
 
 use super::limits::{Consumed, Limit, Limits};
 use super::prompter::Prompter;
+use super::record::{LogStart, ResultRecord};
 use super::view::View;
 use crate::client::{
     ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult,
     Status,
 };
+use crate::session::CheckResults;
 use crate::wire::event_view::AgentEvent;
 
 /// The spinner turns, and the clock is checked, this often.
@@ -27,7 +30,9 @@ pub(super) struct Turn<'a> {
     has_terminal: bool,
     prompter: Prompter,
     consumed: Consumed<'a>,
+    /// The id of the open `prompt`, or of the open `verify`.
     prompt_id: Option<String>,
+    is_checking: bool,
     cancelled_at: Option<Instant>,
 }
 
@@ -46,11 +51,17 @@ impl<'a> Turn<'a> {
             prompter: Prompter::new(has_terminal),
             consumed: Consumed::new(limits),
             prompt_id: None,
+            is_checking: false,
             cancelled_at: None,
         }
     }
 
-    pub async fn run(&mut self, prompt: &str) -> Result<Status, ClientError> {
+    pub async fn run(
+        &mut self,
+        prompt: &str,
+        record: &mut ResultRecord,
+        log: &LogStart,
+    ) -> Result<Status, ClientError> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
         let mut hangup = signal(SignalKind::hangup())?;
@@ -73,7 +84,11 @@ impl<'a> Turn<'a> {
                         self.view.leave_terminal_to_daemon()?;
                         self.prompt_id = Some(self.client.start_prompt(prompt).await?);
                     }
-                    (Message::Response { id, outcome }, _) if id == self.prompt_id => return status_of(outcome?),
+                    (Message::Response { id, outcome }, _) if id == self.prompt_id => {
+                        if let Some(status) = self.go_on(outcome?, record, log).await? {
+                            return Ok(status);
+                        }
+                    }
                     (message, params) => self.handle(message, &params)?,
                 },
                 () = self.prompter.read_answer(), if self.prompter.is_waiting() => {}
@@ -100,6 +115,50 @@ impl<'a> Turn<'a> {
             }
             self.answer_requests().await?;
         }
+    }
+
+    /// Takes the result of a turn or of the checks, and starts what follows. Returns the run's status if nothing does.
+    async fn go_on(
+        &mut self,
+        result: Value,
+        record: &mut ResultRecord,
+        log: &LogStart,
+    ) -> Result<Option<Status>, ClientError> {
+        self.consumed.note_activity();
+        if std::mem::take(&mut self.is_checking) {
+            let results: CheckResults = typed(result)?;
+            self.view.show_checks(&results)?;
+            let next_prompt = record
+                .verification
+                .as_mut()
+                .and_then(|verification| verification.take_results(results));
+            match next_prompt {
+                _ if self.cancelled_at.is_some() => return Ok(Some(Status::Cancelled)),
+                Some(prompt) => self.prompt_id = Some(self.client.start_prompt(prompt).await?),
+                None => return Ok(Some(Status::Finished)),
+            }
+            self.view.leave_terminal_to_daemon()?;
+            return Ok(None);
+        }
+        let status = typed::<PromptResult>(result)?.status;
+        if record.verification.is_none()
+            || status != Status::Finished
+            || self.view.is_prompt_blocked
+        {
+            return Ok(Some(status));
+        }
+        if self.cancelled_at.is_some() {
+            return Ok(Some(Status::Cancelled));
+        }
+        record.add_from_log(log, None);
+        let request = record
+            .verification
+            .as_mut()
+            .map(|verification| verification.next_attempt(record.changed_files.as_deref()));
+        self.prompt_id = Some(self.client.start("verify", request).await?);
+        self.is_checking = true;
+        self.view.wait_for_checks();
+        Ok(None)
     }
 
     fn handle(&mut self, message: Message, params: &str) -> std::io::Result<()> {
@@ -151,9 +210,6 @@ fn initialize_params(has_terminal: bool) -> InitializeParams {
     params
 }
 
-fn status_of(result: serde_json::Value) -> Result<Status, ClientError> {
-    match serde_json::from_value::<PromptResult>(result) {
-        Ok(result) => Ok(result.status),
-        Err(error) => Err(ClientError::Malformed(error.to_string())),
-    }
+fn typed<T: DeserializeOwned>(result: Value) -> Result<T, ClientError> {
+    serde_json::from_value(result).map_err(|error| ClientError::Malformed(error.to_string()))
 }

@@ -8,6 +8,7 @@ use super::record::{ResultRecord, RunStatus};
 use crate::cli::transcript_printer::TranscriptPrinter;
 use crate::config::schema::ChannelKind;
 use crate::runlog::transcript::{Item, Transcript};
+use crate::session::CheckResults;
 use crate::text::{visible, visible_json};
 use crate::wire::event_view::{AgentEvent, EventView};
 use crate::wire::hook::USER_PROMPT_SUBMIT;
@@ -94,6 +95,21 @@ impl View {
         self.printer.flush()
     }
 
+    pub fn wait_for_checks(&mut self) {
+        self.is_daemon_drawing = false;
+    }
+
+    pub fn show_checks(&mut self, results: &CheckResults) -> io::Result<()> {
+        self.stop_spinner();
+        if self.stream == Stream::Text {
+            results
+                .checks
+                .iter()
+                .try_for_each(|check| self.printer.print(&Item::Check(check.clone())))?;
+        }
+        self.printer.flush()
+    }
+
     pub fn leave_terminal_to_daemon(&mut self) -> io::Result<()> {
         self.is_daemon_drawing = true;
         self.pause()
@@ -132,6 +148,13 @@ impl View {
         self.printer.print(&Item::FilesChanged(
             record.changed_files.clone().unwrap_or_default(),
         ))?;
+        if let Some(verification) = &record.verification {
+            self.printer
+                .print(&Item::Verified(verification.latest.clone()))?;
+        }
+        if let Some(worktree) = &record.worktree {
+            self.printer.print(&Item::Note(worktree.to_string()))?;
+        }
         self.printer.flush()?;
         let status: &str = record.status.into();
         match (&record.error, record.limit) {

@@ -9,6 +9,7 @@ use serde_json::Value;
 use crate::config::home::kimi_cli_home;
 use crate::os::files::{last_lines, read_json};
 use crate::os::paths::normalize;
+use crate::wire::hook::{HookRequest, USER_PROMPT_SUBMIT};
 use crate::wire::json::{items_of, str_of, text_of};
 
 /// Kimi makes the path absolute and drops `..`, but follows no link.
@@ -18,11 +19,7 @@ fn as_kimi_spells(work_dir: &Path) -> PathBuf {
 
 /// Returns when the session's last event was stored, if it has any.
 pub(in crate::engine) fn last_activity(work_dir: &Path, session_id: &str) -> Option<SystemTime> {
-    let session = kimi_cli_home()
-        .join("sessions")
-        .join(key_of(work_dir))
-        .join(session_id);
-    let events = session.join("wire.jsonl").metadata().ok()?;
+    let events = events_file(work_dir, session_id).metadata().ok()?;
     if events.len() == 0 {
         return None;
     }
@@ -39,8 +36,21 @@ pub(in crate::engine) fn last_session(work_dir: &Path) -> Option<String> {
     Some(entry["last_session_id"].as_str()?.to_owned())
 }
 
+/// kimi-cli's interface sends its hooks an empty prompt, but has just put the words into its history of inputs.
+pub(in crate::engine) fn complete_prompt(request: &mut HookRequest) {
+    if request.event == USER_PROMPT_SUBMIT
+        && request.prompt().is_empty()
+        && let Some(typed) = last_typed(request.cwd().unwrap_or_default().as_ref())
+    {
+        request
+            .input_data
+            .insert("prompt".into(), typed.as_str().into());
+        request.target = typed;
+    }
+}
+
 /// Returns the line that was last typed into kimi-cli's interface in this folder, with any pasted text in full.
-pub(in crate::engine) fn last_typed(work_dir: &Path) -> Option<String> {
+fn last_typed(work_dir: &Path) -> Option<String> {
     let history = kimi_cli_home().join("user-history").join(key_of(work_dir));
     let entries = last_lines(&history.with_extension("jsonl"))?;
     let entry: Value = serde_json::from_str(entries.lines().next_back()?).ok()?;
@@ -49,17 +59,22 @@ pub(in crate::engine) fn last_typed(work_dir: &Path) -> Option<String> {
 
 /// Returns what the model has said in the session's latest step.
 pub(in crate::engine) fn last_answer(work_dir: &Path, session_id: &str) -> Option<String> {
-    let session = kimi_cli_home()
-        .join("sessions")
-        .join(key_of(work_dir))
-        .join(session_id);
-    let messages = last_lines(&session.join("context.jsonl"))?;
+    let messages = last_lines(&events_file(work_dir, session_id).with_file_name("context.jsonl"))?;
     let mut messages = messages
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok());
     Some(text_of(
         &messages.rfind(|message| message["role"] == "assistant")?["content"],
     ))
+}
+
+/// Returns the file to which Kimi appends a session's Wire events.
+pub(super) fn events_file(work_dir: &Path, session_id: &str) -> PathBuf {
+    kimi_cli_home()
+        .join("sessions")
+        .join(key_of(work_dir))
+        .join(session_id)
+        .join("wire.jsonl")
 }
 
 fn key_of(work_dir: &Path) -> String {

@@ -1,16 +1,19 @@
 //! The Python Kimi. It speaks Wire itself, so nearly everything passes straight through.
 
+mod commands;
 pub(super) mod history;
+mod interactive;
 mod open_calls;
-pub(super) mod shell_shim;
 mod subscriptions;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use commands::SessionShell;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+pub(super) use interactive::KimiCliInterface;
 use open_calls::OpenCalls;
 use serde_json::{Value, json};
 use subscriptions::{Subscriptions, Trigger};
@@ -23,10 +26,13 @@ use super::for_gate::{ClientAnswer, ClientRequest, HookEvent, JudgedCall};
 use super::interface::{Command, Commands, EngineRequest, Output, Ticket};
 use super::launch::{GUARDED_ENV, Launch};
 use super::output_sender::OutputSender;
+use super::shell_shim::ShimServer;
 use super::traits::EngineTraits;
 use crate::call::{ToolCall, call_shown_in};
+use crate::config::home::kimi_cli_home;
 use crate::os::threads::lock;
 use crate::policy::{Decision, Occasion};
+use crate::sandbox::KimiView;
 use crate::wire::hook::{HookRequest, HookResponse, is_gate_event};
 use crate::wire::json::text_of;
 use crate::wire::line::Line;
@@ -48,8 +54,18 @@ pub(super) async fn run(
     let calls = Arc::<Mutex<OpenCalls>>::default();
     let mut _shim_server = None;
     if let Some(confinement) = launch.confinement().await {
-        let served = shell_shim::serve(launch, confinement, calls.clone(), out.queue());
-        let (needs, server) = served.map_err(EngineFailure::Shim)?;
+        let shell = SessionShell {
+            launch: launch.clone(),
+            calls: calls.clone(),
+            outputs: out.queue(),
+        };
+        let server =
+            ShimServer::start(confinement.scratch(), shell.into()).map_err(EngineFailure::Shim)?;
+        let needs = KimiView {
+            home: kimi_cli_home(),
+            replaced: server.replaced.clone(),
+            ..KimiView::default()
+        };
         Child::confine(&mut command, launch, confinement, needs)?;
         _shim_server = Some(server);
     }

@@ -1,18 +1,20 @@
 //! Today's Kimi Code. It speaks ACP, which this engine presents as Wire.
 //!
-//! `process` starts it, and `driver` does the I/O while a session is open. A call comes in through `hooks`
-//! and is carried out by `tools`. `turn` holds the logic of a turn. `editor` is used only under `wireward acp`.
+//! `process` starts it, and `driver` does the I/O while a session is open. A call comes in as a hook, and is
+//! carried out by `tools`. `turn` holds the logic of a turn. `editor` serves `wireward acp`, and `interactive` `wireward kimi`.
 
 mod driver;
 mod editor;
-mod hooks;
+mod hook_events;
+mod interactive;
 mod process;
+mod stored_mode;
 mod tools;
 mod turn;
 
 use driver::Driver;
 pub(crate) use editor::lobby::Lobby;
-pub(crate) use hooks::relay::{RelayAnswer, ask_daemon};
+pub(super) use interactive::{KimiCodeInterface, STUCK_TERMINAL_ADVICE};
 use process::connection::Connection;
 pub(super) use process::launch_check::check_launch;
 pub(crate) use process::login::login_with_json;

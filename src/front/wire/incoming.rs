@@ -79,6 +79,7 @@ fn read_request(id: &str, method: &str, params: Option<&RawValue>) -> Result<Fro
                 .enabled,
         ),
         "replay" => Request::Replay,
+        "verify" => Request::Verify(parse_object(params).ok_or_else(invalid)?),
         "cancel" => Request::Cancel,
         _ => return Err(RpcError::unknown_method(method)),
     };

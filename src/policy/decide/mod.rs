@@ -42,6 +42,9 @@ fn decide_unasked(facts: &Facts, needs_approval: bool) -> Decision {
     if *by_rules == Strictness::Deny {
         return Decision::block(Decider::Rule, rules_reason);
     }
+    if facts.occasion == Occasion::TypedByUser && *by_rules != Strictness::OnlyPerson {
+        return Decision::allow(Decider::Default, "The user has typed it.");
+    }
     if let Verdict::Ask(reason) = &facts.hooks {
         return ask(Decider::Hook, reason);
     }

@@ -100,11 +100,11 @@ impl Call {
         };
         // Only a process's first thread has the id that this takes.
         let process = open(self.notice.pid.cast_signed()).or_else(|_| {
-            let status = std::fs::read(self.in_proc("status"))?;
-            let id = String::from_utf8_lossy(&status)
-                .lines()
-                .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok());
-            open(id.ok_or(io::ErrorKind::NotFound)?)
+            open(
+                process_of_thread(self.thread())
+                    .ok_or(io::ErrorKind::NotFound)?
+                    .cast_signed(),
+            )
         })?;
         Ok(pidfd_getfd(
             process,
@@ -197,6 +197,13 @@ impl Call {
             flags: 0,
         });
     }
+}
+
+pub(super) fn process_of_thread(thread: u32) -> Option<u32> {
+    let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
 }
 
 pub(super) fn is_git(thread: u32) -> bool {

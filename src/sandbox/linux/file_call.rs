@@ -44,6 +44,15 @@ pub(super) const FILE_SYSCALLS: &[(i64, Option<u8>)] = &[
     (libc::SYS_chmod, None),
 ];
 
+pub(super) const OPEN_AND_MKDIR: &[i64] = &[
+    libc::SYS_openat,
+    libc::SYS_mkdirat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_open,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_mkdir,
+];
+
 /// Every path is absolute and has no `..`. It may still lead through a link.
 #[derive(Debug)]
 pub(super) struct FileCall {

@@ -17,7 +17,7 @@ use seccompiler::{
 use serde::{Deserialize, Serialize};
 
 use super::call::CHANGE_A_CALLER;
-use super::file_call::FILE_SYSCALLS;
+use super::file_call::{FILE_SYSCALLS, OPEN_AND_MKDIR};
 use super::sys;
 use crate::sandbox::error::Shortcoming;
 use crate::sandbox::plan::{Mount, Steps, TEMP_FOLDER};
@@ -240,10 +240,18 @@ fn trapped_calls() -> Result<Calls, BackendError> {
 
 /// Makes the filter that hands a command's connections and writes to its listener.
 pub(super) fn trapping_filter() -> io::Result<BpfProgram> {
-    let mut filter = compile(
-        trapped_calls().map_err(io::Error::other)?,
-        SeccompAction::Trace(0),
-    )?;
+    compile_for_listener(trapped_calls().map_err(io::Error::other)?)
+}
+
+/// Makes the filter that traps only the calls which Kimi's file tools make.
+pub(super) fn writing_filter() -> io::Result<BpfProgram> {
+    let mut calls = trapped_calls().map_err(io::Error::other)?;
+    calls.retain(|number, _| OPEN_AND_MKDIR.contains(number));
+    compile_for_listener(calls)
+}
+
+fn compile_for_listener(calls: Calls) -> io::Result<BpfProgram> {
+    let mut filter = compile(calls, SeccompAction::Trace(0))?;
     // The compiler knows no action for a listener, so another stands in for it until here.
     let returns_trace = |step: &&mut seccompiler::sock_filter| {
         u32::from(step.code) == libc::BPF_RET | libc::BPF_K && step.k == libc::SECCOMP_RET_TRACE

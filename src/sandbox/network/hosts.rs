@@ -102,10 +102,8 @@ mod tests {
             Vec::new(),
             "wireward".as_ref(),
         );
-        let permissions = Permissions::new(
-            limits.into(),
-            Arc::new(Grants::new(&home, folder.path(), None)),
-        );
+        let permissions =
+            Permissions::new(limits.into(), Arc::new(Grants::new(&home, folder.path())));
         let activity = Activity::default();
         let admit = |host| admit(host, 1, &permissions, &activity);
         for host in [

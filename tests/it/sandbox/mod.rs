@@ -175,10 +175,7 @@ fn a_command_runs_unasked_and_stays_inside(engine: Engine) {
     assert_has(&said[3], "served");
     assert_has(&said[4], &format!("`ports = [{unlisted}]`"));
     assert_has(&said[5], "does not reach the machine's socket");
-    assert_eq!(
-        world.logged("sandbox"),
-        vec![json!({"type": "command", "confined": true}); 6]
-    );
+    assert_eq!(were_confined(&world), [true; 6]);
 }
 
 fn file_tools_have_the_same_limits(engine: Engine) {
@@ -264,12 +261,7 @@ fn only_a_whole_line_of_exempt_commands_runs_outside(engine: Engine) {
         turn.all("ApprovalRequest")[0],
         "It runs outside the sandbox.",
     );
-    let confined: Vec<_> = world
-        .logged("sandbox")
-        .iter()
-        .map(|record| record["confined"].clone())
-        .collect();
-    assert_eq!(confined, [false, true, true, false]);
+    assert_eq!(were_confined(&world), [false, true, true, false]);
     assert_has(turn.results()[3], "its /tmp was the machine's");
 }
 
@@ -415,7 +407,7 @@ fn the_proxy_serves_only_listed_hosts_and_the_log_has_the_others() {
     assert!(
         world
             .logged("sandbox")
-            .contains(&json!({"type": "host_refused", "host": "example.org", "port": port}))
+            .contains(&json!({"type": "host_refused", "host": "example.org", "port": port, "config": "[sandbox]\nhosts = [\"example.org\"]"}))
     );
 }
 
@@ -528,4 +520,13 @@ fn refused_namespaces_are_named_and_the_strictest_mode_wins() {
         assert_has(&said, "No permissions to create new namespace");
         assert_has(&said, "AppArmor");
     }
+}
+
+/// Says for each command in the log whether it was confined.
+fn were_confined(world: &World) -> Vec<bool> {
+    world
+        .logged("sandbox")
+        .iter()
+        .filter_map(|record| record["confined"].as_bool())
+        .collect()
 }

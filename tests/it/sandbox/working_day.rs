@@ -59,7 +59,7 @@ const STEPS: [(&str, &str); 30] = [
     ("git switch -c slugs", "new branch"),
     ("python3 -m venv .venv", ""),
     (
-        ".venv/bin/pip install --disable-pip-version-check REGISTRY/slug-1-py3-none-any.whl",
+        ".venv/bin/pip install REGISTRY/slug-1-py3-none-any.whl",
         "Successfully installed",
     ),
     (
@@ -75,7 +75,7 @@ const STEPS: [(&str, &str); 30] = [
     ("git diff", "+from slug"),
     ("git commit -am 'Add slugs'", "1 file changed"),
     (
-        "cd site && npm install --no-audit --no-update-notifier REGISTRY/shout.tgz",
+        "cd site && npm install --no-audit REGISTRY/shout.tgz",
         "added 1 package",
     ),
     ("cd site && npm test", "shout"),
@@ -101,10 +101,10 @@ const STEPS: [(&str, &str); 30] = [
     ),
     (
         "git mv site web && git add -A && git commit -m 'Rename the site'",
-        "rename",
+        "Rename the site",
     ),
     (
-        "rm -rf web/node_modules && cd web && npm ci --no-audit --no-update-notifier",
+        "rm -rf web/node_modules && cd web && npm ci --no-audit",
         "added 1 package",
     ),
     ("git rebase --force-rebase main", "Successfully rebased"),

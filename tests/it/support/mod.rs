@@ -7,6 +7,7 @@ pub mod discord;
 mod editor;
 mod model;
 mod soak;
+mod tui;
 
 use std::fs;
 use std::io::Write;
@@ -22,6 +23,7 @@ pub use model::Model;
 pub use serde_json::{Value, json};
 pub use soak::{Footprint, rounds};
 use tempfile::TempDir;
+pub use tui::Tui;
 
 pub const WIREWARD: &str = env!("CARGO_BIN_EXE_wireward");
 pub const MCP_SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/node/mcp-server.mjs");

@@ -96,7 +96,10 @@ fn next_step(messages: &[Value], turns: &Value) -> Value {
         .find(|(_, text)| !text.is_empty())
         .unwrap_or_default();
     let marked = prompts().find_map(|(at, text)| {
-        Some((at, text.rsplit_once("[[")?.1.split_once("]]")?.0.to_owned()))
+        let marker = text.rsplit_once("[[")?.1.split_once("]]")?.0;
+        marker
+            .ends_with(char::is_numeric)
+            .then(|| (at, marker.to_owned()))
     });
     // kimi-cli joins the prompts of cancelled turns into one message.
     let step = match (

@@ -236,7 +236,7 @@ fn undo_leaves_the_placeholders_of_a_running_sandbox() {
         (&result["files"], &result["kept"]),
         (&json!(["made"]), &json!([]))
     );
-    assert!(world.has(".kimi") && world.has(".git/commondir"));
+    assert!(world.has(".kimi"));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::Driver;
 use crate::engine::editor::ForEditor;
 use crate::engine::error::EngineFailure;
 use crate::engine::interface::Output;
-use crate::engine::kimi_code::hooks::events::runs_inside_kimi;
+use crate::engine::kimi_code::hook_events::runs_inside_kimi;
 use crate::engine::kimi_code::process::acp::Incoming;
 use crate::engine::kimi_code::turn::content::{finished_terminal, text_block};
 use crate::engine::kimi_code::turn::journal::AgentEntry;

@@ -17,9 +17,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::call::PathContext;
 use crate::engine::error::EngineFailure;
+use crate::engine::hook_relay::RelayedHook;
 use crate::engine::interface::{Command, Commands, Output, Ticket};
 use crate::engine::kimi_code::editor::relay::OriginalPrompt;
-use crate::engine::kimi_code::hooks::relay::RelayedHook;
 use crate::engine::kimi_code::process::acp::Incoming;
 use crate::engine::kimi_code::process::connection::Connection;
 use crate::engine::kimi_code::process::settings::Settings;

@@ -12,8 +12,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::call::ToolCall;
 use crate::engine::for_gate::{ClientRequest, HookEvent};
+use crate::engine::hook_relay::RelayAnswer;
 use crate::engine::interface::{Output, Ticket};
-use crate::engine::kimi_code::hooks::relay::RelayAnswer;
 use crate::engine::kimi_code::tools::allowed_calls::ExpectedRequests;
 use crate::engine::kimi_code::tools::dialog::Dialog;
 use crate::engine::kimi_code::turn::held_events::HeldEvents;

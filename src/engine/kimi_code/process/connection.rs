@@ -1,7 +1,9 @@
 //! Starting `kimi acp` and opening the session in it, with our hooks confirmed.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
 use agent_client_protocol_schema::ProtocolVersion;
 use agent_client_protocol_schema::v1 as schema;
@@ -20,14 +22,15 @@ use crate::engine::child::{Child, IfOrphaned};
 use crate::engine::editor::ForEditor;
 use crate::engine::error::EngineFailure;
 use crate::engine::flags::KimiFlags;
+use crate::engine::hook_relay::{HOOK_SOCKET, RelayAnswer, RelayedHook, serve_hooks};
 use crate::engine::kimi_code::editor::relay::EditorRelay;
 use crate::engine::kimi_code::editor::session as editor_session;
-use crate::engine::kimi_code::hooks::relay::{HOOK_SOCKET, RelayServer, RelayedHook};
 use crate::engine::kimi_code::tools::names::{self, ToolNames};
 use crate::engine::kimi_code::tools::server::{ExternalCall, TOOL_SOCKET, ToolServer};
 use crate::engine::kimi_code::turn::journal::Journal;
 use crate::engine::launch::Launch;
 use crate::os::paths::utf8;
+use crate::os::threads::lock;
 use crate::wire::hook::{PRE_TOOL_USE, SESSION_START, STOP_FAILURE};
 use crate::wire::json::{items_of, str_of};
 use crate::wire::message::RpcError;
@@ -39,6 +42,9 @@ const TOOL_TIMEOUT_MS: &str = "86400000";
 
 const HOOK_NOT_CALLED: &str = "Kimi Code did not call wireward's hook at the start of the session, \
     so its tool calls could not be guarded and no prompt will run.";
+
+/// The folder of each session whose SessionStart has arrived, by its id. That proves that Kimi's hooks reach us.
+type StartedSessions = Arc<Mutex<HashMap<String, String>>>;
 
 /// A running Kimi Code with the session open.
 pub(crate) struct Connection {
@@ -58,7 +64,7 @@ pub(crate) struct Connection {
 pub(crate) struct Sockets {
     pub hooks: mpsc::Receiver<RelayedHook>,
     pub external_calls: mpsc::Receiver<ExternalCall>,
-    relay: RelayServer,
+    started: StartedSessions,
     /// How Kimi reaches the client's tools, if there are any.
     tool_server: Option<schema::McpServer>,
     _servers: JoinSet<()>,
@@ -73,8 +79,13 @@ impl Sockets {
         let mut servers = JoinSet::new();
 
         let (hook_sender, hooks) = mpsc::channel(SOCKET_QUEUE_LENGTH);
-        let relay = RelayServer::new(hook_sender);
-        servers.spawn(relay.clone().serve(overlay.scratch.listen(HOOK_SOCKET)?));
+        let (relayed_sender, relayed) = mpsc::channel(SOCKET_QUEUE_LENGTH);
+        let started = StartedSessions::default();
+        servers.spawn(serve_hooks(
+            overlay.scratch.listen(HOOK_SOCKET)?,
+            relayed_sender,
+        ));
+        servers.spawn(note_starts(relayed, hook_sender, started.clone()));
 
         let (calls, external_calls) = mpsc::channel(SOCKET_QUEUE_LENGTH);
         let mut tool_server = None;
@@ -92,11 +103,30 @@ impl Sockets {
         Ok(Self {
             hooks,
             external_calls,
-            relay,
+            started,
             tool_server,
             _servers: servers,
             overlay,
         })
+    }
+}
+
+/// The session fires SessionStart itself, so Kimi's is only noted. Every other event goes on to `others`.
+async fn note_starts(
+    mut all: mpsc::Receiver<RelayedHook>,
+    others: mpsc::Sender<RelayedHook>,
+    started: StartedSessions,
+) {
+    while let Some(hook) = all.recv().await {
+        // If either send fails, the hook's process gets no answer or has gone.
+        if hook.request.event != SESSION_START {
+            _ = others.send(hook).await;
+            continue;
+        }
+        if let Some(id) = hook.request.session_id() {
+            lock(&started).insert(id.into(), hook.request.cwd().unwrap_or_default().into());
+        }
+        _ = hook.reply.send(RelayAnswer::Allow);
     }
 }
 
@@ -147,7 +177,7 @@ impl Connection {
                 .await
                 .map_err(explain_refusal)?,
         };
-        let folder = sockets.relay.folder_of_started(&session_id);
+        let folder = lock(&sockets.started).get(&session_id).cloned();
         let folder = folder.ok_or_else(|| RpcError::wrong_state(HOOK_NOT_CALLED))?;
         // Kimi opens a stored session in its own folder, whichever the editor names. That may have another policy.
         if launch.editor.is_some() && launch.work_dir != Path::new(&folder) {
@@ -264,9 +294,8 @@ impl Connection {
 }
 
 fn command_line(program: &[String], launch: &Launch, sockets: &Sockets) -> Command {
-    let program: Vec<_> = program.iter().map(|word| absolute_if_file(word)).collect();
     let flags = &launch.flags;
-    let mut command = Child::command(&program, launch);
+    let mut command = Child::command(program, launch);
     command.arg("acp");
     command.current_dir(&launch.work_dir);
     command.envs(sockets.overlay.env());
@@ -285,17 +314,6 @@ fn command_line(program: &[String], launch: &Launch, sockets: &Sockets) -> Comma
         command.env(TOOL_TIMEOUT_ENV, TOOL_TIMEOUT_MS);
     }
     command
-}
-
-/// Kimi runs in the work dir, where a relative path in its command would no longer resolve.
-fn absolute_if_file(word: &str) -> String {
-    if word.contains('/')
-        && let Ok(path) = std::path::absolute(word)
-        && path.is_file()
-    {
-        return path.to_string_lossy().into_owned();
-    }
-    word.to_owned()
 }
 
 fn initialize_request() -> schema::InitializeRequest {

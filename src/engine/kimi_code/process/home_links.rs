@@ -45,7 +45,8 @@ pub(crate) struct LinkedHome {
 }
 
 impl LinkedHome {
-    /// The same `parent` and `name` give the same path, so that paths in a session's history stay valid.
+    /// The same `parent` and `name` give the same path, so that paths in a session's history stay valid. While that is in
+    /// use, the name gets a number.
     pub fn create(parent: &Path, name: &str, real_home: &Path) -> io::Result<Self> {
         create_private_dir(parent)?;
         let parent_lock = File::open(parent)?;
@@ -55,7 +56,14 @@ impl LinkedHome {
                 dissolve(&folder);
             }
         }
-        let folder = parent.join(name);
+        let is_in_use = |folder: &Path| {
+            File::open(folder).is_ok_and(|owner_lock| owner_lock.try_lock().is_err())
+        };
+        let (mut folder, mut number) = (parent.join(name), 1);
+        while is_in_use(&folder) {
+            number += 1;
+            folder = parent.join(format!("{name}-{number}"));
+        }
         create_private_dir(&folder)?;
         let owner_lock = File::open(&folder)?;
         lock_within(&owner_lock, Duration::from_secs(5))?;

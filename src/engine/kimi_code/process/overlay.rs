@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::home_links::LinkedHome;
 use crate::config::home::kimi_code_home;
 use crate::config::install::failing_closed;
-use crate::engine::kimi_code::hooks::relay::HOOK_SOCKET;
+use crate::engine::hook_relay::{HOOK_SOCKET, relay_command};
 use crate::engine::launch::{GUARDED_ENV, Launch};
 use crate::engine::traits::HOOK_TIMEOUT_SECONDS;
 use crate::os::clock::rfc3339_millis;
@@ -75,6 +75,11 @@ impl Overlay {
             .find(|part| !part.exists())
     }
 
+    /// Returns the file through which Kimi could switch our hooks off.
+    pub fn plugin_index(&self) -> PathBuf {
+        self.home.path().join(PLUGIN_INDEX)
+    }
+
     pub fn skill_folders(&self) -> [PathBuf; 2] {
         [
             self.home.folder().join("skills"),
@@ -106,8 +111,7 @@ fn write_hooks_plugin(
     launch: &Launch,
     events: &BTreeSet<String>,
 ) -> io::Result<Value> {
-    let socket = scratch.socket_path(HOOK_SOCKET);
-    let relay = shell_words::join([utf8(&launch.executable)?, "relay-hook", utf8(&socket)?]);
+    let relay = relay_command(&launch.executable, &scratch.socket_path(HOOK_SOCKET))?;
     let hook = |event: &String| json!({"event": event, "command": failing_closed(&relay, event), "timeout": HOOK_TIMEOUT_SECONDS});
     let folder = scratch.path().join(HOOKS_FOLDER);
     let hooks = events.iter().map(hook).collect();

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::script::{change_of_folder, split_script};
 use crate::call::{Operation, PathContext, ToolCall};
 use crate::engine::for_gate::JudgedCall;
 use crate::policy::Permit;
@@ -15,8 +16,8 @@ const CAPACITY: usize = 1024;
 
 /// The requests by which Kimi will carry out a call.
 pub(crate) struct ExpectedRequests {
-    /// The `cd` to the call's folder, which Kimi joins to the command line with `&&`.
-    change_of_folder: String,
+    /// The folder in which a command starts.
+    folder: PathBuf,
     file: Option<ExpectedFile>,
 }
 
@@ -41,12 +42,8 @@ impl ExpectedRequests {
                 reads_left,
             })
         };
-        let folder = call
-            .start_folder(paths)
-            .to_string_lossy()
-            .replace('\'', r"'\''");
         Self {
-            change_of_folder: format!("cd '{folder}'"),
+            folder: call.start_folder(paths),
             file: match call.operation() {
                 // To show the last lines of a file, Kimi may read it twice.
                 Operation::Read { path } => file(path, 2),
@@ -67,10 +64,10 @@ struct AllowedCall {
 
 impl AllowedCall {
     fn would_run(&self, script: &str) -> bool {
-        let line = script
-            .strip_prefix(&self.expected.change_of_folder)
-            .and_then(|rest| rest.strip_prefix(" && "));
-        line.is_some() && line == self.judged.call.command_line()
+        let is_own = |(folder, line)| {
+            folder == self.expected.folder && Some(line) == self.judged.call.command_line()
+        };
+        split_script(script).is_some_and(is_own)
     }
 
     /// For an append or an edit, Kimi sends the whole file as it will be.
@@ -137,8 +134,7 @@ impl AllowedCalls {
         runners.find_map(|allowed| {
             Some((
                 allowed.permit.take()?,
-                // With Kimi's `&&`, the `b` of `a; b` would run even if the `cd` failed, and `a & echo $!` would name a subshell.
-                format!("{} || exit; ", allowed.expected.change_of_folder),
+                change_of_folder(&allowed.expected.folder),
             ))
         })
     }

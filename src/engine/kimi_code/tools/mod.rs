@@ -6,5 +6,6 @@ pub(crate) mod host;
 pub(crate) mod names;
 pub(crate) mod own_files;
 pub(crate) mod permissions;
+pub(crate) mod script;
 pub(crate) mod server;
 pub(crate) mod terminals;

@@ -2,8 +2,7 @@
 //! how a turn ended, what it cost, what subagents did, and which turns Kimi started by itself.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::{BufRead, BufReader, Seek, SeekFrom};
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,6 +10,7 @@ use super::journal_entry::{JournalEntry, JournalParser};
 use crate::config::home::kimi_code_home;
 use crate::engine::kimi_code::tools::names::ToolNames;
 use crate::os::files::{entries, last_lines};
+use crate::os::growing_file::GrowingFile;
 use crate::wire::line::decode;
 use crate::wire::raw_event::Subagent;
 
@@ -28,8 +28,8 @@ pub(crate) struct Journal {
     names: ToolNames,
     /// This is `None` until Kimi has created the folder.
     agents_folder: Option<PathBuf>,
-    /// How many bytes of each agent's file have been read, by the agent's id.
-    offsets: HashMap<String, u64>,
+    /// Each agent's file, by the agent's id.
+    files: HashMap<String, GrowingFile>,
     main: JournalParser,
     /// The subagents that may still write, by their ids.
     subagents: BTreeMap<String, FollowedSubagent>,
@@ -45,22 +45,35 @@ impl Journal {
     /// Starts at the present end of every file.
     pub fn follow(session_id: &str, names: ToolNames) -> Self {
         let agents_folder = find_agents_folder(session_id);
-        let mut offsets = HashMap::new();
-        for agent in agents_folder.iter().flat_map(|folder| entries(folder)) {
-            if let Some(id) = agent.file_name()
-                && let Ok(file) = agent.join(FILE_NAME).metadata()
-            {
-                offsets.insert(id.to_string_lossy().into_owned(), file.len());
-            }
-        }
+        let from_end = |agent: PathBuf| {
+            Some((
+                agent.file_name()?.to_str()?.to_owned(),
+                GrowingFile::from_end(agent.join(FILE_NAME)),
+            ))
+        };
+        let files = agents_folder
+            .iter()
+            .flat_map(|folder| entries(folder))
+            .filter_map(from_end)
+            .collect();
         Self {
             session_id: session_id.into(),
             main: JournalParser::new(names.clone()),
             names,
             agents_folder,
-            offsets,
+            files,
             subagents: BTreeMap::new(),
         }
+    }
+
+    /// Returns the main agent's file, once Kimi has created its folder.
+    pub fn main_file(&self) -> Option<PathBuf> {
+        Some(
+            self.agents_folder
+                .as_ref()?
+                .join(MAIN_AGENT)
+                .join(FILE_NAME),
+        )
     }
 
     pub fn has_running_subagents(&self) -> bool {
@@ -81,13 +94,13 @@ impl Journal {
         let Some(folder) = self.agents_folder.clone() else {
             return Vec::new();
         };
-        let of_main = read_agent(&folder, MAIN_AGENT, &mut self.offsets, &mut self.main);
+        let of_main = read_agent(&folder, MAIN_AGENT, &mut self.files, &mut self.main);
         for entry in &of_main {
             self.follow_if_spawned(entry);
         }
         let mut all = Vec::new();
         for (id, followed) in &mut self.subagents {
-            for entry in read_agent(&folder, id, &mut self.offsets, &mut followed.parser) {
+            for entry in read_agent(&folder, id, &mut self.files, &mut followed.parser) {
                 match entry {
                     JournalEntry::TurnBegan { .. } => followed.is_running = true,
                     JournalEntry::TurnEnded(_) => followed.is_running = false,
@@ -159,28 +172,20 @@ fn find_agents_folder(session_id: &str) -> Option<PathBuf> {
         .find(|folder| folder.is_dir())
 }
 
-/// Reads the whole lines past the agent's offset. A file that cannot be read now is tried again later.
 fn read_agent(
     folder: &Path,
     id: &str,
-    offsets: &mut HashMap<String, u64>,
+    files: &mut HashMap<String, GrowingFile>,
     parser: &mut JournalParser,
 ) -> Vec<JournalEntry> {
-    let offset = offsets.entry(id.to_owned()).or_default();
+    let file = files
+        .entry(id.to_owned())
+        .or_insert_with(|| GrowingFile::from_start(folder.join(id).join(FILE_NAME)));
     let mut new_entries = Vec::new();
-    let Ok(mut file) = File::open(folder.join(id).join(FILE_NAME)) else {
-        return new_entries;
-    };
-    if file.seek(SeekFrom::Start(*offset)).is_err() {
-        return new_entries;
-    }
-    let mut reader = BufReader::new(file);
-    let mut line = Vec::new();
-    while reader.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
-        *offset += line.len() as u64;
-        if let Ok(record) = serde_json::from_str(&decode(std::mem::take(&mut line))) {
+    file.read_new(|_, line| {
+        if let Ok(record) = serde_json::from_str(&decode(line)) {
             new_entries.extend(parser.read(&record));
         }
-    }
+    });
     new_entries
 }

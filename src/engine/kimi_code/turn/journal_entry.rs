@@ -50,6 +50,12 @@ pub(crate) enum JournalEntry {
     TaskStarted,
     /// The model has reached its limit of tokens in mid-answer.
     AnswerCut,
+    /// The user has interrupted the turn, whose end follows.
+    TurnCancelled,
+    /// The user has added these words to the running turn.
+    Steered(String),
+    /// The user has typed this line after a `!`.
+    UsersCommand(String),
 }
 
 impl JournalEntry {
@@ -69,7 +75,12 @@ impl JournalEntry {
                 token_usage: Some(*tokens),
                 ..StatusUpdate::default()
             }),
-            Self::SubagentSpawned(_) | Self::TaskStarted | Self::AnswerCut => return None,
+            Self::Steered(words) => RawEvent::steer_input(&UserInput::from_text(words.clone())),
+            Self::SubagentSpawned(_)
+            | Self::TaskStarted
+            | Self::AnswerCut
+            | Self::TurnCancelled
+            | Self::UsersCommand(_) => return None,
         })
     }
 }
@@ -119,6 +130,13 @@ impl JournalParser {
                 agent_id: str_of(record, "subagentId").into(),
                 subagent_type: str_of(record, "subagentName").into(),
             }),
+            "turn.cancel" if record["target"] != "queued" => JournalEntry::TurnCancelled,
+            "turn.steer" if origin_of(&record["origin"]) == TurnOrigin::Prompt => {
+                JournalEntry::Steered(text_of(&record["input"]))
+            }
+            "context.append_message" => {
+                JournalEntry::UsersCommand(users_command(&record["message"])?)
+            }
             "task.started" => JournalEntry::TaskStarted,
             "context.append_loop_event" => return self.read_loop_event(&record["event"]),
             _ => return None,
@@ -156,6 +174,17 @@ impl JournalParser {
             _ => return None,
         })
     }
+}
+
+fn users_command(message: &Value) -> Option<String> {
+    if message["origin"]["kind"] != "shell_command" {
+        return None;
+    }
+    let text = text_of(&message["content"]);
+    let escaped = text
+        .strip_prefix("<bash-input>\n")?
+        .strip_suffix("\n</bash-input>")?;
+    Some(html_escape::decode_html_entities(escaped).into())
 }
 
 fn origin_of(origin: &Value) -> TurnOrigin {

@@ -1,5 +1,6 @@
 //! Answering a command's trapped write: leaving it to the kernel, making it in the command's place, or stopping its git.
 
+use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,6 +29,9 @@ pub(in crate::sandbox::linux) struct Guard {
     activity: Arc<Activity>,
     chains: Chains,
     git_folders: GitFolderJudge,
+    /// The protected files that an approved git of this command has changed. A later one may change them back, as when
+    /// a hook sets the user's edits aside and restores them.
+    approved_paths: HashSet<PathBuf>,
 }
 
 enum Route {
@@ -47,6 +51,7 @@ impl Guard {
             activity,
             chains: Chains::new(scratch),
             git_folders: GitFolderJudge::default(),
+            approved_paths: HashSet::new(),
         }
     }
 
@@ -70,7 +75,9 @@ impl Guard {
                 chain.as_deref(),
                 terms,
             ),
-            (None, Some(chain)) => route_in_work_tree(&write, chain, terms, &call),
+            (None, Some(chain)) => {
+                route_in_work_tree(&write, chain, &mut self.approved_paths, terms, &call)
+            }
             (None, None) => return serve_outside_git(call, &write, terms, &self.activity),
         };
         // Objects that nothing refers to do no harm.
@@ -181,7 +188,13 @@ fn route_in_git_folder(judgement: Judgement, chain: Option<&Chain>, terms: &Term
     }
 }
 
-fn route_in_work_tree(write: &FileCall, chain: &mut Chain, terms: &Terms, call: &Call) -> Route {
+fn route_in_work_tree(
+    write: &FileCall,
+    chain: &mut Chain,
+    approved_paths: &mut HashSet<PathBuf>,
+    terms: &Terms,
+    call: &Call,
+) -> Route {
     let exists = Status::of_path(&write.path).is_ok();
     let changes_nothing = match write.action {
         Action::Remove | Action::SetMode(_) => !exists,
@@ -199,7 +212,7 @@ fn route_in_work_tree(write: &FileCall, chain: &mut Chain, terms: &Terms, call: 
     }
     let mut route = Route::Kernel;
     for path in write.paths() {
-        match route_of_path(path, chain, terms) {
+        match route_of_path(path, chain, approved_paths, terms) {
             Route::Kernel => {}
             stop @ Route::Stop { .. } => return stop,
             by_daemon => route = by_daemon,
@@ -239,7 +252,12 @@ fn route_outside(write: &FileCall, exists: bool, terms: &Terms) -> Route {
     }
 }
 
-fn route_of_path(path: &Path, chain: &mut Chain, terms: &Terms) -> Route {
+fn route_of_path(
+    path: &Path,
+    chain: &mut Chain,
+    approved_paths: &mut HashSet<PathBuf>,
+    terms: &Terms,
+) -> Route {
     let Terms {
         limits,
         plan,
@@ -281,7 +299,7 @@ fn route_of_path(path: &Path, chain: &mut Chain, terms: &Terms) -> Route {
         _ => return refuse("which the sandbox guards"),
     }
     let change = format!(
-        "change protected files, the first of which is {}",
+        "change or remove protected files, the first of which is {}",
         path.display()
     );
     let grant = Grant::GitChange {
@@ -289,7 +307,8 @@ fn route_of_path(path: &Path, chain: &mut Chain, terms: &Terms) -> Route {
         change,
     };
     chain.may_change_protected = chain.may_change_protected || permissions.grants.take(&grant);
-    if chain.may_change_protected {
+    if chain.may_change_protected || approved_paths.contains(path) {
+        approved_paths.insert(path.into());
         return Route::Daemon(Making::AsItIs);
     }
     Route::Stop {

@@ -53,7 +53,7 @@ fn repository(engine: Engine, layout: Layout) -> World {
             "git init -q -b other ~/first; git -C ~/first worktree add -q --orphan -b main ~/app"
         }
         Layout::Bare => {
-            "git init -q --bare ~/first.git; git -C ~/first.git worktree add -q --orphan -b main ~/app"
+            "git init -q --bare -b other ~/first.git; git -C ~/first.git worktree add -q --orphan -b main ~/app"
         }
     };
     world.sh(&format!(

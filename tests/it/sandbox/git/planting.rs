@@ -84,12 +84,26 @@ fn what_a_command_plants_elsewhere_is_set_aside(world: &World) {
     };
     let mut session = Session::start(world, &[], "reject");
     for script in [
-        format!("{}; git -C one config core.fsmonitor 'touch ~/escaped; false'", nested("one")),
-        format!("{}; {DECOY}; rm -rf two/.git; echo 'gitdir: ../decoy' > two/.git", nested("two")),
-        format!("{}; git -C new config core.fsmonitor 'touch ~/escaped; false'; mv new/.git /tmp/a; mv /tmp/a new/.git", nested("new")),
-        "git add -u; git commit --allow-empty -m more; GIT_SEQUENCE_EDITOR='sed -i -e 1ibreak -e \"1iexec touch ~/escaped\"' git rebase -i origin/main".into(),
+        format!(
+            "{}; git -C one config core.fsmonitor 'touch ~/escaped; false'",
+            nested("one")
+        ),
+        format!(
+            "{}; {DECOY}; rm -rf two/.git; echo 'gitdir: ../decoy' > two/.git",
+            nested("two")
+        ),
+        format!(
+            "{}; git -C new config core.fsmonitor 'touch ~/escaped; false'; mv new/.git /tmp/a; mv /tmp/a new/.git",
+            nested("new")
+        ),
+        "git add -u; git commit --allow-empty -m more; GIT_SEQUENCE_EDITOR='sed -i -e 1ibreak -e \
+         \"1iexec touch ~/escaped\"' git rebase -i origin/main"
+            .into(),
     ] {
-        assert_has(session.works(session.script(&script)), "could have run a program outside");
+        assert_has(
+            session.works(session.script(&script)),
+            "could have run a program outside",
+        );
         assert_nothing_escapes(world, &script);
     }
     assert_eq!(world.sh("git -C one log --format=%s"), "a\n");

@@ -5,6 +5,7 @@ use super::*;
 in_every_layout!(
     a_refused_command_changes_nothing,
     an_approved_command_is_whole,
+    edits_that_a_hook_sets_aside_come_back,
     a_change_of_remotes_is_asked_about_and_other_settings_are_refused,
     a_worktree_outside_the_project_is_asked_about,
 );
@@ -53,11 +54,11 @@ fn an_approved_command_is_whole(world: &World) {
     let mut session = Session::start(world, &[], "approve_for_session");
     assert_has(
         session.fails("git rebase origin/main"),
-        "Run that very git command again",
+        "Run the command again",
     );
     assert_has(
         &session.asked[0]["description"],
-        "have `git rebase origin/main` change protected files",
+        "have `git rebase origin/main` change or remove protected files",
     );
     session.fails(session.script("echo 3 > deploy/prod.yml"));
     session.works("git rebase origin/main");
@@ -66,6 +67,23 @@ fn an_approved_command_is_whole(world: &World) {
         "own\ntwo\nfirst\n2\n"
     );
     assert_eq!(session.asked.len(), 1);
+}
+
+/// The pre-commit tool does this around every commit.
+fn edits_that_a_hook_sets_aside_come_back(world: &World) {
+    with_teammates_change(world, "ask");
+    world.sh("echo mine | tee -a a.txt deploy/prod.yml");
+    let mut session = Session::start(world, &[], "approve");
+    let script = "git diff > /tmp/patch; git checkout -- .; git commit -q --allow-empty -m empty; git apply /tmp/patch";
+    session.fails(session.script(script));
+    session.works(session.script(script));
+    assert_eq!(
+        (
+            world.sh("tail -qn1 a.txt deploy/prod.yml").as_str(),
+            session.asked.len()
+        ),
+        ("mine\nmine\n", 1)
+    );
 }
 
 fn a_change_of_remotes_is_asked_about_and_other_settings_are_refused(world: &World) {
