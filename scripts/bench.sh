@@ -13,6 +13,11 @@ if [[ $# -eq 0 || " $* " == *" sandbox "* ]]; then
     export BENCH_CODEX
 fi
 
+if [[ $# -eq 0 || " $* " == *" builds "* ]]; then
+    export BENCH_PROJECTS="$e2e/projects"
+    [ -d "$BENCH_PROJECTS" ] || scripts/bench-projects.sh "$BENCH_PROJECTS"
+fi
+
 printf '| What | wireward | Baseline | Ratio | Target |\n|---|---|---|---|---|\n'
 cargo bench --quiet --locked --bench floor -- "$@"
 if [[ $# -eq 0 || " $* " == *" plugin "* ]]; then

@@ -1,21 +1,9 @@
 # shellcheck shell=bash
-# Sourced by e2e.sh and bench.sh from the repository's root: installs the pinned Kimis into .e2e/
+# Sourced from the repository's root: installs the pinned Kimis into .e2e/
 # and exports where they are. Python and Node come from PATH if they are new enough, else from micromamba.
 
-e2e="$PWD/.e2e"
-mkdir -p "$e2e"
-
-# from_conda FOLDER PACKAGE...
-from_conda() {
-    local folder="$e2e/$1"
-    shift
-    if ! command -v micromamba >/dev/null; then
-        echo "This needs $* on PATH, or micromamba to install it." >&2
-        exit 1
-    fi
-    [ -d "$folder/bin" ] || micromamba create --yes --quiet --prefix "$folder" --channel conda-forge "$@"
-    PATH="$folder/bin:$PATH"
-}
+# shellcheck source=scripts/tools.sh
+source scripts/tools.sh
 
 if [ ! -x "$e2e/kimi-cli/bin/kimi" ]; then
     python3 -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null || from_conda python python=3.12 pip

@@ -1,4 +1,6 @@
-//! Kimi's Wire protocol on any Kimi, with guards that fail closed and a run log that survives a crash.
+//! Lets the Kimi coding agent work unasked, behind a policy and a sandbox, and takes its changes back.
+//!
+//! Most people want the executable, and start with `wireward kimi`. This library is for programs.
 //!
 //! | To | Use |
 //! |---|---|

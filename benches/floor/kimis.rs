@@ -1,12 +1,14 @@
 //! Whole turns on the real Kimis.
 
+use std::process::Command;
+
 use rustix::process::Signal;
 
 use crate::pipe::Pipe;
 use crate::support::*;
 use crate::{missed, seconds, side_by_side, time_row};
 
-const KIMIS: [(Engine, &str); 2] = [
+pub const KIMIS: [(Engine, &str); 2] = [
     (Engine::KimiCli, "kimi-cli"),
     (Engine::KimiCode, "Kimi Code"),
 ];
@@ -15,7 +17,7 @@ const ROUNDS: usize = 21;
 /// Published guards are mostly in Python, and none does less than this one.
 const PYTHON_GUARD: &str = "import json, sys; json.load(sys.stdin); open('runs', 'a').write('x')";
 
-type Prompt = Box<dyn FnMut()>;
+type Prompt = Box<dyn FnMut(&str)>;
 
 /// Times 20 calls in a new session. A growing context would slow Kimi and flatter the ratio.
 fn time_turn(
@@ -32,7 +34,7 @@ fn time_turn(
     world.write("guard.py", PYTHON_GUARD);
     world.sh("git init -q");
     let mut prompt = start(&world);
-    let elapsed = seconds(&mut prompt);
+    let elapsed = seconds(|| prompt("[[0]]"));
     assert_eq!(count_judged(&world), 20);
     elapsed
 }
@@ -92,22 +94,26 @@ pub fn turns_with_everything() {
             &format!("The same turn with all that `init` writes, on {name}"),
             times,
             "Kimi with a one-line Python guard",
-            1.0,
+            0.5,
         );
     }
 }
 
 fn under_wireward(world: &World, args: &[&str]) -> Prompt {
     let mut daemon = Pipe::start(&mut world.wireward(args)).greeted();
-    Box::new(move || daemon.prompt("[[0]]"))
+    Box::new(move |text| daemon.prompt(text))
 }
 
 fn by_itself(world: &World, guard: &str) -> Prompt {
     world.add_to_kimis_config(guard);
-    let mut command = world.command(&world.kimi());
+    in_yolo_mode(world, &mut world.command(&world.kimi()))
+}
+
+/// `command` starts a Kimi with no wireward.
+pub fn in_yolo_mode(world: &World, command: &mut Command) -> Prompt {
     if world.engine == Engine::KimiCli {
         let mut kimi = Pipe::start(command.args(["--wire", "--yolo"])).greeted();
-        return Box::new(move || kimi.prompt("[[0]]"));
+        return Box::new(move |text| kimi.prompt(text));
     }
     let mut kimi = Pipe::start(command.arg("acp"));
     kimi.call("initialize", json!({"protocolVersion": 1}));
@@ -120,10 +126,10 @@ fn by_itself(world: &World, guard: &str) -> Prompt {
         "session/set_mode",
         json!({"sessionId": session, "modeId": "yolo"}),
     );
-    Box::new(move || {
+    Box::new(move |text| {
         drop(kimi.call(
             "session/prompt",
-            json!({"sessionId": session, "prompt": [{"type": "text", "text": "[[0]]"}]}),
+            json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]}),
         ))
     })
 }

@@ -12,16 +12,22 @@ mod pipe;
 mod sandbox;
 mod small;
 mod streams;
+mod terminal;
+mod work;
 
 use std::time::Instant;
 
-const GROUPS: [(&str, fn()); 13] = [
+const GROUPS: [(&str, fn()); 17] = [
     ("hook", small::hooks),
     ("safety", small::safety_check),
     ("plugin", small::plugin),
     ("policy", small::policy),
     ("sandbox", sandbox::commands),
     ("writes", sandbox::writes),
+    ("large", sandbox::large_project),
+    ("builds", work::builds),
+    ("day", work::day),
+    ("terminal", terminal::all),
     ("checkpoint", checkpoints::all),
     ("start", small::start),
     ("rates", streams::rates),

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::pipe::Pipe;
+use crate::pipe::{Pipe, peak_mib};
 use crate::small::bare;
 use crate::support::*;
 use crate::{side_by_side, time_row};
@@ -11,7 +11,7 @@ use crate::{side_by_side, time_row};
 const ROUNDS: usize = 200;
 
 /// A repository with the policy and the sandbox that `init` writes, and with 100 files in each of its `folders`.
-fn project(folders: usize) -> World {
+pub fn project(folders: usize) -> World {
     let world = World::outside_tmp(Engine::Script, json!([]));
     for number in 0..folders * 100 {
         world.write(
@@ -40,7 +40,7 @@ fn without_sandbox(world: World) -> World {
     world
 }
 
-fn turn_with(daemon: &mut Pipe, line: &str) -> f64 {
+pub fn turn_with(daemon: &mut Pipe, line: &str) -> f64 {
     daemon.prompt(&format!("!{line}"));
     daemon.round_trip
 }
@@ -93,6 +93,29 @@ pub fn writes() {
             (ROUNDS + 1).to_string()
         );
     }
+}
+
+pub fn large_project() {
+    let worlds = [project(0), project(0)];
+    for number in 0..200_000 {
+        let folder = number % 34_000;
+        worlds[0].write(&format!("src/{}/{folder}/{number}.rs", folder / 200), "");
+    }
+    std::thread::sleep(Duration::from_secs(3));
+    let [mut large, mut empty] = worlds
+        .each_ref()
+        .map(|world| Pipe::start(&mut world.wireward(&[])).greeted());
+    let times = side_by_side(ROUNDS, || in_turn(&mut large), || in_turn(&mut empty));
+    time_row(
+        "A turn with one confined `true` among 200,000 files in 34,000 folders",
+        times,
+        "an empty project",
+        2.0,
+    );
+    println!(
+        "| The daemon's peak memory there | {:.1} MiB | | | at most 16 MiB |",
+        peak_mib(&large.child).unwrap()
+    );
 }
 
 pub fn commands() {

@@ -6,7 +6,7 @@
 //! | `scan` | Takes a snapshot. |
 //! | `store`, `sweep` | Keeps a project's snapshots, and deletes those that are no longer needed. |
 //! | `history`, `recorder` | A session's list of changes, and the checkpoints around its turns. |
-//! | `coverage` | Tells the policy what undo could not bring back. |
+//! | `coverage`, `lacks` | Tell the policy and `check` what undo could not bring back. |
 //! | `changes`, `patch` | What a change has changed, as paths and as a diff. |
 //! | `undo` | Plans an undo, and carries the plan out. |
 //! | `migration` | Converts what earlier releases stored. |
@@ -16,6 +16,7 @@ mod coverage;
 mod error;
 mod git;
 mod history;
+mod lacks;
 mod migration;
 mod patch;
 mod recorder;
@@ -31,6 +32,7 @@ mod undo;
 pub(crate) use coverage::{Coverage, ExpectedCoverage};
 pub(crate) use error::CheckpointError;
 pub(crate) use history::{Header, start_of_interrupted_undo};
+pub(crate) use lacks::lacks;
 pub(crate) use patch::{Patch, Patches};
 pub(crate) use recorder::Checkpoints;
 pub(crate) use sweep::prune;

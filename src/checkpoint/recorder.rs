@@ -70,7 +70,7 @@ impl Checkpoints {
         migration::migrate(&self.home, &self.session, progress, cancelled)?;
         let root = match Header::read(&self.session)? {
             Some(header) => header.root,
-            None if canonical_or_same(&user_home()).starts_with(&self.root) => {
+            None if is_too_wide(&self.root) => {
                 return Err(CheckpointError::TooWide(self.root.clone()));
             }
             None => self.root.clone(),
@@ -279,4 +279,8 @@ impl Opened<'_> {
         names.dedup();
         names
     }
+}
+
+pub(super) fn is_too_wide(root: &Path) -> bool {
+    canonical_or_same(&user_home()).starts_with(root)
 }

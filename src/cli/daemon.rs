@@ -17,6 +17,7 @@ use crate::session::DaemonError;
 pub(super) const OPEN_FILES: u64 = 8192;
 
 #[derive(clap::Args)]
+#[command(next_help_heading = "For a Wire client")]
 #[group(id = "daemon")]
 pub(super) struct Args {
     /// Speak Wire on stdio, which is all that the daemon does

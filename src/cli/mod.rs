@@ -41,39 +41,41 @@ use crate::config::Home;
 use crate::os::files::create_private_dir;
 use crate::text::visible;
 
-/// Kimi's Wire protocol on any Kimi, with guards that fail closed and a run log that survives a crash.
-///
-/// With no subcommand, wireward is the daemon: it stands where `kimi --wire` stood and speaks JSON-RPC on stdio.
-/// Kimi's own subcommands (login, logout, mcp, …) are handed to the engine.
 #[derive(Parser)]
 #[command(name = "wireward", version, args_override_self = true)]
-#[command(after_help = "Examples:
-  wireward --wire --work-dir .         serve a Wire client
-  wireward --engine script < in.jsonl  answer a file of requests, with no model
-  wireward init && wireward run 'Hi'   guard this project and run a turn")]
+#[command(about = concat!(env!("CARGO_PKG_DESCRIPTION"), ".
+
+  wireward kimi                work in Kimi's own terminal interface
+  wireward undo                take back the last turn
+  wireward run 'Fix the test'  run one turn, in a script or in CI
+  wireward check               see what works here
+
+With no command, wireward stands where `kimi --wire` stood, and speaks JSON-RPC on stdio.
+Kimi's own commands, such as `login`, are handed to Kimi."))]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
     daemon: daemon::Args,
     #[command(flatten)]
-    session: SessionArgs,
-    #[command(flatten)]
     common: Common,
+    #[command(flatten)]
+    session: SessionArgs,
 }
 
 #[derive(Subcommand)]
 enum Command {
     Kimi(kimi::Args),
     Run(Box<run::Args>),
-    Acp(acp::Args),
+    Undo(undo::Args),
+    #[command(subcommand)]
+    Log(log::Command),
     Init(init::Args),
     Trust(trust::Args),
     Check(check::Args),
     Presets(presets::Args),
     Sandbox(sandbox::Args),
-    #[command(subcommand)]
-    Log(log::Command),
+    Acp(acp::Args),
     #[command(subcommand)]
     Approvals(approvals::Command),
     Grants(grants::Args),
@@ -87,10 +89,9 @@ enum Command {
         #[arg(hide = true, trailing_var_arg = true)]
         words: Vec<String>,
     },
-    Undo(undo::Args),
     Fixture(fixture::Args),
     Hook(hook::Args),
-    /// Register `wireward hook` in Kimi's own config, to guard the interactive Kimi
+    /// Register `wireward hook` in Kimi's own config, to guard a plain `kimi` in part
     #[command(after_help = "Examples:\n  wireward install\n  wireward install --engine kimi-code")]
     Install,
     /// Take `wireward hook` out of Kimi's config again

@@ -172,18 +172,8 @@ impl Program {
     }
 }
 
-/// Returns what the command prints for `--version`. It is asked once for as long as its files stay the same.
-fn cached_version(words: &[String], home: &Home) -> io::Result<String> {
-    let size_and_time = |word: &String| {
-        let file = std::fs::metadata(word).ok()?;
-        Some((file.len(), file.modified().ok()))
-    };
-    let stamps: Vec<_> = words.iter().map(size_and_time).collect();
-    let key = sha256(format!("{words:?}{stamps:?}"));
-    let cache_file = home.cache().join(format!("engine-{}", &key[..32]));
-    if let Ok(printed) = read_text(&cache_file) {
-        return Ok(printed);
-    }
+/// Returns what the command prints for `--version`.
+pub(super) fn version(words: &[String]) -> io::Result<String> {
     let mut command = Command::new(&words[0]);
     command
         .args(&words[1..])
@@ -200,6 +190,22 @@ fn cached_version(words: &[String], home: &Home) -> io::Result<String> {
     if printed.trim().is_empty() {
         return Err(io::Error::other("it printed nothing"));
     }
+    Ok(printed)
+}
+
+/// The command is asked once for as long as its files stay the same.
+fn cached_version(words: &[String], home: &Home) -> io::Result<String> {
+    let size_and_time = |word: &String| {
+        let file = std::fs::metadata(word).ok()?;
+        Some((file.len(), file.modified().ok()))
+    };
+    let stamps: Vec<_> = words.iter().map(size_and_time).collect();
+    let key = sha256(format!("{words:?}{stamps:?}"));
+    let cache_file = home.cache().join(format!("engine-{}", &key[..32]));
+    if let Ok(printed) = read_text(&cache_file) {
+        return Ok(printed);
+    }
+    let printed = version(words)?;
     // A cache that cannot be written only costs another start of the program.
     _ = replace_private(&cache_file, &printed);
     Ok(printed)

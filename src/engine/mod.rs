@@ -118,6 +118,24 @@ impl Engine {
         }
     }
 
+    /// Says what would keep this engine from running a turn, with the cure. This starts Kimi for a moment.
+    pub fn lack(&self) -> Option<String> {
+        let (program, needs) = match &self.0 {
+            Choice::Kimi(Kimi::Cli(program)) => (program, "Python 3.12"),
+            Choice::Kimi(Kimi::Code(program)) => (program, "Node 22.19"),
+            Choice::Kimi(Kimi::Absent { advice }) => return Some(advice.clone()),
+            Choice::Script(_) | Choice::Attached(_) => return None,
+        };
+        if let Err(cause) = detect::version(program) {
+            return Some(format!(
+                "This Kimi does not start. It needs {needs} or later; install that, or Kimi anew. It has ended with {cause}"
+            ));
+        }
+        let has_model = self.provider(&KimiFlags::default()).is_some()
+            || std::env::var_os("KIMI_MODEL_NAME").is_some();
+        (!has_model).then(|| "This Kimi has no model. Run `wireward login`.".into())
+    }
+
     /// Returns the type of the model's provider, if Kimi's config tells it.
     pub fn provider(&self, flags: &KimiFlags) -> Option<String> {
         match EngineTraits::named(self.traits().name) {

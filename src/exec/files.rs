@@ -1,15 +1,17 @@
 //! Reading and writing the agent's files, by paths that have no links in them.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::Path;
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
+use xattr::FileExt as _;
 
 use crate::os::folder::Folder;
+use crate::os::package_files::part_from_store;
 
 const MAX_READ_BYTES: u64 = 64 << 20;
 
@@ -37,6 +39,7 @@ pub(super) fn read(path: &Path) -> io::Result<Vec<u8>> {
 /// Writes a new file and renames it into place, so that a failure leaves the old content whole.
 pub(super) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     let place = Place::open(path, MissingFolders::Create)?;
+    part_from_store(path)?;
     // A rename would also replace a read-only file. Opening it first refuses that.
     let mut old = match place.open_file(OFlags::WRONLY) {
         Ok(file) => file,
@@ -53,7 +56,7 @@ pub(super) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
     if metadata.nlink() > 1 {
         return overwrite(&old, metadata.len(), content);
     }
-    match place.replace(content, Some(&metadata)) {
+    match place.replace(content, Some(&old)) {
         Err(error) if forbids_only_renaming(&error) => overwrite(&old, metadata.len(), content),
         replaced => replaced,
     }
@@ -62,6 +65,7 @@ pub(super) fn write(path: &Path, content: &[u8]) -> io::Result<()> {
 /// Opens a regular file for another process to write, and creates it and the folders above it if they are missing.
 pub(super) fn open_for_writing(path: &Path, appends: bool) -> io::Result<File> {
     let place = Place::open(path, MissingFolders::Create)?;
+    part_from_store(path)?;
     match place.folder.create_file(place.name, NEW_FILE_MODE) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
         _ => {}
@@ -101,6 +105,18 @@ fn forbids_only_renaming(error: &io::Error) -> bool {
         error.kind(),
         PermissionDenied | ReadOnlyFilesystem | ResourceBusy
     )
+}
+
+/// Copies the owner, the mode and the extended attributes, among which is the access control list.
+fn copy_attributes(from: &File, to: &File) -> io::Result<()> {
+    let metadata = from.metadata()?;
+    fchown(to, Some(metadata.uid()), Some(metadata.gid()))?;
+    // The kernel gives a new file its own security label, and takes capabilities from a file that is written.
+    let names = from.list_xattr().into_iter().flatten();
+    for name in names.filter(|name| !name.as_encoded_bytes().starts_with(b"security.")) {
+        to.set_xattr(&name, &from.get_xattr(&name)?.unwrap_or_default())?;
+    }
+    to.set_permissions(metadata.permissions())
 }
 
 /// Writes in place. The file is grown first, so that a full disk is met before any old byte has changed.
@@ -144,11 +160,10 @@ impl<'a> Place<'a> {
         self.folder.open(self.name, access)
     }
 
-    fn replace(&self, content: &[u8], old: Option<&Metadata>) -> io::Result<()> {
+    fn replace(&self, content: &[u8], old: Option<&File>) -> io::Result<()> {
         let fill = |mut file: &File| {
             if let Some(old) = old {
-                fchown(file, Some(old.uid()), Some(old.gid()))?;
-                file.set_permissions(old.permissions())?;
+                copy_attributes(old, file)?;
             }
             file.write_all(content)
         };
@@ -216,6 +231,36 @@ mod tests {
             write(&script, content.as_bytes()).unwrap();
             assert_eq!(fs::read_to_string(root.join("twin")).unwrap(), content);
         }
+    }
+
+    #[test]
+    fn a_write_keeps_extended_attributes() {
+        // Before Linux 6.6, a tmpfs has none.
+        let file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
+        xattr::set(&file, "user.origin", b"mail").unwrap();
+        write(&file.path().canonicalize().unwrap(), b"new").unwrap();
+        assert_eq!(xattr::get(&file, "user.origin").unwrap().unwrap(), b"mail");
+    }
+
+    #[test]
+    fn a_write_to_a_package_leaves_its_store_alone() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let [stored, written, appended] =
+            ["store", "node_modules/a.js", "node_modules/b.js"].map(|name| root.join(name));
+        fs::create_dir(root.join("node_modules")).unwrap();
+        fs::write(&stored, "old").unwrap();
+        fs::hard_link(&stored, &written).unwrap();
+        fs::hard_link(&stored, &appended).unwrap();
+        write(&written, b"new").unwrap();
+        open_for_writing(&appended, true)
+            .unwrap()
+            .write_all(b"er")
+            .unwrap();
+        assert_eq!(
+            [stored, written, appended].map(|path| fs::read_to_string(path).unwrap()),
+            ["old", "new", "older"]
+        );
     }
 
     #[test]

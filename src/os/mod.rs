@@ -5,6 +5,7 @@ pub(crate) mod clock;
 pub(crate) mod files;
 pub(crate) mod folder;
 pub(crate) mod growing_file;
+pub(crate) mod package_files;
 pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod process_tree;

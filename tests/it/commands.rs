@@ -187,6 +187,41 @@ fn init_overwrites_nothing_and_trusts_only_what_it_wrote() {
 }
 
 #[test]
+fn check_says_what_the_machine_lacks_with_each_cure() {
+    let world = World::script();
+    let check = |kimi: &str| {
+        world.executable("../bin/kimi", &format!("#!/bin/sh\n{kimi}\n"));
+        let mut command = world.wireward(&["check", "--engine", "kimi-code"]);
+        Ran::of(
+            command
+                .env_remove("WIREWARD_SCRIPT")
+                .env("PATH", world.path("../bin")),
+            "",
+        )
+        .exits(0)
+        .stdout
+    };
+    let shown = check("echo 'No zstd' >&2; exit 1");
+    for part in [
+        "It needs Node 22.19",
+        "No zstd",
+        "Install git.",
+        "something is missing",
+    ] {
+        assert_has(&shown, part);
+    }
+    assert_has(
+        shown,
+        if cfg!(target_os = "linux") {
+            "apt install bubblewrap"
+        } else {
+            "it needs Linux"
+        },
+    );
+    assert_has(check("echo 2.1.0"), "has no model. Run `wireward login`.");
+}
+
+#[test]
 fn check_lists_every_fault_with_its_line_and_runs_nothing() {
     let world = World::script();
     world.write("plain.sh", "#!/bin/sh\n");

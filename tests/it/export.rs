@@ -139,6 +139,48 @@ fn a_turn_is_a_trace_and_content_goes_only_when_asked_for(engine: Engine) {
 }
 
 #[test]
+fn the_checks_stand_under_their_turn() {
+    let world = World::script();
+    world
+        .run(&[
+            "run",
+            "--yolo",
+            "--verify",
+            "echo out-$((6*7)); exit 3",
+            "--verify-attempts",
+            "1",
+            "Hi",
+        ])
+        .exits(7);
+    let (url, received) = collector(vec![(200, b""); 2]);
+    for flags in [&[][..], &["--content"]] {
+        world
+            .run(&[&["log", "export", "--otlp", &url], flags].concat())
+            .exits(0);
+    }
+    let received = received.join().unwrap();
+    assert_eq!(
+        Vec::from_iter(
+            received
+                .iter()
+                .map(|sent| text(&sent.body).contains("out-42"))
+        ),
+        [false, true]
+    );
+    let spans = fields(fields(fields(&received[0].body, 1)[0], 2)[0], 2);
+    let named = |name: &str| {
+        *spans
+            .iter()
+            .find(|span| text(fields(span, 5)[0]) == name)
+            .unwrap()
+    };
+    for span in [named("check"), named("verify")] {
+        assert_eq!(fields(span, 4), fields(named("invoke_agent kimi"), 2));
+        assert_has(text(span), "check_failed");
+    }
+}
+
+#[test]
 fn the_standard_variables_apply_and_only_passing_faults_are_retried() {
     let world = session(Engine::Script);
     let export = |answers, exit_code| {

@@ -1,4 +1,4 @@
-//! Plain `wireward check`: what is configured, and what is wrong with it. No hook runs.
+//! Plain `wireward check`: what works on this machine, what is configured, and what is wrong with either. No hook runs.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::approval::discord_channel;
 use crate::call::names::Dialect;
+use crate::checkpoint;
 use crate::cli::args::Common;
 use crate::config::install::missing_executable;
 use crate::config::project::{CONFIG_FILE, DEFAULT_HOOKS, Project};
@@ -33,6 +34,9 @@ pub(super) struct Diagnostics {
     pub untrusted: Option<String>,
     pub channel: ChannelKind,
     pub sandbox: SandboxRow,
+    pub undo: UndoRow,
+    /// The checks that `wireward run` makes after its turn.
+    pub verify: Vec<String>,
     pub hooks: Vec<HookRow>,
     pub plugins: Vec<PluginRow>,
     pub presets: BTreeSet<Preset>,
@@ -48,6 +52,15 @@ pub(super) struct Diagnostics {
 pub(super) struct EngineRow {
     pub name: &'static str,
     pub detail: String,
+    /// Why it could not run a turn, with the cure.
+    pub problem: Option<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct UndoRow {
+    pub is_on: bool,
+    /// What it lacks here, each with its cure.
+    pub shortcomings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -224,6 +237,7 @@ pub(super) async fn collect(
         engine: EngineRow {
             name: engine.traits().name,
             detail: engine.description(),
+            problem: engine.lack(),
         },
         project: files.project.root.to_string_lossy().into_owned(),
         untrusted: files.untrusted.as_ref().map(ToString::to_string),
@@ -241,6 +255,14 @@ pub(super) async fn collect(
                 .map(ToString::to_string)
                 .collect(),
         },
+        undo: UndoRow {
+            is_on: snapshot.takes_checkpoints,
+            shortcomings: checkpoint::lacks(&config.root, home)
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
+        },
+        verify: config.checks.clone().unwrap_or_default(),
         hooks: hooks.map(|hook| HookRow::new(hook, &files)).collect(),
         plugins,
         presets: files.presets(),

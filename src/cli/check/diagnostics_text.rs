@@ -2,48 +2,40 @@
 
 use std::io;
 
-use super::diagnostics::{Diagnostics, HookRow, PluginRow, RuleRow};
+use super::diagnostics::{
+    Diagnostics, EngineRow, HookRow, PluginRow, RuleRow, SandboxRow, UndoRow,
+};
 use crate::cli::screen::{BOLD, GREEN, RED, YELLOW, print_table, say};
 use crate::config::SandboxMode;
 use crate::text::one_line;
 
 pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
-    let Diagnostics {
-        engine, project, ..
-    } = diagnostics;
-    let detail = one_line(&engine.detail);
-    say!("{BOLD}engine{BOLD:#}    {}: {detail}", engine.name)?;
-    say!("{BOLD}project{BOLD:#}   {}", one_line(project))?;
+    let project = &diagnostics.project;
+    print_row("project", project)?;
     for file in &diagnostics.system_policy {
-        say!("{BOLD}system{BOLD:#}    {}", one_line(file))?;
+        print_row("system", file)?;
     }
-    say!(
-        "{BOLD}approvals{BOLD:#} {} channel",
-        diagnostics.channel.name()
+    let parts = [
+        engine_part(&diagnostics.engine),
+        sandbox_part(&diagnostics.sandbox),
+        undo_part(&diagnostics.undo),
+    ];
+    for part in &parts {
+        print_row(part.name, &part.state)?;
+        for lack in &part.lacks {
+            say!("          {YELLOW}{}{YELLOW:#}", one_line(lack))?;
+        }
+    }
+    print_row(
+        "approvals",
+        &format!("{} channel", diagnostics.channel.name()),
     )?;
-    let mode = match diagnostics.sandbox.mode {
-        SandboxMode::Off => "off",
-        SandboxMode::Auto => "auto",
-        SandboxMode::On => "on",
-    };
-    match &diagnostics.sandbox.problem {
-        Some(problem) => say!(
-            "{BOLD}sandbox{BOLD:#}   {mode}; it does not work here: {}",
-            one_line(problem)
-        )?,
-        None => say!("{BOLD}sandbox{BOLD:#}   {mode}; it works here")?,
-    }
-    let commands = diagnostics
-        .sandbox
-        .commands
-        .iter()
-        .flat_map(|commands| commands.lines());
-    for line in commands.chain(diagnostics.sandbox.shortcomings.iter().map(String::as_str)) {
-        say!("          {}", one_line(line))?;
+    for line in &diagnostics.verify {
+        print_row("verify", line)?;
     }
     if !diagnostics.presets.is_empty() {
         let names = Vec::from_iter(diagnostics.presets.iter().map(|preset| preset.name()));
-        say!("{BOLD}presets{BOLD:#}   {}", names.join(", "))?;
+        print_row("presets", &names.join(", "))?;
     }
 
     let heading = [
@@ -76,9 +68,85 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
         say!("{RED}error:{RED:#} {}", one_line(&error))?;
     }
     if diagnostics.ok && diagnostics.warnings.is_empty() {
-        say!("{GREEN}No faults.{GREEN:#}")?;
+        let is_whole = parts.iter().all(|part| part.lacks.is_empty());
+        let rest = if is_whole {
+            ""
+        } else {
+            " But something is missing; the cure is above."
+        };
+        say!("{GREEN}No faults.{GREEN:#}{rest}")?;
     }
     Ok(())
+}
+
+/// Something that has to work on this machine.
+struct Part {
+    name: &'static str,
+    state: String,
+    /// These lines say what is missing, and the cure.
+    lacks: Vec<String>,
+}
+
+fn engine_part(engine: &EngineRow) -> Part {
+    let is_absent = engine.problem.as_ref() == Some(&engine.detail);
+    let state = if is_absent {
+        "none".into()
+    } else {
+        format!("{}: {}", engine.name, engine.detail)
+    };
+    Part {
+        name: "engine",
+        state,
+        lacks: engine.problem.iter().cloned().collect(),
+    }
+}
+
+fn sandbox_part(sandbox: &SandboxRow) -> Part {
+    let (mode, cure) = match sandbox.mode {
+        SandboxMode::Off => (
+            "off",
+            Some(
+                "No command is confined. Run `wireward init`, or set `mode = \"auto\"` under [sandbox].",
+            ),
+        ),
+        SandboxMode::Auto => ("auto", None),
+        SandboxMode::On => ("on", None),
+    };
+    let state = if sandbox.works {
+        "it works here"
+    } else {
+        "it does not work here:"
+    };
+    let lacks = (sandbox.problem.as_deref().or(cure).into_iter())
+        .chain(
+            sandbox
+                .commands
+                .iter()
+                .flat_map(|commands| commands.lines()),
+        )
+        .chain(sandbox.shortcomings.iter().map(String::as_str));
+    Part {
+        name: "sandbox",
+        state: format!("{mode}; {state}"),
+        lacks: lacks.map(String::from).collect(),
+    }
+}
+
+fn undo_part(undo: &UndoRow) -> Part {
+    let (state, lacks) = if undo.is_on {
+        ("on", undo.shortcomings.clone())
+    } else {
+        ("off, by `checkpoints = false` under [log]", Vec::new())
+    };
+    Part {
+        name: "undo",
+        state: state.into(),
+        lacks,
+    }
+}
+
+fn print_row(name: &str, text: &str) -> io::Result<()> {
+    say!("{BOLD}{name:9}{BOLD:#} {}", one_line(text))
 }
 
 /// Prints a table unless it is empty. Paths inside the project are shown from its root.

@@ -21,7 +21,7 @@ use crate::front::dry_run::DryRun;
 use crate::gate::{ConfigSnapshot, GateOptions};
 use crate::policy::Veto;
 
-/// List the engine, hooks, plugins and rules, with every fault; or try them on an event or a past session
+/// Say what works here and what is missing; or try the policy on a command or a past session
 #[derive(clap::Args)]
 #[command(after_help = r#"Examples:
   wireward check

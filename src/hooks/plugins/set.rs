@@ -13,6 +13,7 @@ use super::exports::{
 use super::mailbox::{Mail, Mailbox};
 use super::thread::PluginThread;
 use crate::call::ToolCall;
+use crate::config::OnError;
 use crate::config::schema::PluginSpec;
 use crate::hooks::outcome::Outcome;
 use crate::hooks::report::{HookKind, HookReport};
@@ -117,7 +118,8 @@ impl Plugins {
         reports
     }
 
-    /// Fires `on_tool_result`, and returns the first rewrite that changes something.
+    /// Fires `on_tool_result`, and returns the first rewrite that changes something. A failure withholds the result,
+    /// unless that plugin has `on_error = "allow"`.
     pub async fn on_tool_result(
         &self,
         tool: &str,
@@ -148,7 +150,18 @@ impl Plugins {
                 start.elapsed(),
                 answer.as_ref().err(),
             );
-            let Ok(answer) = answer else { continue };
+            let answer = match answer {
+                Ok(answer) => answer,
+                Err(_) if plugin.spec.on_error == OnError::Allow => continue,
+                // The plugin may be there to take a secret out.
+                Err(failure) => ToolResultAnswer {
+                    content: Some(format!(
+                        "The result is withheld, because the plugin {} has failed on it: {failure}",
+                        plugin.name()
+                    )),
+                    is_error: Some(true),
+                },
+            };
             let output = ToolOutput {
                 content: answer.content.unwrap_or_else(|| content.to_owned()),
                 is_error: answer.is_error.unwrap_or(is_error),

@@ -304,6 +304,27 @@ fn files_and_hosts_need_a_grant() {
     }
 }
 
+#[test]
+fn a_result_is_withheld_if_its_rewrite_fails() {
+    for (settings, shown) in [
+        ("", "The result is withheld"),
+        ("on_error = 'allow'", "quince"),
+    ] {
+        let world = world_with(&[("on_tool_result", "unreachable")], settings, json!([]));
+        let turn = world
+            .daemon(&["--yolo"])
+            .prompt("!echo quince")
+            .ends("finished");
+        assert!(
+            turn.results()[0]["output"]
+                .as_str()
+                .unwrap()
+                .starts_with(shown),
+            "{settings}"
+        );
+    }
+}
+
 #[tokio::test]
 async fn the_library_fires_each_export_and_drains_each_queue() {
     let world = World::script();

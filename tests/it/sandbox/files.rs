@@ -6,9 +6,23 @@ for_both_kinds_of_user!(
     a_secret_stays_hidden_wherever_its_folder_goes,
     a_folder_stays_if_a_rule_protects_a_path_in_it,
     a_file_that_the_user_replaces_stays_protected,
+    a_patched_package_leaves_its_store_alone,
     the_kernel_and_the_devices_cannot_be_changed,
     the_temporary_folder_goes_whatever_its_modes,
 );
+
+fn a_patched_package_leaves_its_store_alone(world: &World) {
+    world.sh(
+        "echo old > ~/stored; chmod 750 ~/stored; mkdir -p node_modules/.pnpm/a .venv/lib/site-packages; ln -s .pnpm/a node_modules/a
+         ln ~/stored node_modules/a/index.js; ln ~/stored .venv/lib/site-packages/a.py; echo own > first; ln first second",
+    );
+    by_hand(world, "echo new > node_modules/a/index.js; echo more >> .venv/lib/site-packages/a.py; echo both > first").exits(0);
+    assert_eq!(
+        world.sh("cat ~/stored node_modules/a/index.js .venv/lib/site-packages/a.py second"),
+        "old\nnew\nold\nmore\nboth\n"
+    );
+    assert_eq!(mode_of(&world.path("node_modules/a/index.js")), 0o750);
+}
 
 fn a_secret_stays_hidden_wherever_its_folder_goes(world: &World) {
     world.write("backend/.env", "KEY=a-b");

@@ -27,13 +27,6 @@ pub fn behind_proxy(world: &World, args: &[&str]) -> std::process::Command {
     command
 }
 
-pub fn request_in(said: &str) -> String {
-    let (_, rest) = said
-        .split_once("run `wireward request ")
-        .unwrap_or_else(|| panic!("no request in {said}"));
-    format!("wireward request {}", rest.split('`').next().unwrap())
-}
-
 impl<'a> Session<'a> {
     pub fn start(world: &'a World, args: &[&str], answer: &'static str) -> Self {
         Self::of(world, &mut behind_proxy(world, args), answer)

@@ -2,6 +2,7 @@
 
 mod acp_peer;
 mod daemon;
+pub mod day;
 #[cfg(feature = "discord")]
 pub mod discord;
 mod editor;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use acp_peer::{AcpPeer, Kimi};
 pub use daemon::*;
+pub use day::request_in;
 pub use editor::Editor;
 pub use model::Model;
 pub use serde_json::{Value, json};

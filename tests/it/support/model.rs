@@ -48,6 +48,22 @@ impl Model {
         self.state.lock().unwrap().requests.clone()
     }
 
+    /// What the latest tool has returned to the model.
+    #[allow(dead_code, reason = "the benchmark uses it")]
+    pub fn last_result(&self) -> String {
+        let state = self.state.lock().unwrap();
+        let messages = state.requests.last().unwrap()["messages"]
+            .as_array()
+            .unwrap();
+        let result = messages
+            .iter()
+            .rfind(|message| message["role"] == "tool")
+            .unwrap();
+        result["content"]
+            .as_str()
+            .map_or_else(|| result["content"].to_string(), String::from)
+    }
+
     /// The conversation as the model last saw it, as JSON text.
     pub fn heard(&self) -> String {
         self.requests()

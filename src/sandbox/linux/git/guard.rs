@@ -1,6 +1,7 @@
 //! Answering a command's trapped write: leaving it to the kernel, making it in the command's place, or stopping its git.
 
 use std::collections::HashSet;
+use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use super::git_folder::{GitFolderJudge, Judgement, Making};
 use crate::call::FileAccess;
 use crate::config::Grant;
 use crate::os::folder::Status;
+use crate::os::package_files::{is_in_package, part_from_store};
 use crate::os::paths::follow_links;
 use crate::os::threads::lock;
 use crate::policy::Protection;
@@ -68,6 +70,9 @@ impl Guard {
         if git_folder.is_none() {
             take_note(&write, terms, &self.activity);
         }
+        if let Err(error) = spare_package_store(&write, terms) {
+            return call.finish(Err(error));
+        }
         let mut chain = self.chains.of(&call);
         let route = match (git_folder, &mut chain) {
             (Some(top), chain) => route_in_git_folder(
@@ -103,6 +108,23 @@ impl Guard {
             }
         }
     }
+}
+
+/// A read-only mount of the store does not stop a write through a file's other name.
+fn spare_package_store(write: &FileCall, terms: &Terms) -> io::Result<()> {
+    let changes_file =
+        matches!(write.action, Action::Open { flags, .. } if !flags.contains(OFlags::EXCL));
+    if !changes_file || !is_in_package(&write.path) {
+        return Ok(());
+    }
+    let is_real = |path: &PathBuf| {
+        terms.limits.is_in_writable_folder(path)
+            && terms.plan.is_writable(path)
+            && !terms.plan.is_private(path)
+    };
+    follow_links(&write.path)
+        .filter(is_real)
+        .map_or(Ok(()), |real| part_from_store(&real))
 }
 
 /// Only what exists can be made read-only, so this is what keeps a command from creating a path that a rule protects.
