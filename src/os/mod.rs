@@ -4,6 +4,7 @@ pub(crate) mod case;
 pub(crate) mod clock;
 pub(crate) mod files;
 pub(crate) mod folder;
+pub(crate) mod folder_watch;
 pub(crate) mod growing_file;
 pub(crate) mod package_files;
 pub(crate) mod paths;

@@ -16,6 +16,10 @@ impl Stamp {
         Self(file.ino(), file.ctime(), file.ctime_nsec())
     }
 
+    pub fn inode(self) -> u64 {
+        self.0
+    }
+
     /// Whether a further change would give another stamp. The kernel's clock ticks coarsely, and some file systems
     /// count only whole seconds.
     pub fn is_settled(self) -> bool {

@@ -246,6 +246,7 @@ impl Policy {
             .is_exempt(Preset::Secrets, path, is_folder)
     }
 
+    #[cfg(target_os = "linux")]
     pub fn has_write_rules(&self) -> bool {
         self.set
             .restricting()

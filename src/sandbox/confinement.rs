@@ -148,7 +148,9 @@ impl Confinement {
             let mut found = survey.look(limits)?;
             // Kimi and the file tools never see a granted secret, so this is no part of the survey.
             for grant in &limits.granted {
-                if let Grant::Secret { path } = grant {
+                if let Grant::Secret { path } = grant
+                    && path.exists()
+                {
                     found.overrides.push((
                         path.clone(),
                         Mount::Real { is_writable: false },

@@ -3,6 +3,10 @@
 //! `limits` says what may be touched, and `survey` looks at the disk. From those, `plan` works out what is shown, hidden
 //! and writable, as plain data. `linux` carries a plan out. `confinement` ties these together for one session.
 //! `permissions` has the limits and grants that hold just now, and puts a command's questions to the session.
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(dead_code, unused_imports, reason = "`linux` is their user")
+)]
 
 mod activity;
 mod advice;

@@ -1,7 +1,8 @@
 //! Finding the files that the policy protects, again before every command.
 //!
-//! Adding, removing or renaming a file changes its folder's timestamp. So a folder is listed again only if
-//! that has changed, and what was found is kept for the next session.
+//! Adding, removing or renaming a file changes its folder's timestamp. So a folder is listed again only if that has changed,
+//! and what was found is kept for the next session. In a large project even reading the timestamps is slow, so there the
+//! kernel watches the folders that do not change.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, Metadata};
@@ -12,37 +13,50 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::config::SearchRoot;
-use crate::os::files::{read_json, replace_private};
-use crate::os::stamps::{Sources, Stamp};
+use crate::os::files::replace_private;
+use crate::os::folder_watch::FolderWatch;
+use crate::os::stamps::Stamp;
 use crate::policy::{Protection, is_watched_by_sandbox};
 use crate::sandbox::error::SandboxError;
 
 const MAX_ENTRIES: usize = 2_000_000;
+/// This bounds the recursion. A deeper folder is hidden.
+const MAX_LEVELS: usize = 200;
+/// With fewer folders or entries, a watch or a cache would cost more than it saves.
+const LARGE: usize = 1000;
 const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 #[derive(Debug)]
 pub(in crate::sandbox) struct ProtectedFiles {
-    listings: HashMap<PathBuf, Listing>,
-    /// The listings are saved here after the first search.
+    /// Each root of the search has a tree.
+    trees: HashMap<PathBuf, Folder>,
+    /// The trees are saved here after the first search.
     cache_file: Option<PathBuf>,
-    latest: Option<Search>,
+    watch: Option<FolderWatch>,
+    searches: usize,
 }
 
-/// A whole search, which holds for as long as none of its folders has changed.
-#[derive(Debug)]
-struct Search {
-    roots: Vec<SearchRoot>,
-    folders: Sources,
-    found: BTreeMap<PathBuf, Finding>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-struct Listing {
-    /// This is `None` if the folder could still change without getting a new timestamp.
+#[derive(Debug, Default, Serialize, Deserialize)]
+struct Folder {
+    /// This is `None` until the folder has been listed.
     stamp: Option<Stamp>,
-    subfolders: Vec<PathBuf>,
+    /// Whether any change since the listing would have given a new stamp.
+    is_settled: bool,
+    #[serde(skip)]
+    care: Care,
+    subfolders: Box<[(Box<Path>, Folder)]>,
     /// The folder itself if it is protected, and each entry whose protection differs from the folder's.
-    findings: Vec<(PathBuf, Finding)>,
+    findings: Box<[(PathBuf, Finding)]>,
+}
+
+/// How a change of a folder is noticed.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+enum Care {
+    #[default]
+    NotYetWatched,
+    Watched,
+    /// Its timestamp is read each time. It cannot be watched, or it has changed and will likely do so again.
+    Polled,
 }
 
 /// A path at which the protection changes.
@@ -69,11 +83,14 @@ impl Finding {
 impl ProtectedFiles {
     /// The name of `cache_file` must depend on the policy.
     pub fn new(cache_file: Option<PathBuf>) -> Self {
-        let saved = cache_file.as_ref().and_then(|file| read_json(file).ok()?);
+        let saved = cache_file
+            .as_ref()
+            .and_then(|file| postcard::from_bytes(&fs::read(file).ok()?).ok());
         Self {
-            listings: saved.unwrap_or_default(),
+            trees: saved.unwrap_or_default(),
             cache_file,
-            latest: None,
+            watch: None,
+            searches: 0,
         }
     }
 
@@ -83,115 +100,290 @@ impl ProtectedFiles {
         roots: &[SearchRoot],
         protection_of: impl Fn(&Path, bool) -> Protection,
     ) -> Result<BTreeMap<PathBuf, Finding>, SandboxError> {
-        if let Some(latest) = self
-            .latest
-            .as_ref()
-            .filter(|latest| latest.roots == roots && latest.folders.are_unchanged())
-        {
-            return Ok(latest.found.clone());
+        let mut depths = HashMap::<&Path, usize>::new();
+        for root in roots {
+            let depth = depths.entry(&root.folder).or_default();
+            *depth = root.depth.max(*depth);
         }
-        let (mut found, mut folders) = (BTreeMap::new(), Sources::default());
-        let mut current = HashMap::with_capacity(self.listings.len());
-        let mut listed_entries = 0;
-        // The deepest search comes first, so that a folder need not be visited twice.
-        let mut pending: Vec<_> = roots
-            .iter()
-            .map(|root| (root.depth, root.folder.clone()))
-            .collect();
-        pending.sort();
-        while let Some((depth, folder)) = pending.pop() {
-            if KERNEL_FOLDERS
-                .iter()
-                .any(|kernels| folder.starts_with(kernels))
-                || current.contains_key(&folder)
-            {
-                continue;
-            }
-            let Some(metadata) = folders.add(&folder).filter(Metadata::is_dir) else {
-                continue;
-            };
-            let stamp = Stamp::of(&metadata);
-            let listing = match self.listings.remove(&folder) {
-                Some(known) if known.stamp == Some(stamp) => known,
-                _ => match list(&folder, stamp, &protection_of, &mut listed_entries) {
-                    Ok(listing) => listing,
-                    // A command could make its owner's folder readable again, and then read what was not found.
-                    Err(_) => {
-                        found.insert(folder, Finding::of_folder(Protection::ReadDenied));
-                        continue;
-                    }
+        let is_quiet = self.watch.as_ref().is_some_and(FolderWatch::has_been_quiet);
+        let mut search = Search {
+            protection_of: &protection_of,
+            depths: &depths,
+            watch: self.watch.as_ref(),
+            found: BTreeMap::new(),
+            folders: 0,
+            entries: 0,
+        };
+        // If this search fails, the next starts afresh. It would otherwise miss the events that have been taken.
+        let mut known = std::mem::take(&mut self.trees);
+        let mut trees = HashMap::new();
+        for (&root, &depth) in depths.iter().filter(|(root, _)| !is_kernels(root)) {
+            let mut tree = known.remove(root).unwrap_or_default();
+            // The path of a root can come to lead elsewhere with no event.
+            tree.care = Care::Polled;
+            search.visit(
+                &mut tree,
+                &mut root.to_owned(),
+                Place {
+                    depth,
+                    level: 0,
+                    is_quiet,
                 },
-            };
-            if listed_entries > MAX_ENTRIES {
-                return Err(SandboxError::TooManyFiles { limit: MAX_ENTRIES });
-            }
-            found.extend(listing.findings.iter().cloned());
-            if depth > 1 {
-                pending.extend(
-                    listing
-                        .subfolders
-                        .iter()
-                        .map(|name| (depth - 1, folder.join(name))),
-                );
-            }
-            current.insert(folder, listing);
+            )?;
+            trees.insert(root.to_owned(), tree);
         }
-        self.listings = current;
+        let Search {
+            found,
+            folders,
+            entries,
+            ..
+        } = search;
+        self.trees = trees;
         // Without the cache, the next session only starts more slowly.
         if let Some(file) = self.cache_file.take()
-            && listed_entries > 1000
-            && let Ok(json) = serde_json::to_vec(&self.listings)
+            && entries > LARGE
+            && let Ok(bytes) = postcard::to_stdvec(&self.trees)
         {
-            _ = replace_private(&file, json);
+            _ = replace_private(&file, bytes);
         }
-        self.latest = Some(Search {
-            roots: roots.to_vec(),
-            folders,
-            found: found.clone(),
-        });
+        // A process that runs one command searches only a few times.
+        self.searches += 1;
+        if self.watch.is_none() && folders > LARGE && self.searches > 3 {
+            self.watch = FolderWatch::new();
+        }
         Ok(found)
     }
 }
 
-fn list(
-    folder: &Path,
-    stamp: Stamp,
-    protection_of: impl Fn(&Path, bool) -> Protection,
-    count: &mut usize,
-) -> io::Result<Listing> {
-    let inherited = protection_of(folder, true);
-    let mut listing = Listing {
-        stamp: stamp.is_settled().then_some(stamp),
-        subfolders: Vec::new(),
-        findings: Vec::new(),
-    };
-    if inherited != Protection::Open {
-        listing
-            .findings
-            .push((folder.to_owned(), Finding::of_folder(inherited)));
-    }
-    for entry in fs::read_dir(folder)? {
-        let entry = entry?;
-        let kind = entry.file_type()?;
-        let path = entry.path();
-        *count += 1;
-        let is_folder = kind.is_dir() || (kind.is_symlink() && path.is_dir());
-        let protection = protection_of(&path, is_folder);
-        if kind.is_dir() && is_watched_by_sandbox(entry.file_name().as_ref()) {
-            listing.subfolders.push(entry.file_name().into());
+struct Search<'a> {
+    protection_of: &'a dyn Fn(&Path, bool) -> Protection,
+    /// How deep each root is searched.
+    depths: &'a HashMap<&'a Path, usize>,
+    watch: Option<&'a FolderWatch>,
+    found: BTreeMap<PathBuf, Finding>,
+    folders: usize,
+    /// This counts only those of the folders that had to be listed.
+    entries: usize,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    /// How many levels are still to be searched.
+    depth: usize,
+    level: usize,
+    /// Whether a watched folder here is known to be as it was.
+    is_quiet: bool,
+}
+
+impl Search<'_> {
+    fn visit(
+        &mut self,
+        folder: &mut Folder,
+        path: &mut PathBuf,
+        mut place: Place,
+    ) -> Result<(), SandboxError> {
+        self.folders += 1;
+        if !place.is_quiet || folder.care != Care::Watched {
+            let inode = folder.stamp.map(Stamp::inode);
+            if place.level > MAX_LEVELS || self.refresh(folder, path).is_err() {
+                // A command could make its owner's folder readable again, and then read what was not found.
+                self.found
+                    .insert(path.clone(), Finding::of_folder(Protection::ReadDenied));
+                *folder = Folder::default();
+            }
+            // The watches below are those of the folder that was here before.
+            place.is_quiet &= folder.stamp.map(Stamp::inode) == inode;
         }
-        if protection != inherited {
-            let is_indirect = kind.is_symlink() || folder.canonicalize()? != folder;
-            listing.findings.push((
-                path,
-                Finding {
-                    protection,
-                    is_folder,
-                    is_indirect,
-                    inode: entry.ino(),
-                },
-            ));
+        if self.entries > MAX_ENTRIES {
+            return Err(SandboxError::TooManyFiles { limit: MAX_ENTRIES });
+        }
+        self.found.extend(folder.findings.iter().cloned());
+        let below = Place {
+            depth: place.depth.saturating_sub(1),
+            level: place.level + 1,
+            ..place
+        };
+        for (name, subfolder) in &mut folder.subfolders {
+            path.push(&name);
+            // A watched folder has been searched from here before, so the costly tests are left out for it.
+            let is_passed_over = below.depth == 0
+                || (subfolder.care != Care::Watched
+                    && (is_kernels(path)
+                        || self
+                            .depths
+                            .get(path.as_path())
+                            .is_some_and(|own| *own >= below.depth)));
+            if is_passed_over {
+                *subfolder = Folder::default();
+            } else {
+                self.visit(subfolder, path, below)?;
+            }
+            path.pop();
+        }
+        Ok(())
+    }
+
+    /// Lists the folder again if it has changed.
+    fn refresh(&mut self, folder: &mut Folder, path: &Path) -> io::Result<()> {
+        // The watch comes before the look, so that no change falls between them.
+        if let Some(watch) = self
+            .watch
+            .filter(|_| folder.care == Care::NotYetWatched && folder.is_settled)
+        {
+            folder.care = if watch.add(path) {
+                Care::Watched
+            } else {
+                Care::Polled
+            };
+        }
+        let Some(stamp) = path
+            .metadata()
+            .ok()
+            .filter(Metadata::is_dir)
+            .as_ref()
+            .map(Stamp::of)
+        else {
+            *folder = Folder::default();
+            return Ok(());
+        };
+        if folder.is_settled && folder.stamp == Some(stamp) {
+            return Ok(());
+        }
+        if let Some(watch) = self.watch.filter(|_| folder.care == Care::Watched) {
+            watch.remove(path);
+            folder.care = Care::Polled;
+        }
+        (folder.stamp, folder.is_settled) = (Some(stamp), stamp.is_settled());
+        self.list(folder, path)
+    }
+
+    fn list(&mut self, folder: &mut Folder, path: &Path) -> io::Result<()> {
+        let mut known: HashMap<_, _> = std::mem::take(&mut folder.subfolders).into_iter().collect();
+        let (mut subfolders, mut findings) = (Vec::new(), Vec::new());
+        let inherited = (self.protection_of)(path, true);
+        if inherited != Protection::Open {
+            findings.push((path.to_owned(), Finding::of_folder(inherited)));
+        }
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            let (kind, name, inner) = (
+                entry.file_type()?,
+                Box::<Path>::from(PathBuf::from(entry.file_name())),
+                entry.path(),
+            );
+            self.entries += 1;
+            let is_folder = kind.is_dir() || (kind.is_symlink() && inner.is_dir());
+            let protection = (self.protection_of)(&inner, is_folder);
+            if kind.is_dir() && is_watched_by_sandbox(&name) {
+                let subfolder = known.remove(&name).unwrap_or_default();
+                subfolders.push((name, subfolder));
+            }
+            if protection != inherited {
+                let is_indirect = kind.is_symlink() || path.canonicalize()? != path;
+                findings.push((
+                    inner,
+                    Finding {
+                        protection,
+                        is_folder,
+                        is_indirect,
+                        inode: entry.ino(),
+                    },
+                ));
+            }
+        }
+        (folder.subfolders, folder.findings) = (subfolders.into(), findings.into());
+        Ok(())
+    }
+}
+
+fn is_kernels(path: &Path) -> bool {
+    KERNEL_FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    fn find(files: &mut ProtectedFiles, root: &Path) -> Vec<PathBuf> {
+        let roots = [SearchRoot {
+            folder: root.into(),
+            depth: usize::MAX,
+        }];
+        let protection_of = |path: &Path, _| {
+            if path.ends_with(".env") {
+                Protection::ReadDenied
+            } else {
+                Protection::Open
+            }
+        };
+        files
+            .find(&roots, protection_of)
+            .unwrap()
+            .into_keys()
+            .collect()
+    }
+
+    #[test]
+    fn a_watched_search_finds_what_a_new_one_finds() {
+        let root = tempfile::tempdir_in("/var/tmp").unwrap();
+        let (root, mut random) = (root.path(), fastrand::Rng::with_seed(1));
+        for round in 0..12 {
+            let root = root.join(round.to_string());
+            for number in 0..27 {
+                fs::create_dir_all(root.join(format!(
+                    "{}/{}/{}",
+                    number / 9,
+                    number / 3 % 3,
+                    number % 3
+                )))
+                .unwrap();
+            }
+            let mut files = ProtectedFiles {
+                watch: FolderWatch::new(),
+                ..ProtectedFiles::new(None)
+            };
+            for step in 0..60 {
+                // Only a settled folder is watched.
+                if step % 30 == 0 {
+                    std::thread::sleep(Duration::from_millis(60));
+                    find(&mut files, &root);
+                    find(&mut files, &root);
+                }
+                let mut any = || {
+                    (0..random.usize(1..4)).fold(root.clone(), |path, _| {
+                        path.join(random.usize(..3).to_string())
+                    })
+                };
+                let (one, other, aside) = (any(), any(), root.join("aside"));
+                // A step that fails, as its folder is gone, changes nothing.
+                _ = match random.usize(..6) {
+                    0 | 1 => fs::write(one.join(".env"), ""),
+                    2 => fs::remove_file(one.join(".env")),
+                    3 => {
+                        fs::remove_dir_all(&one).and_then(|()| fs::create_dir_all(one.join("0/1")))
+                    }
+                    _ => fs::rename(&one, &aside)
+                        .and_then(|()| fs::rename(&other, &one).and(fs::rename(&aside, &other))),
+                };
+                assert_eq!(
+                    find(&mut files, &root),
+                    find(&mut ProtectedFiles::new(None), &root),
+                    "{round} {step}"
+                );
+            }
         }
     }
-    Ok(listing)
+
+    #[test]
+    fn a_folder_that_is_too_deep_to_search_is_hidden() {
+        let root = tempfile::tempdir().unwrap();
+        let too_deep = root.path().join("a/".repeat(MAX_LEVELS + 1));
+        fs::create_dir_all(too_deep.join("b")).unwrap();
+        assert_eq!(
+            find(&mut ProtectedFiles::new(None), root.path()),
+            [too_deep]
+        );
+    }
 }

@@ -487,5 +487,5 @@ fn a_granted_secret_does_not_hold_its_folder_in_place() {
     let mut session = Session::start(&world, &[], "approve_for_session");
     session.works("wireward request read api/.env");
     session.works(session.script("cat api/.env; mv api gateway"));
-    session.fails(session.script("cat gateway/.env"));
+    session.works(session.script("test -e gateway/.env; ! cat gateway/.env"));
 }
