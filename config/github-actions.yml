@@ -26,12 +26,11 @@ jobs:
 
       - name: Install Kimi Code, wireward and bubblewrap
         env:
-          WIREWARD_GIT_URL: ${{ vars.WIREWARD_GIT_URL }}
+          # The address or the path of wireward's npm package, the .tgz file that scripts/dist.sh builds.
+          WIREWARD_PACKAGE: ${{ vars.WIREWARD_PACKAGE }}
         run: |
-          npm install -g @moonshot-ai/kimi-code@2.1.0
-          rustup toolchain install 1.95 --profile minimal
-          cargo +1.95 install --locked --git "$WIREWARD_GIT_URL" wireward
-          sudo apt-get update && sudo apt-get install -y bubblewrap ripgrep
+                    npm install -g @moonshot-ai/kimi-code@2.1.0 "${WIREWARD_PACKAGE:?Set this variable of the repository}"
+sudo apt-get update && sudo apt-get install -y bubblewrap ripgrep
           # Ubuntu's AppArmor would stop bubblewrap. This machine is thrown away after the job.
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
 

@@ -1,9 +1,10 @@
 #!/bin/sh
-# Regenerates docs/report.png from the demo's session. This needs Chromium on the PATH.
+# Draws docs/question.svg from a real Kimi's screen, and docs/report.png from the demo's session with Chromium.
 set -eu
 cd "$(dirname "$0")/.."
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
+RENEW_PICTURE=1 scripts/e2e.sh picture
 scripts/demo.sh "$folder/report.html" >/dev/null
 
 # Chromium does not start as root with its own sandbox on.

@@ -17,7 +17,8 @@ pub(crate) enum Lack {
     #[error("Without git, undo cannot bring back branches, tags or stashes. Install git.")]
     NoGit,
     #[error(
-        "The state folder is on another file system, so undo cannot bring back a file of more than 64 MiB. Set WIREWARD_HOME to a folder on the project's."
+        "The state folder is on another file system, so undo cannot bring back a file of more than \
+         64 MiB. Set WIREWARD_HOME to a folder on the project's."
     )]
     NoHardLinks,
 }

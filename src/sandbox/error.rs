@@ -65,16 +65,18 @@ fn apparmor_commands(executable: &Path) -> String {
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Shortcoming {
     #[error(
-        "The sandbox cannot watch system calls here, as under WSL with mirrored networking or inside \
-         another sandbox. So git cannot change its config, fetch with your credentials, push or sign, and \
-         a git command that meets a protected path may stop halfway.{0} The cure is to run outside the other sandbox, or to set WSL's `networkingMode` to `nat`."
+        "The sandbox cannot watch system calls here, as under WSL with mirrored networking or inside another sandbox. So \
+         git cannot change its config, fetch with your credentials, push or sign, and a git command that meets a protected \
+         path may stop halfway.{0} The cure is to run outside the other sandbox, or to set WSL's `networkingMode` to `nat`."
     )]
     NoListener(&'static str),
     #[error(
-        "This kernel has no Landlock of version 2, so a confined command can write to a named pipe that it can see. The cure is Linux 5.19, with `landlock` among its `lsm=` modules."
+        "This kernel has no Landlock of version 2, so a confined command can write to a named pipe that it \
+         can see. The cure is Linux 5.19, with `landlock` among its `lsm=` modules."
     )]
     NoLandlock,
-    #[error("The sandbox's copy of {} starts empty, because no overlay can be mounted on it: {cause}. The cure is a WIREWARD_HOME on a local disk, outside that folder.", .folder.display())]
+    #[error("The sandbox's copy of {} starts empty, because no overlay can be mounted on it: {cause}. The \
+        cure is a WIREWARD_HOME on a local disk, outside that folder.", .folder.display())]
     ColdCache { folder: PathBuf, cause: String },
 }
 

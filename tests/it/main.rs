@@ -32,6 +32,7 @@ mod kimi_hook;
 mod layering;
 mod library;
 mod parity;
+mod picture;
 mod plugins;
 mod policy;
 mod properties;

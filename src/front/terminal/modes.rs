@@ -62,11 +62,14 @@ impl Modes {
             .iter()
             .map(|mode| set_mode(*mode, ON_BY_DEFAULT.contains(mode)));
         let other_keys = modifies_other_keys.then(|| "\x1b[>4;0m".to_owned());
+        // A Kimi that is killed leaves the rest of its screen below the cursor.
+        let erase = self.is_on(BRACKETED_PASTE).then(|| "\x1b[J".to_owned());
         pop(*on_alternate)
             .into_iter()
             .chain(modes)
             .chain(pop(*on_main))
             .chain(other_keys)
+            .chain(erase)
             .collect()
     }
 }

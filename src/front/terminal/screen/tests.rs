@@ -184,7 +184,7 @@ fn what_a_dead_kimi_has_switched_on_is_switched_off() {
         .kimi_wrote(b"\x1b[>7u\x1b[?2004;1004h\x1b[?25l\x1b[>4;2m\x1b[?1049h\x1b[>1u\x1b[?1004l");
     assert_eq!(
         bench.screen.reset(),
-        "\x1b[<1u\x1b[?25h\x1b[?1049l\x1b[?2004l\x1b[<1u\x1b[>4;0m"
+        "\x1b[<1u\x1b[?25h\x1b[?1049l\x1b[?2004l\x1b[<1u\x1b[>4;0m\x1b[J"
     );
 }
 
