@@ -29,8 +29,8 @@ jobs:
           # The address or the path of wireward's npm package, the .tgz file that scripts/dist.sh builds.
           WIREWARD_PACKAGE: ${{ vars.WIREWARD_PACKAGE }}
         run: |
-                    npm install -g @moonshot-ai/kimi-code@2.1.0 "${WIREWARD_PACKAGE:?Set this variable of the repository}"
-sudo apt-get update && sudo apt-get install -y bubblewrap ripgrep
+          npm install -g @moonshot-ai/kimi-code@2.1.0 "${WIREWARD_PACKAGE:?Set this variable of the repository}"
+          sudo apt-get update && sudo apt-get install -y bubblewrap ripgrep
           # Ubuntu's AppArmor would stop bubblewrap. This machine is thrown away after the job.
           sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
 

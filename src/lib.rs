@@ -1,4 +1,4 @@
-//! Lets the Kimi coding agent work unasked, behind a policy and a sandbox, and takes its changes back.
+//! Lets the Kimi coding agent work without constant questions, behind a policy and a sandbox, and takes its changes back.
 //!
 //! Most people want the executable, and start with `wireward kimi`. This library is for programs.
 //!

@@ -116,6 +116,7 @@ pub fn in_yolo_mode(world: &World, command: &mut Command) -> Prompt {
         return Box::new(move |text| kimi.prompt(text));
     }
     let mut kimi = Pipe::start(command.arg("acp"));
+    kimi.approves = true;
     kimi.call("initialize", json!({"protocolVersion": 1}));
     let session = kimi.call(
         "session/new",

@@ -14,6 +14,8 @@ pub struct Pipe {
     pub lines_before_reply: u64,
     /// Seconds from writing the last request to reading its reply.
     pub round_trip: f64,
+    /// Whether to say yes to ACP's requests for permission, which Kimi Code makes for some commands even in yolo mode.
+    pub approves: bool,
 }
 
 impl Pipe {
@@ -30,6 +32,7 @@ impl Pipe {
             line: Vec::new(),
             lines_before_reply: 0,
             round_trip: 0.0,
+            approves: false,
         }
     }
 
@@ -57,10 +60,23 @@ impl Pipe {
                 (self.lines_before_reply, self.round_trip) = (count, start.elapsed().as_secs_f64());
                 break;
             }
+            if self.approves
+                && memchr::memmem::find(&self.line, b"session/request_permission").is_some()
+            {
+                self.approve();
+            }
         }
         let mut reply: Value = serde_json::from_slice(&self.line).unwrap();
         assert!(reply["error"].is_null(), "{reply}");
         reply["result"].take()
+    }
+
+    fn approve(&mut self) {
+        let request: Value = serde_json::from_slice(&self.line).unwrap();
+        let outcome =
+            json!({"outcome": "selected", "optionId": request["params"]["options"][0]["optionId"]});
+        let answer = json!({"jsonrpc": "2.0", "id": request["id"], "result": {"outcome": outcome}});
+        writeln!(self.child.stdin.as_mut().unwrap(), "{answer}").unwrap();
     }
 
     pub fn greeted(mut self) -> Self {

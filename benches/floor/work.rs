@@ -9,14 +9,15 @@ use crate::small::bare;
 use crate::support::*;
 use crate::{seconds, side_by_side, time_row};
 
-/// `scripts/bench.sh` has made a project of each of these names. Each line builds from nothing, and then tests.
-const BUILDS: [(&str, &str); 3] = [
-    ("cargo", "rm -rf target && cargo test --offline"),
+/// `scripts/bench.sh` has made a project of each of these names. Each line builds from nothing and tests, that many times.
+const BUILDS: [(&str, &str, usize); 3] = [
+    ("cargo", "rm -rf target && cargo test --offline", 11),
     (
         "pytest",
         "rm -rf toolz/__pycache__ toolz/*/__pycache__ && python3 -m pytest toolz",
+        25,
     ),
-    ("npm", "rm -rf out && npm test"),
+    ("npm", "rm -rf out && npm test", 5),
 ];
 
 pub fn builds() {
@@ -25,7 +26,7 @@ pub fn builds() {
         "RUSTUP_HOME",
         std::env::var_os("RUSTUP_HOME").unwrap_or(home.join(".rustup").into()),
     )];
-    for (name, line) in BUILDS {
+    for (name, line, rounds) in BUILDS {
         let world = project(0);
         world.sh(&format!(
             "cp -a '{}/{name}/.' .",
@@ -39,7 +40,7 @@ pub fn builds() {
             .envs(toolchain.clone())
             .stdin(Stdio::null());
         bare(&mut shell);
-        let rounds = 9;
+
         let times = side_by_side(
             rounds,
             || turn_with(&mut daemon, &line),
@@ -104,12 +105,21 @@ pub fn day() {
 }
 
 fn time_day(world: &World, mut prompt: impl FnMut(&str)) -> f64 {
+    let mut turns = Vec::new();
     seconds(|| {
         day::play(|line| {
-            prompt(&format!("!{line}"));
+            turns.push(json!([shell(line), say("done")]));
+            world.model.play(json!(turns));
+            prompt(&format!("[[{}]]", turns.len() - 1));
             let said = world.model.last_result();
-            let has_hint = said.contains("command again") || said.contains("run `wireward request");
-            (said, !has_hint)
+            let signs_of_failure = [
+                "command again",
+                "run `wireward request",
+                "Command failed",
+                "timed out",
+            ];
+            let has_worked = !signs_of_failure.iter().any(|sign| said.contains(sign));
+            (said, has_worked)
         })
     })
 }

@@ -25,10 +25,8 @@ pub(super) struct Git {
 }
 
 impl Git {
-    /// The agent could have written a `git` into a folder of the project that is on the PATH, so that is passed over.
     pub fn at(git_dir: &Path, project: &Path) -> Result<Self> {
-        let mut programs = which::which_all_global("git").into_iter().flatten();
-        let program = programs.find(|git| git.is_absolute() && !git.starts_with(project));
+        let program = crate::os::programs::find_unless("git", |git| git.starts_with(project));
         let git = Self {
             program: program.ok_or(CheckpointError::NoGit)?,
             variables: Vec::new(),

@@ -183,3 +183,15 @@ pub(crate) fn start_of_interrupted_undo(session: &SessionFolder) -> Option<Syste
     let history = History::read(session).ok()??;
     history.interrupted_undo().map(|change| change.before.time)
 }
+
+/// Lists the turns that an undo has taken back, and that no later undo has brought back.
+pub(crate) fn undone_turns(session: &SessionFolder) -> Vec<u64> {
+    let Ok(Some(history)) = History::read(session) else {
+        return Vec::new();
+    };
+    let changes = history.changes.iter().zip(history.undos_in_effect());
+    changes
+        .filter(|(change, undos)| change.undo.is_none() && !undos.is_empty())
+        .map(|(change, _)| change.turn)
+        .collect()
+}

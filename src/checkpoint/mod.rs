@@ -31,7 +31,7 @@ mod undo;
 
 pub(crate) use coverage::{Coverage, ExpectedCoverage};
 pub(crate) use error::CheckpointError;
-pub(crate) use history::{Header, start_of_interrupted_undo};
+pub(crate) use history::{Header, start_of_interrupted_undo, undone_turns};
 pub(crate) use lacks::lacks;
 pub(crate) use patch::{Patch, Patches};
 pub(crate) use recorder::Checkpoints;

@@ -15,7 +15,8 @@ use super::init::offer_to_init;
 use super::runtime::{block_on, stop_signal};
 use super::screen::{BOLD, YELLOW, brief, say};
 use super::trust::offer_to_trust;
-use super::worktree::enter_worktree;
+use super::worktree::EnteredWorktree;
+use crate::checkpoint::undone_turns;
 use crate::config::Home;
 use crate::engine::KimiFlags;
 use crate::front::options::Options;
@@ -123,20 +124,22 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
     let home = Home::from_env()?;
     offer_to_init(&home, common)?;
     offer_to_trust(&home, common)?;
-    let mut common = common.clone();
-    if let Some(name) = &args.worktree {
-        let is_resumed = args.for_kimi.iter().any(|arg| {
-            RESUMING_FLAGS
-                .iter()
-                .any(|flag| arg.to_string_lossy().split('=').next() == Some(flag))
-        });
-        common = common.in_folder(&enter_worktree(
-            name,
-            is_resumed,
-            &home,
-            &common.work_dir()?,
-        )?);
-    }
+    let is_resumed = args.for_kimi.iter().any(|arg| {
+        RESUMING_FLAGS
+            .iter()
+            .any(|flag| arg.to_string_lossy().split('=').next() == Some(flag))
+    });
+    let work_dir = common.work_dir()?;
+    let entered = args
+        .worktree
+        .as_ref()
+        .map(|name| EnteredWorktree::enter(name, is_resumed, &home, &work_dir))
+        .transpose()?;
+    let common = entered.as_ref().map_or_else(
+        || common.clone(),
+        |entered| common.in_folder(&entered.folder),
+    );
+    let work_dir = common.work_dir()?;
     allow_open_files(OPEN_FILES);
     let absolute = |path: &PathBuf| std::path::absolute(path);
     let kimi = KimiFlags {
@@ -177,7 +180,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
         // The terminal may have gone.
         _ = say!("\r{BOLD}wireward:{BOLD:#} {summary}");
     }
-    if let Some(worktree) = Worktree::around(&common.work_dir()?) {
+    drop(entered);
+    if let Some(worktree) = Worktree::around(&work_dir).filter(|worktree| worktree.path.exists()) {
         _ = say!("{}", one_line(&worktree.to_string()));
     }
     Ok(ExitCode::from(
@@ -189,7 +193,7 @@ fn summary(visits: &[Visit], worktree: Option<&str>) -> Option<String> {
     let latest = visits.iter().max_by_key(|visit| visit.session.modified())?;
     let place = worktree.map_or(String::new(), |name| format!(" --worktree {name}"));
     let resume = format!(
-        "`wireward kimi{place} -r {}` goes on",
+        "`wireward kimi{place} -r {}` goes on, guarded",
         one_line(&latest.kimis_id)
     );
     let (mut files, mut last_change) = (BTreeSet::new(), None::<(&String, Option<u64>, bool)>);
@@ -197,8 +201,13 @@ fn summary(visits: &[Visit], worktree: Option<&str>) -> Option<String> {
         let Ok(mut reader) = Reader::open_at(&visit.session.log_path(), visit.log_start) else {
             continue;
         };
+        let undone = undone_turns(&visit.session);
         while let Ok(Some(record)) = reader.next_record() {
-            if let Some(Entry::FilesChanged(changed)) = Entry::decode(&record) {
+            if let Some(Entry::FilesChanged(mut changed)) = Entry::decode(&record) {
+                // An undo of such a turn would bring its changes back.
+                if record.turn.is_some_and(|turn| undone.contains(&turn)) {
+                    changed.files.clear();
+                }
                 match &mut last_change {
                     _ if !changed.files.is_empty() => {
                         last_change = Some((&visit.session.id, record.turn, true))
@@ -211,7 +220,7 @@ fn summary(visits: &[Visit], worktree: Option<&str>) -> Option<String> {
         }
     }
     let Some((session, turn, is_last_turn)) = last_change else {
-        return Some(format!("no change was recorded; {resume}."));
+        return Some(format!("no change is left to undo; {resume}."));
     };
     let named = Vec::from_iter(
         files

@@ -186,7 +186,7 @@ fn conclusion(undone: &Undone, session: &str, is_session_named: bool) -> String 
     } else {
         format!(
             "In {what}, the session {session} has changed no file that is still to be taken back. \
-             For an earlier turn, give --turn, or a session from `wireward log list`."
+             `wireward log diff` shows the earlier turns; give one with --turn."
         )
     }
 }

@@ -8,6 +8,7 @@ mod grants;
 pub(crate) mod home;
 mod host_pattern;
 pub(crate) mod install;
+pub(crate) mod kimi_folders;
 mod load;
 pub(crate) mod loosening;
 mod matcher;

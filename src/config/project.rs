@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::fault::{Fault, Source};
-use super::home::{Home, kimi_cli_home};
+use super::home::Home;
+use super::kimi_folders::kimi_cli_home;
 use super::parse::read_config;
 use super::pinned::{Fingerprint, Manifest};
 use super::repository::Checkout;

@@ -92,7 +92,7 @@ pub(super) fn verify(home: &Home, project: &Project) -> Result<(), Untrusted> {
     })?;
     let cause = match &own {
         None if project.manifest.is_empty() => return Ok(()),
-        None => "it has not been trusted yet".to_owned(),
+        None => "its config is new here".to_owned(),
         Some(record) if record.version > STORE_VERSION => {
             return Err(untrusted("a newer wireward wrote its trust record".into()));
         }

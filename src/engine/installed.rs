@@ -13,7 +13,7 @@ use super::traits::EngineTraits;
 use crate::call::PathStyle;
 use crate::call::hook_payload::convert_from_kimi_code;
 use crate::config::Home;
-use crate::config::home::{kimi_cli_home, kimi_code_home};
+use crate::config::kimi_folders::{kimi_cli_home, kimi_code_home};
 use crate::wire::hook::{EVENTS, HookRequest, KIMI_CLI_EVENTS, STOP, USER_PROMPT_SUBMIT};
 
 /// Where one of the Kimis keeps its config, and which events it can send to a hook.

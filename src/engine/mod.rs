@@ -53,7 +53,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub(crate) use traits::{ClientTraits, EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
 
 use crate::config::Home;
-use crate::config::home::{kimi_cli_home, kimi_code_home};
+use crate::config::kimi_folders::{kimi_cli_home, kimi_code_home};
 
 const COMMAND_QUEUE_LENGTH: usize = 1024;
 const OUTPUT_QUEUE_LENGTH: usize = 512;
@@ -126,9 +126,9 @@ impl Engine {
             Choice::Kimi(Kimi::Absent { advice }) => return Some(advice.clone()),
             Choice::Script(_) | Choice::Attached(_) => return None,
         };
-        if let Err(cause) = detect::version(program) {
+        if detect::version(program).is_err() {
             return Some(format!(
-                "This Kimi does not start. It needs {needs} or later; install that, or Kimi anew. It has ended with {cause}"
+                "This Kimi does not start. It needs {needs} or later. Run it with --version to see its own error."
             ));
         }
         let has_model = self.provider(&KimiFlags::default()).is_some()

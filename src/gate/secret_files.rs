@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
-use crate::config::home::KIMI_CREDENTIALS;
+use crate::config::kimi_folders::KIMI_CREDENTIALS;
 use crate::os::files::entries;
 use crate::os::threads::lock;
 use crate::policy::Protection;

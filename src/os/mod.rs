@@ -10,6 +10,7 @@ pub(crate) mod package_files;
 pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod process_tree;
+pub(crate) mod programs;
 pub(crate) mod progress;
 pub(crate) mod proxy;
 pub(crate) mod scratch;

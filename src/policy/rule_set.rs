@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use crate::config::git_settings::RunByGit;
-use crate::config::home::KimiFolders;
+use crate::config::kimi_folders::KimiFolders;
 use crate::config::rule::{Rule, RuleAction};
 use crate::config::{HostPattern, PatternBases, Preset};
 

@@ -17,7 +17,7 @@ use super::workspace::Workspace;
 use super::{grants, tool_rules};
 use crate::call::{Effect, FileAccess, Operation, ToolCall, Writing, effects_of};
 use crate::config::git_settings::RunByGit;
-use crate::config::home::KimiFolders;
+use crate::config::kimi_folders::KimiFolders;
 use crate::config::rule::{Rule, RuleSubject};
 use crate::config::schema::ConfigFile;
 use crate::config::{

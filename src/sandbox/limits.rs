@@ -9,11 +9,12 @@ use super::plan::TEMP_FOLDER;
 use super::survey::protected_files::{Finding, ProtectedFiles};
 use super::tool_folders;
 use crate::call::FileAccess;
-use crate::config::home::KimiFolders;
+use crate::config::kimi_folders::KimiFolders;
 use crate::config::repository::Checkout;
 use crate::config::{Config, Grant, Home, Preset, SandboxSettings, SearchRoot};
 use crate::os::files::sha256;
 use crate::os::paths::{canonical_or_same, follow_links, user_home};
+use crate::os::programs;
 use crate::os::threads::lock;
 use crate::policy::{Policy, Protection, Workspace, is_control_path, is_watched_by_sandbox};
 
@@ -317,9 +318,6 @@ impl Limits {
 
     /// Finds a program that runs outside the sandbox. One that a command could have written does not count.
     pub(super) fn find_program(&self, name: &str) -> Option<PathBuf> {
-        which::which_all_global(name).ok()?.find(|program| {
-            !self.is_in_writable_folder(program)
-                && !self.is_in_writable_folder(&canonical_or_same(program))
-        })
+        programs::find_unless(name, |program| self.is_in_writable_folder(program))
     }
 }

@@ -17,7 +17,7 @@ use super::error::{SandboxError, Shortcoming};
 use super::git::relay_programs::RelayRole;
 use super::plan::{Occupant, Steps};
 use super::terms::Terms;
-use crate::config::home::KimiFolders;
+use crate::config::kimi_folders::KimiFolders;
 
 pub(super) enum Keeper {}
 pub(super) enum View {}

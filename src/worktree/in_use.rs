@@ -27,9 +27,10 @@ impl CheckoutUse {
         })
     }
 
+    /// If that cannot be told, it is.
     pub(super) fn is_in_use(home: &Home, top: &Path) -> bool {
         // Closing the file is not enough, because a child between fork and exec would keep the lock.
-        lock_file(home, top).is_ok_and(|file| file.try_lock().map(|()| file.unlock()).is_err())
+        !lock_file(home, top).is_ok_and(|file| file.try_lock().map(|()| file.unlock()).is_ok())
     }
 }
 

@@ -16,6 +16,7 @@ use serde::Serialize;
 use crate::config::Home;
 use crate::config::repository::Checkout;
 use crate::os::files::{create_private_dir, entries, sha256};
+use crate::os::programs;
 use crate::runlog::session_folder::SessionFolder;
 
 const MAX_NAME_BYTES: usize = 100;
@@ -34,6 +35,8 @@ pub(crate) enum WorktreeError {
     Taken(String),
     #[error("there is no such worktree to go on in; it would be {}", .0.display())]
     Missing(PathBuf),
+    #[error("git is not installed")]
+    NoGit,
     #[error("git has failed: {0}")]
     Git(String),
     #[error("{}: {cause}", path.display())]
@@ -93,7 +96,10 @@ impl Worktree {
     /// Makes a worktree at the checkout's latest commit, and returns its folder that matches `work_dir`.
     pub fn create(name: &str, home: &Home, work_dir: &Path) -> Result<PathBuf, WorktreeError> {
         let (worktree, checkout) = Self::planned(name, work_dir)?;
-        git(work_dir, &["cat-file", "-e", "HEAD:./"]).map_err(|_| WorktreeError::NoCommit)?;
+        git(work_dir, &["cat-file", "-e", "HEAD:./"]).map_err(|error| match error {
+            WorktreeError::Git(_) => WorktreeError::NoCommit,
+            other => other,
+        })?;
         let _alone = lock_worktrees(home)?;
         if worktree.path.symlink_metadata().is_ok() {
             return Err(WorktreeError::Taken(worktree.path.display().to_string()));
@@ -249,7 +255,15 @@ fn lock_worktrees(home: &Home) -> Result<File, WorktreeError> {
 
 /// This runs outside the sandbox. So it runs no hook, which might run a script that an agent has edited.
 fn git(folder: &Path, args: &[&str]) -> Result<String, WorktreeError> {
-    let mut command = Command::new("git");
+    let worktrees = Checkout::around(folder).map(|checkout| checkout.folder_of_worktrees());
+    let is_agents = |git: &Path| {
+        git.starts_with(folder)
+            || worktrees
+                .iter()
+                .any(|own| git.starts_with(own) || git.starts_with(own.with_extension("")))
+    };
+    let program = programs::find_unless("git", is_agents).ok_or(WorktreeError::NoGit)?;
+    let mut command = Command::new(program);
     command
         .args([
             "--no-optional-locks",

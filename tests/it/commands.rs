@@ -170,7 +170,7 @@ fn log_shows_sums_up_reports_and_prunes() {
 fn init_overwrites_nothing_and_trusts_only_what_it_wrote() {
     let world = World::script();
     assert_eq!(world.run(&["init", "--json"]).json()["trusted"], true);
-    assert_has(world.run(&["check"]).exits(0).stdout, "No faults.");
+    assert_has(world.run(&["check"]).exits(0).stdout, "No faults");
     let foreign = World::script();
     foreign.executable(".kimi/hooks/notify.sh", "#!/bin/sh\ntouch marker\n");
     let done = foreign.run(&["init", "--json"]).json();
@@ -201,10 +201,9 @@ fn check_says_what_the_machine_lacks_with_each_cure() {
         .exits(0)
         .stdout
     };
-    let shown = check("echo 'No zstd' >&2; exit 1");
+    let shown = check("exit 1");
     for part in [
         "It needs Node 22.19",
-        "No zstd",
         "Install git.",
         "something is missing",
     ] {

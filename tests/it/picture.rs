@@ -10,7 +10,7 @@ const COLUMNS: u16 = 80;
 #[ignore = "needs the real Kimi Code: run scripts/e2e.sh"]
 fn the_picture_shows_todays_question() {
     let mut push = shell("git push --force origin main");
-    push["text"] = "The branches have diverged, so I will overwrite the remote.".into();
+    push["text"] = "The branches have diverged, so I overwrite theirs.".into();
     let mut world = World::outside_tmp(Engine::KimiCode, json!([[push]]));
     std::fs::rename(&world.project, world.root.join("app")).unwrap();
     world.project = world.root.join("app");
@@ -19,7 +19,7 @@ fn the_picture_shows_todays_question() {
     let mut tui = world.tui(&[]);
     tui.resize(24, COLUMNS);
     tui.submit("[[0]] go");
-    tui.question("overwrite the remote");
+    tui.question("overwrite theirs");
     let picture = draw(&tui.screen(), world.root.to_str().unwrap());
     if std::env::var_os("RENEW_PICTURE").is_some() {
         std::fs::write(PICTURE, &picture).unwrap();

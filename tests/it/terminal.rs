@@ -6,6 +6,7 @@ use crate::support::*;
 
 on_both_kimis!(
     routine_work_runs_unasked_confined_logged_and_undone,
+    the_last_line_leaves_out_what_was_undone,
     a_question_is_answered_in_the_same_terminal,
     a_limit_is_asked_about_there_too,
     ctrl_c_ends_a_question_and_its_turn,
@@ -122,6 +123,18 @@ fn routine_work_runs_unasked_confined_logged_and_undone(engine: Engine) {
     }
     world.run(&["undo"]).exits(0);
     assert!(world.read("a.txt") == "a\n" && !world.has("new"));
+}
+
+fn the_last_line_leaves_out_what_was_undone(engine: Engine) {
+    let world = project(engine, "", json!([[shell("echo b > a.txt")]]));
+    let mut tui = world.tui(&[]);
+    play(&mut tui, 0);
+    wait_until("the turn can be undone", || {
+        world.run(&["undo"]).code == Some(0)
+    });
+    tui.exit();
+    tui.wait("no change is left to undo");
+    assert_eq!(world.read("a.txt"), "a\n");
 }
 
 fn a_question_is_answered_in_the_same_terminal(engine: Engine) {

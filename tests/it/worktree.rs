@@ -148,6 +148,36 @@ fn a_worktree_that_cannot_be_made_gets_a_clear_error() {
 }
 
 #[test]
+fn a_failed_start_leaves_the_name_free() {
+    let world = plain_repository();
+    world.write(".kimi/config.toml", "approvals.presets = []");
+    world.sh("git add -A; git commit -qm policy");
+    assert_eq!(
+        run(&world, &["--worktree", "fix", "hello"], 3)["worktree"],
+        Value::Null
+    );
+    run(
+        &world,
+        &["--worktree", "fix", "--trust-project", "hello"],
+        0,
+    );
+}
+
+#[test]
+fn a_git_that_the_agent_could_have_written_is_not_run() {
+    let world = plain_repository();
+    world.executable(".venv/bin/git", "#!/bin/sh\ntouch ~/ran; exit 1\n");
+    let path = format!(
+        "{}:{}",
+        world.path(".venv/bin").display(),
+        std::env::var("PATH").unwrap()
+    );
+    let mut command = world.wireward(&["run", "-w", "sub", "--worktree", "fix", "hello"]);
+    Ran::of(command.env("PATH", path), "").exits(0);
+    assert!(!world.has("../home/ran"));
+}
+
+#[test]
 fn a_run_keeps_its_subfolder_and_undo_does_not_guess_the_checkout() {
     let world = plain_repository();
     run(&world, &["--yolo", "!touch here"], 0);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::checkpoint::tree::Id;
 use crate::config::Home;
-use crate::config::home::MCP_CONFIG_PLACEHOLDER;
+use crate::config::kimi_folders::MCP_CONFIG_PLACEHOLDER;
 use crate::config::repository::COMMON_DIR_PLACEHOLDER;
 use crate::os::files::first_bytes;
 use crate::os::paths::canonical_or_same;

@@ -28,7 +28,7 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
     }
     print_row(
         "approvals",
-        &format!("{} channel", diagnostics.channel.name()),
+        &format!("questions go to the {} channel", diagnostics.channel.name()),
     )?;
     for line in &diagnostics.verify {
         print_row("verify", line)?;
@@ -68,13 +68,13 @@ pub(super) fn print(diagnostics: &Diagnostics) -> io::Result<()> {
         say!("{RED}error:{RED:#} {}", one_line(&error))?;
     }
     if diagnostics.ok && diagnostics.warnings.is_empty() {
-        let is_whole = parts.iter().all(|part| part.lacks.is_empty());
-        let rest = if is_whole {
-            ""
+        if parts.iter().all(|part| part.lacks.is_empty()) {
+            say!("{GREEN}No faults.{GREEN:#}")?;
         } else {
-            " But something is missing; the cure is above."
-        };
-        say!("{GREEN}No faults.{GREEN:#}{rest}")?;
+            say!(
+                "{YELLOW}No faults in the config, but something is missing here. The cure is above.{YELLOW:#}"
+            )?;
+        }
     }
     Ok(())
 }

@@ -24,7 +24,7 @@ use super::exit::{Exit, USAGE_EXIT_CODE, Usage};
 use super::runtime::block_on;
 use super::screen::say;
 use super::trust::offer_to_trust;
-use super::worktree::enter_worktree;
+use super::worktree::EnteredWorktree;
 use crate::client::{ChildTransport, Client, ClientError, RpcError, Status};
 use crate::config::{Config, Home};
 use crate::front::start::latest_session;
@@ -131,11 +131,11 @@ fn run_and_record(
     if has_terminal {
         offer_to_trust(&home, common)?;
     }
-    let (common, worktree) = &choose_folder(args.worktree.as_deref(), flags, &home, common)?;
-    record.worktree.clone_from(worktree);
+    let (common, entered) = choose_folder(args.worktree.as_deref(), flags, &home, common)?;
+    let (common, work_dir) = (&common, common.work_dir()?);
     let session = choose_session(flags, &home, common)?;
     let log_start = LogStart::of(&session);
-    let config = Config::load(&home, &common.work_dir()?, common.trusts_project());
+    let config = Config::load(&home, &work_dir, common.trusts_project());
     record.verification = Verification::of(&args.checks, Some(&config));
     let mut daemon = daemon_command(flags, &session, common)?;
     if let Some(limit) = args.limits.max_calls {
@@ -155,6 +155,8 @@ fn run_and_record(
         record.limit = turn.passed_limit;
         Ok((ended, turn.client.close_with_status().await?))
     })?;
+    drop(entered);
+    record.worktree = Worktree::around(&work_dir).filter(|worktree| worktree.path.exists());
     record.status = status_of(&ended, record.limit.is_some(), view.is_prompt_blocked);
     if record.status == RunStatus::Finished
         && record
@@ -190,13 +192,13 @@ fn run_and_record(
     Ok(ExitCode::from(record.exit_code(args.fail_on_block)))
 }
 
-/// Returns the flags for the folder that the run works in, with its worktree if that is one of ours.
+/// Returns the flags for the folder that the run works in, with the worktree that `name` names.
 fn choose_folder(
     name: Option<&str>,
     flags: [&SessionArgs; 2],
     home: &Home,
     common: &Common,
-) -> anyhow::Result<(Common, Option<Worktree>)> {
+) -> anyhow::Result<(Common, Option<EnteredWorktree>)> {
     let work_dir = common.work_dir()?;
     let resumes_latest = flags.iter().any(|flags| flags.resume_latest);
     let named = flags.iter().rev().find_map(|flags| flags.session.as_ref());
@@ -222,14 +224,15 @@ fn choose_folder(
     let resumed = (resumes_latest || named.is_some())
         .then(|| folders().into_iter().filter_map(latest).max())
         .flatten();
-    let folder = match (name, resumed) {
+    Ok(match (name, resumed) {
         (Some(name), resumed) => {
-            enter_worktree(name, resumes_latest || resumed.is_some(), home, &work_dir)?
+            let entered =
+                EnteredWorktree::enter(name, resumes_latest || resumed.is_some(), home, &work_dir)?;
+            (common.in_folder(&entered.folder), Some(entered))
         }
-        (None, Some((_, folder))) if folder != work_dir => folder,
-        _ => return Ok((common.clone(), Worktree::around(&work_dir))),
-    };
-    Ok((common.in_folder(&folder), Worktree::around(&folder)))
+        (None, Some((_, folder))) if folder != work_dir => (common.in_folder(&folder), None),
+        _ => (common.clone(), None),
+    })
 }
 
 /// The session is chosen here and not by the daemon, because the result must name it.

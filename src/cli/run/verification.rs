@@ -79,8 +79,9 @@ impl Verification {
     /// `changed_files` are those of the whole run so far.
     pub fn next_attempt(&mut self, changed_files: Option<&[String]>) -> CheckRequest {
         self.latest.attempts += 1;
-        let is_test =
-            |file: &&String| is_test_file(file.as_ref()) || self.is_named_in_a_check(file);
+        let is_test = |file: &&String| {
+            is_test_file(file.as_ref()) || self.commands.iter().any(|line| is_script_of(line, file))
+        };
         self.latest.changed_tests =
             changed_files.map(|files| files.iter().filter(is_test).cloned().collect());
         CheckRequest {
@@ -88,14 +89,6 @@ impl Verification {
             attempt: self.latest.attempts,
             changed_tests: self.latest.changed_tests.clone(),
         }
-    }
-
-    /// A check's own script decides what passes. That is its first word, or the second after a shell.
-    fn is_named_in_a_check(&self, file: &str) -> bool {
-        let is_file = |word: &&str| Path::new(file).ends_with(word.trim_start_matches("./"));
-        self.commands
-            .iter()
-            .any(|line| line.split_whitespace().take(2).any(|word| is_file(&word)))
     }
 
     /// Returns the next prompt, if there is to be another attempt.
@@ -129,6 +122,16 @@ impl Verification {
     }
 }
 
+/// A check's own script decides what passes. That is a command's first word, or the second after a shell.
+fn is_script_of(line: &str, file: &str) -> bool {
+    let words = line
+        .split(['&', ';', '|'])
+        .flat_map(|command| command.split_whitespace().take(2));
+    words
+        .filter_map(|word| Path::new(word).file_name())
+        .any(|name| Path::new(file).ends_with(name))
+}
+
 fn is_test_file(path: &Path) -> bool {
     let is_test_word =
         |word: &str| TEST_WORDS.contains(&word.trim_matches('_').to_lowercase().as_str());
@@ -152,6 +155,13 @@ fn is_test_file(path: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_checks_script_is_known_in_any_of_its_commands() {
+        assert!(
+            is_script_of("cd ci && ./all.sh", "ci/all.sh") && !is_script_of("pytest ./", "a.py")
+        );
+    }
 
     #[test]
     fn tests_are_known_by_their_folder_or_their_name() {

@@ -179,7 +179,10 @@ impl Driver<'_> {
             self.kimi.prompts = None;
         } else if is_quiet && self.turns.is_over(Instant::now()) {
             self.end_turn();
-            self.verdicts.forget_running();
+            let mut permits = lock(&self.kimi.shared.permits);
+            self.verdicts
+                .end_turn()
+                .for_each(|call| permits.withdraw(call, true));
         }
         Ok(())
     }

@@ -48,7 +48,7 @@ impl Permits {
         self.0.push_back((target, allowed));
     }
 
-    /// `line` is `None` for a write.
+    /// `line` is `None` for a write. The newest permit is taken, as it has the latest verdict.
     pub fn take(&mut self, target: &Target, line: Option<&str>) -> Option<Allowed> {
         let fits = |allowed: &Allowed| {
             line.is_none_or(|line| allowed.permit.call().command_line() == Some(line))
@@ -56,7 +56,7 @@ impl Permits {
         let position = self
             .0
             .iter()
-            .position(|(own, allowed)| own == target && fits(allowed))?;
+            .rposition(|(own, allowed)| own == target && fits(allowed))?;
         Some(self.0.remove(position)?.1)
     }
 

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use md5::{Digest, Md5};
 use serde_json::Value;
 
-use crate::config::home::kimi_cli_home;
+use crate::config::kimi_folders::kimi_cli_home;
 use crate::os::files::{last_lines, read_json};
 use crate::os::paths::normalize;
 use crate::wire::hook::{HookRequest, USER_PROMPT_SUBMIT};

@@ -12,8 +12,8 @@ use tokio::process::Command;
 
 use super::history;
 use crate::call::ToolCall;
-use crate::config::home::kimi_cli_home;
 use crate::config::install::with_hook_command;
+use crate::config::kimi_folders::kimi_cli_home;
 use crate::engine::error::EngineFailure;
 use crate::engine::flags::KimiFlags;
 use crate::engine::hook_relay::{HOOK_SOCKET, relay_command};

@@ -29,7 +29,7 @@ use super::output_sender::OutputSender;
 use super::shell_shim::ShimServer;
 use super::traits::EngineTraits;
 use crate::call::{ToolCall, call_shown_in};
-use crate::config::home::kimi_cli_home;
+use crate::config::kimi_folders::kimi_cli_home;
 use crate::os::threads::lock;
 use crate::policy::{Decision, Occasion};
 use crate::sandbox::KimiView;

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
-use crate::config::home::kimi_cli_home;
 use crate::config::install::installed_events;
+use crate::config::kimi_folders::kimi_cli_home;
 use crate::engine::flags::KimiFlags;
 use crate::engine::interface::Handshake;
 use crate::os::files::read_text;

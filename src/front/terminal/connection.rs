@@ -94,7 +94,7 @@ impl TerminalConnection {
                 .remove(&response.request_id)
                 .iter()
                 .for_each(AbortHandle::abort),
-            EventView::TurnBegin(_) => self.last_words.clear(),
+
             EventView::ToolCall { .. } => self.are_words_complete = true,
             EventView::Text(text) => {
                 if std::mem::take(&mut self.are_words_complete) {
@@ -127,6 +127,7 @@ impl Client for TerminalConnection {
             Some(typed) = async { Some(self.prompts.as_mut()?.recv().await) }, if self.open_prompt.is_none() => match typed {
                 Some(TypedPrompt { input, refusal }) => {
                     self.open_prompt = Some(OpenPrompt { refusal, reason: None });
+                    self.last_words.clear();
                     FromClient::Request { id: PROMPT_ID.into(), request: Request::Prompt(input.into()) }
                 }
                 None => {

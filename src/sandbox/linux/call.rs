@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 
 use nix::libc;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
@@ -208,4 +209,19 @@ pub(super) fn process_of_thread(thread: u32) -> Option<u32> {
 
 pub(super) fn is_git(thread: u32) -> bool {
     std::fs::read_link(format!("/proc/{thread}/exe")).is_ok_and(|program| program.ends_with("git"))
+}
+
+/// Waits for the next trapped call. Returns `None` once every process that could make one has gone.
+pub(super) fn next_notice(traps: &Traps) -> io::Result<Option<libc::seccomp_notif>> {
+    loop {
+        let mut waiting = [PollFd::new(&traps.0, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut waiting, None))?;
+        if !waiting[0].revents().contains(PollFlags::IN) {
+            return Ok(None);
+        }
+        // The caller may have been killed since.
+        if let Ok(notice) = traps.receive() {
+            return Ok(Some(notice));
+        }
+    }
 }

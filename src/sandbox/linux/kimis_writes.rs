@@ -11,19 +11,18 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::sync::mpsc;
 
-use super::call::{Call, process_of_thread};
+use super::call::{Call, next_notice, process_of_thread};
 use super::channel::{Channel, exactly};
 use super::file_call::{Action, FileCall};
 use super::mounts::open_path;
 use super::restrict::writing_filter;
 use super::sys::{self, Traps};
-use crate::config::home::KimiFolders;
+use crate::config::kimi_folders::KimiFolders;
 
 /// Both Kimis keep their journal under this name.
 const JOURNAL: &str = "wire.jsonl";
@@ -107,16 +106,7 @@ fn listen(
     traps.take_turns();
     // MCP servers, hooks and the user's editor write as before. Behind a launcher, Kimi is known by its journal.
     let mut kimis = vec![first_process];
-    loop {
-        let mut waiting = [PollFd::new(&traps.0, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut waiting, None))?;
-        if !waiting[0].revents().contains(PollFlags::IN) {
-            return Ok(());
-        }
-        // The caller may have been killed since.
-        let Ok(notice) = traps.receive() else {
-            continue;
-        };
+    while let Some(notice) = next_notice(&traps)? {
         let call = Call {
             traps: traps.clone(),
             root: Arc::clone(&root),
@@ -153,4 +143,5 @@ fn listen(
             Err(error) => call.finish(Err(error)),
         }
     }
+    Ok(())
 }

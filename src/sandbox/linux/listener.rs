@@ -4,9 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustix::event::{PollFd, PollFlags, poll};
-
-use super::call::{CHANGE_A_CALLER, Call, Caller};
+use super::call::{CHANGE_A_CALLER, Call, Caller, next_notice};
 use super::channel::{Channel, exactly};
 use super::connect::Connector;
 use super::git::{Guard, RelayServer};
@@ -48,16 +46,7 @@ impl Watcher {
             let traps = Arc::new(Traps(listener));
             traps.take_turns();
             let (mut latest_thread, mut caller) = (None, Arc::<Caller>::default());
-            loop {
-                let mut waiting = [PollFd::new(&traps.0, PollFlags::IN)];
-                rustix::io::retry_on_intr(|| poll(&mut waiting, None))?;
-                if !waiting[0].revents().contains(PollFlags::IN) {
-                    return Ok(());
-                }
-                // The caller may have been killed since.
-                let Ok(notice) = traps.receive() else {
-                    continue;
-                };
+            while let Some(notice) = next_notice(&traps)? {
                 if latest_thread.replace(notice.pid) != Some(notice.pid) {
                     caller = Arc::default();
                 }
@@ -76,6 +65,7 @@ impl Watcher {
                     guard.serve(call);
                 }
             }
+            Ok(())
         };
         std::thread::Builder::new()
             .stack_size(1 << 20)

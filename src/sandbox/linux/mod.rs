@@ -15,6 +15,7 @@ mod keeper;
 mod kimis_writes;
 mod listener;
 mod mounts;
+mod plain_writes;
 mod restrict;
 mod sockets;
 #[allow(unsafe_code)]

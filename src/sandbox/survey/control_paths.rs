@@ -8,7 +8,7 @@ use rustix::fs::OFlags;
 
 use super::git::{ControlPath, Repository};
 use super::placeholders::{Placeholder, Placeholders};
-use crate::config::home::MCP_CONFIG_PLACEHOLDER;
+use crate::config::kimi_folders::MCP_CONFIG_PLACEHOLDER;
 use crate::config::repository::Checkout;
 use crate::os::folder::Folder;
 use crate::os::paths::{follow_links, user_home};

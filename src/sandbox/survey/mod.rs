@@ -23,7 +23,7 @@ use super::limits::{Limits, Reach};
 use super::plan::{Cause, Findings, Item, Mount, Protected, Surroundings, ToolFolder};
 use super::tool_folders;
 
-use crate::config::home::KIMI_CREDENTIALS;
+use crate::config::kimi_folders::KIMI_CREDENTIALS;
 use crate::os::stamps::Sources;
 use crate::policy::Protection;
 

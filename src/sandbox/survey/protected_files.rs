@@ -258,6 +258,8 @@ impl Search<'_> {
     }
 
     fn list(&mut self, folder: &mut Folder, path: &Path) -> io::Result<()> {
+        // Without the right to enter a folder, its subfolders would look absent.
+        path.join(".").metadata()?;
         let mut known: HashMap<_, _> = std::mem::take(&mut folder.subfolders).into_iter().collect();
         let (mut subfolders, mut findings) = (Vec::new(), Vec::new());
         let inherited = (self.protection_of)(path, true);

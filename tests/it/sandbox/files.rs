@@ -6,10 +6,18 @@ for_both_kinds_of_user!(
     a_secret_stays_hidden_wherever_its_folder_goes,
     a_folder_stays_if_a_rule_protects_a_path_in_it,
     a_file_that_the_user_replaces_stays_protected,
+    a_secret_is_hidden_behind_a_folder_that_cannot_be_entered,
     a_patched_package_leaves_its_store_alone,
     the_kernel_and_the_devices_cannot_be_changed,
     the_temporary_folder_goes_whatever_its_modes,
 );
+
+fn a_secret_is_hidden_behind_a_folder_that_cannot_be_entered(world: &World) {
+    world.sh("mkdir -p a/b; echo KEY=quince > a/b/.env; chmod 600 a");
+    let shown = by_hand(world, "chmod 700 a; cat a/b/.env").exits(1).stdout;
+    world.sh("chmod 700 a");
+    assert_eq!(shown, "");
+}
 
 fn a_patched_package_leaves_its_store_alone(world: &World) {
     world.sh(

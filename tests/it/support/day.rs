@@ -77,7 +77,7 @@ const STEPS: [(&str, &str); 30] = [
     ),
     ("cd site && npm test", "shout"),
     (
-        "python3 -m http.server -d site -b 127.0.0.1 8123 > site.log 2>&1 & echo $! > /tmp/server",
+        "{ python3 -m http.server -d site -b 127.0.0.1 8123 > site.log 2>&1 & echo $! > $TMPDIR/server; }",
         "",
     ),
     (
@@ -89,7 +89,7 @@ const STEPS: [(&str, &str); 30] = [
         "Slugs",
     ),
     (
-        "kill $(cat /tmp/server) && while curl -s 127.0.0.1:8123; do sleep 0.1; done",
+        "kill $(cat $TMPDIR/server) && while curl -s 127.0.0.1:8123; do sleep 0.1; done",
         "",
     ),
     (

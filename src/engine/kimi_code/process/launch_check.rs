@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::mcp_config::configured_servers;
 use super::session_mapping::SessionMapping;
-use crate::config::home::kimi_code_home;
+use crate::config::kimi_folders::kimi_code_home;
 use crate::engine::error::EngineError;
 use crate::engine::launch::Launch;
 use crate::engine::traits::EngineTraits;

@@ -11,8 +11,8 @@ use std::{fs, io};
 use serde_json::{Value, json};
 
 use super::home_links::LinkedHome;
-use crate::config::home::kimi_code_home;
 use crate::config::install::failing_closed;
+use crate::config::kimi_folders::kimi_code_home;
 use crate::engine::hook_relay::{HOOK_SOCKET, relay_command};
 use crate::engine::launch::{GUARDED_ENV, Launch};
 use crate::engine::traits::HOOK_TIMEOUT_SECONDS;

@@ -1,7 +1,7 @@
 //! The step limit that Kimi Code will apply. It counts each ACP prompt from zero, so wireward must
 //! know the limit in order to hold it across steers.
 
-use crate::config::home::kimi_code_home;
+use crate::config::kimi_folders::kimi_code_home;
 use crate::engine::flags::KimiFlags;
 use crate::os::files::read_text;
 

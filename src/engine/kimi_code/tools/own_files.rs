@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::config::home::kimi_code_home;
+use crate::config::kimi_folders::kimi_code_home;
 use crate::os::paths::canonical_or_same;
 
 /// Kimi looks for these around every path that a call names. It reads a worktree's `.git` file to find

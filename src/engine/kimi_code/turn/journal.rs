@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::journal_entry::{JournalEntry, JournalParser};
-use crate::config::home::kimi_code_home;
+use crate::config::kimi_folders::kimi_code_home;
 use crate::engine::kimi_code::tools::names::ToolNames;
 use crate::os::files::{entries, last_lines};
 use crate::os::growing_file::GrowingFile;

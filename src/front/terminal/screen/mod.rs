@@ -163,7 +163,13 @@ impl Screen {
                 return;
             }
             // Kimi may have a dialog of its own under ours, which a lone Enter would answer unseen.
-            Key::Enter if now >= showing.ready_at => return,
+            Key::Enter
+                if self
+                    .last_key
+                    .is_none_or(|typed| now >= typed + PAUSE_BEFORE) =>
+            {
+                return;
+            }
             Key::Letter(_) | Key::Enter | Key::Other => {
                 self.effects.for_kimi.extend(
                     showing

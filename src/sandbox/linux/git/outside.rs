@@ -51,7 +51,7 @@ impl Errand {
     /// Has a hint given, and returns the error for the relay to print.
     pub fn refuse(&self, hint: String) -> io::Error {
         self.activity.meets(Obstacle::Git(hint));
-        io::Error::other("the sandbox has refused this")
+        io::Error::other("it is not allowed; the reason follows below")
     }
 
     /// Blocks until a person has said yes.
