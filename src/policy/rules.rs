@@ -246,7 +246,7 @@ impl Policy {
             .is_exempt(Preset::Secrets, path, is_folder)
     }
 
-    #[cfg(target_os = "linux")]
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn has_write_rules(&self) -> bool {
         self.set
             .restricting()

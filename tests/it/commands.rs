@@ -423,8 +423,13 @@ fn the_engine_is_told_from_its_file_or_asked_once() {
         "kimi-code"
     );
     world.executable("wrapper", "#!/bin/sh\necho >> asked; echo 2.1.0\n");
-    (0..2).for_each(|_| assert_eq!(engine("./wrapper")["name"], "kimi-code"));
+    // `check` starts Kimi each time, so it is the daemon's starts that are counted.
+    for _ in 0..2 {
+        let mut daemon = world.wireward(&["--engine-cmd", "./wrapper"]);
+        Ran::of(daemon.env_remove("WIREWARD_SCRIPT"), "").exits(0);
+    }
     assert_eq!(world.read("asked"), "\n");
+    assert_eq!(engine("./wrapper")["name"], "kimi-code");
     std::os::unix::fs::symlink(WIREWARD, world.path("kimi")).unwrap();
     assert_eq!(engine("./kimi")["name"], "none");
     world.executable(
