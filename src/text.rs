@@ -94,6 +94,11 @@ pub(crate) fn suggest(word: &str, known: &[&str]) -> String {
     }
 }
 
+/// `list` has words with white space between them.
+pub(crate) fn is_among(list: &str, word: &str) -> bool {
+    list.split_ascii_whitespace().any(|known| known == word)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

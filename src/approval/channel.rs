@@ -119,6 +119,12 @@ impl Reply {
         self.send(PersonsAnswer::Unreachable(cause.into()));
     }
 
+    /// Stops the call in no person's name. `on_unreachable` does not apply.
+    #[cfg(feature = "discord")]
+    pub(super) fn refuse(self, reason: String) {
+        self.send(PersonsAnswer::Unattended(reason));
+    }
+
     /// Whether the request has timed out or been cancelled, so that a reply would change nothing.
     pub fn is_withdrawn(&self) -> bool {
         self.0.is_closed()

@@ -50,6 +50,11 @@ pub(crate) fn replaced_text(call: &ToolCall, paths: &PathContext) -> Option<Stri
     std::fs::read_to_string(file.path).ok()
 }
 
+/// Says that a write replaces a file, for a question that cannot show its text.
+pub(crate) fn replacement_remark(call: &ToolCall, paths: &PathContext) -> Option<String> {
+    replaced_file(call, paths).map(|file| format!("replaces a file of {} bytes", file.bytes))
+}
+
 /// Describes the whole call as text: the command or the diff, and then every other argument.
 ///
 /// The caller makes the text safe for wherever it goes.
@@ -91,8 +96,8 @@ fn file_changes(call: &ToolCall, paths: &PathContext, audience: Audience) -> Str
         }
         text += &unified_diff(&diff);
     }
-    if let Some(file) = replaced_file(call, paths) {
-        text += &format!("# replaces a file of {} bytes", file.bytes);
+    if let Some(remark) = replacement_remark(call, paths) {
+        text += &format!("# {remark}");
     }
     text
 }

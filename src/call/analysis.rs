@@ -11,6 +11,7 @@ use super::shell::glob::{Globber, TooManyMatches};
 use super::shell::{self, Access, Command, Origin, Step, Word};
 use super::tool_call::{Operation, ToolCall};
 use super::tree::Tree;
+use crate::os::paths::normalize;
 
 /// A command that an argument seems to hold is looked into only this many levels deep.
 const MAX_GUESS_DEPTH: usize = 5;
@@ -91,7 +92,9 @@ struct LineAnalysis {
     names_descriptor: bool,
     guess_depth: usize,
     /// The lines that have been looked into. Scripts may call each other, and a runner has several spellings.
-    guessed: HashSet<(String, Option<PathBuf>)>,
+    guessed: HashSet<(String, Option<PathBuf>, bool)>,
+    /// Whether the present guess will lose its files. The same line must then be looked into again where they count.
+    is_indirect: bool,
 }
 
 impl LineAnalysis {
@@ -145,7 +148,8 @@ impl LineAnalysis {
                     expanded.extend(matches.into_iter().map(Word::literal));
                     // A file that this very line creates could be named like an option.
                     if self.has_written && pattern.starts_with(['*', '?', '[', '-']) {
-                        expanded.push(Word::computed(&word.text));
+                        expanded
+                            .push(Word::computed(&word.text).coming_from(Some(Origin::NewMatch)));
                     }
                 }
             }
@@ -173,22 +177,23 @@ impl LineAnalysis {
             let reads = Effect::of_path(FileAccess::Read, &file, folder.as_deref(), None);
             found.effects.extend(reads);
         }
-        // Removing every name that `*` matches empties the folder.
-        if found.removes_trees()
-            && argv
-                .iter()
-                .any(|word| matches!(word.as_pattern(), Some("*" | "./*")))
-        {
-            let here = Word::literal(".");
-            let tree = Tree::default();
-            let removals =
-                Effect::of_path(FileAccess::Remove, &here, folder.as_deref(), Some(&tree));
+        let emptied = argv
+            .iter()
+            .filter(|_| found.removes_trees())
+            .find_map(|word| emptied_by(word, folder.as_deref()?));
+        if expanded.iter().any(|word| word.origin.is_some()) {
+            self.add_origins(&expanded, folder.as_deref(), &mut found)?;
+        }
+        if let Some(emptied) = emptied {
+            let removals = Effect::of_path(
+                FileAccess::Remove,
+                &emptied,
+                folder.as_deref(),
+                Some(&Tree::default()),
+            );
             found
                 .effects
                 .extend(removals.into_iter().map(Effect::possible));
-        }
-        if expanded.iter().any(|word| word.origin.is_some()) {
-            self.add_origins(&expanded, folder.as_deref(), &mut found)?;
         }
         // A guess at a line is often no line at all, so what it hides is no reason to ask.
         if self.guess_depth > 0 && found.has_computed_name() {
@@ -198,7 +203,9 @@ impl LineAnalysis {
             found.effects.extend(self.guess(&line, folder.clone())?);
         }
         for line in std::mem::take(&mut found.indirect_lines) {
+            let was_indirect = std::mem::replace(&mut self.is_indirect, true);
             let effects = self.guess(&line, found.folder.clone())?;
+            self.is_indirect = was_indirect;
             found
                 .effects
                 .extend(effects.into_iter().filter_map(without_files));
@@ -232,7 +239,7 @@ impl LineAnalysis {
                 Some(Origin::OneOf(values)) if position > 0 || values.len() == 1 => {
                     likely.extend(self.expand(values, folder)?)
                 }
-                Some(Origin::Temporary) if position > 0 => {}
+                Some(Origin::Temporary | Origin::NewMatch) if position > 0 => {}
                 Some(Origin::FoundBy(find)) if position > 0 => {
                     searches.push(self.expand(find, folder)?)
                 }
@@ -263,9 +270,14 @@ impl LineAnalysis {
         line: &str,
         folder: Option<PathBuf>,
     ) -> Result<Vec<Effect>, TooManyMatches> {
-        if self.guess_depth == MAX_GUESS_DEPTH
-            || self.guessed.len() == MAX_GUESSES
-            || !self.guessed.insert((line.to_owned(), folder.clone()))
+        if self.guess_depth == MAX_GUESS_DEPTH || self.guessed.len() == MAX_GUESSES {
+            return Ok(vec![
+                Effect::Unreadable("its commands are nested too deeply".into()).possible(),
+            ]);
+        }
+        if !self
+            .guessed
+            .insert((line.to_owned(), folder.clone(), self.is_indirect))
         {
             return Ok(Vec::new());
         }
@@ -275,6 +287,18 @@ impl LineAnalysis {
         self.guess_depth -= 1;
         Ok(effects?.into_iter().map(Effect::possible).collect())
     }
+}
+
+/// Removing every name that `*` matches empties a folder. This returns that, if it is `folder` or one above it.
+fn emptied_by(word: &Word, folder: &Path) -> Option<Word> {
+    let above = word
+        .as_pattern()?
+        .strip_suffix('*')
+        .filter(|above| above.is_empty() || above.ends_with('/'))?;
+    let above = normalize(&folder.join(above));
+    folder
+        .starts_with(&above)
+        .then(|| Word::literal(above.to_string_lossy()))
 }
 
 /// Keeps only the commands of a guess.

@@ -69,6 +69,8 @@ pub(crate) struct Danger {
     pub how: &'static str,
     /// Whether all that it destroys lies in the folder or the repository that it runs in, where undo can bring it back.
     pub can_be_undone: bool,
+    /// Whether that includes ignored files, of which a checkpoint may lack some.
+    pub takes_ignored_files: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -28,6 +28,8 @@ pub(crate) struct Tree {
     pub is_narrowed: bool,
     /// These pick files as ripgrep's `--glob` does, with `!` for those to leave out.
     pub globs: Vec<String>,
+    /// Whether a folder that `globs` picks goes with all that is in it.
+    pub takes_folders: bool,
     /// These pick files as ripgrep's `--type` does.
     pub types: Vec<String>,
     /// If the files are copies that do not exist yet, this is the folder whose content they will have.
@@ -67,12 +69,28 @@ impl Tree {
                 {
                     found = visit(&real, is_folder);
                 }
+                if found.is_none() && is_folder && self.takes_whole(&path) {
+                    let inner = Self {
+                        root: ResolvedPath::of_kernel_path(path),
+                        ..Self::default()
+                    };
+                    found = inner.find(&mut visit as &mut dyn FnMut(&Path, bool) -> Option<T>)?;
+                }
                 if found.is_some() {
                     return Ok(found);
                 }
             }
         }
         Ok(None)
+    }
+
+    fn takes_whole(&self, folder: &Path) -> bool {
+        let name = folder.file_name().unwrap_or_default().to_string_lossy();
+        self.takes_folders
+            && self
+                .globs
+                .iter()
+                .any(|glob| glob::Pattern::new(glob).is_ok_and(|glob| glob.matches(&name)))
     }
 
     /// A glob or a type that cannot be read picks nothing out, so that more files count and not fewer.
@@ -125,6 +143,12 @@ fn without_folders(glob: &str) -> String {
             String::new()
         }
         Some(_) => glob.to_owned(),
+        None if glob
+            .strip_suffix('/')
+            .is_some_and(|name| !name.contains('/')) =>
+        {
+            glob.to_owned()
+        }
         None => glob.rsplit('/').next().unwrap_or(glob).replace("**", "*"),
     }
 }

@@ -7,6 +7,7 @@ use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use super::error::{CheckpointError, Result};
+use crate::os::git_programs;
 use crate::os::process::output_within;
 
 /// Git would wait for ever at a file that is a named pipe.
@@ -22,6 +23,7 @@ const SETTINGS: [&str; 3] = [
 pub(super) struct Git {
     program: PathBuf,
     variables: Vec<(&'static str, PathBuf)>,
+    options: Vec<String>,
 }
 
 impl Git {
@@ -30,6 +32,7 @@ impl Git {
         let git = Self {
             program: program.ok_or(CheckpointError::NoGit)?,
             variables: Vec::new(),
+            options: Vec::new(),
         };
         // The work tree that the repository's config names may be gone.
         Ok(git
@@ -40,6 +43,15 @@ impl Git {
     pub fn with(mut self, variable: &'static str, path: &Path) -> Self {
         self.variables.push((variable, path.to_owned()));
         self
+    }
+
+    /// A change of a ref would run the hooks that the config itself defines.
+    pub fn for_writing(mut self) -> Result<Self> {
+        self.options = git_programs::switch_off(
+            &String::from_utf8_lossy(&self.output(&git_programs::LIST)?.stdout),
+            false,
+        );
+        Ok(self)
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
@@ -58,6 +70,7 @@ impl Git {
             .env("GIT_REF_PARANOIA", "1")
             .stdin(Stdio::null())
             .args(SETTINGS.iter().flat_map(|setting| ["-c", setting]))
+            .args(&self.options)
             .args(args);
         command
     }

@@ -121,7 +121,7 @@ impl Checkpoints {
         let unprotected = opened.hold_uncopied_files(&snapshot)?;
         opened.history.begin(turn, before, None);
         opened.save()?;
-        let undone_files = opened.files_undone_unbeknown();
+        let undone_files = opened.undone_files_to_announce();
         let mut tops = snapshot.project.iter().chain(&snapshot.outer_repository);
         let has_gaps = tops.any(Node::has_gaps);
         self.coverage.begin(has_gaps.then(|| TurnWithGaps {
@@ -259,7 +259,7 @@ impl Opened<'_> {
     }
 
     /// Lists the files that were changed by undos of which the model has not been told.
-    fn files_undone_unbeknown(&self) -> Vec<String> {
+    fn undone_files_to_announce(&self) -> Vec<String> {
         let trees = self.trees();
         let is_file = |difference: &Difference| {
             difference.repository.is_none() && difference.nodes().any(|node| !node.is_folder())

@@ -9,7 +9,7 @@ use super::daemon::{OPEN_FILES, options_of};
 use super::exit::{Exit, Usage};
 use super::hand_over::hand_over;
 use super::runtime::{block_on, stop_signal};
-use crate::config::Home;
+use crate::config::{Config, Home, SandboxMode};
 use crate::front::acp::serve;
 use crate::os::process::allow_open_files;
 use crate::os::stdio::Stdio;
@@ -36,7 +36,14 @@ pub(super) fn run(args: &Args, session: SessionArgs, common: Common) -> Exit {
     let home = Home::from_env()?;
     let engine = common.choose_engine(&home)?;
     let is_required = args.sandbox || session.sandbox;
-    if args.login || (!engine.traits().serves_editors && !is_required) {
+    // Kimi's own `acp` has no guard at all, so it cannot stand in where a config demands the sandbox.
+    let is_demanded = || {
+        anyhow::Ok(
+            is_required
+                || Config::load(&home, &common.work_dir()?, true).sandbox.mode == SandboxMode::On,
+        )
+    };
+    if args.login || (!engine.traits().serves_editors && !is_demanded()?) {
         let mut words = vec!["acp".to_owned()];
         if args.login {
             words.push("--login".into());

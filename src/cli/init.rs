@@ -147,9 +147,10 @@ pub(super) fn run(args: &Args, common: &Common) -> Exit {
             result.written.push(template.name);
         }
     }
-    // Files that were here already are someone else's code, unless they are ours to the byte.
+    // Files that were here already are someone else's code, unless they are ours to the byte. A worktree's policy is the main checkout's.
     let project = Project::discover(&root, Some(&home));
     if project.faults.is_empty()
+        && project.policy_root == root
         && project
             .manifest
             .keys()

@@ -162,11 +162,11 @@ fn dispatch(cli: Cli) -> Exit {
             Command::Run(_) | Command::Acp(_) | Command::OfKimi(_)
         )
     {
-        return Err(Usage(format!(
-            "{} applies only to the daemon and to `wireward run`",
-            flag.display()
-        ))
-        .into());
+        let cure = match command {
+            Command::Kimi(_) => "must stand after `kimi`",
+            _ => "applies only to the daemon and to `wireward run`",
+        };
+        return Err(Usage(format!("{} {cure}", flag.display())).into());
     }
     if matches!(
         command,

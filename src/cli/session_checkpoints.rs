@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
 
 use super::args::Common;
 use super::session_logs::find;
@@ -76,7 +76,7 @@ fn sessions_here(home: &Home, common: &Common) -> anyhow::Result<Vec<SessionFold
         .find(|session| !roots.is_empty() && is_in_worktree(session))
         .cloned();
     sessions.retain(|session| match Header::read(session) {
-        Ok(Some(header)) => work_dir.starts_with(header.root),
+        Ok(Some(header)) => work_dir.starts_with(&header.root) || header.root.starts_with(&root),
         _ => session
             .work_dir()
             .is_some_and(|folder| Path::new(&folder).starts_with(&root)),
@@ -103,7 +103,13 @@ fn latest(
     let Some(latest) = sessions.first() else {
         return Err(why_there_is_none(home, &common.work_dir()?));
     };
-    if Header::read(latest)?.is_some() {
+    if let Some(header) = Header::read(latest)? {
+        ensure!(
+            common.work_dir()?.starts_with(&header.root),
+            "the latest session, {}, has worked in {}; go there, or name the one that you mean",
+            latest.id,
+            header.root.display()
+        );
         return Ok(latest.clone());
     }
     let error = CheckpointError::NotRecorded(latest.id.clone());

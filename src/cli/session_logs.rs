@@ -61,7 +61,7 @@ fn only_one_starting_with(
     start: &str,
     mut sessions: Vec<SessionFolder>,
 ) -> anyhow::Result<SessionFolder> {
-    sessions.retain(|session| session.id.starts_with(start));
+    sessions.retain(|session| !start.is_empty() && session.id.starts_with(start));
     match sessions.pop() {
         None => bail!("there is no session {start:?}; `wireward log list` shows them"),
         Some(only) if sessions.is_empty() => Ok(only),

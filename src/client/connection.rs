@@ -245,7 +245,7 @@ fn to_value(value: impl Serialize) -> io::Result<Value> {
     Ok(serde_json::to_value(value)?)
 }
 
-fn typed<R: DeserializeOwned>(result: Value) -> Result<R, ClientError> {
+pub(crate) fn typed<R: DeserializeOwned>(result: Value) -> Result<R, ClientError> {
     serde_json::from_value(result).map_err(|error| ClientError::Malformed(error.to_string()))
 }
 

@@ -48,6 +48,7 @@ mod pattern;
 mod transport;
 
 pub use connection::Client;
+pub(crate) use connection::typed;
 pub use error::ClientError;
 pub use events::{ContentPart, Event, FunctionCall, ReturnValue, TokenUsage};
 pub use messages::{

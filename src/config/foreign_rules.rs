@@ -2,8 +2,8 @@
 
 use super::table_reader::Invalid;
 use crate::call::names;
-use crate::call::shell::is_among;
 use crate::os::paths::user_home;
+use crate::text::is_among;
 
 /// A list that starts with one of these programs and goes on with one of these words is meant as one command.
 const HAVE_SUBCOMMANDS: &str = "apt apt-get aws az brew bun cargo docker dotnet gcloud gh git go helm kubectl make npm pip pip3 \
@@ -174,7 +174,12 @@ fn check_path(key: &str, text: &str) -> Result<(), Invalid> {
     } else {
         return Ok(());
     };
-    misspelt(text, why, format!("{key} = {right:?}"))
+    let negation = &text[..text.len() - path.len()];
+    misspelt(
+        text,
+        why,
+        format!("{key} = {:?}", format!("{negation}{right}")),
+    )
 }
 
 fn check_host(text: &str) -> Result<(), Invalid> {

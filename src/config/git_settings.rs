@@ -11,6 +11,7 @@ use super::repository::Checkout;
 use crate::os::files::entries;
 use crate::os::paths::{follow_links, user_home};
 use crate::os::process::output_within;
+use crate::os::programs::find_unless;
 use crate::os::stamps::Sources;
 use crate::os::threads::lock;
 
@@ -58,6 +59,8 @@ impl NamedByConfig {
                 |folder: &Path| follow_links(in_home.as_ref().unwrap_or(&folder.join(value)));
             let file = OsStr::from_bytes(origin.strip_prefix(b"file:").unwrap_or_default());
             match key {
+                // An empty value switches a setting off, and would stand for the whole project here.
+                _ if value.as_os_str().is_empty() && key.starts_with(b"core.") => {}
                 b"core.hookspath" => {
                     let folder = from(&checkout.top);
                     // Husky's hooks are in `.husky/_`, and run the scripts in the folder above.
@@ -138,9 +141,7 @@ impl RunByGit {
         sources.add(&user_home().join(".gitconfig"));
         let mut paths = Vec::new();
         if let Some(checkout) = Checkout::around(&self.root) {
-            // A git in the project may be the agent's own.
-            let mut gits = which::which_all_global("git").into_iter().flatten();
-            let git = gits.find(|git| !git.starts_with(&self.root));
+            let git = find_unless("git", |git| git.starts_with(&self.root));
             let mut named = git.map_or(Vec::new(), |git| NamedByConfig::list(&git, &checkout));
             named.push(NamedByConfig::Hooks(checkout.common_dir.join("hooks")));
             named.push(NamedByConfig::Config(checkout.common_dir.join("config")));

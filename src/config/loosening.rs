@@ -61,6 +61,25 @@ pub(crate) fn list(file: &ConfigFile) -> Vec<String> {
             .channel
             .map(|channel| format!("sends questions to the {} channel", channel.name())),
     );
+    let discord = &file.approvals.discord;
+    found.extend(
+        discord
+            .api_base
+            .iter()
+            .map(|base| format!("sends questions and the bot's token to {base}")),
+    );
+    found.extend(
+        discord
+            .token_env
+            .iter()
+            .map(|name| format!("sends ${name} as the bot's token")),
+    );
+    found.extend(
+        discord
+            .approvers
+            .iter()
+            .map(|ids| format!("lets {} answer on Discord", ids.join(", "))),
+    );
     found.extend(
         (file.checkpoints == Some(false))
             .then(|| "takes no checkpoints, so nothing can be undone".into()),

@@ -8,8 +8,8 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use crate::os::clock::unix_seconds;
 use crate::os::files::{is_executable, sha256, sha256_of_file};
+use crate::os::stamps::Stamp;
 use crate::os::threads::lock;
 
 /// A project may not run, because its files are not the ones that the user reviewed.
@@ -105,45 +105,8 @@ pub(super) fn is_unchanged_since(file: &Path, reference: &Path) -> bool {
     ) else {
         return false;
     };
-    let last_change = Stamp::of(&link).changed.max(Stamp::of(&target).changed);
-    last_change <= Stamp::of(&reference).changed
-}
-
-/// The parts of a file's metadata that change whenever its content or its mode does.
-#[derive(Debug, Clone, Copy, PartialEq)]
-struct Stamp {
-    inode: u64,
-    size: u64,
-    changed: ChangeTime,
-}
-
-/// A file's `ctime`, which unlike its `mtime` cannot be set by a program.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct ChangeTime {
-    seconds: i64,
-    nanoseconds: i64,
-}
-
-impl Stamp {
-    fn of(file: &fs::Metadata) -> Self {
-        Self {
-            inode: file.ino(),
-            size: file.size(),
-            changed: ChangeTime {
-                seconds: file.ctime(),
-                nanoseconds: file.ctime_nsec(),
-            },
-        }
-    }
-
-    /// A second write within one tick of the file system's clock would leave the same stamp, so a fresh
-    /// stamp proves nothing.
-    fn is_settled(&self) -> bool {
-        unix_seconds()
-            .cast_signed()
-            .saturating_sub(self.changed.seconds)
-            >= 2
-    }
+    let changed = |file: &fs::Metadata| (file.ctime(), file.ctime_nsec());
+    changed(&link).max(changed(&target)) <= changed(&reference)
 }
 
 /// Watches a trusted project's files for the length of a run.

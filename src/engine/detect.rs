@@ -206,7 +206,13 @@ fn cached_version(words: &[String], home: &Home) -> io::Result<String> {
         return Ok(printed);
     }
     let printed = version(words)?;
-    // A cache that cannot be written only costs another start of the program.
-    _ = replace_private(&cache_file, &printed);
+    // A launcher such as `uvx` stays the same when the user replaces a Kimi that cannot be used.
+    if !matches!(
+        Program::from_version(&printed),
+        Program::NoticeOnly | Program::Wireward
+    ) {
+        // A cache that cannot be written only costs another start of the program.
+        _ = replace_private(&cache_file, &printed);
+    }
     Ok(printed)
 }

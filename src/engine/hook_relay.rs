@@ -24,7 +24,6 @@ pub(crate) const HOOK_SOCKET: &str = "hooks";
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// What the daemon tells the hook's process: `null`, the reason to block, or what the model is to be told.
-
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum RelayAnswer {

@@ -131,17 +131,22 @@ impl Engine {
                 "This Kimi does not start. It needs {needs} or later. Run it with --version to see its own error."
             ));
         }
-        let has_model = self.provider(&KimiFlags::default()).is_some()
-            || std::env::var_os("KIMI_MODEL_NAME").is_some();
+        let kimi_home = if EngineTraits::named(self.traits().name) == EngineTraits::KIMI_CLI {
+            kimi_cli_home()
+        } else {
+            kimi_code_home()
+        };
+        let has_model =
+            provider::names_a_model(&kimi_home) || std::env::var_os("KIMI_MODEL_NAME").is_some();
         (!has_model).then(|| "This Kimi has no model. Run `wireward login`.".into())
     }
 
     /// Returns the type of the model's provider, if Kimi's config tells it.
     pub fn provider(&self, flags: &KimiFlags) -> Option<String> {
         match EngineTraits::named(self.traits().name) {
-            EngineTraits::KIMI_CLI => provider::from_config(kimi_cli_home(), flags),
+            EngineTraits::KIMI_CLI => provider::from_config(&kimi_cli_home(), flags),
             EngineTraits::KIMI_CODE => provider::from_environment(flags)
-                .or_else(|| provider::from_config(kimi_code_home(), flags)),
+                .or_else(|| provider::from_config(&kimi_code_home(), flags)),
             _ => None,
         }
     }

@@ -1,7 +1,7 @@
 //! Which kind of provider serves the model, as Kimi's own config says.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::Path;
 
 use serde::Deserialize;
 
@@ -11,7 +11,9 @@ use crate::os::files::read_text;
 #[derive(Deserialize)]
 struct KimiConfig {
     default_model: Option<String>,
+    #[serde(default)]
     models: HashMap<String, Model>,
+    #[serde(default)]
     providers: HashMap<String, Provider>,
 }
 
@@ -25,17 +27,28 @@ struct Provider {
     r#type: Option<String>,
 }
 
+impl KimiConfig {
+    fn read(kimi_home: &Path, flags: &KimiFlags) -> Option<Self> {
+        let file = flags
+            .config_file
+            .clone()
+            .unwrap_or(kimi_home.join("config.toml"));
+        let text = flags.config.clone().or_else(|| read_text(&file).ok())?;
+        // kimi-cli takes its config as JSON too.
+        toml::from_str(&text)
+            .ok()
+            .or_else(|| serde_json::from_str(&text).ok())
+    }
+}
+
+pub(super) fn names_a_model(kimi_home: &Path) -> bool {
+    KimiConfig::read(kimi_home, &KimiFlags::default())
+        .is_some_and(|config| !config.models.is_empty())
+}
+
 /// Returns the provider's `type`, such as `kimi` or `anthropic`.
-pub(super) fn from_config(kimi_home: PathBuf, flags: &KimiFlags) -> Option<String> {
-    let file = flags
-        .config_file
-        .clone()
-        .unwrap_or(kimi_home.join("config.toml"));
-    let text = flags.config.clone().or_else(|| read_text(&file).ok())?;
-    // kimi-cli takes its config as JSON too.
-    let config: KimiConfig = toml::from_str(&text)
-        .ok()
-        .or_else(|| serde_json::from_str(&text).ok())?;
+pub(super) fn from_config(kimi_home: &Path, flags: &KimiFlags) -> Option<String> {
+    let config = KimiConfig::read(kimi_home, flags)?;
     let model = config
         .models
         .get(flags.model.as_ref().or(config.default_model.as_ref())?)?;

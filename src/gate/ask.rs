@@ -148,7 +148,12 @@ impl Gate {
         if self.options.client_takes_offers {
             request.set_offer(&question.for_channel.offer);
         }
-        let session_key = client.session_approval.as_ref().map(|own| own.key.clone());
+        // Without a key, a yes to another question cannot cover this one.
+        let lasting = client
+            .session_approval
+            .as_ref()
+            .filter(|_| question.for_channel.offer.session);
+        let session_key = lasting.map(|own| own.key.clone());
         client.result = link.ask_client(request, session_key).await;
         let by = Decider::CLIENT.to_owned();
         match client.result.as_ref().map(ApprovalResponse::from_answer) {

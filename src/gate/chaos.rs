@@ -14,7 +14,7 @@ impl ChaosSwitch {
         self.set_mode(if enabled { Mode::Chaos } else { Mode::Ask });
     }
 
-    /// Whether calls that no hook or `deny` rule stops are approved without asking.
+    /// Whether calls are approved without asking, unless they are blocked or a hook or the `destructive` preset asks.
     pub fn is_on(&self) -> bool {
         self.mode() == Mode::Chaos
     }

@@ -21,6 +21,7 @@ use crate::wire::hook::{USER_PROMPT_SUBMIT, is_gate_event};
 /// A call that waits for a person is rejected this long before the engine would stop waiting.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
 const SEARCH_TIME_LIMIT: Duration = Duration::from_secs(10);
+const FIRST_SEARCH_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 impl Gate {
     /// Takes an event through the whole gate. The decision is an allow or a block.
@@ -83,6 +84,19 @@ impl Gate {
             link.unless_withdrawn(making_way).await;
         }
         decision
+    }
+
+    /// A prompt is logged before it is judged, and may quote a secret. Before the first, nobody has searched the project.
+    pub async fn learn_secrets_for_prompt(&self) {
+        let files = self.config().secret_files.clone();
+        files.learn_nearby();
+        if !self
+            .has_had_prompt
+            .swap(true, std::sync::atomic::Ordering::Relaxed)
+        {
+            // The session waits meanwhile, so a longer search goes on by itself.
+            _ = run_within(FIRST_SEARCH_TIME_LIMIT, move || files.learn_all()).await;
+        }
     }
 
     /// The whole project is searched once a turn. A search that takes too long goes on by itself.

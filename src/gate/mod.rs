@@ -92,9 +92,12 @@ pub(crate) struct Gate {
     configured_channel: Mutex<Option<Arc<dyn Channel>>>,
     /// The project's folder when the session began.
     first_root: PathBuf,
+    /// The variables that Kimi and its commands were started without.
+    withheld_env: Vec<String>,
     work_dir: PathBuf,
     call_count: AtomicU64,
     has_warned_of_sandbox: AtomicBool,
+    has_had_prompt: AtomicBool,
 }
 
 impl Gate {
@@ -107,6 +110,8 @@ impl Gate {
     ) -> Self {
         Self {
             first_root: config.root.clone(),
+            has_had_prompt: AtomicBool::new(false),
+            withheld_env: config.approvals.secret_env(),
             hooks: HookRunner::new(config.into(), session_id, work_dir),
             configured_channel: options.configured_channel.take().into(),
             options,

@@ -4,7 +4,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 
 use super::Gate;
-use crate::approval::preview::replaced_text;
+use crate::approval::preview::{replaced_text, replacement_remark};
 use crate::approval::{Offer, Request};
 use crate::call::ToolCall;
 use crate::call::names::SANDBOX;
@@ -92,12 +92,12 @@ impl Gate {
         let folder = call.start_folder(&paths);
         let mut for_client = asked.request;
         // A request that Kimi has worded shows the old text already, and the other channels read it themselves.
-        if !asked.engine_sends_response
-            && self.channel().is_none()
-            && decide(facts).asks()
-            && let Some(text) = replaced_text(call, &paths)
-        {
-            for_client.set_replaced_text(text);
+        if !asked.engine_sends_response && self.channel().is_none() && decide(facts).asks() {
+            if let Some(text) = replaced_text(call, &paths) {
+                for_client.set_replaced_text(text);
+            } else if let Some(remark) = replacement_remark(call, &paths) {
+                for_client.show_reason(&format!("This {remark}."));
+            }
         }
         Question {
             for_channel: Request {

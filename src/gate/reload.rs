@@ -31,7 +31,7 @@ impl Gate {
             &source.executable,
             old.redactor.clone(),
         );
-        if let Some(change) = self.change_that_needs_restart(&old, &new) {
+        if let Some(change) = self.change_that_needs_restart(&new) {
             new.unusable = Some(format!(
                 "The newly trusted config {change}, which a running session cannot take up. Start it again."
             ));
@@ -50,21 +50,17 @@ impl Gate {
     }
 
     /// These are settled when Kimi's process starts.
-    fn change_that_needs_restart(
-        &self,
-        old: &ConfigSnapshot,
-        new: &ConfigSnapshot,
-    ) -> Option<&'static str> {
+    fn change_that_needs_restart(&self, new: &ConfigSnapshot) -> Option<&'static str> {
         if new.sandbox_mode != SandboxMode::Off && self.options.sandbox.is_none() {
             Some("switches the sandbox on")
         } else if new.root != self.first_root {
             Some("belongs to another folder")
         } else {
-            let withheld = old.approvals.secret_env();
-            (!withheld
+            let is_withheld = self
+                .withheld_env
                 .iter()
-                .any(|name| name == new.approvals.token_env()))
-            .then_some("has another `token_env`")
+                .any(|name| name == new.approvals.token_env());
+            (!is_withheld).then_some("has another `token_env`")
         }
     }
 }

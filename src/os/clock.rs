@@ -19,6 +19,13 @@ pub(crate) fn rfc3339_seconds(time: SystemTime) -> String {
 }
 
 /// Returns the seconds since 1970, or 0 if the clock is set to an earlier time.
+pub(crate) fn unix_nanoseconds() -> i64 {
+    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
+    elapsed.map_or(0, |elapsed| {
+        elapsed.as_nanos().try_into().unwrap_or(i64::MAX)
+    })
+}
+
 pub(crate) fn unix_seconds() -> u64 {
     let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
     elapsed.map_or(0, |elapsed| elapsed.as_secs())

@@ -5,6 +5,7 @@ pub(crate) mod clock;
 pub(crate) mod files;
 pub(crate) mod folder;
 pub(crate) mod folder_watch;
+pub(crate) mod git_programs;
 pub(crate) mod growing_file;
 pub(crate) mod package_files;
 pub(crate) mod paths;

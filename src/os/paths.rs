@@ -9,13 +9,22 @@ pub(crate) const MAX_PATH_BYTES: usize = 4096;
 /// Linux gives up on a path after following this many links.
 const MAX_LINKS: usize = 40;
 
+/// Puts the path into an error's text.
+pub(crate) fn naming(path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// Replaces a leading `~/` by the home folder.
+pub(crate) fn expand_home(path: &str) -> PathBuf {
+    path.strip_prefix("~/")
+        .map_or(path.into(), |rest| user_home().join(rest))
+}
+
 /// Returns the real path of a folder. The error names the path.
 pub(crate) fn canonical_dir(path: &Path) -> io::Result<PathBuf> {
-    let with_path =
-        |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
-    let real = path.canonicalize().map_err(with_path)?;
+    let real = path.canonicalize().map_err(|error| naming(path, error))?;
     if !real.is_dir() {
-        return Err(with_path(io::ErrorKind::NotADirectory.into()));
+        return Err(naming(path, io::ErrorKind::NotADirectory.into()));
     }
     Ok(real)
 }

@@ -1,12 +1,12 @@
 //! Running a command under one deadline, with bounded output.
 
 use std::io::{self, Write};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{ExitStatus, Output, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::{sleep, timeout};
@@ -157,7 +157,9 @@ pub(crate) fn output_within(
     command: &mut std::process::Command,
     limit: Duration,
 ) -> io::Result<Output> {
+    // The whole group is killed, as a wrapper's child would hold the pipes open.
     let child = command
+        .process_group(0)
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
@@ -165,7 +167,7 @@ pub(crate) fn output_within(
     let (ended, wait_for_end) = mpsc::channel::<()>();
     let watchdog = std::thread::Builder::new().spawn(move || {
         let is_late = wait_for_end.recv_timeout(limit) == Err(mpsc::RecvTimeoutError::Timeout);
-        is_late && kill_process(id, Signal::KILL).is_ok()
+        is_late && kill_process_group(id, Signal::KILL).is_ok()
     })?;
     let output = child.wait_with_output();
     drop(ended);
@@ -264,8 +266,12 @@ mod tests {
 
     #[test]
     fn a_command_that_hangs_is_killed_at_its_limit() {
-        let mut hanging = std::process::Command::new("sleep");
-        let error = output_within(hanging.arg("987"), Duration::from_millis(1)).unwrap_err();
+        let mut hanging = std::process::Command::new("sh");
+        let error = output_within(
+            hanging.args(["-c", "sleep 987; true"]),
+            Duration::from_millis(100),
+        )
+        .unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::TimedOut);
     }
 }

@@ -84,7 +84,7 @@ fn create_sockets_folder(scratch_folder: &Path) -> io::Result<PathBuf> {
     Ok(elsewhere.keep())
 }
 
-fn private_temp_dir(parent: &Path, prefix: &str) -> io::Result<TempDir> {
+pub(crate) fn private_temp_dir(parent: &Path, prefix: &str) -> io::Result<TempDir> {
     tempfile::Builder::new()
         .prefix(prefix)
         .permissions(fs::Permissions::from_mode(0o700))

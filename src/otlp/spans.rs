@@ -318,7 +318,7 @@ impl SpanBuilder {
             .now
             .saturating_sub(check.duration_ms.saturating_mul(1_000_000));
         span.attributes
-            .push(KeyValue::text("wireward.check.command", &check.command));
+            .extend(self.content("wireward.check.command", &check.command));
         span.attributes.extend(
             check
                 .exit_code

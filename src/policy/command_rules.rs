@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use super::environment::{harmful_variable, is_transparent};
 use super::rule_set::RuleSet;
 use super::ruling::{Ruling, Strictness};
+use super::undo_gaps::Harm;
 use super::workspace::Workspace;
-use crate::call::shell::{Word, is_among};
+use crate::call::shell::Word;
 use crate::call::{CommandPattern, Danger, Exec, Fit, ResolvedPath, Role};
 use crate::config::Preset;
 use crate::config::rule::{Rule, RuleAction, RuleSubject};
+use crate::text::is_among;
 
 pub(super) struct CommandRuling {
     pub ruling: Ruling,
@@ -77,10 +79,15 @@ fn restriction(rule: &Rule, exec: &Exec) -> Option<Ruling> {
 fn danger(exec: &Exec, workspace: &Workspace) -> Ruling {
     let folder = exec.cwd.as_ref().and_then(ResolvedPath::certain);
     let can_undo = folder.is_some_and(|folder| workspace.can_undo_at(folder));
-    match exec
-        .danger
-        .filter(|danger| !(danger.can_be_undone && can_undo))
-    {
+    let lacks_files = || {
+        let (gaps, folder) = workspace.undo_gaps.as_ref().zip(folder)?;
+        gaps.first_lost(folder, Harm::Deletion)
+    };
+    let is_lasting = |danger: &Danger| {
+        !(danger.can_be_undone && can_undo)
+            || (danger.takes_ignored_files && lacks_files().is_some())
+    };
+    match exec.danger.filter(is_lasting) {
         Some(Danger { how, .. }) => Ruling::by_preset(
             Preset::Destructive,
             Strictness::AskPerson,

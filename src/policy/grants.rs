@@ -4,9 +4,10 @@ use super::effect_rules::EffectRuling;
 use super::environment::harmful_variable;
 use super::ruling::Strictness;
 use super::workspace::Workspace;
-use crate::call::shell::{Word, is_among};
+use crate::call::shell::Word;
 use crate::call::{Effect, Exec, Operation, ToolCall, base_name, names};
 use crate::config::Grant;
+use crate::text::is_among;
 
 /// These run whatever they are given, so their first word says nothing of what a later call would do.
 const RUN_ANYTHING: &str = ". ash awk bash bun bunx busybox command dash deno doas env eval exec find fish gawk java julia ksh \

@@ -238,9 +238,7 @@ pub(super) fn create_missing(folders: &[PathBuf]) -> io::Result<()> {
         .iter()
         .filter(|folder| !folder.exists() && !folder.starts_with("/dev"))
     {
-        std::fs::create_dir_all(folder).map_err(|error| {
-            io::Error::new(error.kind(), format!("{}: {error}", folder.display()))
-        })?;
+        std::fs::create_dir_all(folder).map_err(|error| crate::os::paths::naming(folder, error))?;
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ use super::plan::TEMP_FOLDER;
 use super::tool_folders;
 use crate::os::files::read_text;
 use crate::secrets::is_secret_variable;
+use crate::text::is_among;
 
 const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
 
@@ -35,15 +36,37 @@ fn without_secrets(given: Environment, passed: &[String]) -> Environment {
     let is_kept = |(name, value): &(OsString, OsString)| {
         let name = text(name);
         let holds_model_key = model_keys.iter().any(|key| text(value).contains(key));
-        let is_proxy = name.to_lowercase().ends_with("_proxy");
         !is_kimis(&name)
             && !holds_model_key
-            && !is_proxy
-            && (!is_secret_variable(&name, &text(value))
-                || passed.contains(&name)
-                || name.starts_with("GIT_CONFIG_KEY_"))
+            && !names_a_proxy(&name)
+            && (!is_secret_variable(&name, &text(value)) || passed.contains(&name))
     };
-    given.into_iter().filter(is_kept).collect()
+    let (mut kept, withheld): (Environment, Environment) = given.into_iter().partition(is_kept);
+    // Git refuses to run if a half of one of these pairs is missing.
+    for name in withheld.keys().map(|name| text(name)) {
+        if let Some(number) = name
+            .strip_prefix("GIT_CONFIG_KEY_")
+            .or(name.strip_prefix("GIT_CONFIG_VALUE_"))
+        {
+            kept.insert(
+                format!("GIT_CONFIG_KEY_{number}").into(),
+                "wireward.withheld".into(),
+            );
+            kept.insert(format!("GIT_CONFIG_VALUE_{number}").into(), "true".into());
+        }
+    }
+    kept
+}
+
+/// An application's own setting, such as `TRUST_PROXY`, is none.
+fn names_a_proxy(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let is_about = |kind: &str| {
+        is_among("all ftp no npm_config pip socks yarn", kind)
+            || kind.ends_with("http")
+            || kind.ends_with("https")
+    };
+    name.strip_suffix("_proxy").is_some_and(is_about)
 }
 
 /// `added` holds what the engine sets for this command.
@@ -122,6 +145,28 @@ static PNPM_STORE: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_setting_of_gits_is_withheld_as_a_pair() {
+        let given = [
+            (
+                "GIT_CONFIG_KEY_0",
+                "url.https://a:secret@example.org.insteadOf",
+            ),
+            ("GIT_CONFIG_VALUE_0", "a"),
+            ("TRUST_PROXY", "1"),
+        ];
+        let kept = without_secrets(
+            given
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
+            &[],
+        );
+        assert_eq!(
+            Vec::from_iter(kept.into_values()),
+            ["wireward.withheld", "true", "1"]
+        );
+    }
 
     #[test]
     fn the_models_key_is_removed_under_any_name() {

@@ -85,6 +85,11 @@ pub(super) fn grant_for(
             _ => Err(NeverGranted::Denied),
         },
         Some((.., Cause::Control)) => Err(NeverGranted::Control),
+        Some((top, _, Cause::Rule))
+            if is_control_path(top) && !limits.projects().any(|own| top.starts_with(own)) =>
+        {
+            Err(NeverGranted::Control)
+        }
         Some((top, _, Cause::Rule)) if limits.is_in_writable_folder(top) => {
             Ok(Some(Grant::Protected { path: top.into() }))
         }

@@ -17,7 +17,7 @@ use super::plan::{Access, Cause, Mount, Plan};
 use super::terms::Terms;
 use crate::call::{Effect, Exec, PathContext, PathStyle, Role, ToolCall, effects_of};
 use crate::config::Grant;
-use crate::os::paths::{follow_links, user_home};
+use crate::os::paths::{expand_home, follow_links};
 use crate::os::process::shell_exit_code;
 use crate::os::threads::lock;
 use crate::runlog::entry::SandboxRecord;
@@ -358,14 +358,10 @@ fn names_in(line: &str) -> Vec<PathBuf> {
         .rev()
         .chain(fields.filter(|field| field.starts_with('/')))
         .chain(words);
-    let in_home = |name: &str| {
-        name.strip_prefix("~/")
-            .map_or(name.into(), |rest| user_home().join(rest))
-    };
     names
         .filter(|name| !name.is_empty())
         .take(100)
-        .map(in_home)
+        .map(expand_home)
         .collect()
 }
 

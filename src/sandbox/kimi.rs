@@ -16,7 +16,7 @@ use super::plan::{Access, Cause, HELPER_PATH, Mount, Occupant, Plan, TEMP_FOLDER
 use super::survey::Survey;
 use super::tool_folders::{self, folders_of_sources};
 use crate::os::files::{create_private_dir, entries};
-use crate::os::paths::{canonical_or_same, user_home};
+use crate::os::paths::{canonical_or_same, expand_home};
 use crate::os::threads::lock;
 
 /// MCP servers are started from these caches, so they must not be the ones that commands can write.
@@ -259,13 +259,9 @@ fn paths_in(text: &OsStr) -> Vec<PathBuf> {
     let text = text.to_string_lossy();
     let strings = text.split(['"', '\'']);
     let words = text.split(['"', '\'', ' ', '=', ':']);
-    let to_path = |word: &str| {
-        word.strip_prefix("~/")
-            .map_or(word.into(), |rest| user_home().join(rest))
-    };
     strings
         .chain(words)
-        .map(to_path)
+        .map(expand_home)
         .filter(|path| path.is_absolute() && path.exists())
         .collect()
 }

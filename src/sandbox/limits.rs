@@ -1,6 +1,6 @@
 //! What a session's sandbox lets be touched, as the config and the flags say.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -265,20 +265,19 @@ impl Limits {
             .filter(|top| !self.is_too_wide(top));
         let main_checkout = checkout.and_then(|checkout| checkout.in_main_checkout(&checkout.top));
         let is_apart = |folder: &&PathBuf| !self.is_too_wide(folder);
-        let granted_folders = self.granted.iter().filter_map(|grant| match grant {
-            Grant::Write { path } => Some(path),
-            _ => None,
-        });
         let projects = self
             .projects()
-            .chain(self.readable.iter().filter(is_apart))
-            .chain(granted_folders)
+            .chain(self.readable.iter().chain(&self.writable).filter(is_apart))
             .cloned()
             .chain(main_checkout)
             .chain(work_tree);
         let mut roots = self.policy.search_roots();
         roots.retain(|root| is_deep || root.depth < usize::MAX);
-        roots.extend(projects.map(|folder| SearchRoot { folder, depth }));
+        roots.extend(
+            BTreeSet::from_iter(projects)
+                .into_iter()
+                .map(|folder| SearchRoot { folder, depth }),
+        );
         let mut search = lock(&self.searches[usize::from(is_deep)]);
         let search = search.get_or_insert_with(|| {
             let version = env!("CARGO_PKG_VERSION");
@@ -291,8 +290,15 @@ impl Limits {
             )
         });
         // A granted folder may hold other projects, whose hooks run outside the sandbox too.
+        // A folder in the config's `write` is often a tool's cache, whose clones that tool must be able to update.
+        let configured = Vec::from_iter(self.writable.iter().filter(|path| {
+            !self.granted.contains(&Grant::Write {
+                path: (*path).clone(),
+            })
+        }));
         let is_others_control = |path: &Path| {
             is_control_path(path)
+                && !configured.iter().any(|folder| path.starts_with(folder))
                 && !self
                     .projects()
                     .any(|own| path.starts_with(own) || own.starts_with(path))

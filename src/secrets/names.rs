@@ -1,13 +1,15 @@
 //! What the name of a variable or of a setting says about its value.
 
+use crate::text::is_among;
+
 const SECRET_WORDS: &str =
     "APIKEY AUTH AUTHTOKEN CREDENTIAL CREDENTIALS KEY KEYS PASS PAT PW TOKEN WEBHOOK";
 /// These count inside a word too, as in `PGPASSWORD`.
 const SECRET_FRAGMENTS: &str = "PASSWORD PASSWD PASSPHRASE SECRET SSHPASS _PWD";
 /// The values of such settings often mix letters and digits, and also stand in source code.
-const PLAIN_WORDS: &str = "ALGORITHM BACKEND BRANCH BUCKET CLASS CLUSTER CONTEXT DATABASE DB DIR DOMAIN EMAIL ENDPOINT ENGINE \
-    ENV FIELD FORMAT HASHER HEADER HOST HOSTNAME IMAGE LOGIN METHOD MODE MODEL MODULE NAME PATH PREFIX PROJECT PROVIDER REGION \
-    SCHEME SCOPE STRATEGY TIMEZONE TYPE TZ USER USERNAME VERSION ZONE";
+const PLAIN_WORDS: &str = "ADDR ADDRESS ALGORITHM BACKEND BRANCH BUCKET CLASS CLUSTER CONTEXT DATABASE DB DIR DOMAIN EMAIL ENDPOINT ENGINE \
+    ENV FIELD FILE FORMAT HASHER HEADER HOST HOSTNAME IMAGE LOGIN METHOD MODE MODEL MODULE NAME PATH PREFIX PROJECT PROVIDER REGION \
+    SCHEME SCOPE SERVER STRATEGY TIMEZONE TYPE TZ USER USERNAME VERSION ZONE";
 
 pub(super) fn is_secret_name(name: &str) -> bool {
     let capitals = name.to_uppercase();
@@ -16,7 +18,7 @@ pub(super) fn is_secret_name(name: &str) -> bool {
         .any(|part| capitals.contains(part));
     let has_word = words_of(name)
         .iter()
-        .any(|word| is_listed(SECRET_WORDS, word));
+        .any(|word| is_among(SECRET_WORDS, word));
     // Git's settings in the environment are called GIT_CONFIG_KEY_0 and so on.
     (has_fragment || has_word) && !name.starts_with("GIT_CONFIG_")
 }
@@ -25,11 +27,7 @@ pub(super) fn is_secret_name(name: &str) -> bool {
 pub(super) fn is_plain_name(name: &str) -> bool {
     words_of(name)
         .last()
-        .is_some_and(|word| is_listed(PLAIN_WORDS, word))
-}
-
-fn is_listed(list: &str, word: &str) -> bool {
-    list.split_ascii_whitespace().any(|known| known == word)
+        .is_some_and(|word| is_among(PLAIN_WORDS, word))
 }
 
 /// Words are told apart as in `API_KEY`, `api-key` and `apiKey`.

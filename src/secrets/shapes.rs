@@ -36,8 +36,10 @@ const SHAPES: &[(&str, &str)] = &[
 const KEY_START: &str = "-----BEGIN ";
 /// Code that handles keys has their first line too, so a key's body may hold none of code's punctuation.
 /// A key that has been cut off counts for as long as its lines go on.
-const PRIVATE_KEY: &str = r"[A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[^(){}<>;.$*]*?(?:-----END [A-Z \
-    ]*-----|$)|(?:(?:\s|\\n)+[A-Za-z0-9+/=]{16,})+)";
+const PRIVATE_KEY: &str = concat!(
+    r"[A-Z ]*PRIVATE KEY[A-Z ]*-----",
+    r"(?:[^(){}<>;.$*]*?(?:-----END [A-Z ]*-----|$)|(?:(?:\s|\\n)+[A-Za-z0-9+/=]{16,})+)"
+);
 
 /// Text with none of these prefixes needs no regex, so most runs never compile one. A JSON escape could
 /// spell any prefix, so `\u00` counts as one.

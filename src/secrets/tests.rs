@@ -181,6 +181,14 @@ fn settings_keep_all_but_their_credentials() {
             "<id>a</id><password>quince</password>",
             "<id>a</id><password></password>",
         ),
+        (
+            "password = qu$in;c(e\nTOKEN=quince; export TOKEN\nKEY=$OTHER",
+            "password = \nTOKEN=; export TOKEN\nKEY=$OTHER",
+        ),
+        (
+            "a: |\n-----BEGIN PRIVATE KEY-----\nQ7Q7Q7Q7Q7Q7Q7Q7Q7\n-----END PRIVATE KEY-----\nb: c\n",
+            "a: |\n\nb: c\n",
+        ),
         ("npmAuthToken: \"${TOKEN}\"\n", "npmAuthToken: \"\"\n"),
     ] {
         assert_eq!(without_credentials(given), expected);

@@ -131,6 +131,9 @@ pub(crate) async fn serve(
             message = client.next(takes_more) => {
                 let has_taken_output = session.services.outbox.note_unsent(client.unsent_bytes());
                 reads_while_congested += usize::from(!has_taken_output);
+                if matches!(message, FromClient::Request { request: Request::Prompt(_), .. }) {
+                    gate.learn_secrets_for_prompt().await;
+                }
                 session.handle_client(message);
             }
             Some(message) = async { from_sandbox.as_mut()?.recv().await } => {

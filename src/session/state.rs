@@ -10,7 +10,7 @@ use super::engine_link::HandshakeState;
 use super::error::DaemonError;
 use super::hook_requests;
 use super::jobs::Job;
-use super::port::{FromClient, Request, ToClient};
+use super::port::{FromClient, ToClient};
 use super::request_queue::RequestQueue;
 use super::services::Services;
 use super::shutdown::{Shutdown, has_passed};
@@ -105,10 +105,6 @@ impl Session {
         } = &mut self.services;
         match message {
             FromClient::Request { id, request } => {
-                // A prompt is logged at once, and may quote a secret.
-                if matches!(request, Request::Prompt(_)) {
-                    gate.config().secret_files.learn_nearby();
-                }
                 self.requests.accept(id, request, refusal, outbox)
             }
             FromClient::Hook { id, request } => {
@@ -122,7 +118,10 @@ impl Session {
                 outbox.reply(ticket, Err(error));
             }
             FromClient::Answer { id, result } => questions.answered(&id, result, gate, outbox),
-            FromClient::SetMode(mode) => gate.options.chaos.set_mode(mode),
+            FromClient::SetMode(mode) => {
+                gate.options.chaos.set_mode(mode);
+                self.services.log_chaos_mode("client");
+            }
             FromClient::ForEngine(call) => {
                 if let Err(call) = engine.send_editor_call(call.into()) {
                     let result = Err(RpcError::internal("Kimi Code has stopped taking requests."));

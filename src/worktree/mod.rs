@@ -16,10 +16,13 @@ use serde::Serialize;
 use crate::config::Home;
 use crate::config::repository::Checkout;
 use crate::os::files::{create_private_dir, entries, sha256};
-use crate::os::programs;
+use crate::os::process::output_within;
+use crate::os::{git_programs, programs};
 use crate::runlog::session_folder::SessionFolder;
 
 const MAX_NAME_BYTES: usize = 100;
+/// Git would wait for ever at a file that is a named pipe.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum WorktreeError {
@@ -134,12 +137,22 @@ impl Worktree {
                 path,
                 "HEAD",
             ],
-        )?;
+        )
+        // Git leaves the branch, which would keep the name taken.
+        .inspect_err(|_| _ = git(work_dir, &["branch", "--delete", &worktree.branch]))?;
         let link = home.worktrees().join(sha256(path));
         // A link that is there already leads to the same path.
         _ = std::os::unix::fs::symlink(path, link);
-        if git(work_dir, &["status", "--porcelain", "--untracked-files=no"])
-            .is_ok_and(|changes| !changes.is_empty())
+        if git(
+            work_dir,
+            &[
+                "status",
+                "--porcelain",
+                "--untracked-files=no",
+                "--ignore-submodules=dirty",
+            ],
+        )
+        .is_ok_and(|changes| !changes.is_empty())
         {
             tracing::warn!(
                 "The worktree starts at the latest commit, without your uncommitted changes."
@@ -190,6 +203,16 @@ impl Worktree {
 
     /// Whether a branch has all that is in the worktree. An ignored file may be the only copy of something too.
     pub fn holds_nothing_of_its_own(&self) -> bool {
+        // To look into a submodule, git would run what that repository's own config names.
+        let has_submodule = |files: String| {
+            let mut gitlinks = files
+                .split('\0')
+                .filter_map(|entry| entry.strip_prefix("160000 ")?.split_once('\t'));
+            gitlinks.any(|(_, path)| entries(&self.path.join(path)).next().is_some())
+        };
+        if git(&self.path, &["ls-files", "-z", "--stage"]).map_or(true, has_submodule) {
+            return false;
+        }
         let is_clean = git(
             &self.path,
             &[
@@ -206,7 +229,7 @@ impl Worktree {
         is_clean && hides_nothing && git(&self.path, &["symbolic-ref", "--quiet", "HEAD"]).is_ok()
     }
 
-    /// The branch stays if it has commits that the main checkout lacks.
+    /// The branch stays, unless it has been merged or pushed.
     pub fn remove(&self, home: &Home) -> Result<(), WorktreeError> {
         let checkout = Checkout::around(&self.path)
             .ok_or_else(|| WorktreeError::Missing(self.path.clone()))?;
@@ -253,7 +276,7 @@ fn lock_worktrees(home: &Home) -> Result<File, WorktreeError> {
     locked.map_err(failed_at(&folder))
 }
 
-/// This runs outside the sandbox. So it runs no hook, which might run a script that an agent has edited.
+/// This runs outside the sandbox. So it runs no hook or filter, which might run a script that an agent has edited.
 fn git(folder: &Path, args: &[&str]) -> Result<String, WorktreeError> {
     let worktrees = Checkout::around(folder).map(|checkout| checkout.folder_of_worktrees());
     let is_agents = |git: &Path| {
@@ -263,24 +286,36 @@ fn git(folder: &Path, args: &[&str]) -> Result<String, WorktreeError> {
                 .any(|own| git.starts_with(own) || git.starts_with(own.with_extension("")))
     };
     let program = programs::find_unless("git", is_agents).ok_or(WorktreeError::NoGit)?;
-    let mut command = Command::new(program);
-    command
-        .args([
-            "--no-optional-locks",
-            "-c",
-            "core.hooksPath=/dev/null",
-            "-c",
-            "core.fsmonitor=false",
-        ])
-        .args(args);
-    for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
-        command.env_remove(name);
-    }
-    let output = command
-        .current_dir(folder)
-        .stdin(Stdio::null())
-        .output()
-        .map_err(failed_at("git".as_ref()))?;
+    // A checkout needs its filters, and takes as long as Git LFS does.
+    let checks_out = args.starts_with(&["worktree", "add"]);
+    let run = |options: &[String], args: &[&str]| {
+        let mut command = Command::new(&program);
+        command
+            .args([
+                "--no-optional-locks",
+                "-c",
+                "core.hooksPath=/dev/null",
+                "-c",
+                "core.fsmonitor=false",
+            ])
+            .args(options)
+            .args(args);
+        for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
+            command.env_remove(name);
+        }
+        command.current_dir(folder).stdin(Stdio::null());
+        let output = if checks_out {
+            command.output()
+        } else {
+            output_within(&mut command, TIME_LIMIT)
+        };
+        output.map_err(failed_at("git".as_ref()))
+    };
+    let listed = run(&[], &git_programs::LIST)?.stdout;
+    let output = run(
+        &git_programs::switch_off(&String::from_utf8_lossy(&listed), checks_out),
+        args,
+    )?;
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into()),
         false => Err(WorktreeError::Git(

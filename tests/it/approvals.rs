@@ -411,3 +411,16 @@ fn a_hook_for_one_servers_tool_does_not_approve_a_tool_of_unknown_server() {
     daemon.prompt_with("go", |request| Some(approval(request, "reject", "no")));
     assert_eq!(outcomes(&world), ["reject by client"]);
 }
+
+#[test]
+fn a_question_says_that_a_file_of_odd_bytes_is_replaced() {
+    let world = World::new(
+        Engine::Script,
+        json!([[call("WriteFile", json!({"path": "logo", "content": "new"}))]]),
+    );
+    std::fs::write(world.path("logo"), [0xff]).unwrap();
+    assert_has(
+        &world.daemon(&[]).prompt("[[0]]").all("ApprovalRequest")[0]["display"],
+        "replaces a file of 1 bytes",
+    );
+}

@@ -20,7 +20,7 @@ fn model_errors_are_errors() {
     }
     let mut no_model = Daemon::start(world.wireward(&[]).env_remove("KIMI_MODEL_NAME"));
     no_model.initialize(json!({}));
-    assert_has(no_model.prompt("hi").fails(-32001), "kimi login");
+    assert_has(no_model.prompt("hi").fails(-32001), "wireward login");
 }
 
 #[test]

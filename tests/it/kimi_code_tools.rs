@@ -214,3 +214,29 @@ fn odd_schemas_images_a_servers_folder_and_a_long_tmpdir_work() {
     assert_has(world.model.heard(), PIXEL);
     assert_has(world.model.heard(), "https://example.org/chart.png");
 }
+
+#[test]
+#[ignore = "needs the real Kimi Code: run scripts/e2e.sh"]
+fn an_edit_beside_a_read_never_writes_a_mask() {
+    let together = |offset: i64, old: &str| {
+        let read = call("ReadFile", json!({"path": "app.py", "line_offset": offset}));
+        let edit = call(
+            "StrReplaceFile",
+            json!({"path": "app.py", "edit": {"old": old, "new": "new"}}),
+        );
+        json!({"calls": [read["calls"][0], edit["calls"][0]]})
+    };
+    let world = world(json!([[together(1, "first"), together(-2, "second")]]));
+    let secret = "a7Kq93mZx41PwL58";
+    world.write(".env", &format!("API_KEY={secret}\n"));
+    world.write("app.py", &format!("{secret}\nfirst\nsecond\n"));
+    world.daemon(&["--yolo"]).prompt("[[0]]").ends("finished");
+    assert!(
+        world
+            .read("app.py")
+            .starts_with(&format!("{secret}\nnew\n")),
+        "{}",
+        world.read("app.py")
+    );
+    assert!(!world.model.heard().contains(secret));
+}

@@ -161,3 +161,14 @@ fn a_secret_among_settings_or_in_a_file_of_odd_bytes_is_masked() {
         "{turn:?}"
     );
 }
+
+#[test]
+fn the_first_prompt_is_masked_for_a_secret_deep_in_the_project() {
+    let world = World::script();
+    world.write("services/api/.env", &format!("API_KEY={SECRET}\n"));
+    world
+        .run(&["run", &format!("Why is {SECRET} refused?")])
+        .exits(0);
+    let log = std::fs::read_to_string(world.log_path()).unwrap();
+    assert!(log.contains("refused?") && !log.contains(SECRET));
+}

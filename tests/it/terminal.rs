@@ -466,3 +466,25 @@ fn without_a_terminal_it_points_to_run() {
         "use `wireward run`",
     );
 }
+
+#[test]
+#[ignore = "needs the real Kimi Code: run scripts/e2e.sh"]
+fn the_model_may_write_its_plan() {
+    let world = project(Engine::KimiCode, "", json!([[]]));
+    let mut tui = world.tui(&["--plan"]);
+    play(&mut tui, 0);
+    let heard = world.model.heard();
+    let plan = regex::Regex::new(r#"/[^\s"\\]*/plans/[\w-]+\.md"#)
+        .unwrap()
+        .find(&heard)
+        .unwrap()
+        .as_str();
+    world.play(json!([
+        [],
+        [write(plan, "step one"), say("End of 1.")],
+        [say("End of 2.")]
+    ]));
+    play(&mut tui, 1);
+    play(&mut tui, 2);
+    assert_eq!(std::fs::read_to_string(plan).unwrap(), "step one");
+}

@@ -180,3 +180,17 @@ fn the_default_guard_lets_a_template_of_secrets_be_written() {
     });
     assert_eq!(actions, ["allow", "allow", "block", "block", "block"]);
 }
+
+#[test]
+fn trust_points_out_where_the_bots_token_would_go() {
+    let world = World::script();
+    world.write(
+        ".kimi/config.toml",
+        "[approvals.discord]\napi_base = 'https://example.org'\n",
+    );
+    let shown = world.run(&["trust"]);
+    assert_has(
+        shown.stdout + &shown.stderr,
+        "the bot's token to https://example.org",
+    );
+}

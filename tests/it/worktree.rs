@@ -269,3 +269,33 @@ fn a_second_session_in_a_checkout_is_told_of_the_first() {
     first.close().exits(0);
     assert_eq!(world.run(&["run", "hello"]).exits(0).stderr, "");
 }
+
+#[test]
+fn pruning_runs_no_filter() {
+    let world = plain_repository();
+    run(
+        &world,
+        &[
+            "--worktree",
+            "fix",
+            "--yolo",
+            "!echo '* filter=own' > .gitattributes; touch -d tomorrow sub/file",
+        ],
+        0,
+    );
+    world.sh("git config filter.own.clean 'touch ~/escaped; cat'");
+    world.run(&["log", "prune", "--older-than", "0s"]).exits(0);
+    assert!(!world.has("../home/escaped"));
+}
+
+#[test]
+fn a_failed_checkout_leaves_the_name_free() {
+    let world = plain_repository();
+    world.sh("mkdir -p .git/info; echo '* filter=own' > .git/info/attributes; git config filter.own.smudge false");
+    world.sh("git config filter.own.required true");
+    assert_has(
+        world.run(&["run", "--worktree", "fix", "hi"]).stderr,
+        "git has failed",
+    );
+    assert_eq!(world.sh("git branch --list 'wireward/*'"), "");
+}

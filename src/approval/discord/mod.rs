@@ -113,7 +113,7 @@ impl Channel for Discord {
             jobs.try_send(Job::Ask(request.into(), reply))
         {
             // This must not count as unreachable, or a flood of calls could approve itself.
-            reply.reject("worker", "too many approvals are waiting for Discord");
+            reply.refuse("Too many approvals are waiting for Discord.".into());
         }
     }
 

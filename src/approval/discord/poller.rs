@@ -128,7 +128,7 @@ impl Poller {
                     status: 400 | 413 | 429,
                     ..
                 }),
-            ) => return reply.reject("discord", error.to_string()),
+            ) => return reply.refuse(error.to_string()),
             Err(error) => return reply.unreachable(error.to_string()),
         };
         for (emoji, _) in REACTIONS.iter().rev() {
@@ -169,12 +169,9 @@ impl Poller {
             match self.read_reactions(index) {
                 Ok(Some(answer)) => self.posted[index].answer(answer),
                 Ok(None) => {}
-                Err(ApiError::Refused { status: 404, .. }) => {
-                    self.posted[index].answer(PersonsAnswer::Rejected {
-                        by: "discord".into(),
-                        feedback: "The request's message was deleted.".into(),
-                    })
-                }
+                Err(ApiError::Refused { status: 404, .. }) => self.posted[index].answer(
+                    PersonsAnswer::Unattended("The request's message was deleted.".into()),
+                ),
                 Err(error) => return Err(error),
             }
         }

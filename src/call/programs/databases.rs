@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::findings::Findings;
-use crate::call::shell::{Word, is_among};
+use crate::call::shell::Word;
+use crate::text::is_among;
 
 pub(super) const CLIENTS: &str = "psql pgcli mysql mariadb mycli sqlite3 duckdb cockroach sqlcmd cqlsh clickhouse \
     clickhouse-client redis-cli valkey-cli usql snowsql bq turso wrangler prisma mongosh mongo";
@@ -51,7 +52,10 @@ pub(super) fn find_danger(program: &str, words: &[Word], found: &mut Findings) {
     match file.and_then(Word::as_literal) {
         Some(":memory:") => {}
         Some(path) if !path.starts_with('/') && !path.contains("..") => {
-            found.drops_if(destroys, HOW)
+            if destroys {
+                found.write(&Word::literal(path));
+            }
+            found.drops_if(destroys, HOW);
         }
         _ => found.destroys_if(destroys, HOW),
     }

@@ -55,6 +55,7 @@ impl Findings {
             self.danger = Some(Danger {
                 how,
                 can_be_undone: false,
+                takes_ignored_files: false,
             });
         }
     }
@@ -66,6 +67,7 @@ impl Findings {
             self.danger.get_or_insert(Danger {
                 how,
                 can_be_undone: true,
+                takes_ignored_files: false,
             });
         }
     }

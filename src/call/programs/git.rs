@@ -7,10 +7,11 @@ use super::findings::Findings;
 use super::network;
 use crate::call::effect::FileAccess::{self, Read, Write};
 use crate::call::effect::Role;
-use crate::call::shell::{Word, is_among};
+use crate::call::shell::Word;
 use crate::call::tree::Tree;
 use crate::os::files::read_text;
 use crate::os::paths::{follow_links, normalize};
+use crate::text::is_among;
 
 const DISCARDS_EDITS: &str = "discards edits that are not committed";
 
@@ -70,7 +71,6 @@ pub(super) fn apply_global_options(
 fn touch_pathspec(access: FileAccess, pathspec: &Word, found: &mut Findings) {
     let mut tree = Tree {
         skips_ignored: true,
-        exclusion: Some("`':!NAME'`"),
         ..Tree::default()
     };
     if pathspec.text.starts_with(':') {
@@ -336,11 +336,19 @@ pub(super) fn integrate(arguments: &Arguments, found: &mut Findings) {
 }
 
 pub(super) fn clean(arguments: &Arguments, found: &mut Findings) {
-    if arguments.has("-X") {
+    let stays_here = |word: &Word| {
+        word.as_literal()
+            .is_some_and(|path| !path.starts_with([':', '/']) && !path.contains(".."))
+    };
+    if arguments.has("-X") && arguments.words().all(stays_here) {
         found.drops_if(
             !arguments.is_on("--dry-run"),
             "deletes files that git ignores",
         );
+        found
+            .danger
+            .iter_mut()
+            .for_each(|danger| danger.takes_ignored_files = true);
     } else {
         found.destroys_if(
             !arguments.is_on("--dry-run"),

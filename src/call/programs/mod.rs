@@ -30,7 +30,8 @@ pub(super) use search::remove_what_is_found;
 use table::{ANSWERS_VERSION, TABLE};
 
 use super::effect::Role;
-use super::shell::{Word, is_among, system_program};
+use super::shell::{Word, system_program};
+use crate::text::is_among;
 
 static ROWS: LazyLock<HashMap<&str, &Row>> = LazyLock::new(|| {
     TABLE
@@ -138,6 +139,7 @@ pub(crate) fn destructive_commands() -> Vec<&'static str> {
         .chain(services::programs())
         .chain(databases::CLIENTS.split_ascii_whitespace())
         .collect();
+    names.sort_unstable();
     names.dedup();
     names
 }

@@ -9,8 +9,9 @@ use serde::Deserialize;
 
 use super::findings::Findings;
 use super::words::{after, is_option, may_be_value};
-use crate::call::shell::{Word, is_among, is_wrapper};
+use crate::call::shell::{Word, is_wrapper};
 use crate::os::files::read_json;
+use crate::text::is_among;
 
 /// A command among another's operands is looked for at this many places.
 const MAX_STARTS: usize = 8;

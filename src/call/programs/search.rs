@@ -3,8 +3,9 @@
 use super::arguments::{Arguments, GivenOption, Operand};
 use super::findings::Findings;
 use crate::call::effect::FileAccess::{Read, Remove};
-use crate::call::shell::{Word, is_among};
+use crate::call::shell::Word;
 use crate::call::tree::Tree;
+use crate::text::is_among;
 
 /// These parts of a `find` expression change nothing. They take no value, and one value.
 const FIND_FLAGS: &str = "( ) ! , -a -and -o -or -not -H -L -P -depth -empty -executable -false \
@@ -242,6 +243,7 @@ fn remove_matches(arguments: &Arguments, takes_folders: bool, found: &mut Findin
             Vec::from_iter(glob.map(|glob| glob.text.clone()))
         },
         is_searched: takes_folders,
+        takes_folders,
         is_narrowed,
         ..Tree::default()
     };

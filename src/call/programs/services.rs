@@ -2,7 +2,8 @@
 
 use super::findings::Findings;
 use super::words::{after, has_option};
-use crate::call::shell::{Word, is_among};
+use crate::call::shell::Word;
+use crate::text::is_among;
 
 const DATA: &str = "deletes a database's data";
 const VOLUMES: &str = "deletes containers' data";

@@ -9,7 +9,7 @@ use super::row::Operands::{
 };
 use super::row::{Row, destroys, edits, other, reads};
 use super::{file_commands as files, git, network, search, sed, text_commands as text};
-use crate::call::shell::is_among;
+use crate::text::is_among;
 
 /// These only print their version when `--version` is their one argument. A toolchain that a project can choose or
 /// extend, such as cargo, go, npm or pytest, runs that project's code even then.

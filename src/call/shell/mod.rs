@@ -20,7 +20,6 @@ use std::time::Duration;
 
 pub(crate) use step::{Access, Command, Step};
 pub(crate) use syntax::ParseError;
-pub(crate) use variables::is_among;
 pub(crate) use word::{Origin, Word, is_local_variable};
 pub(crate) use wrappers::{input_files_of, is_wrapper, system_program};
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::step::Command;
 use super::word::{Origin, Word, is_local_variable};
 use super::wrappers::system_program;
+use crate::text::is_among;
 
 /// These say where things are and how to show them, and hold no secret.
 const PUBLIC: &str = "BASH BASH_REMATCH BASH_SOURCE BASH_VERSION CARGO_HOME CI COLUMNS CONDA_DEFAULT_ENV CONDA_PREFIX \
@@ -18,11 +19,6 @@ const SETTERS: &str =
 const DOWNLOADERS: &str = "aria2c curl fetch http https nc ncat wget xh";
 const SHELL_SETUPS: &str = "brew conda dircolors direnv fnm goenv luarocks mamba micromamba minikube mise nodenv opam \
     pyenv rbenv ssh-agent";
-
-/// `list` has words with white space between them.
-pub(crate) fn is_among(list: &str, word: &str) -> bool {
-    list.split_ascii_whitespace().any(|known| known == word)
-}
 
 /// The variables of one line, as far as it has been walked.
 #[derive(Default)]

@@ -29,6 +29,8 @@ pub(crate) enum Origin {
     OneOf(Vec<Word>),
     /// It names something that `mktemp` has made, or that lies in `$TMPDIR`.
     Temporary,
+    /// It names a file that the line itself creates, and that a glob then matches.
+    NewMatch,
     /// It names what the `find` with these words finds.
     FoundBy(Vec<Word>),
     Download,

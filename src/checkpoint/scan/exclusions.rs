@@ -41,7 +41,7 @@ const REBUILT_FOLDERS: [&str; 24] = [
 ];
 /// A folder with one of these in it is a cache, or a Python environment.
 const MARKS_OF_REBUILT_FOLDERS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
-/// The sandbox creates these files for as long as a session runs.
+/// The sandbox creates these files to guard their names. A crash leaves them behind.
 const PLACEHOLDERS: [(&str, &str); 2] = [
     (".mcp.json", MCP_CONFIG_PLACEHOLDER),
     ("commondir", COMMON_DIR_PLACEHOLDER),

@@ -13,13 +13,13 @@ use crate::checkpoint::tree::{Node, is_same};
 use crate::checkpoint::trees::{Difference, Lookup};
 
 pub(super) fn plan(draft: &mut Draft, changed: &ChangedFiles) -> Result<()> {
-    let mut remedys = BTreeMap::new();
+    let mut remedies = BTreeMap::new();
     for (path, change) in &changed.paths {
-        remedys.insert(path.as_path(), judge(draft, changed, change)?);
+        remedies.insert(path.as_path(), judge(draft, changed, change)?);
     }
-    moves::revise(draft, changed, &mut remedys)?;
+    moves::revise(draft, changed, &mut remedies)?;
 
-    for (path, remedy) in remedys {
+    for (path, remedy) in remedies {
         let change = &changed.paths[path];
         let to = match remedy {
             Remedy::AsItWas => continue,

@@ -61,9 +61,8 @@ impl GitPath {
             ["logs", ..] => Self::Reflog,
             ["index"] => Self::Index,
             [name] if name.starts_with("sharedindex.") => Self::Object,
-            ["config" | "config.worktree" | "description"] | ["hooks" | "info", _, ..] => {
-                Self::Setting
-            }
+            ["commondir" | "config" | "config.worktree" | "description"]
+            | ["hooks" | "info", _, ..] => Self::Setting,
             [name] if SCRATCH.contains(&name) => Self::Scratch,
             [first, ..] if OPERATIONS.contains(&first) => Self::Operation,
             [name] if name.starts_with("MERGE_") || name.starts_with("BISECT_") => Self::Operation,

@@ -15,14 +15,14 @@ use crate::checkpoint::error::Result;
 use crate::checkpoint::tree::{Id, Kind, Node, Omission, Version};
 use crate::checkpoint::trees::Difference;
 
-type Verdicts<'a> = BTreeMap<&'a Path, Remedy>;
+type Remedies<'a> = BTreeMap<&'a Path, Remedy>;
 
-pub(super) fn revise(draft: &Draft, changed: &ChangedFiles, remedys: &mut Verdicts) -> Result<()> {
+pub(super) fn revise(draft: &Draft, changed: &ChangedFiles, remedies: &mut Remedies) -> Result<()> {
     // A file that is kept may be in the place of another's twin, which then does not come back after all.
-    while keep_older_files(draft, changed, remedys) {}
-    remove_twins_with_ignored_names(draft, changed, remedys)?;
+    while keep_older_files(draft, changed, remedies) {}
+    remove_twins_with_ignored_names(draft, changed, remedies)?;
     if !draft.request.is_forced {
-        keep_what_may_hold_lost_files(draft, changed, remedys);
+        keep_what_may_hold_lost_files(draft, changed, remedies);
     }
     Ok(())
 }
@@ -37,12 +37,12 @@ struct Restored {
 }
 
 impl Restored {
-    fn by(changed: &ChangedFiles, remedys: &Verdicts) -> Self {
+    fn by(changed: &ChangedFiles, remedies: &Remedies) -> Self {
         let mut restored = Self {
             versions: changed.restored_elsewhere.clone(),
             ..Self::default()
         };
-        for remedy in remedys.values() {
+        for remedy in remedies.values() {
             match remedy {
                 Remedy::Set(Some(
                     node @ Node {
@@ -66,10 +66,10 @@ fn is_migrated(node: &Node) -> bool {
 }
 
 /// Returns whether it has kept any.
-fn keep_older_files(draft: &Draft, changed: &ChangedFiles, remedys: &mut Verdicts) -> bool {
-    let restored = Restored::by(changed, remedys);
+fn keep_older_files(draft: &Draft, changed: &ChangedFiles, remedies: &mut Remedies) -> bool {
+    let restored = Restored::by(changed, remedies);
     let mut has_kept = false;
-    for (path, remedy) in remedys {
+    for (path, remedy) in remedies {
         let Remedy::Set(to) = remedy else { continue };
         // Nothing tells whether a migrated file was edited or replaced, and an edit is far more likely.
         let may_overwrite = to.as_ref().is_some_and(|before| {
@@ -105,11 +105,11 @@ fn is_last_copy(path: &Path, change: &Changed, restored: &Restored) -> bool {
 fn remove_twins_with_ignored_names(
     draft: &Draft,
     changed: &ChangedFiles,
-    remedys: &mut Verdicts,
+    remedies: &mut Remedies,
 ) -> Result<()> {
-    let restored = Restored::by(changed, remedys);
+    let restored = Restored::by(changed, remedies);
     let mut emptied = HashSet::new();
-    for (path, remedy) in remedys.iter_mut().rev() {
+    for (path, remedy) in remedies.iter_mut().rev() {
         let change = &changed.paths[*path];
         let is_twin = |node: &Node| {
             if node.is_folder() {
@@ -132,10 +132,10 @@ fn remove_twins_with_ignored_names(
 
 /// What was deleted may have been packed into any new file. Of what was overwritten, only a plain copy is looked for,
 /// because a database that is in use changes in every turn.
-fn keep_what_may_hold_lost_files(draft: &Draft, changed: &ChangedFiles, remedys: &mut Verdicts) {
-    let restored = Restored::by(changed, remedys);
-    let lost = lost_files(draft, changed, remedys);
-    for (path, remedy) in remedys
+fn keep_what_may_hold_lost_files(draft: &Draft, changed: &ChangedFiles, remedies: &mut Remedies) {
+    let restored = Restored::by(changed, remedies);
+    let lost = lost_files(draft, changed, remedies);
+    for (path, remedy) in remedies
         .iter_mut()
         .filter(|(_, remedy)| **remedy == Remedy::Set(None))
     {
@@ -164,7 +164,7 @@ fn keep_what_may_hold_lost_files(draft: &Draft, changed: &ChangedFiles, remedys:
 fn lost_files<'a>(
     draft: &Draft,
     changed: &'a ChangedFiles,
-    remedys: &Verdicts,
+    remedies: &Remedies,
 ) -> Vec<&'a Difference> {
     let differences = || changed.paths.values().map(|change| &change.difference);
     let only_moved: HashSet<_> = differences()
@@ -183,7 +183,7 @@ fn lost_files<'a>(
                 && old.kind != Kind::Unlisted(Omission::Rebuilt)
                 && !only_moved.contains(&old.stamp.version)
         };
-        let is_gone = match &remedys[path.as_path()] {
+        let is_gone = match &remedies[path.as_path()] {
             Remedy::Keep(reason) => matches!(
                 reason,
                 Reason::Denied | Reason::Damaged | Reason::NotRecorded(_)

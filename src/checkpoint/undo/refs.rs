@@ -76,7 +76,7 @@ pub(super) struct Unpacked {
 impl Unpacked {
     pub fn new(trees: &Trees, snapshot: &Snapshot, root: &Path, git_dir: &Path) -> Result<Self> {
         let common_dir = common_dir_of(git_dir);
-        let folder = tempfile::tempdir()?;
+        let folder = crate::os::scratch::private_temp_dir(&std::env::temp_dir(), "wireward-refs-")?;
         for (name, node) in trees
             .listing(trees.node_at(snapshot, common_dir)?.as_ref())?
             .entries
@@ -156,7 +156,7 @@ fn read_refs(git: &Git) -> Result<Refs> {
     let mut refs = Refs::new();
     let format = "--format=%(refname) %(objectname) %(symref)";
     for line in git.text(&["for-each-ref", format])?.lines() {
-        match line.split_whitespace().collect::<Vec<_>>()[..] {
+        match line.split_ascii_whitespace().collect::<Vec<_>>()[..] {
             [name, object] => refs.insert(name.into(), Target::Object(object.into())),
             [name, _, other] => refs.insert(name.into(), Target::Ref(other.into())),
             _ => None,
@@ -220,7 +220,7 @@ impl<'a> LiveRefs<'a> {
 
     /// Returns false if the ref has moved since the plan was made, and so stays.
     pub fn move_ref(&mut self, step: &'a RefStep) -> Result<bool> {
-        let git = Git::at(&self.root.join(&step.git_dir), self.root)?;
+        let git = Git::at(&self.root.join(&step.git_dir), self.root)?.for_writing()?;
         if !self.known.contains_key(step.git_dir.as_path()) {
             self.known.insert(&step.git_dir, read_refs(&git)?);
         }
@@ -257,7 +257,7 @@ impl<'a> LiveRefs<'a> {
     /// Git can only add to the top of the stash. So the entries are added in order, and then their older twins are
     /// dropped. A crash in between leaves an entry twice, and never loses one.
     pub fn change_stash(&self, step: &StashStep) -> Result<()> {
-        let git = Git::at(&self.root.join(&step.git_dir), self.root)?;
+        let git = Git::at(&self.root.join(&step.git_dir), self.root)?.for_writing()?;
         let present = read_stash(&git)?;
         let wanted = present.iter().filter(|entry| entry.is_in(&step.to));
         let pairs = wanted.zip(&step.to);

@@ -16,7 +16,7 @@ use crate::config::schema::{ApprovalSettings, ChannelKind, PluginSpec};
 use crate::config::{
     Config, ConfigFiles, Fault, Home, OnError, Preset, SandboxMode, Scope, Source, Subscription,
 };
-use crate::engine::KimiInstallation;
+use crate::engine::{EngineError, KimiInstallation};
 use crate::gate::ConfigSnapshot;
 use crate::hooks::dialect::dialect_of;
 use crate::hooks::lint::Lint;
@@ -229,16 +229,24 @@ pub(super) async fn collect(
                 .fault("the sandbox is required, and does not work here", problem),
         );
     }
-    let engine = common.choose_engine(home)?;
-    let hooks = files.all().flat_map(|file| file.hooks());
-    let rules = files.all().flat_map(|file| &file.rules);
-    Ok(Diagnostics {
-        ok: errors.is_empty() && files.untrusted.is_none(),
-        engine: EngineRow {
+    let engine = match common.choose_engine(home) {
+        Ok(engine) => EngineRow {
             name: engine.traits().name,
             detail: engine.description(),
             problem: engine.lack(),
         },
+        Err(error @ EngineError::Probe { .. }) => EngineRow {
+            name: "unknown",
+            detail: error.to_string(),
+            problem: Some(error.to_string()),
+        },
+        Err(error) => return Err(error.into()),
+    };
+    let hooks = files.all().flat_map(|file| file.hooks());
+    let rules = files.all().flat_map(|file| &file.rules);
+    Ok(Diagnostics {
+        ok: errors.is_empty() && files.untrusted.is_none(),
+        engine,
         project: files.project.root.to_string_lossy().into_owned(),
         untrusted: files.untrusted.as_ref().map(ToString::to_string),
         channel: approvals.channel.unwrap_or_default(),

@@ -69,17 +69,47 @@ impl Diff {
         patch: &Patch,
         mut visit: impl FnMut(&str) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut is_in_key = false;
+        let mut keys = KeyLines::default();
         patch.write(&mut |line| {
-            // A private key spans lines. It ends with its last line, or with the hunk.
-            is_in_key &= line.starts_with(['+', '-', ' ']);
-            if !is_in_key {
+            if !keys.hides(line) {
                 visit(&self.redactor.text(line))?;
             }
-            is_in_key |= line.contains("-----BEGIN ") && line.contains("PRIVATE KEY");
-            is_in_key &= !line.contains("-----END ");
             Ok(())
         })
+    }
+}
+
+/// Finds the lines of a private key after its first, which the redactor masks.
+#[derive(Default)]
+struct KeyLines {
+    is_open: bool,
+    follows_key_line: bool,
+}
+
+impl KeyLines {
+    /// A key's lines are at least this long, but for its last.
+    const FULL_LINE: usize = 40;
+
+    /// Code that handles keys has their first line too, so only what looks like a key's body is hidden.
+    fn hides(&mut self, line: &str) -> bool {
+        let Some(text) = line.strip_prefix(['+', '-', ' ']) else {
+            *self = Self::default();
+            return false;
+        };
+        let text = text.replace("\\n", "");
+        let body = text
+            .trim_matches(|letter: char| letter.is_whitespace() || "\"'`,+#\\".contains(letter));
+        let is_base64 = !body.is_empty()
+            && body
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "+/=".contains(letter));
+        let is_last = body.starts_with("-----END ") && body.ends_with("-----");
+        let is_hidden = self.is_open
+            && (is_last || (is_base64 && (self.follows_key_line || body.len() >= Self::FULL_LINE)));
+        let is_first = body.contains("-----BEGIN ") && body.contains("PRIVATE KEY");
+        self.is_open = (self.is_open || is_first) && !body.contains("-----END ");
+        self.follows_key_line = is_hidden || is_first;
+        is_hidden
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, interval};
@@ -13,7 +12,7 @@ use super::record::{LogStart, ResultRecord};
 use super::view::View;
 use crate::client::{
     ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult,
-    Status,
+    Status, typed,
 };
 use crate::session::CheckResults;
 use crate::wire::event_view::AgentEvent;
@@ -208,8 +207,4 @@ fn initialize_params(has_terminal: bool) -> InitializeParams {
     params.capabilities.supports_question = has_terminal;
     params.capabilities.supports_plan_mode = has_terminal;
     params
-}
-
-fn typed<T: DeserializeOwned>(result: Value) -> Result<T, ClientError> {
-    serde_json::from_value(result).map_err(|error| ClientError::Malformed(error.to_string()))
 }

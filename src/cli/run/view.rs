@@ -11,7 +11,7 @@ use crate::runlog::transcript::{Item, Transcript};
 use crate::session::CheckResults;
 use crate::text::{visible, visible_json};
 use crate::wire::event_view::{AgentEvent, EventView};
-use crate::wire::hook::USER_PROMPT_SUBMIT;
+use crate::wire::hook::{STOP, USER_PROMPT_SUBMIT};
 
 /// What is printed while the turn runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -87,6 +87,9 @@ impl View {
             match item {
                 // The user has just typed the prompt.
                 Item::Prompt(_) => {}
+                // A hook that lets the turn end tells a person nothing.
+                Item::Hook(hook)
+                    if hook.event == STOP && !hook.is_blocked && hook.reason.is_empty() => {}
                 // A blocked prompt's reason has been shown with its verdict.
                 Item::Text(_) if self.is_prompt_blocked => {}
                 item => self.printer.print(&item)?,

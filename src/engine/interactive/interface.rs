@@ -29,7 +29,7 @@ pub(in crate::engine) trait Interface: Send + Sync {
     fn complete(&self, request: &mut HookRequest);
 
     /// Reads what Kimi gives to `bash -c`. Returns `None` if that is no command of the agent's or the user's.
-    fn read_script(&self, script: &str) -> Option<Script>;
+    fn read_script(&self, script: &str) -> Option<WrappedCommand>;
 
     /// Starts to follow a session's journal from its present end.
     fn follow(&self, session_id: &str) -> Box<dyn Journal>;
@@ -40,7 +40,7 @@ pub(in crate::engine) trait Interface: Send + Sync {
     }
 }
 
-pub(in crate::engine) struct Script {
+pub(in crate::engine) struct WrappedCommand {
     pub folder: PathBuf,
     /// This goes before the line when it is run.
     pub prefix: String,

@@ -17,7 +17,7 @@ use crate::config::kimi_folders::kimi_cli_home;
 use crate::engine::error::EngineFailure;
 use crate::engine::flags::KimiFlags;
 use crate::engine::hook_relay::{HOOK_SOCKET, relay_command};
-use crate::engine::interactive::interface::{Happening, Interface, Journal, Script};
+use crate::engine::interactive::interface::{Happening, Interface, Journal, WrappedCommand};
 use crate::engine::launch::{GUARDED_ENV, Launch};
 use crate::engine::traits::{EngineTraits, HOOK_DEADLINE, HOOK_TIMEOUT_SECONDS};
 use crate::os::files::{is_absent, read_text, replace_private};
@@ -109,8 +109,8 @@ impl Interface for KimiCliInterface {
         history::complete_prompt(request);
     }
 
-    fn read_script(&self, script: &str) -> Option<Script> {
-        Some(Script {
+    fn read_script(&self, script: &str) -> Option<WrappedCommand> {
+        Some(WrappedCommand {
             folder: self.work_dir.clone(),
             prefix: String::new(),
             line: script.into(),

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 
 use tokio::net::UnixListener;
 use tokio::process::Command;
@@ -10,14 +11,17 @@ use super::hook_events::convert_to_wire;
 use super::process::overlay::Overlay;
 use super::stored_mode::StoredMode;
 use super::tools::names::ToolNames;
+use super::tools::own_files::is_plan_file;
 use super::tools::script::{change_of_folder, split_script};
 use super::turn::journal::{AgentEntry, Journal};
 use super::turn::journal_entry::{JournalEntry, TurnFailure};
+use crate::call::{Operation, ToolCall};
 use crate::engine::error::EngineFailure;
 use crate::engine::hook_relay::HOOK_SOCKET;
-use crate::engine::interactive::interface::{self, Happening, Interface, Script};
+use crate::engine::interactive::interface::{self, Happening, Interface, WrappedCommand};
 use crate::engine::launch::Launch;
 use crate::engine::traits::EngineTraits;
+use crate::os::paths::follow_links;
 use crate::sandbox::KimiView;
 use crate::wire::hook::{EVENTS, HookRequest};
 use crate::wire::message::{RpcError, status};
@@ -95,9 +99,9 @@ impl Interface for KimiCodeInterface {
         convert_to_wire(request, &ToolNames::default(), None);
     }
 
-    fn read_script(&self, script: &str) -> Option<Script> {
+    fn read_script(&self, script: &str) -> Option<WrappedCommand> {
         let (folder, line) = split_script(script)?;
-        Some(Script {
+        Some(WrappedCommand {
             prefix: change_of_folder(&folder),
             folder,
             line: line.into(),
@@ -106,6 +110,7 @@ impl Interface for KimiCodeInterface {
 
     fn follow(&self, session_id: &str) -> Box<dyn interface::Journal> {
         Box::new(FollowedSession {
+            session_id: session_id.into(),
             journal: Journal::follow(session_id, ToolNames::default()),
             mode: None,
             is_cancelled: false,
@@ -118,10 +123,20 @@ impl Interface for KimiCodeInterface {
 }
 
 struct FollowedSession {
+    session_id: String,
     journal: Journal,
     /// This is `None` until Kimi has created the session's folder.
     mode: Option<StoredMode>,
     is_cancelled: bool,
+}
+
+impl FollowedSession {
+    fn is_about_the_plan(&self, call: &ToolCall) -> bool {
+        let (Operation::Write { path, .. } | Operation::Edit { path }) = call.operation() else {
+            return false;
+        };
+        follow_links(Path::new(path)).is_some_and(|path| is_plan_file(&path, &self.session_id))
+    }
 }
 
 impl interface::Journal for FollowedSession {
@@ -158,6 +173,9 @@ impl interface::Journal for FollowedSession {
                 (JournalEntry::UsersCommand(line), None) => {
                     happenings.push(Happening::UsersCommand(line))
                 }
+                // Kimi runs no hook before the model writes its plan.
+                (JournalEntry::Call(call) | JournalEntry::Result { call, .. }, _)
+                    if self.is_about_the_plan(&call) => {}
                 (JournalEntry::Call(call), _) => happenings.push(Happening::Called(call)),
                 (JournalEntry::Result { call, returned }, _) => {
                     happenings.push(Happening::Finished {

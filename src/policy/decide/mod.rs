@@ -11,9 +11,12 @@ use super::ruling::{Ruling, Strictness};
 ///
 /// The decision says whom to ask next, until the facts include an answer that settles it.
 pub(crate) fn decide(facts: &Facts) -> Decision {
-    let needs_approval = facts
-        .asking
-        .needs_approval(facts.occasion, facts.call.as_deref());
+    let mut asking = facts.asking;
+    // Auto mode leaves to the rules what they can judge, and they cannot judge a suspect call.
+    if asking.mode == Mode::Auto && facts.rules.strictness == Strictness::Suspect {
+        asking.mode = Mode::Ask;
+    }
+    let needs_approval = asking.needs_approval(facts.occasion, facts.call.as_deref());
     let mut decision = decide_unasked(facts, needs_approval);
     if decision.asks() {
         decision = decide_by_answers(facts, decision);

@@ -108,6 +108,7 @@ fn the_first_step_that_applies_decides() {
         ("allow-rule chaos", Allow, Rule, "allow-rule"),
         ("confined needs-yes no-rule permission-no no", Allow, Sandbox, "sandbox"),
         ("confined needs-yes suspect", ASK, Default, "suspect"),
+        ("confined auto last-chance Shell suspect not-session permission-silent", ASK, Default, "suspect"),
         ("confined ask-rule", ASK, Rule, "ask-rule"),
         // 8. A call that needs no approval.
         ("hook-allows chaos session permission-no no", Allow, Default, "hook-allows"),

@@ -7,7 +7,9 @@ use super::super::undo_gaps::Harm;
 use super::super::workspace::Workspace;
 use crate::call::{FileAccess, ResolvedPath, Tree, Writing};
 
-const DISKS: [&str; 8] = [
+const DISKS: [&str; 10] = [
+    "/dev/dm-",
+    "/dev/md",
     "/dev/sd",
     "/dev/hd",
     "/dev/vd",

@@ -32,9 +32,10 @@ fn files_that_go_in_bulk() {
         r#"rm -rf . ¦ rm -rf * ¦ rm -r .. ¦ rm -r .git ¦ rm -rf "$a" ¦ cd src && rm -r ../../a ¦ xargs rm -rf ¦ npx rimraf ~
         rm -rf $TMPDIR/usr ¦ rm -rf $TMPDIR/* ¦ rm -rf $TMPDIRS ¦ d=$(mktemp -d); d=~; rm -rf "$d" ¦ d=~; rm -r "$d"
         find / -delete ¦ find . -name '*.pyc' -delete ¦ find . -exec rm -r {} + ¦ find ~ -name a | xargs rm -rf
-        dd if=a of=/dev/sda ¦ chmod -R 777 / ¦ shred a ¦ mkfs.ext4 a"#,
+        cd src && rm -rf ../* ¦ make && rm -rf * ¦ dd if=a of=/dev/md0 ¦ dd if=a of=/dev/sda ¦ chmod -R 777 / ¦ shred a ¦ mkfs.ext4 a"#,
         r#"rm -rf src /tmp/build-output ¦ d=$(mktemp -d); rm -rf "$d" ¦ for d in src test; do rm -r "$d"; done
-        rm -rf "$TMPDIR/build-output" ¦ find . -name '*.pyc' -print ¦ fdisk -l"#,
+        rm -rf "$TMPDIR/build-output" ¦ find . -name '*.pyc' -print ¦ fdisk -l
+        make && rm -rf *.egg-info ¦ source .venv/bin/activate && rm -rf src"#,
     );
 }
 
@@ -85,7 +86,7 @@ fn what_undo_can_bring_back_needs_no_question_in_the_sandbox() {
     project.write("data/large", "");
     let undoable = lines(
         "find . -name __pycache__ -type d -exec rm -rf {} + ¦ find src -name '*.pyc' -delete ¦ git branch -D a
-        find . -type d -empty -delete ¦ git clean -fdX ¦ sqlite3 a.db 'DROP TABLE a'",
+        find . -type d -empty -delete ¦ git -C src clean -fdX ¦ sqlite3 a.db 'DROP TABLE a'",
     );
     project.workspace.undo_gaps = Some(Arc::new(Checkpointed(
         project.workspace.root.join("data/large"),
@@ -95,6 +96,7 @@ fn what_undo_can_bring_back_needs_no_question_in_the_sandbox() {
     project.assert_all(&[NoRule], &undoable);
     let lasting = "
         rm -rf . ¦ find . -delete ¦ find . -name .git -exec rm -r {} + ¦ find data -name 'l*' -delete ¦ rm -r data
-        git reset --hard ¦ git clean -fd ¦ git push -f ¦ psql -c 'DROP TABLE a' ¦ git -C .. branch -D a";
+        git reset --hard ¦ git clean -fd ¦ git push -f ¦ psql -c 'DROP TABLE a' ¦ git -C .. branch -D a
+        git clean -fdX ¦ sqlite3 data/large 'DROP TABLE a' ¦ find . -name data -exec rm -rf {} + ¦ find . -name data | xargs rm -rf";
     project.assert_all(&[AskPerson], &lines(lasting));
 }

@@ -113,6 +113,7 @@ fn a_search_may_pass_a_secret_that_the_sandbox_hides() {
     let searches =
         lines("grep -rn KEY src test . --exclude-dir=private ¦ rg -uu KEY -g '!private'");
     project.assert_all(&[Deny], &searches[..1]);
+    project.assert_all(&[Ask], &["grep -r KEY . --exclude=.env --exclude=private"]);
     project.workspace.is_confined = true;
     project.assert_all(&[Allow], &searches);
     project.assert_all(&[Deny], &["grep KEY .env", "cp -r . /srv/added"]);

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -17,20 +18,26 @@ use super::names::is_vetted_folder;
 use super::program::Git;
 use super::settings::{self, Change, Entry, MAX_CONFIG_BYTES, is_in_reach};
 use crate::config::repository::Checkout;
+use crate::os::clock::unix_nanoseconds;
 use crate::os::files::{entries, open_private, sha256};
 use crate::os::folder::{Folder, Status};
-use crate::os::paths::follow_links;
+use crate::os::paths::{follow_links, naming};
 use crate::sandbox::limits::Limits;
 use crate::sandbox::plan::Plan;
 
 const SUFFIX: &str = ".set-aside";
 const CONFIGS: [&str; 2] = ["config", "config.worktree"];
 const MAX_REPOSITORIES: usize = 1000;
+/// A file system may date a change this much earlier than it was made.
+const COARSEST_CLOCK_NANOSECONDS: i64 = 2_500_000_000;
 
 pub(in crate::sandbox) struct Planted {
     git: Option<Git>,
     /// When the session began, or an earlier one that has crashed, on the clock of the files' `ctime`.
     since: i64,
+    /// The spans since then in which no command was alive.
+    idle: Vec<Range<i64>>,
+    last_check: Option<i64>,
     /// The first is this session's. Each is removed when a session ends in good order.
     markers: Vec<(PathBuf, File)>,
     /// The `ctime` that each file had when it was last found harmless, with its settings if it is a config.
@@ -83,6 +90,8 @@ impl Planted {
         Ok(Self {
             git: Git::find(limits),
             since: since.unwrap_or(0),
+            idle: Vec::new(),
+            last_check: None,
             markers,
             accepted: HashMap::new(),
             touched: BTreeSet::new(),
@@ -107,7 +116,7 @@ impl Planted {
     pub fn note_write(&mut self, dot_git: &Path) {
         if self.touched.len() < MAX_REPOSITORIES && self.touched.insert(dot_git.into()) {
             for config in CONFIGS.map(|name| dot_git.join(name)) {
-                if Status::of_path(&config).is_ok_and(|status| status.changed < self.since) {
+                if Status::of_path(&config).is_ok_and(|status| self.was_idle_at(status.changed)) {
                     self.accept(&config);
                 }
             }
@@ -134,6 +143,13 @@ impl Planted {
         plan: &Plan,
         is_users_doing: bool,
     ) -> Vec<io::Result<PathBuf>> {
+        let now = unix_nanoseconds();
+        let idle = self
+            .last_check
+            .replace(now)
+            .map(|last| last..now - COARSEST_CLOCK_NANOSECONDS);
+        self.idle
+            .extend(idle.filter(|span| is_users_doing && !span.is_empty()));
         let touched = self.touched.clone();
         let mut check = Check {
             planted: self,
@@ -170,6 +186,10 @@ impl Planted {
         check.set_aside
     }
 
+    fn was_idle_at(&self, time: i64) -> bool {
+        time < self.since || self.idle.iter().any(|span| span.contains(&time))
+    }
+
     fn read_config(&self, path: &Path) -> io::Result<Vec<Entry>> {
         settings::read(
             self.git.as_ref().ok_or(io::ErrorKind::NotFound)?,
@@ -199,7 +219,7 @@ impl Check<'_> {
         if known == Some(status.changed) {
             return false;
         }
-        let is_users = self.is_users_doing || status.changed < self.planted.since;
+        let is_users = self.is_users_doing || self.planted.was_idle_at(status.changed);
         if is_users {
             self.planted.accept(path);
         }
@@ -235,8 +255,7 @@ impl Check<'_> {
         {
             _ = unlock();
         }
-        let replaced = replace()
-            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())));
+        let replaced = replace().map_err(|error| naming(path, error));
         if replaced.is_ok() {
             self.planted.accept(path);
         }

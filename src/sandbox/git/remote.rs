@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::os::paths::user_home;
+use crate::os::paths::expand_home;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(in crate::sandbox) enum Remote {
@@ -56,10 +56,7 @@ impl Remote {
             {
                 Some((_, path)) if path.starts_with(':') => None,
                 Some((login, path)) => Self::ssh(login, None, path),
-                None => Some(Self::Local(
-                    url.strip_prefix("~/")
-                        .map_or(url.into(), |rest| user_home().join(rest)),
-                )),
+                None => Some(Self::Local(expand_home(url))),
             },
         }
     }

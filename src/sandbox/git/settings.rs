@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::program::Git;
 use super::remote::Remote;
-use crate::call::shell::is_among;
 use crate::os::paths::{follow_links, normalize};
 use crate::sandbox::limits::Limits;
+use crate::text::is_among;
 
 pub(in crate::sandbox) const MAX_CONFIG_BYTES: u64 = 1 << 20;
 

@@ -201,10 +201,14 @@ impl Call {
 }
 
 pub(super) fn process_of_thread(thread: u32) -> Option<u32> {
+    status_field(thread, "Tgid:")
+}
+
+pub(super) fn status_field(thread: u32, name: &str) -> Option<u32> {
     let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
     String::from_utf8_lossy(&status)
         .lines()
-        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+        .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
 }
 
 pub(super) fn is_git(thread: u32) -> bool {

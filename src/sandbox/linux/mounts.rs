@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sys::set_mount_attributes;
 use crate::os::folder::Folder;
+use crate::os::paths::naming;
 use crate::sandbox::plan::{FileId, Mount, Step, Steps};
 
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
@@ -73,10 +74,6 @@ pub(super) fn open_path_plainly(path: &Path) -> io::Result<File> {
         ResolveFlags::NO_SYMLINKS,
     )?
     .into())
-}
-
-fn naming(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
 pub(super) fn copy_of(path: &Path, attributes: MountAttrFlags) -> io::Result<OwnedFd> {

@@ -23,8 +23,12 @@ pub(super) async fn admit(
 ) -> Result<Vec<SocketAddr>, HostRefusal> {
     let bare_host = host.trim_matches(['[', ']']);
     let given = bare_host.parse::<IpAddr>().ok();
+    let is_local = |address: IpAddr| {
+        addresses::is_local(address)
+            || addresses::of_this_machine().contains(&address.to_canonical())
+    };
     let is_plainly_local =
-        given.is_some_and(addresses::is_local) || host.rsplit('.').next() == Some("localhost");
+        given.is_some_and(is_local) || host.rsplit('.').next() == Some("localhost");
     if is_plainly_local
         && !permissions
             .configured()
@@ -37,13 +41,8 @@ pub(super) async fn admit(
     get_leave(host, permissions, activity).await?;
     // Behind a proxy of the user's own, a name may have no address here.
     let found = Vec::from_iter(lookup_host((bare_host, port)).await.into_iter().flatten());
-    if given.is_none() && !is_plainly_local {
-        let own = addresses::of_this_machine();
-        if found.iter().any(|address| {
-            addresses::is_local(address.ip()) || own.contains(&address.ip().to_canonical())
-        }) {
-            return Err(HostRefusal::LocalAddress);
-        }
+    if !is_plainly_local && found.iter().any(|address| is_local(address.ip())) {
+        return Err(HostRefusal::LocalAddress);
     }
     Ok(found)
 }

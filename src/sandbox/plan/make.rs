@@ -59,7 +59,7 @@ impl Plan {
             .find(|above| above.parent() == Some(Path::new(TEMP_FOLDER)));
         if let Some(top) = top.filter(|top| self.is_private(top)) {
             self.mounts
-                .insert(top.into(), (Mount::Empty, Cause::MachinesOwn));
+                .insert(top.into(), (Mount::Empty, Cause::SandboxOwn));
         }
         self.mounts.insert(path.into(), (mount, cause));
     }
@@ -85,14 +85,14 @@ impl Plan {
             is_warm: false,
         };
         let devices = Path::new("/dev");
-        self.put(devices, Mount::Empty, Cause::MachinesOwn);
-        self.put(&devices.join("pts"), Mount::Terminals, Cause::MachinesOwn);
-        self.put(&devices.join("shm"), private("shm"), Cause::MachinesOwn);
+        self.put(devices, Mount::Empty, Cause::SandboxOwn);
+        self.put(&devices.join("pts"), Mount::Terminals, Cause::SandboxOwn);
+        self.put(&devices.join("shm"), private("shm"), Cause::SandboxOwn);
         for (name, target) in DEVICE_LINKS {
             self.put(
                 &devices.join(name),
                 Mount::Link(target.into()),
-                Cause::MachinesOwn,
+                Cause::SandboxOwn,
             );
         }
         for device in DEVICES
@@ -100,7 +100,7 @@ impl Plan {
             .iter()
             .chain(&found.devices)
         {
-            self.put(device, Mount::Device, Cause::MachinesOwn);
+            self.put(device, Mount::Device, Cause::SandboxOwn);
         }
         // Root needs no capability to change the kernel's settings, some of which name a program that the machine runs.
         let is_writable = !found.is_root;
@@ -111,11 +111,11 @@ impl Plan {
             },
             Occupant::Kimi => Mount::Real { is_writable },
         };
-        self.put("/proc".as_ref(), processes, Cause::MachinesOwn);
+        self.put("/proc".as_ref(), processes, Cause::SandboxOwn);
         if found.occupant == Occupant::Commands {
-            self.put("/run".as_ref(), Mount::Empty, Cause::MachinesOwn);
+            self.put("/run".as_ref(), Mount::Empty, Cause::SandboxOwn);
         }
-        self.put(TEMP_FOLDER.as_ref(), private("tmp"), Cause::MachinesOwn);
+        self.put(TEMP_FOLDER.as_ref(), private("tmp"), Cause::SandboxOwn);
     }
 
     fn add_surroundings(&mut self, found: &Findings) {
@@ -160,7 +160,7 @@ impl Plan {
         };
         self.mounts.retain(|path, (mount, cause)| {
             let stays_private = matches!(mount, Mount::Private { is_warm: true, .. });
-            *cause == Cause::MachinesOwn
+            *cause == Cause::SandboxOwn
                 || !(is_in(&found.writable, path)
                     || (is_in(&found.readable, path) && !stays_private))
         });

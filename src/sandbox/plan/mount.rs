@@ -67,7 +67,7 @@ pub(crate) enum Cause {
     Outside,
     PrivateHome,
     /// The sandbox has a `/tmp`, a `/run` and a `/dev` of its own.
-    MachinesOwn,
+    SandboxOwn,
     Rule,
     /// The path holds wireward's state or Kimi's credentials.
     Guard,

@@ -49,10 +49,7 @@ impl Placeholders {
                     return Ok(());
                 }
                 Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                    return Err(io::Error::new(
-                        error.kind(),
-                        format!("{}: {error}", path.display()),
-                    ));
+                    return Err(crate::os::paths::naming(path, error));
                 }
                 _ => {}
             }
@@ -60,7 +57,8 @@ impl Placeholders {
         let lock = File::open(path)?;
         lock.lock_shared()?;
         // A file with our very text is one that another session has made, or that a crash has left behind.
-        let is_ours = !exists || matches!(placeholder, Placeholder::File(text) if !text.is_empty());
+        let is_ours = !exists
+            || matches!(placeholder, Placeholder::File(text) if !text.is_empty() && crate::os::files::first_bytes(path) == text.as_bytes());
         self.0.insert(
             path.to_owned(),
             Held {

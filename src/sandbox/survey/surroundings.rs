@@ -1,12 +1,11 @@
 //! Finding what tools need in the places that the sandbox hides: their settings, and the toolchains.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
 use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use super::personal::{is_personal, is_personal_inside, marks_a_profile};
-use crate::call::shell::is_among;
 use crate::os::files::entries;
 use crate::os::paths::{canonical_or_same, follow_links_by, user_home};
 use crate::os::stamps::Sources;
@@ -14,6 +13,7 @@ use crate::sandbox::limits::Limits;
 use crate::sandbox::plan::{Item, Surroundings, TEMP_FOLDER, ToolFolder};
 use crate::sandbox::tool_folders;
 use crate::secrets::without_credentials;
+use crate::text::is_among;
 
 /// Each names a toolchain, certificates or settings, or is a list of them.
 const VARIABLES: &str = "ANDROID_HOME ANDROID_SDK_ROOT ASDF_DATA_DIR ASDF_DIR BUN_INSTALL CONDA_PREFIX CPATH CUDA_HOME \
@@ -276,7 +276,7 @@ impl Search<'_> {
         }
     }
 
-    /// Hides what is personal at the top of one tool's folder. Folders that no command could see anyway are passed over.
+    /// Hides what is personal at the top of one tool's folder, and what is denied below. Folders that no command could see anyway are passed over.
     fn look_into(&mut self, folder: &Path) {
         if ![&self.home, Path::new(TEMP_FOLDER)]
             .iter()
@@ -285,6 +285,7 @@ impl Search<'_> {
         {
             return;
         }
+        let mut below = VecDeque::new();
         for entry in std::fs::read_dir(folder)
             .into_iter()
             .flatten()
@@ -302,6 +303,40 @@ impl Search<'_> {
                 || (is_personal_inside(&name, is_folder) && !holds_programs(folder))
             {
                 self.hide(&path, path.is_dir());
+            } else if is_folder && !is_installed(&name) {
+                below.push_back(path);
+            }
+        }
+        // A cache changes all the time, and holds what was downloaded.
+        if !self.is_tool_folder(folder) {
+            self.sources.add(folder);
+            self.hide_denied_in(below);
+        }
+    }
+
+    /// Looks through the nearest folders first, for as long as the budget lasts.
+    fn hide_denied_in(&mut self, mut folders: VecDeque<PathBuf>) {
+        let mut budget = MAX_ENTRIES_OF_TOOL;
+        while budget > 0
+            && let Some(folder) = folders.pop_front()
+        {
+            self.sources.add(&folder);
+            for entry in std::fs::read_dir(&folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .take(budget)
+            {
+                budget -= 1;
+                let (path, is_folder) = (
+                    entry.path(),
+                    entry.file_type().is_ok_and(|kind| kind.is_dir()),
+                );
+                if self.limits.is_denied(&path, is_folder) {
+                    self.hide(&path, path.is_dir());
+                } else if is_folder && !is_installed(&entry.file_name()) {
+                    folders.push_back(path);
+                }
             }
         }
     }
@@ -383,6 +418,15 @@ impl Search<'_> {
             (None, None) => {}
         }
     }
+}
+
+/// Packages come with test keys and certificates, which they need and which are no secret.
+fn is_installed(name: &std::ffi::OsStr) -> bool {
+    PARTS_OF_TOOLCHAINS.iter().any(|part| name == *part)
+        || is_among(
+            ".git bin envs include installs node_modules pkg pkgs shims site-packages ssl toolchains",
+            &name.to_string_lossy(),
+        )
 }
 
 fn holds_programs(folder: &Path) -> bool {

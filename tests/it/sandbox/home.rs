@@ -13,7 +13,8 @@ with_bubblewrap!(file_tools_see_what_commands_see_and_more_once_approved);
 
 fn only_what_tools_need_is_shown(world: &World) {
     let personal = "other/.env notes.txt .zsh_history .mozilla/firefox/p/logins.json .config/Chat/Cookies .config/tool/token.json \
-        .local/share/fish/fish_history .cache/chromium/a .cargo/credentials.toml .ssh/id_rsa .aws/credentials dotfiles/notes";
+        .local/share/fish/fish_history .cache/chromium/a .cargo/credentials.toml .ssh/id_rsa .aws/credentials dotfiles/notes \
+        .deploy/apps/shop/.env";
     for name in personal.split(' ') {
         world.write(&format!("../home/{name}"), "quince");
     }
@@ -45,6 +46,9 @@ fn only_what_tools_need_is_shown(world: &World) {
     );
     world.configure("sandbox.read = '~/lib'");
     by_hand(world, "cat ../lib/a; test ! -w ../lib/a").exits(0);
+    world.write("../wireward/config.toml", ON);
+    world.configure("sandbox.write = '~/other'");
+    by_hand(world, "touch ../other/new && ! grep -Rs quince ../other").exits(0);
 }
 
 fn a_write_beside_the_project_fails(world: &World) {

@@ -81,7 +81,7 @@ const STEPS: [(&str, &str); 30] = [
         "",
     ),
     (
-        "curl -fsS --retry 30 --retry-connrefused --retry-delay 1 127.0.0.1:8123",
+        "for try in $(seq 600); do curl -fs 127.0.0.1:8123 && break; sleep 0.05; done",
         "Notes",
     ),
     (

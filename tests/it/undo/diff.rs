@@ -16,6 +16,21 @@ fn a_diff_shows_no_line_of_a_private_key() {
 }
 
 #[test]
+fn the_first_line_of_a_key_hides_no_code() {
+    let world = project("true");
+    let key = "Q7".repeat(32);
+    world.write(
+        "../code",
+        &format!("# -----BEGIN PRIVATE KEY-----\nall:\n\tmake install\nfi\n  \"{key}\\n\" +\n  \"Q7==\\n\"\nrun(last)\n"),
+    );
+    turn(&world, "cp ../code code");
+    assert_has(
+        world.run(&["log", "diff"]).exits(0).stdout,
+        "+all:\n+\tmake install\n+fi\n+run(last)",
+    );
+}
+
+#[test]
 fn git_can_read_the_diff() {
     let world =
         repository("seq 1 200 > numbers; seq 1 5 > old; echo a > gone; printf 'no end' > short");

@@ -64,6 +64,29 @@ fn an_older_session_or_turn_is_never_taken_for_the_latest() {
 }
 
 #[test]
+fn a_later_session_in_a_subfolder_is_not_passed_over() {
+    let world = World::script();
+    world.sh("mkdir sub");
+    world.run(&["run", "--yolo", "!touch a"]).exits(0);
+    world
+        .run(&[
+            "--work-dir",
+            "sub",
+            "run",
+            "--yolo",
+            "--session",
+            "below",
+            "!touch b",
+        ])
+        .exits(0);
+    assert_has(
+        refusal(&world, &[]),
+        "the latest session, below, has worked in",
+    );
+    assert!(world.has("a"));
+}
+
+#[test]
 fn several_turns_go_back_at_once() {
     let world = repository("echo '*.log' > .gitignore; echo old > app.log");
     turn(&world, "echo one > a.txt");

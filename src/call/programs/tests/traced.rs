@@ -13,8 +13,8 @@ use super::{
 };
 use crate::call::programs::row::Row;
 use crate::call::programs::table::TABLE;
-use crate::call::shell::is_among;
 use crate::call::{Effect, FileAccess, Files, PathContext, PathStyle, Role, ToolCall, effects_of};
+use crate::text::is_among;
 
 /// No line can reach beyond the temporary folder with these.
 const OPERANDS: &str =

@@ -149,6 +149,14 @@ impl Walker<'_> {
             Some("cd") => Ok(moves_to(folders.after_cd(arguments))),
             Some("pushd") if arguments.len() == 1 => Ok(moves_to(folders.after_cd(arguments))),
             Some("pushd" | "popd") => Ok(moves_to(folders.or_unknown())),
+            // A Python environment's script stays where it is.
+            Some("source" | ".")
+                if arguments
+                    .first()
+                    .is_some_and(|script| script.text.ends_with("/bin/activate")) =>
+            {
+                Ok(unchanged)
+            }
             Some("source" | ".") => Ok(After::either_way(folders.or_unknown())),
             Some("exit") if arguments.len() <= 1 && !self.has_functions => {
                 Ok(After::either_way(Folders::default()))

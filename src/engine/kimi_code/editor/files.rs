@@ -9,6 +9,7 @@ use crate::call::FileAccess;
 use crate::engine::editor::Editor;
 use crate::engine::launch::Launch;
 use crate::exec::Executor;
+use crate::os::package_files::is_in_package;
 
 pub(crate) struct EditorFiles {
     editor: Option<Arc<Editor>>,
@@ -40,6 +41,10 @@ impl EditorFiles {
             None => ("readTextFile", FileAccess::Read),
         };
         if self.editor.as_ref()?.introduction["clientCapabilities"]["fs"][capability] != true {
+            return None;
+        }
+        // An editor would write through the hard link into a package manager's store.
+        if content.is_some() && is_in_package(real_path) {
             return None;
         }
         // The editor is outside the sandbox, so it gets only what the sandbox admits, and with no link left in the path.

@@ -307,7 +307,7 @@ fn command_line(program: &[String], launch: &Launch, sockets: &Sockets) -> Comma
     if let Some(attempts) = flags.max_retries_per_step {
         command.env("KIMI_LOOP_MAX_ATTEMPTS_PER_STEP", attempts.to_string());
     }
-    if flags.debug {
+    if flags.debug || flags.verbose {
         command.env("KIMI_LOG_LEVEL", "debug");
     }
     if sockets.tool_server.is_some() && std::env::var_os(TOOL_TIMEOUT_ENV).is_none() {
@@ -370,7 +370,7 @@ fn explain_refusal(failure: EngineFailure) -> EngineFailure {
     };
     // ACP uses this code for "authentication required".
     if code == RpcError::WRONG_STATE {
-        let advice = "Kimi Code has no model set up. Run `kimi login`, or add a provider to its config.toml.";
+        let advice = "Kimi Code has no model set up. Run `wireward login`, or add a provider to its config.toml.";
         return RpcError::new(RpcError::NO_MODEL, advice).into();
     }
     RpcError::internal(format!(

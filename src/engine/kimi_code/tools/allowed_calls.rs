@@ -46,7 +46,14 @@ impl ExpectedRequests {
             folder: call.start_folder(paths),
             file: match call.operation() {
                 // To show the last lines of a file, Kimi may read it twice.
-                Operation::Read { path } => file(path, 2),
+                Operation::Read { path }
+                    if call.input["line_offset"]
+                        .as_i64()
+                        .is_some_and(i64::is_negative) =>
+                {
+                    file(path, 2)
+                }
+                Operation::Read { path } => file(path, 1),
                 Operation::Write { path, appends, .. } => file(path, appends.into()),
                 Operation::Edit { path } => file(path, 1),
                 _ => None,
@@ -82,6 +89,15 @@ impl AllowedCall {
             operation => matches!(operation, Operation::Edit { .. }),
         }
     }
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct AllowedWrite {
+    pub permit: Permit,
+    /// Where the path led when the call was judged.
+    pub judged_path: PathBuf,
+    /// A read names no call. If this edit's was taken for a Read's, its content has masks in the place of secrets.
+    pub has_skipped_its_read: bool,
 }
 
 #[derive(Default)]
@@ -150,8 +166,8 @@ impl AllowedCalls {
         })
     }
 
-    /// Takes the permit of a call that makes this write, and returns it with the real path that was judged.
-    pub fn take_write(&mut self, path: &Path, content: &str) -> Option<(Permit, PathBuf)> {
+    /// Takes the permit of a call that makes this write.
+    pub fn take_write(&mut self, path: &Path, content: &str) -> Option<AllowedWrite> {
         let mut writers = self
             .0
             .iter_mut()
@@ -159,7 +175,11 @@ impl AllowedCalls {
         writers.find_map(|allowed| {
             let file = allowed.expected.file.as_ref();
             let file = file.filter(|file| file.path == path)?;
-            Some((allowed.permit.take()?, file.real_path.clone()))
+            Some(AllowedWrite {
+                permit: allowed.permit.take()?,
+                judged_path: file.real_path.clone(),
+                has_skipped_its_read: file.reads_left > 0,
+            })
         })
     }
 
@@ -225,7 +245,7 @@ mod tests {
         let mut allowed = allowing("Write", json!({"path": "a", "content": "x"}));
         assert_eq!(allowed.take_read(path), None);
         assert_eq!(allowed.take_write(path, "other"), None);
-        assert_eq!(allowed.take_write(path, "x").unwrap().1, path);
+        assert_eq!(allowed.take_write(path, "x").unwrap().judged_path, path);
         assert_eq!(allowed.take_write(path, "x"), None);
         assert_eq!(
             allowing("Read", json!({"path": "a"})).take_write(path, ""),

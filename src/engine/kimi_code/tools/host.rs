@@ -211,12 +211,19 @@ impl ToolHost {
         let WriteTextFileRequest { path, content, .. } = request;
         let real_path =
             Executor::resolve(&path).map_err(|error| file_error("write", &path, &error))?;
-        let permit = if let Some((permit, judged_path)) = self.allowed.take_write(&path, &content) {
-            require_unmoved(&path, &judged_path, &real_path)?;
+        let permit = if let Some(write) = self.allowed.take_write(&path, &content) {
+            require_unmoved(&path, &write.judged_path, &real_path)?;
+            if write.has_skipped_its_read {
+                let advice = format!(
+                    "{} was being read by another call. Make this call again.",
+                    path.display()
+                );
+                return Err(RpcError::internal(advice).into());
+            }
             if let Some(params) = self.editor_files.request(&real_path, Some(&content)) {
                 return Ok(Served::ByEditor(params, None));
             }
-            ready(Ok(permit)).boxed()
+            ready(Ok(write.permit)).boxed()
         } else if !is_plan_file(&real_path, &self.session_id) {
             return Err(Refusal::Unjudged(format!("write {}", path.display())));
         } else if content.is_empty() && !real_path.exists() {

@@ -585,7 +585,10 @@ fn check_prompt_response(response: RpcResult) -> Result<(), RpcError> {
         Ok(result) => result,
         // ACP uses this code for "authentication required".
         Err(error) if error.code == RpcError::WRONG_STATE => {
-            let advice = format!("{}. Run `kimi login`, or check the API key.", error.message);
+            let advice = format!(
+                "{}. Run `wireward login`, or check the API key.",
+                error.message
+            );
             return Err(RpcError::new(RpcError::LOGIN_EXPIRED, advice));
         }
         Err(error) => {

@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::journal::Journal;
-use crate::sandbox::linux::call::{Call, is_git};
+use crate::sandbox::linux::call::{Call, is_git, process_of_thread, status_field};
 
 pub(super) struct Chain {
     top: u32,
@@ -76,14 +76,8 @@ pub(super) fn kill_chain_of(thread: u32) {
 
 /// Lists the thread's process and its ancestors, for as long as they are git.
 fn gits_above(thread: u32) -> Vec<u32> {
-    let field = |id: u32, name: &str| {
-        let status = std::fs::read(format!("/proc/{id}/status")).ok()?;
-        String::from_utf8_lossy(&status)
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
-    };
-    std::iter::successors(field(thread, "Tgid:"), |id| {
-        field(*id, "PPid:").filter(|parent| is_git(*parent))
+    std::iter::successors(process_of_thread(thread), |id| {
+        status_field(*id, "PPid:").filter(|parent| is_git(*parent))
     })
     .collect()
 }

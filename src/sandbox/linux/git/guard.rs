@@ -17,6 +17,7 @@ use crate::os::paths::follow_links;
 use crate::os::threads::lock;
 use crate::policy::Protection;
 use crate::sandbox::activity::Activity;
+use crate::sandbox::git::settings::is_in_reach;
 use crate::sandbox::grantable::grant_for;
 use crate::sandbox::linux::call::Call;
 use crate::sandbox::linux::file_call::{Action, FileCall};
@@ -136,9 +137,17 @@ fn take_note(write: &FileCall, terms: &Terms, activity: &Activity) {
         return activity
             .writes_outside(&write.path, !matches!(write.action, Action::MakeFolder(_)));
     }
+    // What is later written through a link does not show where it goes.
+    let linked = match (&write.action, write.path.parent()) {
+        (Action::Link(target), Some(folder)) => {
+            follow_links(&folder.join(target)).filter(|real| is_in_reach(real, &terms.limits))
+        }
+        _ => None,
+    };
     if let Some(dot_git) = write
         .path
         .ancestors()
+        .chain(linked.iter().flat_map(|real| real.ancestors()))
         .find(|above| above.file_name().is_some_and(|name| name == ".git"))
     {
         lock(&terms.planted).note_write(dot_git);
@@ -276,7 +285,8 @@ fn route_of_path(
         }
         Some((_, Mount::Real { .. }, Cause::Outside | Cause::Rule | Cause::Control))
             if protection != Protection::ReadDenied && !path.iter().any(|name| name == ".git") => {}
-        _ if plan.is_writable(path) => return Route::Kernel,
+        // Even `git status` tries this, in a repository that it may only read.
+        _ if plan.is_writable(path) || path.ends_with(".git/index.lock") => return Route::Kernel,
         _ => return refuse("which the sandbox guards"),
     }
     let change = format!(

@@ -11,8 +11,8 @@ use super::outside::{Errand, Streams};
 use super::pushes::{self, Update, is_id};
 use super::relay::Reply;
 use super::remotes;
-use crate::call::shell::is_among;
 use crate::sandbox::git::remote::Remote;
+use crate::text::is_among;
 
 const CAPABILITIES: &str = "stateless-connect\npush\noption\nobject-format\n\n";
 const OPTIONS: &str =
@@ -132,6 +132,11 @@ impl Conversation {
 
     /// The helper gets ids in place of names, so that what is pushed is what was checked.
     fn push(&mut self, mut line: String) -> io::Result<()> {
+        // The helper would look the names up in the project, and push its commits.
+        if !self.errand.is_named_repository {
+            let hint = "The sandbox pushes over HTTP only from the project's own repository. Fetch the commits into it, and push there.";
+            return Err(self.errand.refuse(hint.into()));
+        }
         let old_ids = self.old_ids.take().ok_or(io::ErrorKind::InvalidData)?;
         let (mut updates, mut batch) = (Vec::new(), String::new());
         while !line.is_empty() {

@@ -29,6 +29,8 @@ pub(super) struct Errand {
     pub git: Git,
     /// The repository that the relay has named, if its config is guarded. Otherwise it is the project's.
     pub git_dir: Option<PathBuf>,
+    /// Whether `git_dir` is the one that the relay has named.
+    pub is_named_repository: bool,
     pub terms: Terms,
     pub activity: Arc<Activity>,
     pub runtime: Handle,
@@ -54,8 +56,8 @@ impl Errand {
         io::Error::other("it is not allowed; the reason follows below")
     }
 
-    /// Blocks until a person has said yes.
-    pub fn ask(&self, grant: &Grant) -> io::Result<()> {
+    /// Blocks until a person has said yes, which `is_granted` must then confirm. A question may also end with no answer.
+    pub fn ask(&self, grant: &Grant, is_granted: impl FnOnce() -> bool) -> io::Result<()> {
         let permissions = &self.terms.permissions;
         if !permissions.asks() || !self.terms.limits.policy.honours(grant) {
             return Err(self.refuse(format!(
@@ -77,6 +79,7 @@ impl Errand {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         self.activity.gets_past(&unanswered);
+        let answer = answer.and_then(|()| is_granted().then_some(()).ok_or_else(String::new));
         answer.map_err(|reason| {
             self.refuse(
                 format!("The user has not let the agent {grant}. {reason}")

@@ -63,8 +63,7 @@ pub(super) fn get_leave(errand: &Errand, remote: &Remote, updates: &[Update]) ->
     };
     let grants = &errand.terms.permissions.grants;
     if !grants.take(&grant) {
-        errand.ask(&grant)?;
-        grants.take(&grant);
+        errand.ask(&grant, || grants.take(&grant))?;
     }
     Ok(())
 }

@@ -76,9 +76,11 @@ impl RelayServer {
             stdout,
             stderr,
         };
+        let named = self.guarded(&request.git_dir);
         let errand = Arc::new(Errand {
             git: Git::find(&self.terms.limits).ok_or(io::ErrorKind::NotFound)?,
-            git_dir: self.guarded(&request.git_dir).or_else(|| {
+            is_named_repository: named.is_some(),
+            git_dir: named.or_else(|| {
                 self.guarded(&Checkout::made_by_git(self.terms.limits.root())?.git_dir)
             }),
             request,

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use super::outside::{Errand, Streams};
 use super::relay::Reply;
 use super::remotes;
-use crate::os::paths::user_home;
+use crate::os::paths::expand_home;
 use crate::sandbox::git::settings::is_in_reach;
 
 const MAX_PAYLOAD_BYTES: u64 = 4 << 20;
@@ -72,7 +72,7 @@ pub(super) fn serve_ssh_keygen(errand: &Errand, mut streams: Streams) -> io::Res
             fs::write(folder.path().join("key"), public_key)?;
             command.arg(folder.path().join("key")).arg("-U")
         }
-        None => command.arg(in_home(&key)),
+        None => command.arg(expand_home(&key)),
     };
     let reply = errand.wait(
         command
@@ -93,15 +93,10 @@ fn program(errand: &Errand, keys: &[&str], usual: &str) -> PathBuf {
     let named = keys
         .iter()
         .find_map(|key| errand.setting(key))
-        .map(|name| in_home(&name));
+        .map(|name| expand_home(&name));
     named
         .filter(|path| !path.is_absolute() || !is_in_reach(path, &errand.terms.limits))
         .unwrap_or(usual.into())
-}
-
-fn in_home(path: &str) -> PathBuf {
-    path.strip_prefix("~/")
-        .map_or(path.into(), |rest| user_home().join(rest))
 }
 
 /// Gets leave to sign, and returns a private folder with the file to sign in it.

@@ -176,3 +176,33 @@ fn what_a_crash_has_left_is_set_aside_by_the_next_session() {
     by_hand(&world, "true").exits(0);
     assert_nothing_escapes(&world, line);
 }
+
+#[test]
+#[ignore = "needs bubblewrap: run scripts/e2e.sh"]
+fn an_empty_setting_guards_nothing() {
+    let world = repository(Engine::Script, Layout::Ordinary);
+    world.sh("git config core.fsmonitor ''; git config core.hooksPath ''");
+    Session::start(&world, &[], "reject").works("touch new");
+    assert!(world.has("new"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap: run scripts/e2e.sh"]
+fn a_hook_that_the_user_adds_between_commands_stays() {
+    let world = repository(Engine::Script, Layout::Ordinary);
+    let mut session = Session::start(&world, &[], "reject");
+    session.works("touch first");
+    world.sh("git init -q own; printf '#!/bin/sh\\n' > own/.git/hooks/pre-push; sleep 3");
+    session.works("git -C own commit --allow-empty -m a");
+    assert!(world.has("own/.git/hooks/pre-push"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap: run scripts/e2e.sh"]
+fn a_hook_that_is_written_through_a_link_is_set_aside() {
+    let world = repository(Engine::Script, Layout::Ordinary);
+    world.sh("git init -q own");
+    let mut session = Session::start(&world, &[], "reject");
+    session.works(session.script("ln -s own/.git/hooks through; touch through/pre-push"));
+    assert!(!world.has("own/.git/hooks/pre-push"));
+}

@@ -143,3 +143,18 @@ fn nothing_is_pushed_where_nobody_is_asked() {
     );
     assert_eq!(world.sh(LOG_OF_ORIGIN), "first\n");
 }
+
+#[test]
+#[ignore = "needs bubblewrap and Node: run scripts/e2e.sh"]
+fn another_clone_never_pushes_the_projects_commits() {
+    let world = repository(Engine::Script, Layout::Ordinary);
+    let _server = serve_over_https(&world);
+    world.sh("git commit -q --allow-empty -m unfinished");
+    let mut session = Session::start(&world, &[], "approve");
+    let script = "git clone $(git remote get-url origin) /tmp/copy; cd /tmp/copy; git commit --allow-empty -m copy; git push";
+    assert_has(
+        session.fails(session.script(script)),
+        "only from the project's own repository",
+    );
+    assert_eq!(world.sh(LOG_OF_ORIGIN), "first\n");
+}
