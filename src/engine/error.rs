@@ -52,8 +52,6 @@ pub(crate) enum EngineFailure {
         "Kimi Code speaks version {0} of ACP, and wireward speaks version 1. Upgrade wireward."
     )]
     AcpVersion(ProtocolVersion),
-    #[error("The kimi-code engine cannot honour {flag}: {cause}")]
-    Flag { flag: String, cause: String },
     /// Kimi still runs, and has said no. Unlike the other failures, this one need not end the engine.
     #[error("{}", .0.message)]
     Refused(#[from] RpcError),

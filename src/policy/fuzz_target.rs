@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use super::{Policy, Strictness, Workspace};
-use crate::call::{PathContext, PathStyle, ToolCall};
+use crate::call::ToolCall;
 use crate::config::{Home, Scope, parse_config};
 
 const CONFIG: &str = r#"
@@ -24,22 +24,7 @@ static PROJECT: LazyLock<(Policy, Workspace)> = LazyLock::new(|| {
     let file = parse_config(Path::new("config"), CONFIG, Scope::Project, &root).file;
     let home = Home::at(&root.join("state")).expect("the path is absolute");
     let policy = Policy::new(file.rules, file.presets.unwrap_or_default(), &root, &home);
-    let paths = PathContext {
-        style: PathStyle::Any,
-        work_dir: root.clone(),
-    };
-    (
-        policy,
-        Workspace {
-            undo_gaps: None,
-            is_confined: false,
-            takes_requests: false,
-            grants: Vec::new(),
-            root,
-            added_folders: Vec::new(),
-            paths,
-        },
-    )
+    (policy, Workspace::at(&root))
 });
 
 /// Judges a line, and panics if any text can hide a denied command that stands before it.

@@ -250,13 +250,8 @@ mod tests {
                 work_dir: root.join(self.start),
             };
             let workspace = Workspace {
-                undo_gaps: None,
-                is_confined: false,
-                takes_requests: false,
-                grants: Vec::new(),
-                root,
-                added_folders: Vec::new(),
                 paths,
+                ..Workspace::at(&root)
             };
             let policy = Policy::new(
                 parsed.file.rules,

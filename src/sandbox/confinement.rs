@@ -18,7 +18,6 @@ use crate::config::Grant;
 use crate::os::files::{create_private_dir, remove_tree};
 use crate::os::scratch::Scratch;
 use crate::os::threads::lock;
-use crate::runlog::entry::SandboxRecord;
 
 /// A command in the background may change the disk between the survey and the mounts.
 const ATTEMPTS: usize = 3;
@@ -121,15 +120,8 @@ impl Confinement {
     /// `is_users_doing` says that no command has been alive since the last check.
     pub(super) fn check_repositories(&self, limits: &Limits, plan: &Plan, is_users_doing: bool) {
         for set_aside in lock(&self.planted).check(limits, plan, is_users_doing) {
-            let limit = Obstacle::planted(set_aside).to_string();
-            tracing::warn!("{}", crate::text::one_line(&limit));
-            self.permissions.record(
-                SandboxRecord::LimitMet {
-                    limit,
-                    config: None,
-                },
-                None,
-            );
+            self.permissions
+                .warn_of(&Obstacle::planted(set_aside), None);
         }
     }
 

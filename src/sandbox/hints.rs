@@ -108,14 +108,9 @@ impl Hints {
     /// Checks the repositories once more, when the last process of the command has gone.
     pub fn conclude(&self) {
         for obstacle in self.check_repositories() {
-            tracing::warn!("{}", one_line(&obstacle.to_string()));
-            self.terms.permissions.record(
-                SandboxRecord::LimitMet {
-                    limit: obstacle.to_string(),
-                    config: None,
-                },
-                Some(&self.activity.origin),
-            );
+            self.terms
+                .permissions
+                .warn_of(&obstacle, Some(&self.activity.origin));
         }
         self.network.activities.note_checked();
     }

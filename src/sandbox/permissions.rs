@@ -106,6 +106,19 @@ impl Permissions {
         });
     }
 
+    /// Tells the user and the log of something that no command's output can carry.
+    pub(super) fn warn_of(&self, obstacle: &impl ToString, origin: Option<&Origin>) {
+        let limit = obstacle.to_string();
+        tracing::warn!("{}", crate::text::one_line(&limit));
+        self.record(
+            SandboxRecord::LimitMet {
+                limit,
+                config: None,
+            },
+            origin,
+        );
+    }
+
     /// Whether a running command has a grant. A yes that holds once becomes this command's.
     pub(super) fn is_granted_to(&self, activity: &Activity, grant: &Grant) -> bool {
         if !activity.has_grant(grant) && self.grants.take(grant) {

@@ -20,7 +20,7 @@ use super::settings::{Settings, StartSettings};
 use super::step_limit::{MAX_STEPS_ENV, step_limit};
 use crate::engine::child::{Child, IfOrphaned};
 use crate::engine::editor::ForEditor;
-use crate::engine::error::EngineFailure;
+use crate::engine::error::{EngineError, EngineFailure};
 use crate::engine::flags::KimiFlags;
 use crate::engine::hook_relay::{HOOK_SOCKET, RelayAnswer, RelayedHook, serve_hooks};
 use crate::engine::kimi_code::editor::relay::EditorRelay;
@@ -29,6 +29,7 @@ use crate::engine::kimi_code::tools::names::{self, ToolNames};
 use crate::engine::kimi_code::tools::server::{ExternalCall, TOOL_SOCKET, ToolServer};
 use crate::engine::kimi_code::turn::journal::Journal;
 use crate::engine::launch::Launch;
+use crate::engine::traits::EngineTraits;
 use crate::os::paths::utf8;
 use crate::os::threads::lock;
 use crate::wire::hook::{PRE_TOOL_USE, SESSION_START, STOP_FAILURE};
@@ -242,9 +243,10 @@ impl Connection {
         if let Some(model) = &flags.model {
             let models = SelectOption::find(&options, "model").values;
             if !models.contains(model) {
-                let flag = format!("--model {model}");
-                let cause = format!("its models are {}", models.join(", "));
-                return Err(EngineFailure::Flag { flag, cause });
+                return Err(refused_flag(
+                    "--model",
+                    format!("it has no {model}; its models are {}", models.join(", ")),
+                ));
             }
             options = self.set_option("--model", "model", model).await?;
         }
@@ -265,7 +267,7 @@ impl Connection {
     /// Returns the session's options as they are afterwards.
     async fn set_option(
         &mut self,
-        flag: &str,
+        flag: &'static str,
         option: &'static str,
         value: &str,
     ) -> Result<Value, EngineFailure> {
@@ -273,10 +275,7 @@ impl Connection {
         let request =
             schema::SetSessionConfigOptionRequest::new(self.session_id.clone(), option, value);
         match self.acp.call("session/set_config_option", request).await {
-            Err(EngineFailure::Refused(error)) => Err(EngineFailure::Flag {
-                flag: flag.into(),
-                cause: error.to_string(),
-            }),
+            Err(EngineFailure::Refused(error)) => Err(refused_flag(flag, error.to_string())),
             answered => answered,
         }
     }
@@ -357,6 +356,15 @@ async fn open_session(
         .additional_directories(launch.flags.added_folders());
     let created: schema::NewSessionResponse = acp.call("session/new", request).await?;
     Ok((created.session_id.to_string(), json!(created)))
+}
+
+fn refused_flag(flag: &'static str, why: String) -> EngineFailure {
+    EngineError::Flag {
+        engine: EngineTraits::KIMI_CODE.name,
+        flag,
+        why,
+    }
+    .into()
 }
 
 fn explain_refusal(failure: EngineFailure) -> EngineFailure {
