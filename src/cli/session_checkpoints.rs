@@ -104,8 +104,13 @@ fn latest(
         return Err(why_there_is_none(home, &common.work_dir()?));
     };
     if let Some(header) = Header::read(latest)? {
+        let work_dir = common.work_dir()?;
+        let is_below = header
+            .root
+            .starts_with(Config::load(home, &work_dir, true).root)
+            && !work_dir.starts_with(&header.root);
         ensure!(
-            common.work_dir()?.starts_with(&header.root),
+            !is_below,
             "the latest session, {}, has worked in {}; go there, or name the one that you mean",
             latest.id,
             header.root.display()

@@ -148,3 +148,20 @@ where
         while connections.try_join_next().is_some() {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sockets_of_an_abandoned_folder_go_with_it() {
+        let top = tempfile::tempdir().unwrap();
+        let parent = top.path().join("a".repeat(MAX_FOLDER_BYTES));
+        let abandoned = parent.join("abandoned");
+        create_private_dir(&abandoned).unwrap();
+        let sockets = create_sockets_folder(&abandoned).unwrap();
+        assert!(sockets.exists() && !sockets.starts_with(&parent));
+        let _next = Scratch::create(&parent, "").unwrap();
+        assert!(!sockets.exists() && !abandoned.exists());
+    }
+}

@@ -149,7 +149,7 @@ fn flags_are_honoured_or_refused_by_name() {
 
     assert_has(
         start(&["--model", "nope"]).prompt("hi").fails(-32603),
-        "--model nope",
+        "--model: it has no model nope",
     );
     for flag in [
         "--agent-file",
@@ -310,15 +310,9 @@ fn no_prompt_runs_unless_the_hooks_are_confirmed() {
 fn cancel_kills_the_command_and_a_crashs_overlay_is_swept() {
     let world = world(json!([]));
     let left_over = || {
-        ["../wireward/run", "../tmp"].map(|folder| {
-            std::fs::read_dir(world.path(folder))
-                .unwrap()
-                .flatten()
-                .filter(|entry| {
-                    entry.path().to_string_lossy().contains("/wireward-") || folder.ends_with("run")
-                })
-                .count()
-        })
+        std::fs::read_dir(world.path("../wireward/run"))
+            .unwrap()
+            .count()
     };
     let mut daemon = world.daemon(&["--yolo"]);
     let prompt = daemon.begin_prompt("!touch began; sleep 306");
@@ -328,11 +322,11 @@ fn cancel_kills_the_command_and_a_crashs_overlay_is_swept() {
     world.wait_until_none_runs("sleep 306");
     daemon.signal(Signal::KILL);
     world.wait_until_none_runs("");
-    assert_eq!(left_over(), [1, 1]);
+    assert_eq!(left_over(), 1);
     let mut next = world.daemon(&[]);
     next.initialize(json!({}));
     next.close().exits(0);
-    assert_eq!(left_over(), [0, 0]);
+    assert_eq!(left_over(), 0);
 }
 
 #[test]

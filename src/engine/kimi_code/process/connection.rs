@@ -245,7 +245,7 @@ impl Connection {
             if !models.contains(model) {
                 return Err(refused_flag(
                     "--model",
-                    format!("it has no {model}; its models are {}", models.join(", ")),
+                    format!("it has no model {model}, only {}", models.join(", ")),
                 ));
             }
             options = self.set_option("--model", "model", model).await?;
