@@ -27,8 +27,17 @@ pub(super) async fn admit(
         addresses::is_local(address)
             || addresses::of_this_machine().contains(&address.to_canonical())
     };
-    let is_plainly_local =
-        given.is_some_and(is_local) || host.rsplit('.').next() == Some("localhost");
+    // A person may say yes to this machine's address on the network, but `*` does not stand for it.
+    let is_allowed = |host| {
+        matches!(
+            permissions.configured().policy.host(host, &[]),
+            HostVerdict::Allowed(_)
+        )
+    };
+    let is_opened_unseen = given.is_some_and(is_local) && is_allowed("*") && is_allowed(host);
+    let is_plainly_local = given.is_some_and(addresses::is_local)
+        || is_opened_unseen
+        || host.rsplit('.').next() == Some("localhost");
     if is_plainly_local
         && !permissions
             .configured()
@@ -41,7 +50,7 @@ pub(super) async fn admit(
     get_leave(host, permissions, activity).await?;
     // Behind a proxy of the user's own, a name may have no address here.
     let found = Vec::from_iter(lookup_host((bare_host, port)).await.into_iter().flatten());
-    if !is_plainly_local && found.iter().any(|address| is_local(address.ip())) {
+    if given.is_none() && !is_plainly_local && found.iter().any(|address| is_local(address.ip())) {
         return Err(HostRefusal::LocalAddress);
     }
     Ok(found)
@@ -114,6 +123,19 @@ mod tests {
             "169.254.169.254",
         ] {
             assert_eq!(admit(host).await, Err(HostRefusal::LocalAddress), "{host}");
+        }
+        let own = addresses::of_this_machine();
+        let own = Vec::from_iter(
+            own.iter()
+                .filter(|own| own.is_ipv4() && !own.is_loopback())
+                .map(IpAddr::to_string),
+        );
+        for host in &own {
+            assert_eq!(
+                super::admit(host, 1, &permissions, &activity).await,
+                Err(HostRefusal::LocalAddress),
+                "{host}"
+            );
         }
         assert_eq!(admit("127.0.0.3").await, Err(HostRefusal::DeniedByRule));
         assert_eq!(admit("127.0.0.2").await.unwrap().len(), 1);
