@@ -31,6 +31,8 @@ pub(crate) struct Redactor {
 struct Values {
     sorted: Vec<String>,
     longest: usize,
+    /// The [`first_bytes`] of each value, in order. They spare most texts a search among the values.
+    starts: Vec<u32>,
     searcher: Option<AhoCorasick>,
 }
 
@@ -48,6 +50,9 @@ impl Values {
     }
 
     fn any_starts_with(&self, start: &str) -> bool {
+        if self.starts.binary_search(&first_bytes(start)).is_err() {
+            return false;
+        }
         let position = self.sorted.partition_point(|value| value.as_str() < start);
         self.sorted
             .get(position)
@@ -101,6 +106,12 @@ impl Redactor {
             values.sorted.extend(found);
             values.sorted.sort();
             values.longest = values.sorted.iter().map(String::len).max().unwrap_or(0);
+            values.starts = values
+                .sorted
+                .iter()
+                .map(|value| first_bytes(value))
+                .collect();
+            values.starts.dedup();
             // Building fails only past sizes that the limit above rules out.
             values.searcher = AhoCorasick::new(&values.sorted).ok();
         }
@@ -216,6 +227,13 @@ impl Redactor {
         masked.push_str(&json[copied_up_to..]);
         masked.into()
     }
+}
+
+/// Packs the first [`MIN_START_BYTES`] of a text into a number, which sorts as the text does.
+fn first_bytes(text: &str) -> u32 {
+    text.bytes()
+        .take(MIN_START_BYTES)
+        .fold(0, |packed, byte| packed << 8 | u32::from(byte))
 }
 
 /// Returns text as it stands inside a JSON string.
