@@ -145,7 +145,9 @@ impl CommandTask {
             tokio::select! {
                 status = self.process.wait() => break status,
                 () = self.stop.cancelled() => break self.process.stop().await,
-                () = sleep(Hints::NEWS_INTERVAL), if is_confined && self.output.has_room() => self.output.append_note(&self.process.hints().map(Hints::news).unwrap_or_default()),
+                () = sleep(Hints::NEWS_INTERVAL), if is_confined && self.output.has_room() => {
+                    self.output.append_note(&self.process.hints().map(Hints::news).unwrap_or_default());
+                }
                 never = and_then_wait(copy_output(&mut self.pipe, &self.output)) => never,
             }
         };

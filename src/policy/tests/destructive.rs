@@ -22,7 +22,8 @@ fn git_that_loses_work() {
         git worktree remove -f a ¦ git read-tree --reset -u HEAD ¦ git update-ref -d refs/heads/a ¦ git rm -f src/a.py
         git -c alias.r='reset --hard' r ¦ git submodule foreach git clean -fd ¦ git rebase -x 'git reset --hard' main",
         "git reset a ¦ git clean -n ¦ git checkout main ¦ git checkout -B new ¦ git restore --staged . ¦ git branch -d a
-        git checkout -t origin/a ¦ git restore --no-staged a ¦ git push -fn ¦ git reset --hard --help ¦ git gc ¦ git prune -n ¦ git worktree remove a ¦ echo git reset --hard",
+        git checkout -t origin/a ¦ git restore --no-staged a ¦ git push -fn ¦ git reset --hard --help ¦ git gc
+        git prune -n ¦ git worktree remove a ¦ echo git reset --hard",
     );
 }
 

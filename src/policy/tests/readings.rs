@@ -64,7 +64,8 @@ fn a_rule_that_denies_sees_through_runners_and_one_that_allows_does_not() {
             { action = 'allow', command = 'vitest' },
         ]",
     );
-    let scripts = r#"{"scripts": {"undo": "npm run inner", "inner": "knex migrate:rollback", "prelint": "twine upload", "a": "npm run a"}}"#;
+    let scripts = r#"{"scripts": {"undo": "npm run inner", "inner": "knex migrate:rollback",
+        "prelint": "twine upload", "a": "npm run a"}}"#;
     project.write("package.json", scripts);
     project.write(
         "pk/api/package.json",

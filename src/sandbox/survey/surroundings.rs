@@ -276,7 +276,8 @@ impl Search<'_> {
         }
     }
 
-    /// Hides what is personal at the top of one tool's folder, and what is denied below. Folders that no command could see anyway are passed over.
+    /// Hides what is personal at the top of one tool's folder, and what is denied below.
+    /// Folders that no command could see anyway are passed over.
     fn look_into(&mut self, folder: &Path) {
         if ![&self.home, Path::new(TEMP_FOLDER)]
             .iter()

@@ -407,7 +407,9 @@ fn the_proxy_serves_only_listed_hosts_and_the_log_has_the_others() {
     assert!(
         world
             .logged("sandbox")
-            .contains(&json!({"type": "host_refused", "host": "example.org", "port": port, "config": "[sandbox]\nhosts = [\"example.org\"]"}))
+            .contains(&json!({
+                "type": "host_refused", "host": "example.org", "port": port, "config": "[sandbox]\nhosts = [\"example.org\"]",
+            }))
     );
 }
 
