@@ -14,6 +14,7 @@ const MAX_OVERDUE_THREADS: usize = 16;
 /// Only the part of this that is used takes memory.
 pub(crate) const WORKER_STACK_BYTES: usize = 40 << 20;
 const MAX_IDLE_WORKERS: usize = 2;
+const WAIT_FOR_WORKER: Duration = Duration::from_millis(5);
 
 /// The deadline of each piece of work that still runs. The work holds the only strong reference.
 static RUNNING: Mutex<Vec<Weak<Instant>>> = Mutex::new(Vec::new());
@@ -58,10 +59,15 @@ pub(crate) async fn run_within<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Unfinished> {
     let (sender, receiver) = oneshot::channel();
-    run_on_worker(limit, move || {
-        let result = work(); // The receiver has gone if the time limit has passed.
+    let deadline = admit(limit)?;
+    let worker = find_worker(*deadline).await?;
+    let work: Work = Box::new(move || {
+        let _held_while_running = deadline;
+        let result = work();
+        // The receiver has gone if the time limit has passed.
         Box::new(move || _ = sender.send(result))
-    })?;
+    });
+    worker.send(work).map_err(|_| Unfinished::Panicked)?;
     match tokio::time::timeout(limit, receiver).await {
         Ok(Ok(result)) => Ok(result),
         Ok(Err(_)) => Err(Unfinished::Panicked),
@@ -88,25 +94,23 @@ pub(crate) fn run_on_large_stack<T: Send + 'static>(
     })
 }
 
-fn run_on_worker(
-    limit: Duration,
-    work: impl FnOnce() -> HandOver + Send + 'static,
-) -> Result<(), Unfinished> {
-    let deadline = admit(limit)?;
-    let work: Work = Box::new(move || {
-        let _held_while_running = deadline;
-        work()
-    });
-    let idle = lock(&IDLE_WORKERS).pop();
-    match idle {
-        Some(worker) => worker.send(work).map_err(|_| Unfinished::Panicked),
-        None => spawn(WORKER_STACK_BYTES, || serve_as_worker(work)),
+/// A burst of work can need more stacks than the process may have. It then waits for a worker to become idle.
+async fn find_worker(deadline: Instant) -> Result<mpsc::Sender<Work>, Unfinished> {
+    loop {
+        if let Some(idle) = lock(&IDLE_WORKERS).pop() {
+            return Ok(idle);
+        }
+        let (worker, inbox) = mpsc::channel();
+        match spawn(WORKER_STACK_BYTES, move || serve_as_worker(&inbox)) {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(WAIT_FOR_WORKER).await,
+            spawned => return spawned.map(|()| worker),
+        }
     }
 }
 
-fn serve_as_worker(first: Work) {
+fn serve_as_worker(first_inbox: &mpsc::Receiver<Work>) {
     IS_WORKER.set(true);
-    let mut next = Some(first);
+    let mut next = first_inbox.recv().ok();
     while let Some(work) = next {
         let hand_over = work();
         let (sender, inbox) = mpsc::channel();
