@@ -50,6 +50,9 @@ pub(crate) async fn judge(
         ..GateOptions::default()
     };
     let gate = Gate::new(config, work_dir, &folder.id, options);
+    if request.event == USER_PROMPT_SUBMIT {
+        gate.learn_secrets_for_prompt().await;
+    }
     let (messages, inbox) = mpsc::channel(MESSAGE_QUEUE_LENGTH);
     let link = CallerLink {
         messages,

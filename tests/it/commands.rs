@@ -480,3 +480,18 @@ fn kimis_own_subcommands_are_handed_on_and_its_other_interfaces_refused() {
         "--older-than",
     );
 }
+
+#[test]
+fn a_required_sandbox_is_never_handed_to_kimis_own_acp() {
+    let world = World::script();
+    world.executable("kimi", "#!/bin/sh\ntouch started\n");
+    world.configure("sandbox.mode = 'on'");
+    let mut acp = world.wireward(&["--engine", "kimi-cli", "--engine-cmd", "./kimi", "acp"]);
+    let refused = Ran::of(acp.env_remove("WIREWARD_SCRIPT"), "");
+    assert!(
+        refused.code != Some(0) && !world.has("started"),
+        "{}",
+        refused.stderr
+    );
+    assert_has(refused.stderr, "Kimi Code");
+}

@@ -172,3 +172,14 @@ fn the_first_prompt_is_masked_for_a_secret_deep_in_the_project() {
     let log = std::fs::read_to_string(world.log_path()).unwrap();
     assert!(log.contains("refused?") && !log.contains(SECRET));
 }
+
+#[test]
+fn a_prompt_under_plain_kimi_is_masked_for_a_secret_deep_in_the_project() {
+    let world = World::script();
+    world.write("services/api/.env", &format!("API_KEY={SECRET}\n"));
+    let prompt = format!("Why is {SECRET} refused?");
+    let payload = json!({"hook_event_name": "UserPromptSubmit", "session_id": "s", "cwd": world.project, "prompt": prompt});
+    Ran::of(&mut world.wireward(&["hook"]), &payload.to_string()).exits(0);
+    let log = std::fs::read_to_string(world.log_path()).unwrap();
+    assert!(log.contains("refused?") && !log.contains(SECRET));
+}
