@@ -166,11 +166,12 @@ fn a_question_is_answered_in_the_same_terminal(engine: Engine) {
     tui.press("y");
     tui.question("touch second");
     tui.press("n");
-    let screen = tui.wait("End of 1.");
+    // Kimi draws its input line anew only after the answer.
+    let screen = tui.wait_for("what was typed", |screen| {
+        screen.contains("End of 1.") && screen.contains("yes and so on")
+    });
     assert!(
-        screen.contains("yes and so on")
-            && !screen.contains("wireward: ")
-            && !tui.screen().alternate_screen(),
+        !screen.contains("wireward: ") && !tui.screen().alternate_screen(),
         "{screen}"
     );
     assert!(world.has("first") && world.read("long.txt") == long && !world.has("second"));
