@@ -37,7 +37,6 @@ pub(crate) async fn judge(
     if !matches!(request.event.as_str(), PRE_TOOL_USE | SESSION_END) {
         config.plugins.clear();
     }
-    config.secret_files.learn_nearby();
     let requires_sandbox = config.sandbox_mode == SandboxMode::On;
     let log = RunLog::new(&folder.log_path(), config.redactor.clone());
     let options = GateOptions {
@@ -52,6 +51,8 @@ pub(crate) async fn judge(
     let gate = Gate::new(config, work_dir, &folder.id, options);
     if request.event == USER_PROMPT_SUBMIT {
         gate.learn_secrets_for_prompt().await;
+    } else {
+        gate.config().secret_files.learn_nearby();
     }
     let (messages, inbox) = mpsc::channel(MESSAGE_QUEUE_LENGTH);
     let link = CallerLink {

@@ -18,7 +18,7 @@ pub(crate) fn rfc3339_seconds(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(within_range(time)).to_string()
 }
 
-/// Returns the seconds since 1970, or 0 if the clock is set to an earlier time.
+/// Returns the present time as a file's `ctime` counts it.
 pub(crate) fn unix_nanoseconds() -> i64 {
     let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
     elapsed.map_or(0, |elapsed| {
@@ -26,6 +26,7 @@ pub(crate) fn unix_nanoseconds() -> i64 {
     })
 }
 
+/// Returns the seconds since 1970, or 0 if the clock is set to an earlier time.
 pub(crate) fn unix_seconds() -> u64 {
     let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
     elapsed.map_or(0, |elapsed| elapsed.as_secs())

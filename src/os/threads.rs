@@ -61,6 +61,7 @@ pub(crate) async fn run_within<T: Send + 'static>(
     let (sender, receiver) = oneshot::channel();
     let deadline = admit(limit)?;
     let worker = find_worker(*deadline).await?;
+    let time_left = deadline.saturating_duration_since(Instant::now());
     let work: Work = Box::new(move || {
         let _held_while_running = deadline;
         let result = work();
@@ -68,7 +69,7 @@ pub(crate) async fn run_within<T: Send + 'static>(
         Box::new(move || _ = sender.send(result))
     });
     worker.send(work).map_err(|_| Unfinished::Panicked)?;
-    match tokio::time::timeout(limit, receiver).await {
+    match tokio::time::timeout(time_left, receiver).await {
         Ok(Ok(result)) => Ok(result),
         Ok(Err(_)) => Err(Unfinished::Panicked),
         Err(_) => Err(Unfinished::TimedOut(limit)),

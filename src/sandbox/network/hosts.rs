@@ -23,10 +23,9 @@ pub(super) async fn admit(
 ) -> Result<Vec<SocketAddr>, HostRefusal> {
     let bare_host = host.trim_matches(['[', ']']);
     let given = bare_host.parse::<IpAddr>().ok();
-    let is_local = |address: IpAddr| {
-        addresses::is_local(address)
-            || addresses::of_this_machine().contains(&address.to_canonical())
-    };
+    let own = std::sync::LazyLock::new(addresses::of_this_machine);
+    let is_local =
+        |address: IpAddr| addresses::is_local(address) || own.contains(&address.to_canonical());
     // A person may say yes to this machine's address on the network, but `*` does not stand for it.
     let is_allowed = |host| {
         matches!(

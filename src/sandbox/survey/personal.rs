@@ -1,8 +1,8 @@
 //! Telling what is personal from tools' settings, among the hidden entries of the home folder.
 
-use crate::text::is_among;
-
 use std::ffi::OsStr;
+
+use crate::text::is_among;
 
 /// These hold browsing, messages, logins, or what was done in other projects. Names are in lower case, with no dot in front.
 const PERSONAL: &str = "aider atuin baloo bash_sessions bitcoin bravesoftware claude claude-cli-nodejs claude.json code codex \

@@ -57,8 +57,9 @@ impl Placeholders {
         let lock = File::open(path)?;
         lock.lock_shared()?;
         // A file with our very text is one that another session has made, or that a crash has left behind.
-        let is_ours = !exists
-            || matches!(placeholder, Placeholder::File(text) if !text.is_empty() && crate::os::files::first_bytes(path) == text.as_bytes());
+        let has_text =
+            |text: &str| !text.is_empty() && crate::os::files::first_bytes(path) == text.as_bytes();
+        let is_ours = !exists || matches!(placeholder, Placeholder::File(text) if has_text(text));
         self.0.insert(
             path.to_owned(),
             Held {
