@@ -205,3 +205,25 @@ fn json_keeps_unknown_fields_and_no_control_character() {
     assert_has(&printed, r#""text":"\u009b2J","novel":1"#);
     assert!(!printed.contains('\u{9b}'));
 }
+
+#[test]
+fn a_signal_before_the_turn_leaves_a_result_too() {
+    let world = World::script();
+    let result = world.path("../result.json");
+    let mut command =
+        world.wireward(&["run", "--verify", "true", "--output", "../result.json", "-"]);
+    let mut run = command.stdin(std::process::Stdio::piped()).spawn().unwrap();
+    let _prompt_never_ends = run.stdin.take();
+    wait_until("the file is opened", || result.exists());
+    rustix::process::kill_process(
+        rustix::process::Pid::from_child(&run),
+        rustix::process::Signal::TERM,
+    )
+    .unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(130));
+    let result: Value = serde_json::from_slice(&std::fs::read(result).unwrap()).unwrap();
+    assert_eq!(
+        (&result["status"], &result["verification"]["passed"]),
+        (&json!("cancelled"), &json!(false))
+    );
+}

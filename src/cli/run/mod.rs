@@ -1,19 +1,20 @@
 //! `wireward run`: one turn in a terminal or a script, as a client of a daemon of its own.
 
 mod limits;
+mod output;
 mod prompter;
 mod record;
 mod turn;
 mod verification;
 mod view;
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
 use limits::Limits;
+use output::Output;
 use record::{ErrorSummary, LogStart, ResultRecord, RunStatus};
 use turn::Turn;
 use verification::{CheckArgs, Verification};
@@ -22,15 +23,12 @@ use view::{Stream, View};
 use super::args::{Common, SessionArgs};
 use super::exit::{Exit, USAGE_EXIT_CODE, Usage};
 use super::runtime::block_on;
-use super::screen::say;
 use super::trust::offer_to_trust;
 use super::worktree::EnteredWorktree;
 use crate::client::{ChildTransport, Client, ClientError, RpcError, Status};
 use crate::config::{Config, Home};
 use crate::front::start::latest_session;
 use crate::runlog::session_folder::SessionFolder;
-use crate::text::visible_json;
-use crate::wire::json::to_json;
 use crate::wire::message::new_id;
 use crate::worktree::Worktree;
 
@@ -78,21 +76,14 @@ impl Args {
 }
 
 pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common) -> Exit {
-    // The file is opened first. So a bad path fails before the work, an earlier result cannot pass for this one,
-    // and no link that the agent makes can lead the write elsewhere.
-    let file_name = args
-        .output
-        .as_ref()
-        .filter(|_| args.stream() != Stream::Nothing);
-    let file = file_name
-        .map(|path| {
-            File::create(path)
-                .map_err(|error| Usage(format!("--output {}: {error}", path.display())))
-        })
-        .transpose()?;
-    let mut record = ResultRecord::default();
-    record.verification = Verification::of(&args.checks, None);
-    let exit = run_and_record(args, before_subcommand, common, &mut record);
+    let at_start = || {
+        let mut record = ResultRecord::default();
+        record.verification = Verification::of(&args.checks, None);
+        record
+    };
+    let output = Output::open(args.output.as_deref(), args.stream(), at_start())?;
+    let mut record = at_start();
+    let exit = run_and_record(args, before_subcommand, common, &output, &mut record);
     if let Err(error) = &exit {
         record.status = RunStatus::Error;
         record.error = Some(ErrorSummary {
@@ -100,15 +91,7 @@ pub(super) fn run(args: &Args, before_subcommand: &SessionArgs, common: &Common)
             message: format!("{error:#}"),
         });
     }
-    let json = to_json(&record);
-    if let Some(mut file) = file {
-        writeln!(file, "{}", visible_json(&json)).context("cannot write the result")?;
-    }
-    match args.stream() {
-        Stream::Nothing => say!("{}", visible_json(&json))?,
-        Stream::Json => say!(r#"{{"type":"Result","payload":{}}}"#, visible_json(&json))?,
-        Stream::Text => {}
-    }
+    output.write(&record)?;
     exit
 }
 
@@ -116,6 +99,7 @@ fn run_and_record(
     args: &Args,
     before_subcommand: &SessionArgs,
     common: &Common,
+    output: &Output,
     record: &mut ResultRecord,
 ) -> Exit {
     let prompt = if args.prompt == "-" {
@@ -149,9 +133,10 @@ fn run_and_record(
 
     let mut view = View::new(args.stream(), config.approvals.channel.unwrap_or_default());
     let (ended, daemon_status) = block_on(async {
+        let signals = output.hand_over_signals()?;
         let client = Client::new(ChildTransport::spawn(daemon)?);
         let mut turn = Turn::new(client, &mut view, &args.limits, has_terminal);
-        let ended = turn.run(&prompt, record, &log_start).await;
+        let ended = turn.run(&prompt, record, &log_start, signals).await;
         record.limit = turn.passed_limit;
         Ok((ended, turn.client.close_with_status().await?))
     })?;

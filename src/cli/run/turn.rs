@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, interval};
 
 use super::limits::{Consumed, Limit, Limits};
 use super::prompter::Prompter;
 use super::record::{LogStart, ResultRecord};
 use super::view::View;
+use crate::cli::runtime::StopSignals;
 use crate::client::{
     ChildTransport, Client, ClientError, Event, InitializeParams, Message, Peer, PromptResult,
     Status, typed,
@@ -60,10 +60,8 @@ impl<'a> Turn<'a> {
         prompt: &str,
         record: &mut ResultRecord,
         log: &LogStart,
+        mut signals: StopSignals,
     ) -> Result<Status, ClientError> {
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
-        let mut hangup = signal(SignalKind::hangup())?;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let handshake_id = self
@@ -73,9 +71,7 @@ impl<'a> Turn<'a> {
         loop {
             let mut must_stop = false;
             tokio::select! {
-                _ = interrupt.recv() => must_stop = true,
-                _ = terminate.recv() => must_stop = true,
-                _ = hangup.recv() => must_stop = true,
+                _ = signals.next() => must_stop = true,
                 received = self.client.next_with_params() => match received? {
                     (Message::Response { id, outcome }, _) if id.as_ref() == Some(&handshake_id) => {
                         outcome?;
