@@ -8,7 +8,7 @@ use crate::call::ToolCall;
 use crate::call::request::{BadRequest, LimitRequest, Wanted};
 use crate::config::Grant;
 use crate::engine::EngineTraits;
-use crate::policy::{Facts, HostVerdict, Occasion, Ruling, Strictness, Workspace};
+use crate::policy::{Decision, Facts, HostVerdict, Occasion, Ruling, Strictness, Workspace};
 use crate::sandbox::{Advice, Confinement, Origin, Sandbox};
 
 /// What comes of a `wireward request`.
@@ -122,7 +122,7 @@ impl Gate {
         origin: Origin,
         engine: EngineTraits,
         link: &CallerLink,
-    ) {
+    ) -> Decision {
         let config = self.config();
         let reason = match &grant {
             Grant::Host { host } => match config.policy.host(host, &[]) {
@@ -155,6 +155,7 @@ impl Gate {
             facts,
             link,
         )
-        .await;
+        .await
+        .decision
     }
 }

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::mpsc;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio::sync::{mpsc, watch};
 
 use super::activity::{Activity, Origin};
 use super::limits::Limits;
@@ -29,8 +28,8 @@ pub(crate) enum SandboxMessage {
 pub(crate) struct LimitQuestion {
     pub grant: Grant,
     pub origin: Origin,
-    /// Dropping this wakes whoever waits.
-    pub settled: DropGuard,
+    /// This is set for a yes. Whoever waits reads it once it has been dropped.
+    pub is_approved: watch::Sender<bool>,
 }
 
 struct SessionLink {
@@ -42,7 +41,7 @@ pub(crate) struct Permissions {
     limits: Mutex<Arc<Limits>>,
     pub grants: Arc<Grants>,
     session: Mutex<Option<SessionLink>>,
-    open_questions: Mutex<BTreeMap<Grant, CancellationToken>>,
+    open_questions: Mutex<BTreeMap<Grant, watch::Receiver<bool>>>,
     /// The latest grants that a hint has named, each with the line of its command.
     hinted: Mutex<VecDeque<(Grant, String)>>,
 }
@@ -127,31 +126,36 @@ impl Permissions {
         activity.has_grant(grant)
     }
 
-    /// Waits until a person has answered, and returns the reason of a no. All who want the same share one question, and it
-    /// stays open if they stop waiting.
+    /// Waits for a person's yes, or else returns the reason. All who want the same share one question, and it stays open if
+    /// they stop waiting.
     pub(super) async fn ask(&self, grant: &Grant, origin: &Origin) -> Result<(), String> {
-        if self.grants.refusal_of(grant).is_none() {
-            self.open_question(grant, origin)
-                .ok_or("Too many questions are open.")?
-                .cancelled()
-                .await;
+        if let Some(reason) = self.grants.refusal_of(grant) {
+            return Err(reason);
         }
-        self.grants.refusal_of(grant).map_or(Ok(()), Err)
+        let mut is_approved = self
+            .open_question(grant, origin)
+            .ok_or("Too many questions are open.")?;
+        while is_approved.changed().await.is_ok() {}
+        match self.grants.refusal_of(grant) {
+            Some(reason) => Err(reason),
+            None if *is_approved.borrow() => Ok(()),
+            None => Err("The question got no answer.".into()),
+        }
     }
 
-    fn open_question(&self, grant: &Grant, origin: &Origin) -> Option<CancellationToken> {
+    fn open_question(&self, grant: &Grant, origin: &Origin) -> Option<watch::Receiver<bool>> {
         let mut open = lock(&self.open_questions);
-        open.retain(|_, settled| !settled.is_cancelled());
+        open.retain(|_, answer| answer.has_changed().is_ok());
         if !open.contains_key(grant) && open.len() < MAX_OPEN_QUESTIONS {
-            let settled = CancellationToken::new();
+            let (is_approved, answer) = watch::channel(false);
             let question = LimitQuestion {
                 grant: grant.clone(),
                 origin: origin.clone(),
-                settled: settled.clone().drop_guard(),
+                is_approved,
             };
             open.extend(
                 self.send(SandboxMessage::Question(question))
-                    .then(|| (grant.clone(), settled)),
+                    .then(|| (grant.clone(), answer)),
             );
         }
         open.get(grant).cloned()
@@ -169,5 +173,51 @@ impl Permissions {
             .iter()
             .find(|(own, _)| own == grant)
             .map(|(_, line)| line.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Config, Home};
+    use crate::policy::Policy;
+
+    #[tokio::test]
+    async fn a_question_that_ends_without_a_yes_is_a_no() {
+        let folder = tempfile::tempdir().unwrap();
+        let home = Home::at(folder.path()).unwrap();
+        let config = Config::load(&home, folder.path(), false);
+        let limits = Limits::new(
+            &config,
+            Policy::of(&config, &home).into(),
+            &home,
+            Vec::new(),
+            Vec::new(),
+            "wireward".as_ref(),
+        );
+        let permissions = Permissions::new(limits.into(), Grants::new(&home, folder.path()).into());
+        let mut messages = permissions.connect(true);
+        let (grant, origin) = (
+            Grant::DropCommits { what: None },
+            Origin {
+                call_id: "a".into(),
+                line: "git push".into(),
+            },
+        );
+        for says_yes in [false, true, false] {
+            let answer = async {
+                if let Some(SandboxMessage::Question(question)) = messages.recv().await
+                    && says_yes
+                {
+                    question.is_approved.send_replace(true);
+                }
+            };
+            let (first, second, ()) = tokio::join!(
+                permissions.ask(&grant, &origin),
+                permissions.ask(&grant, &origin),
+                answer
+            );
+            assert_eq!([first.is_ok(), second.is_ok()], [says_yes; 2]);
+        }
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{Id, JoinSet};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::checks::CheckResults;
 use super::recorder::WriteStatus;
@@ -46,7 +46,7 @@ pub(super) enum Job {
     },
     /// Asks about a limit. That outlives the turn, so that a late answer is not lost. Its command waits until this is dropped.
     Limit {
-        _settled: DropGuard,
+        _answer: watch::Sender<bool>,
     },
     SessionStart,
     Checkpoint,

@@ -23,7 +23,7 @@ pub(super) fn handle(message: SandboxMessage, is_stopping: bool, services: &mut 
         SandboxMessage::Question(LimitQuestion {
             grant,
             origin,
-            settled,
+            is_approved,
         }) => {
             let (gate, engine) = (services.gate.clone(), services.engine.traits);
             let link = services
@@ -33,10 +33,16 @@ pub(super) fn handle(message: SandboxMessage, is_stopping: bool, services: &mut 
                 link.withdrawn.cancel();
             }
             services.jobs.spawn(
-                Job::Limit { _settled: settled },
+                Job::Limit {
+                    _answer: is_approved.clone(),
+                },
                 link.withdrawn.clone(),
                 async move {
-                    gate.answer_sandbox(grant, origin, engine, &link).await;
+                    is_approved.send_replace(
+                        gate.answer_sandbox(grant, origin, engine, &link)
+                            .await
+                            .allows(),
+                    );
                     JobResult::Nothing
                 },
             );

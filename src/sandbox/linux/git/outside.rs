@@ -56,8 +56,8 @@ impl Errand {
         io::Error::other("it is not allowed; the reason follows below")
     }
 
-    /// Blocks until a person has said yes, which `is_granted` must then confirm. A question may also end with no answer.
-    pub fn ask(&self, grant: &Grant, is_granted: impl FnOnce() -> bool) -> io::Result<()> {
+    /// Blocks until a person has said yes.
+    pub fn ask(&self, grant: &Grant) -> io::Result<()> {
         let permissions = &self.terms.permissions;
         if !permissions.asks() || !self.terms.limits.policy.honours(grant) {
             return Err(self.refuse(format!(
@@ -79,7 +79,6 @@ impl Errand {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
         self.activity.gets_past(&unanswered);
-        let answer = answer.and_then(|()| is_granted().then_some(()).ok_or_else(String::new));
         answer.map_err(|reason| {
             self.refuse(
                 format!("The user has not let the agent {grant}. {reason}")

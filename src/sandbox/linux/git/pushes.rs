@@ -62,8 +62,9 @@ pub(super) fn get_leave(errand: &Errand, remote: &Remote, updates: &[Update]) ->
         what: Some(format!("{}, at {remote}", named.join(", "))),
     };
     let grants = &errand.terms.permissions.grants;
-    if !grants.take(&grant) {
-        errand.ask(&grant, || grants.take(&grant))?;
+    // Each push uses up a yes.
+    while !grants.take(&grant) {
+        errand.ask(&grant)?;
     }
     Ok(())
 }

@@ -101,7 +101,7 @@ pub(super) fn get_leave(errand: &Errand, remote: Option<&Remote>) -> io::Result<
     }
     urls.sort();
     urls.dedup();
-    errand.ask(&Grant::Remotes { urls }, || is_granted(errand, remote))
+    errand.ask(&Grant::Remotes { urls })
 }
 
 /// Git's arguments are `[-o SendEnv=GIT_PROTOCOL] [-4 | -6] [-p PORT] LOGIN "git-upload-pack 'PATH'"`.
