@@ -9,8 +9,9 @@ use crate::approval::configured_channel;
 use crate::call::ToolCall;
 use crate::config::SandboxMode;
 use crate::engine::{HookEvent, HookInvocation};
-use crate::gate::{CallerLink, ConfigSnapshot, Gate, GateMessage, GateOptions};
+use crate::gate::{CallerLink, ConfigSnapshot, Gate, GateMessage, GateOptions, SEARCH_TIME_LIMIT};
 use crate::os::process_tree::ProcessTree;
+use crate::os::threads::run_within;
 use crate::policy::{Decision, Veto};
 use crate::runlog::entry::{Actor, ApprovalDecided, ApprovalOutcome, Entry};
 use crate::runlog::session_folder::SessionFolder;
@@ -49,11 +50,7 @@ pub(crate) async fn judge(
         ..GateOptions::default()
     };
     let gate = Gate::new(config, work_dir, &folder.id, options);
-    if request.event == USER_PROMPT_SUBMIT {
-        gate.learn_secrets_for_prompt().await;
-    } else {
-        gate.config().secret_files.learn_nearby();
-    }
+    learn_secrets(&gate, folder, request.event == USER_PROMPT_SUBMIT).await;
     let (messages, inbox) = mpsc::channel(MESSAGE_QUEUE_LENGTH);
     let link = CallerLink {
         messages,
@@ -75,6 +72,20 @@ pub(crate) async fn judge(
         // A refusal of Stop stands whether or not it is logged.
         Err(error) if decision.allows() || is_gate_event => Err(error),
         _ => Ok(decision),
+    }
+}
+
+/// Each event has a process of its own. The project is searched once a turn, and the others read what that has found.
+async fn learn_secrets(gate: &Gate, folder: &SessionFolder, is_new_turn: bool) {
+    let files = gate.config().secret_files.clone();
+    match folder.secret_files().filter(|_| !is_new_turn) {
+        Some(known) => files.learn_with(&known),
+        None => {
+            let searching = files.clone();
+            _ = run_within(SEARCH_TIME_LIMIT, move || searching.learn_all()).await;
+            // If this fails, the next event searches again.
+            _ = folder.save_secret_files(&files.known());
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::link::CallerLink;
+use super::secret_files::SEARCH_TIME_LIMIT;
 use super::{Gate, held_files};
 use crate::call::{approval_request, call_shown_in};
 use crate::config::Grant;
@@ -20,7 +21,6 @@ use crate::wire::hook::{USER_PROMPT_SUBMIT, is_gate_event};
 
 /// A call that waits for a person is rejected this long before the engine would stop waiting.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
-const SEARCH_TIME_LIMIT: Duration = Duration::from_secs(10);
 const FIRST_SEARCH_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 impl Gate {

@@ -30,6 +30,7 @@ pub use chaos::ChaosSwitch;
 pub(crate) use config_source::ConfigSource;
 use hook_runner::HookRunner;
 pub(crate) use link::{CallerLink, ClientQuestion, GateMessage};
+pub(crate) use secret_files::SEARCH_TIME_LIMIT;
 pub(crate) use snapshot::ConfigSnapshot;
 
 use crate::approval::Channel;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::config::kimi_folders::KIMI_CREDENTIALS;
 use crate::os::files::entries;
@@ -12,6 +12,8 @@ use crate::policy::Protection;
 use crate::sandbox::{Limits, Reach};
 use crate::secrets::{Redactor, values_in_file, values_in_settings};
 
+/// Nothing waits longer than this for the search of a project's secret files.
+pub(crate) const SEARCH_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// A larger file is data, and not a list of secrets.
 const MAX_FILE_BYTES: u64 = 256 << 10;
 const MAX_FILES: usize = 2000;
@@ -60,15 +62,21 @@ impl SecretFiles {
 
     /// Looks at the files that are known, too.
     pub fn learn_changes(&self) {
-        let known = Vec::from_iter(lock(&self.read).keys().map(PathBuf::from));
-        self.redactor.learn(
-            known
-                .iter()
-                .filter_map(|path| self.read_if_changed(path, path.metadata().ok()?))
-                .flatten()
-                .collect(),
-        );
+        self.learn_with(&self.known());
+    }
+
+    /// Looks at the files that an earlier search has found, too.
+    pub fn learn_with(&self, files: &[PathBuf]) {
+        let values = files
+            .iter()
+            .filter_map(|path| self.read_if_changed(path, path.metadata().ok()?));
+        self.redactor.learn(values.flatten().collect());
         self.learn_nearby();
+    }
+
+    /// Lists the files that have been read.
+    pub fn known(&self) -> Vec<PathBuf> {
+        lock(&self.read).keys().map(PathBuf::from).collect()
     }
 
     /// Searches the whole project. The first time, that can take seconds.

@@ -174,12 +174,27 @@ fn the_first_prompt_is_masked_for_a_secret_deep_in_the_project() {
 }
 
 #[test]
-fn a_prompt_under_plain_kimi_is_masked_for_a_secret_deep_in_the_project() {
+fn every_event_under_plain_kimi_is_masked_for_a_secret_deep_in_the_project() {
     let world = World::script();
     world.write("services/api/.env", &format!("API_KEY={SECRET}\n"));
-    let prompt = format!("Why is {SECRET} refused?");
-    let payload = json!({"hook_event_name": "UserPromptSubmit", "session_id": "s", "cwd": world.project, "prompt": prompt});
-    Ran::of(&mut world.wireward(&["hook"]), &payload.to_string()).exits(0);
+    let send = |event: &str, secret: &str| {
+        let text = format!("Why is {secret} refused?");
+        let payload = json!({
+            "hook_event_name": event, "session_id": "s", "cwd": world.project, "prompt": text,
+            "tool_name": "Shell", "tool_input": {"command": format!("echo '{text}'")}, "tool_output": text,
+        });
+        Ran::of(&mut world.wireward(&["hook"]), &payload.to_string()).exits(0);
+    };
+    // A skill starts a turn with no prompt.
+    for event in ["PreToolUse", "PostToolUse"] {
+        send(event, SECRET);
+    }
+    let later = "plum-4c1d9e77b0aa";
+    world.write("services/web/.env", &format!("API_KEY={later}\n"));
+    for event in ["UserPromptSubmit", "PreToolUse", "PostToolUse"] {
+        send(event, later);
+    }
     let log = std::fs::read_to_string(world.log_path()).unwrap();
+    assert!(!log.contains(later));
     assert!(log.contains("refused?") && !log.contains(SECRET));
 }
