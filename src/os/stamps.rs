@@ -7,26 +7,34 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
+
 /// A file's inode and its `ctime`. A folder's changes when a name in it is added, removed or renamed.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Stamp(u64, i64, i64);
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub inode: u64,
+    nanoseconds: u64,
+}
 
 impl Stamp {
     pub fn of(file: &Metadata) -> Self {
-        Self(file.ino(), file.ctime(), file.ctime_nsec())
-    }
-
-    pub fn inode(self) -> u64 {
-        self.0
+        let whole = (file.ctime().max(0) as u64).saturating_mul(NANOSECONDS_PER_SECOND);
+        Self {
+            inode: file.ino(),
+            nanoseconds: whole.saturating_add(file.ctime_nsec() as u64),
+        }
     }
 
     /// Whether a further change would give another stamp. The kernel's clock ticks coarsely, and some file systems
     /// count only whole seconds.
     pub fn is_settled(self) -> bool {
-        let Self(_, seconds, nanoseconds) = self;
-        let changed =
-            SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32);
-        let tick = Duration::from_millis(if nanoseconds == 0 { 2500 } else { 50 });
+        let changed = SystemTime::UNIX_EPOCH + Duration::from_nanos(self.nanoseconds);
+        let tick =
+            Duration::from_millis(if self.nanoseconds.is_multiple_of(NANOSECONDS_PER_SECOND) {
+                2500
+            } else {
+                50
+            });
         changed.elapsed().is_ok_and(|age| age > tick)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use super::error::SandboxError;
 use super::plan::TEMP_FOLDER;
-use super::survey::protected_files::{Finding, ProtectedFiles};
+use super::survey::folder_tree::Finding;
+use super::survey::protected_files::{ProtectedFiles, Scope};
 use super::tool_folders;
 use crate::call::FileAccess;
 use crate::config::kimi_folders::KimiFolders;
@@ -46,6 +47,7 @@ pub(crate) struct Limits {
     pub(super) helper: PathBuf,
     /// Each search remembers what it has listed. There is one for each [`Reach`].
     searches: Arc<[Mutex<Option<ProtectedFiles>>; 2]>,
+    pub(super) search_of_tools: Arc<Mutex<Option<ProtectedFiles>>>,
 }
 
 /// How far a search for protected files goes.
@@ -102,7 +104,8 @@ impl Limits {
             credential_files,
             secret_env: config.approvals.secret_env(),
             helper,
-            searches: Default::default(),
+            searches: Arc::default(),
+            search_of_tools: Arc::default(),
         }
     }
 
@@ -251,8 +254,7 @@ impl Limits {
         &self,
         reach: Reach,
     ) -> Result<BTreeMap<PathBuf, Finding>, SandboxError> {
-        let policy = self.policy.describe_protection();
-        if policy.is_none() && self.granted.is_empty() {
+        if self.policy.describe_protection().is_none() && self.granted.is_empty() {
             return Ok(BTreeMap::new());
         }
         let is_deep = reach == Reach::Everywhere && !self.is_too_wide(self.root());
@@ -280,13 +282,9 @@ impl Limits {
         );
         let mut search = lock(&self.searches[usize::from(is_deep)]);
         let search = search.get_or_insert_with(|| {
-            let version = env!("CARGO_PKG_VERSION");
-            let key = sha256(format!(
-                "{version} {policy:?} {:?}",
-                self.workspace.added_folders
-            ));
             ProtectedFiles::new(
-                is_deep.then(|| self.home.cache().join("protected-files").join(key)),
+                Scope::PROJECTS,
+                is_deep.then(|| self.cache_of_search("projects")),
             )
         });
         // A granted folder may hold other projects, whose hooks run outside the sandbox too.
@@ -316,6 +314,16 @@ impl Limits {
             });
         }
         Ok(found)
+    }
+
+    /// Returns the file in which a search keeps what it has found. Its name depends on all that decides what is protected.
+    pub(super) fn cache_of_search(&self, purpose: &str) -> PathBuf {
+        let (version, policy) = (env!("CARGO_PKG_VERSION"), self.policy.describe_protection());
+        let key = sha256(format!(
+            "{purpose} {version} {policy:?} {:?}",
+            self.workspace.added_folders
+        ));
+        self.home.cache().join("protected-files").join(key)
     }
 
     pub(super) fn is_in_writable_folder(&self, path: &Path) -> bool {

@@ -43,14 +43,24 @@ pub(super) fn data_folder() -> PathBuf {
     place(SHARED[2])
 }
 
+/// The real paths of the rows of [`SHARED`].
+static REAL_SHARED: LazyLock<[Option<PathBuf>; 4]> =
+    LazyLock::new(|| SHARED.map(|row| follow_links(&place(row))));
+
 pub(super) fn is_shared_by_tools(real: &Path) -> bool {
-    static REAL: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
-        SHARED
-            .iter()
-            .filter_map(|row| follow_links(&place(*row)))
-            .collect()
-    });
-    REAL.iter().any(|own| own == real)
+    REAL_SHARED.iter().flatten().any(|own| own == real)
+}
+
+pub(super) fn is_in_config_folder(real: &Path) -> bool {
+    REAL_SHARED[0]
+        .as_ref()
+        .is_some_and(|own| real.starts_with(own))
+}
+
+pub(super) fn is_in_cache_folder(real: &Path) -> bool {
+    REAL_SHARED[1]
+        .as_ref()
+        .is_some_and(|own| real.starts_with(own))
 }
 
 /// Lists the folders in which tools keep the source code of libraries, which the model's file tools may want to read.

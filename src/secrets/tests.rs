@@ -164,33 +164,97 @@ fn ordinary_parts_pass_unchanged() {
 
 #[test]
 fn settings_keep_all_but_their_credentials() {
-    for (given, expected) in [
+    let key = "-----BEGIN PRIVATE KEY-----\nQ7Q7Q7Q7Q7Q7Q7Q7Q7\n-----END PRIVATE KEY-----";
+    for (name, given, expected) in [
         (
+            ".npmrc",
             "always-auth=true\r\n//example.org/:_authToken=quince\r\n",
             "always-auth=true\r\n//example.org/:_authToken=\r\n",
         ),
         (
+            "pip.conf",
             "index-url = https://me:quince@example.org/simple\n",
             "index-url = https://example.org/simple\n",
         ),
         (
-            "export API_KEY='quince' # mine\nTOKEN=$(pass show a)",
-            "export API_KEY='' # mine\nTOKEN=$(pass show a)",
-        ),
-        (
-            "<id>a</id><password>quince</password>",
+            "settings.xml",
+            "<id>a</id><password>{quince=}</password>",
             "<id>a</id><password></password>",
         ),
         (
-            "password = qu$in;c(e\nTOKEN=quince; export TOKEN\nKEY=$OTHER",
-            "password = \nTOKEN=; export TOKEN\nKEY=$OTHER",
-        ),
-        (
-            "a: |\n-----BEGIN PRIVATE KEY-----\nQ7Q7Q7Q7Q7Q7Q7Q7Q7\n-----END PRIVATE KEY-----\nb: c\n",
+            "config.yml",
+            &format!("a: |\n{key}\nb: c\n"),
             "a: |\n\nb: c\n",
         ),
-        ("npmAuthToken: \"${TOKEN}\"\n", "npmAuthToken: \"\"\n"),
+        (
+            ".yarnrc.yml",
+            "npmAuthToken: \"${TOKEN}\"\n",
+            "npmAuthToken: \"\"\n",
+        ),
+        (
+            "config.toml",
+            "token_ttl = 3600\nkeys = [\nauth = { a = 1 }",
+            "token_ttl = 0\nkeys = [\nauth = { a = 1 }",
+        ),
+        (
+            ".toolrc",
+            "\"auth\": true,\n\"key\": null,\n\"pass\": 1234,",
+            "\"auth\": true,\n\"key\": null,\n\"pass\": 0,",
+        ),
+        (
+            ".bashrc",
+            "export API_KEY='quince' # mine\nTOKEN=quince; export TOKEN",
+            "export API_KEY='' # mine\nTOKEN=; export TOKEN",
+        ),
+        (
+            ".zshrc",
+            "KEY='$quince'\nKEY=\"qui; nce)\"\nKEY=qui\\(nce\\)",
+            "KEY=''\nKEY=\"\"\nKEY=",
+        ),
     ] {
-        assert_eq!(without_credentials(given), expected);
+        assert_eq!(without_credentials(name.as_ref(), given), expected);
+    }
+}
+
+#[test]
+fn a_program_keeps_its_ways_to_get_a_secret() {
+    for (name, text) in [
+        (
+            ".bashrc",
+            "TOKEN=$(pass show a)\nKEY=\"$OTHER\"\nKEY=`cat a`; export KEY\nSSH_KEY=~/a\nkeys=(a b)",
+        ),
+        (".zshrc.local", "TOKEN=\"$(pass show a)\""),
+        ("init.lua", "token = os.getenv(\"A\"),\nkeys = {"),
+    ] {
+        assert_eq!(without_credentials(name.as_ref(), text), text);
+    }
+}
+
+#[test]
+fn a_password_goes_whatever_signs_it_has() {
+    for password in [
+        "$quince",
+        "quince)",
+        "quince(",
+        "quince{",
+        "qui(nce)",
+        "a; quince",
+        "qu$(ince",
+        "`quince",
+        "~quince",
+        "[quince",
+        "{quince}",
+    ] {
+        for form in [
+            "password=@",
+            "password = \"@\"",
+            "password: '@'",
+            "<password>@</password>",
+        ] {
+            assert_eq!(
+                without_credentials("gradle.properties".as_ref(), &form.replace('@', password)),
+                form.replace('@', "")
+            );
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::mount::{Cause, FileId, Mount};
+use crate::config::SearchRoot;
 use crate::policy::Protection;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -26,6 +27,8 @@ pub(in crate::sandbox) struct Findings {
     pub private_home: Option<PathBuf>,
     pub tool_folders: Vec<ToolFolder>,
     pub surroundings: Arc<Surroundings>,
+    /// What the search of the surroundings has found.
+    pub tool_secrets: Vec<Item>,
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     pub devices: Vec<PathBuf>,
@@ -60,6 +63,8 @@ pub(in crate::sandbox) struct Surroundings {
     pub scrubbed: Vec<(PathBuf, String)>,
     /// What is personal inside the folders that are shown, such as a history.
     pub personal: Vec<Item>,
+    /// The folders below those that are shown, which may hold denied files.
+    pub to_search: Vec<SearchRoot>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

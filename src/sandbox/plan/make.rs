@@ -141,7 +141,11 @@ impl Plan {
         let around = &found.surroundings;
         // Something that is shown may lie in a personal folder, and something personal in one that is shown.
         let shown = around.shown.iter().map(|path| (path, None));
-        let personal = around.personal.iter().map(|item| (&item.path, Some(item)));
+        let personal = around
+            .personal
+            .iter()
+            .chain(&found.tool_secrets)
+            .map(|item| (&item.path, Some(item)));
         for (path, personal) in BTreeMap::from_iter(shown.chain(personal)) {
             match personal {
                 Some(item) => self.hide(item, Cause::PrivateHome),

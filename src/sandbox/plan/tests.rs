@@ -31,6 +31,7 @@ fn desk() -> Findings {
         is_warm: true,
     };
     let surroundings = Surroundings {
+        to_search: Vec::new(),
         shown: [
             "/h/.tool",
             "/h/.agent/skills",

@@ -1,6 +1,7 @@
 //! Looking at the disk, before every command, for all that a plan depends on.
 
 mod control_paths;
+pub(super) mod folder_tree;
 mod git;
 mod git_extras;
 mod moving_secrets;
@@ -8,6 +9,7 @@ mod personal;
 mod placeholders;
 pub(super) mod protected_files;
 mod surroundings;
+mod tool_secrets;
 
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -95,12 +97,14 @@ impl Survey {
             programs: programs.to_vec(),
             spellings: [&limits.spellings, spellings].concat(),
         };
+        let surroundings = self.surroundings(limits, needs);
         let mut found = Findings {
             is_root: rustix::process::geteuid().is_root(),
             scratch: self.scratch.clone(),
             private_home: limits.private_home(),
             tool_folders: self.tool_folders.clone(),
-            surroundings: self.surroundings(limits, needs),
+            tool_secrets: tool_secrets::find(limits, &surroundings.to_search)?,
+            surroundings,
             protected: self.protected(limits, &repositories.git_folders)?,
             control: self.control_paths.ensure(limits, &writable)?,
             repositories: described,

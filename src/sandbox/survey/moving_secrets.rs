@@ -10,7 +10,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::protected_files::Finding;
+use super::folder_tree::Finding;
 use crate::os::files::{read_json, replace_private, sha256};
 use crate::policy::{Protection, is_watched_by_sandbox};
 use crate::sandbox::limits::Limits;

@@ -5,15 +5,14 @@
 //! kernel watches the folders that do not change.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, Metadata};
-use std::io;
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufReader};
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+use super::folder_tree::{Care, Finding, Folder};
 use crate::config::SearchRoot;
-use crate::os::files::replace_private;
+use crate::os::files::replace_private_with;
 use crate::os::folder_watch::FolderWatch;
 use crate::os::stamps::Stamp;
 use crate::policy::{Protection, is_watched_by_sandbox};
@@ -28,6 +27,7 @@ const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
 
 #[derive(Debug)]
 pub(in crate::sandbox) struct ProtectedFiles {
+    scope: Scope,
     /// Each root of the search has a tree.
     trees: HashMap<PathBuf, Folder>,
     /// The trees are saved here after the first search.
@@ -36,58 +36,43 @@ pub(in crate::sandbox) struct ProtectedFiles {
     searches: usize,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-struct Folder {
-    /// This is `None` until the folder has been listed.
-    stamp: Option<Stamp>,
-    /// Whether any change since the listing would have given a new stamp.
-    is_settled: bool,
-    #[serde(skip)]
-    care: Care,
-    subfolders: Box<[(Box<Path>, Folder)]>,
-    /// The folder itself if it is protected, and each entry whose protection differs from the folder's.
-    findings: Box<[(PathBuf, Finding)]>,
+/// Which folders a search enters, and how much it takes on.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::sandbox) struct Scope {
+    pub enters: fn(&Path) -> bool,
+    /// A root with more entries than this is hidden whole.
+    pub max_entries_of_root: usize,
+    /// So is a root with more findings than this.
+    pub max_findings_of_root: usize,
 }
 
-/// How a change of a folder is noticed.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-enum Care {
-    #[default]
-    NotYetWatched,
-    Watched,
-    /// Its timestamp is read each time. It cannot be watched, or it has changed and will likely do so again.
-    Polled,
-}
-
-/// A path at which the protection changes.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Finding {
-    pub protection: Protection,
-    pub is_folder: bool,
-    /// Whether the path may lead through a link.
-    pub is_indirect: bool,
-    pub inode: u64,
-}
-
-impl Finding {
-    fn of_folder(protection: Protection) -> Self {
-        Self {
-            protection,
-            is_folder: true,
-            is_indirect: true,
-            inode: 0,
-        }
-    }
+impl Scope {
+    /// A project cannot be hidden. One that is too large is an error.
+    pub const PROJECTS: Self = Self {
+        enters: |folder| {
+            folder
+                .file_name()
+                .is_some_and(|name| is_watched_by_sandbox(name.as_ref()))
+        },
+        max_entries_of_root: usize::MAX,
+        max_findings_of_root: usize::MAX,
+    };
 }
 
 impl ProtectedFiles {
     /// The name of `cache_file` must depend on the policy.
-    pub fn new(cache_file: Option<PathBuf>) -> Self {
-        let saved = cache_file
-            .as_ref()
-            .and_then(|file| postcard::from_bytes(&fs::read(file).ok()?).ok());
+    pub fn new(scope: Scope, cache_file: Option<PathBuf>) -> Self {
+        let load = |path: &PathBuf| {
+            let file = BufReader::new(File::open(path).ok()?);
+            // Each path in the file is read through this buffer.
+            let mut paths = vec![0; file.get_ref().metadata().ok()?.len() as usize];
+            postcard::from_io((file, &mut paths))
+                .ok()
+                .map(|(trees, _)| trees)
+        };
         Self {
-            trees: saved.unwrap_or_default(),
+            scope,
+            trees: cache_file.as_ref().and_then(load).unwrap_or_default(),
             cache_file,
             watch: None,
             searches: 0,
@@ -106,18 +91,20 @@ impl ProtectedFiles {
             *depth = root.depth.max(*depth);
         }
         let is_quiet = self.watch.as_ref().is_some_and(FolderWatch::has_been_quiet);
-        let mut search = Search {
-            protection_of: &protection_of,
-            depths: &depths,
-            watch: self.watch.as_ref(),
-            found: BTreeMap::new(),
-            folders: 0,
-            entries: 0,
-        };
         // If this search fails, the next starts afresh. It would otherwise miss the events that have been taken.
         let mut known = std::mem::take(&mut self.trees);
-        let mut trees = HashMap::new();
+        let (mut trees, mut found) = (HashMap::new(), BTreeMap::new());
+        let (mut folders, mut entries) = (0, 0);
         for (&root, &depth) in depths.iter().filter(|(root, _)| !is_kernels(root)) {
+            let mut search = Search {
+                scope: self.scope,
+                protection_of: &protection_of,
+                depths: &depths,
+                watch: self.watch.as_ref(),
+                found: Vec::new(),
+                folders: 0,
+                entries: 0,
+            };
             let mut tree = known.remove(root).unwrap_or_default();
             // The path of a root can come to lead elsewhere with no event.
             tree.care = Care::Polled;
@@ -129,22 +116,26 @@ impl ProtectedFiles {
                     level: 0,
                     is_quiet,
                 },
-            )?;
+            );
+            (folders, entries) = (folders + search.folders, entries + search.entries);
+            if search.is_past_scope() {
+                // This is remembered until the root itself changes.
+                search.found = vec![(root.to_owned(), Finding::of_folder(Protection::ReadDenied))];
+                tree.fill(Vec::new(), search.found.clone());
+            } else if search.entries > MAX_ENTRIES {
+                return Err(SandboxError::TooManyFiles { limit: MAX_ENTRIES });
+            }
+            found.extend(search.found);
             trees.insert(root.to_owned(), tree);
         }
-        let Search {
-            found,
-            folders,
-            entries,
-            ..
-        } = search;
         self.trees = trees;
         // Without the cache, the next session only starts more slowly.
-        if let Some(file) = self.cache_file.take()
-            && entries > LARGE
-            && let Ok(bytes) = postcard::to_stdvec(&self.trees)
-        {
-            _ = replace_private(&file, bytes);
+        if let Some(path) = self.cache_file.take().filter(|_| entries > LARGE) {
+            _ = replace_private_with(&path, |file| {
+                postcard::to_io(&self.trees, file)
+                    .map(drop)
+                    .map_err(io::Error::other)
+            });
         }
         // A process that runs one command searches only a few times.
         self.searches += 1;
@@ -155,12 +146,14 @@ impl ProtectedFiles {
     }
 }
 
+/// The search of one root.
 struct Search<'a> {
+    scope: Scope,
     protection_of: &'a dyn Fn(&Path, bool) -> Protection,
     /// How deep each root is searched.
     depths: &'a HashMap<&'a Path, usize>,
     watch: Option<&'a FolderWatch>,
-    found: BTreeMap<PathBuf, Finding>,
+    found: Vec<(PathBuf, Finding)>,
     folders: usize,
     /// This counts only those of the folders that had to be listed.
     entries: usize,
@@ -176,35 +169,35 @@ struct Place {
 }
 
 impl Search<'_> {
-    fn visit(
-        &mut self,
-        folder: &mut Folder,
-        path: &mut PathBuf,
-        mut place: Place,
-    ) -> Result<(), SandboxError> {
+    fn is_past_scope(&self) -> bool {
+        self.entries > self.scope.max_entries_of_root
+            || self.found.len() > self.scope.max_findings_of_root
+    }
+
+    fn visit(&mut self, folder: &mut Folder, path: &mut PathBuf, mut place: Place) {
+        if self.is_past_scope() || self.entries > MAX_ENTRIES {
+            return;
+        }
         self.folders += 1;
         if !place.is_quiet || folder.care != Care::Watched {
-            let inode = folder.stamp.map(Stamp::inode);
+            let inode = folder.stamp.inode;
             if place.level > MAX_LEVELS || self.refresh(folder, path).is_err() {
                 // A command could make its owner's folder readable again, and then read what was not found.
                 self.found
-                    .insert(path.clone(), Finding::of_folder(Protection::ReadDenied));
+                    .push((path.clone(), Finding::of_folder(Protection::ReadDenied)));
                 *folder = Folder::default();
             }
             // The watches below are those of the folder that was here before.
-            place.is_quiet &= folder.stamp.map(Stamp::inode) == inode;
+            place.is_quiet &= folder.stamp.inode == inode;
         }
-        if self.entries > MAX_ENTRIES {
-            return Err(SandboxError::TooManyFiles { limit: MAX_ENTRIES });
-        }
-        self.found.extend(folder.findings.iter().cloned());
+        self.found.extend_from_slice(folder.findings());
         let below = Place {
             depth: place.depth.saturating_sub(1),
             level: place.level + 1,
             ..place
         };
-        for (name, subfolder) in &mut folder.subfolders {
-            path.push(&name);
+        for (name, subfolder) in folder.subfolders() {
+            path.push(name);
             // A watched folder has been searched from here before, so the costly tests are left out for it.
             let is_passed_over = below.depth == 0
                 || (subfolder.care != Care::Watched
@@ -216,11 +209,10 @@ impl Search<'_> {
             if is_passed_over {
                 *subfolder = Folder::default();
             } else {
-                self.visit(subfolder, path, below)?;
+                self.visit(subfolder, path, below);
             }
             path.pop();
         }
-        Ok(())
     }
 
     /// Lists the folder again if it has changed.
@@ -246,21 +238,21 @@ impl Search<'_> {
             *folder = Folder::default();
             return Ok(());
         };
-        if folder.is_settled && folder.stamp == Some(stamp) {
+        if folder.is_settled && folder.stamp == stamp {
             return Ok(());
         }
         if let Some(watch) = self.watch.filter(|_| folder.care == Care::Watched) {
             watch.remove(path);
             folder.care = Care::Polled;
         }
-        (folder.stamp, folder.is_settled) = (Some(stamp), stamp.is_settled());
+        (folder.stamp, folder.is_settled) = (stamp, stamp.is_settled());
         self.list(folder, path)
     }
 
     fn list(&mut self, folder: &mut Folder, path: &Path) -> io::Result<()> {
         // Without the right to enter a folder, its subfolders would look absent.
         path.join(".").metadata()?;
-        let mut known: HashMap<_, _> = std::mem::take(&mut folder.subfolders).into_iter().collect();
+        let mut known = folder.take_subfolders();
         let (mut subfolders, mut findings) = (Vec::new(), Vec::new());
         let inherited = (self.protection_of)(path, true);
         if inherited != Protection::Open {
@@ -268,15 +260,12 @@ impl Search<'_> {
         }
         for entry in fs::read_dir(path)? {
             let entry = entry?;
-            let (kind, name, inner) = (
-                entry.file_type()?,
-                Box::<Path>::from(PathBuf::from(entry.file_name())),
-                entry.path(),
-            );
+            let (kind, inner) = (entry.file_type()?, entry.path());
             self.entries += 1;
             let is_folder = kind.is_dir() || (kind.is_symlink() && inner.is_dir());
             let protection = (self.protection_of)(&inner, is_folder);
-            if kind.is_dir() && is_watched_by_sandbox(&name) {
+            if kind.is_dir() && (self.scope.enters)(&inner) {
+                let name = entry.file_name();
                 let subfolder = known.remove(&name).unwrap_or_default();
                 subfolders.push((name, subfolder));
             }
@@ -293,7 +282,7 @@ impl Search<'_> {
                 ));
             }
         }
-        (folder.subfolders, folder.findings) = (subfolders.into(), findings.into());
+        folder.fill(subfolders, findings);
         Ok(())
     }
 }
@@ -344,7 +333,7 @@ mod tests {
             }
             let mut files = ProtectedFiles {
                 watch: FolderWatch::new(),
-                ..ProtectedFiles::new(None)
+                ..ProtectedFiles::new(Scope::PROJECTS, None)
             };
             for step in 0..60 {
                 // Only a settled folder is watched.
@@ -371,9 +360,55 @@ mod tests {
                 };
                 assert_eq!(
                     find(&mut files, &root),
-                    find(&mut ProtectedFiles::new(None), &root),
+                    find(&mut ProtectedFiles::new(Scope::PROJECTS, None), &root),
                     "{round} {step}"
                 );
+            }
+        }
+    }
+
+    #[test]
+    fn a_saved_search_finds_the_same_and_a_damaged_one_is_left_unused() {
+        let root = tempfile::tempdir().unwrap();
+        let (project, cache) = (root.path().join("project"), root.path().join("cache"));
+        for number in 0..=LARGE {
+            fs::create_dir_all(project.join(format!("{}/{number}", number % 7))).unwrap();
+        }
+        let secret = project.join("3/10/.env");
+        fs::write(&secret, "").unwrap();
+        let new = || ProtectedFiles::new(Scope::PROJECTS, Some(cache.clone()));
+        assert_eq!(find(&mut new(), &project), [secret.as_path()]);
+        assert!(new().trees.contains_key(&project));
+        assert_eq!(find(&mut new(), &project), [secret.as_path()]);
+        File::options()
+            .write(true)
+            .open(&cache)
+            .unwrap()
+            .set_len(500)
+            .unwrap();
+        assert_eq!(find(&mut new(), &project), [secret]);
+    }
+
+    #[test]
+    fn a_root_that_is_past_the_scope_is_hidden_whole() {
+        let root = tempfile::tempdir().unwrap();
+        for name in ["a", "b"] {
+            fs::create_dir(root.path().join(name)).unwrap();
+            fs::write(root.path().join(name).join(".env"), "").unwrap();
+        }
+        for (max_entries_of_root, max_findings_of_root, count) in [(4, 2, 2), (3, 2, 1), (4, 1, 1)]
+        {
+            let mut files = ProtectedFiles::new(
+                Scope {
+                    max_entries_of_root,
+                    max_findings_of_root,
+                    ..Scope::PROJECTS
+                },
+                None,
+            );
+            for _ in 0..2 {
+                let found = find(&mut files, root.path());
+                assert_eq!((found.len(), found[0] == root.path()), (count, count == 1));
             }
         }
     }
@@ -384,7 +419,7 @@ mod tests {
         let too_deep = root.path().join("a/".repeat(MAX_LEVELS + 1));
         fs::create_dir_all(too_deep.join("b")).unwrap();
         assert_eq!(
-            find(&mut ProtectedFiles::new(None), root.path()),
+            find(&mut ProtectedFiles::new(Scope::PROJECTS, None), root.path()),
             [too_deep]
         );
     }

@@ -1,11 +1,12 @@
 //! Finding what tools need in the places that the sandbox hides: their settings, and the toolchains.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use super::personal::{is_personal, is_personal_inside, marks_a_profile};
+use super::tool_secrets;
 use crate::os::files::entries;
 use crate::os::paths::{canonical_or_same, follow_links_by, user_home};
 use crate::os::stamps::Sources;
@@ -15,12 +16,13 @@ use crate::sandbox::tool_folders;
 use crate::secrets::without_credentials;
 use crate::text::is_among;
 
-/// Each names a toolchain, certificates or settings, or is a list of them.
+/// Each names a toolchain or settings, or is a list of them.
 const VARIABLES: &str = "ANDROID_HOME ANDROID_SDK_ROOT ASDF_DATA_DIR ASDF_DIR BUN_INSTALL CONDA_PREFIX CPATH CUDA_HOME \
-    CURL_CA_BUNDLE DENO_INSTALL DOTNET_ROOT FLUTTER_ROOT FNM_DIR GEM_HOME GEM_PATH GIT_CONFIG_GLOBAL GIT_SSL_CAINFO GOROOT \
-    GRADLE_HOME JAVA_HOME LD_LIBRARY_PATH M2_HOME MAMBA_ROOT_PREFIX MAVEN_HOME NODE_EXTRA_CA_CERTS NODE_PATH NPM_CONFIG_CAFILE \
-    NPM_CONFIG_USERCONFIG NVM_DIR PIP_CERT PIP_CONFIG_FILE PKG_CONFIG_PATH PYENV_ROOT PYTHONPATH RBENV_ROOT REQUESTS_CA_BUNDLE \
-    RUSTUP_HOME SDKMAN_DIR SSL_CERT_DIR SSL_CERT_FILE UV_CONFIG_FILE VIRTUAL_ENV VOLTA_HOME";
+    DENO_INSTALL DOTNET_ROOT FLUTTER_ROOT FNM_DIR GEM_HOME GEM_PATH GIT_CONFIG_GLOBAL GOROOT GRADLE_HOME JAVA_HOME \
+    LD_LIBRARY_PATH M2_HOME MAMBA_ROOT_PREFIX MAVEN_HOME NODE_PATH NPM_CONFIG_USERCONFIG NVM_DIR PIP_CONFIG_FILE \
+    PKG_CONFIG_PATH PYENV_ROOT PYTHONPATH RBENV_ROOT RUSTUP_HOME SDKMAN_DIR SSL_CERT_DIR UV_CONFIG_FILE VIRTUAL_ENV VOLTA_HOME";
+/// Each names a file of trusted certificates. The `secrets` preset would take a name such as `corp.pem` for a key's.
+const CERTIFICATE_VARIABLES: &str = "CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS NPM_CONFIG_CAFILE PIP_CERT REQUESTS_CA_BUNDLE SSL_CERT_FILE";
 /// These files in a tool's own folder may have credentials among their settings.
 const SETTINGS_FILES: &str =
     "config config.toml config.yaml config.yml gradle.properties pip.conf rc settings.xml uv.toml";
@@ -39,8 +41,6 @@ const PARTS_OF_TOOLCHAINS: [&str; 7] = [
 /// The system's own programs lead into no hidden place, and there are thousands of them.
 const SYSTEM_PROGRAMS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
 const MAX_SETTINGS_BYTES: u64 = 256 << 10;
-/// No more of a tool's own folder is looked through.
-const MAX_ENTRIES_OF_TOOL: usize = 200;
 
 /// What the search depends on, beside the disk and the environment.
 #[derive(PartialEq)]
@@ -81,6 +81,9 @@ pub(super) fn find(
         .chain(needs.named_by_git.iter().cloned())
     {
         search.show(&path);
+    }
+    for path in CERTIFICATE_VARIABLES.split(' ').flat_map(listed_in) {
+        search.add_certificates(&path);
     }
     // NixOS keeps its programs here.
     search.show("/run/current-system".as_ref());
@@ -248,14 +251,21 @@ impl Search<'_> {
                 is_folder: true,
             });
             // The preset has exceptions, such as the list of known hosts.
-            let allowed = entries(&real)
-                .take(MAX_ENTRIES_OF_TOOL)
-                .filter(|path| path.is_file() && !self.limits.is_denied(path, false));
+            let allowed =
+                entries(&real).filter(|path| path.is_file() && !self.limits.is_denied(path, false));
             Vec::from_iter(allowed)
                 .iter()
                 .for_each(|path| self.show(path));
         } else if metadata.is_file() && metadata.len() <= MAX_SETTINGS_BYTES {
             self.add_settings(&real, is_shared_with_tokens(path));
+        }
+    }
+
+    fn add_certificates(&mut self, path: &Path) {
+        match self.follow(path).filter(|real| real.is_file()) {
+            Some(file) if self.limits.is_denied(&file, false) => self.add_settings(&file, true),
+            Some(file) => self.found.shown.push(file),
+            None => self.show(path),
         }
     }
 
@@ -268,7 +278,7 @@ impl Search<'_> {
         let Ok(text) = std::fs::read_to_string(file) else {
             return;
         };
-        let scrubbed = without_credentials(&text);
+        let scrubbed = without_credentials(file, &text);
         if is_denied || (scrubbed != text && !self.limits.is_exempt_from_secrets(file)) {
             self.found.scrubbed.push((file.to_owned(), scrubbed));
         } else {
@@ -276,7 +286,7 @@ impl Search<'_> {
         }
     }
 
-    /// Hides what is personal at the top of one tool's folder, and what is denied below.
+    /// Hides what is personal or denied at the top of one tool's folder, and notes the folders below for a search.
     /// Folders that no command could see anyway are passed over.
     fn look_into(&mut self, folder: &Path) {
         if ![&self.home, Path::new(TEMP_FOLDER)]
@@ -286,13 +296,13 @@ impl Search<'_> {
         {
             return;
         }
-        let mut below = VecDeque::new();
-        for entry in std::fs::read_dir(folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .take(MAX_ENTRIES_OF_TOOL)
-        {
+        let is_cache = self.is_tool_folder(folder) || tool_folders::is_in_cache_folder(folder);
+        // The top of a folder such as `~/.cargo` changes all the time.
+        if !self.is_tool_folder(folder) {
+            self.sources.add(folder);
+        }
+        let mut below = Vec::new();
+        for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
             let (path, name) = (entry.path(), entry.file_name());
             let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
             if marks_a_profile(&name) {
@@ -304,42 +314,11 @@ impl Search<'_> {
                 || (is_personal_inside(&name, is_folder) && !holds_programs(folder))
             {
                 self.hide(&path, path.is_dir());
-            } else if is_folder && !is_installed(&name) {
-                below.push_back(path);
+            } else if is_folder {
+                below.extend(tool_secrets::search_of(&path, is_cache));
             }
         }
-        // A cache changes all the time, and holds what was downloaded.
-        if !self.is_tool_folder(folder) {
-            self.sources.add(folder);
-            self.hide_denied_in(below);
-        }
-    }
-
-    /// Looks through the nearest folders first, for as long as the budget lasts.
-    fn hide_denied_in(&mut self, mut folders: VecDeque<PathBuf>) {
-        let mut budget = MAX_ENTRIES_OF_TOOL;
-        while budget > 0
-            && let Some(folder) = folders.pop_front()
-        {
-            self.sources.add(&folder);
-            for entry in std::fs::read_dir(&folder)
-                .into_iter()
-                .flatten()
-                .flatten()
-                .take(budget)
-            {
-                budget -= 1;
-                let (path, is_folder) = (
-                    entry.path(),
-                    entry.file_type().is_ok_and(|kind| kind.is_dir()),
-                );
-                if self.limits.is_denied(&path, is_folder) {
-                    self.hide(&path, path.is_dir());
-                } else if is_folder && !is_installed(&entry.file_name()) {
-                    folders.push_back(path);
-                }
-            }
-        }
+        self.found.to_search.extend(below);
     }
 
     fn is_tool_folder(&self, folder: &Path) -> bool {
@@ -419,15 +398,6 @@ impl Search<'_> {
             (None, None) => {}
         }
     }
-}
-
-/// Packages come with test keys and certificates, which they need and which are no secret.
-fn is_installed(name: &std::ffi::OsStr) -> bool {
-    PARTS_OF_TOOLCHAINS.iter().any(|part| name == *part)
-        || is_among(
-            ".git bin envs include installs node_modules pkg pkgs shims site-packages ssl toolchains",
-            &name.to_string_lossy(),
-        )
 }
 
 fn holds_programs(folder: &Path) -> bool {

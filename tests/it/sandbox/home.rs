@@ -4,6 +4,8 @@ use super::*;
 
 for_both_kinds_of_user!(
     only_what_tools_need_is_shown,
+    a_secret_is_hidden_however_much_lies_around_it_and_a_packages_test_key_is_not,
+    a_companys_certificates_are_shown_without_a_key,
     a_write_beside_the_project_fails,
     a_toolchain_works_wherever_it_links_to_and_the_projects_links_open_nothing,
     caches_are_warm_private_and_lasting,
@@ -48,7 +50,53 @@ fn only_what_tools_need_is_shown(world: &World) {
     by_hand(world, "cat ../lib/a; test ! -w ../lib/a").exits(0);
     world.write("../wireward/config.toml", ON);
     world.configure("sandbox.write = '~/other'");
-    by_hand(world, "touch ../other/new && ! grep -Rs quince ../other").exits(0);
+    assert_eq!(
+        by_hand(world, "! grep -Rs quince ../other; touch ../other/new")
+            .exits(0)
+            .stdout,
+        ""
+    );
+}
+
+fn a_secret_is_hidden_however_much_lies_around_it_and_a_packages_test_key_is_not(world: &World) {
+    for number in 0..1100 {
+        world.write(&format!("../home/.config/tool/{number}"), "");
+        world.write(&format!("../home/.deploy/apps/{number}/notes"), "");
+    }
+    let secrets = ".config/tool/a.key .config/tool/z.key .config/tool/ssl/a.key .config/tool/store/a.key .config/tool/lib/.env \
+        .deploy/apps/0/a/b/c/.env .deploy/apps/1099/.env .deploy/envs/live/.env .cache/tool/certs/a.key .gradle/keys/a.jks";
+    let packaged = ".pyenv/versions/3/lib/test/a.key .pyenv/versions/3/bin/python .cache/uv/archive/a/grpc/roots.pem \
+        .local/share/pnpm/store/a.key .deploy/apps/0/node_modules/a/a.key";
+    for (names, text) in [(secrets, "quince"), (packaged, "a")] {
+        for name in names.split(' ') {
+            world.write(&format!("../home/{name}"), text);
+        }
+    }
+    let line = format!("cd; ! grep -Rs 'quinc[e]' .; cat {packaged}");
+    assert_eq!(by_hand(world, &line).exits(0).stdout, "aaaaa");
+    let mut daemon = world.daemon(&[]);
+    works(world, &mut daemon, &line);
+    world.write("../home/.deploy/apps/500/later/.env", "quince");
+    assert_eq!(works(world, &mut daemon, &line), "aaaaa");
+}
+
+fn a_companys_certificates_are_shown_without_a_key(world: &World) {
+    let block = |kind: &str| {
+        format!("-----BEGIN {kind}-----\nQ7Q7Q7Q7Q7Q7Q7Q7Q7==\n-----END {kind}-----\n")
+    };
+    let bundle = block("CERTIFICATE").repeat(5000);
+    for (name, key) in [
+        ("corp.pem", block("PRIVATE KEY")),
+        (".config/tls/corp/all.pem", String::new()),
+        ("certs/a.crt", String::new()),
+    ] {
+        let file = world.write(&format!("../home/{name}"), &format!("{bundle}{key}"));
+        let mut command = world.wireward(&["sandbox", "--", "sh", "-c", "cat \"$SSL_CERT_FILE\""]);
+        let said = Ran::of(command.env("SSL_CERT_FILE", file), "")
+            .exits(0)
+            .stdout;
+        assert!(said.trim_end() == bundle.trim_end(), "{name}");
+    }
 }
 
 fn a_write_beside_the_project_fails(world: &World) {
