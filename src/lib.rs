@@ -17,6 +17,7 @@ mod checkpoint;
 mod cli;
 pub mod client;
 mod config;
+mod diff;
 mod engine;
 mod exec;
 mod front;

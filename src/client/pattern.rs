@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 
+use crate::diff;
 use crate::text::clip;
 
 const WILDCARD: &str = "$_";
@@ -66,8 +67,7 @@ impl Captures {
         let pattern = self.fill_in(pattern);
         let expected = format!("{pattern:#}\n");
         let received = format!("{:#}\n", relevant_part(&pattern, actual));
-        let lines = similar::TextDiff::from_lines(&expected, &received);
-        let diff = lines.unified_diff().context_radius(8).to_string();
+        let diff = diff::hunks(&expected, &received, 8);
         format!(
             "--- expected\n+++ received\n{diff}received in full: {}",
             clip(&actual.to_string(), 2000)

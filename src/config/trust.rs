@@ -10,6 +10,7 @@ use super::trust_migration;
 use super::trust_store::{
     History, STORE_VERSION, TrustRecord, TrustedTexts, record_path, texts_path,
 };
+use crate::diff;
 use crate::os::files::{is_absent, read_json, read_text, replace_private};
 
 /// The text of a larger file is not kept, so its changes are named and not shown.
@@ -145,8 +146,7 @@ pub(crate) fn changes(home: &Home, project: &Project) -> Vec<Change> {
             .unwrap_or_default();
         let diff = |name: &Path| {
             let current = small_text(&root.join(name))?;
-            let diff = similar::TextDiff::from_lines(texts.get(name)?, &current);
-            Some(diff.unified_diff().context_radius(2).to_string())
+            Some(diff::hunks(texts.get(name)?, &current, 2))
         };
         return differences(home, &record, project)
             .into_iter()

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard};
 
 use aho_corasick::AhoCorasick;
 use regex::Regex;
@@ -33,7 +33,8 @@ struct Values {
     longest: usize,
     /// The [`first_bytes`] of each value, in order. They spare most texts a search among the values.
     starts: Vec<u32>,
-    searcher: Option<AhoCorasick>,
+    /// This is built at its first use, as values are learnt in several steps.
+    searcher: OnceLock<Option<AhoCorasick>>,
 }
 
 impl std::fmt::Debug for Redactor {
@@ -43,9 +44,14 @@ impl std::fmt::Debug for Redactor {
 }
 
 impl Values {
+    fn searcher(&self) -> Option<&AhoCorasick> {
+        // Building fails only past sizes that `MAX_VALUES` rules out.
+        let build = || AhoCorasick::new(&self.sorted).ok();
+        (!self.sorted.is_empty()).then(|| self.searcher.get_or_init(build).as_ref())?
+    }
+
     fn are_in(&self, text: &str) -> bool {
-        self.searcher
-            .as_ref()
+        self.searcher()
             .is_some_and(|searcher| searcher.is_match(text))
     }
 
@@ -112,8 +118,7 @@ impl Redactor {
                 .map(|value| first_bytes(value))
                 .collect();
             values.starts.dedup();
-            // Building fails only past sizes that the limit above rules out.
-            values.searcher = AhoCorasick::new(&values.sorted).ok();
+            values.searcher.take();
         }
     }
 
@@ -141,7 +146,7 @@ impl Redactor {
     pub(super) fn find_all(&self, text: &str) -> Vec<Range<usize>> {
         let mut found = shapes::find_all(text);
         let values = self.values();
-        if let Some(searcher) = values.searcher.as_ref().filter(|_| values.are_in(text)) {
+        if let Some(searcher) = values.searcher().filter(|_| values.are_in(text)) {
             found.extend(searcher.find_overlapping_iter(text).map(|one| one.range()));
         }
         for pattern in self.patterns().iter() {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::json::{parts_of, text_of};
 use super::message::RpcResult;
+use crate::diff::{self, NO_NEWLINE, USUAL_CONTEXT};
 
 /// One entry of a `display` list.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -41,10 +42,12 @@ pub(crate) struct Diff {
 impl Diff {
     /// Returns the changed lines in the unified format, without its heading.
     pub fn hunks(&self) -> String {
-        let lines = similar::TextDiff::configure()
-            .timeout(std::time::Duration::from_secs(1))
-            .diff_lines(&self.old_text, &self.new_text);
-        lines.unified_diff().missing_newline_hint(false).to_string()
+        // An edit's texts are often parts of a file, so their last line says nothing of the file's end.
+        let hunks = diff::hunks(&self.old_text, &self.new_text, USUAL_CONTEXT);
+        hunks
+            .split_inclusive('\n')
+            .filter(|line| line.trim_end() != NO_NEWLINE)
+            .collect()
     }
 
     pub fn new(path: &str, old_text: &str, new_text: &str) -> Self {

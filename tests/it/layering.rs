@@ -21,7 +21,7 @@ const LAYERS: [&[&str]; 14] = [
     &["call"],
     &["wire", "secrets"],
     &["os"],
-    &["text"],
+    &["text", "diff"],
 ];
 
 /// The path of a module from the crate's root, such as `["gate", "link"]`.

@@ -1,13 +1,10 @@
 //! A session's changes as diffs in git's format. They are for reading, and leave out what git ignores.
 
-mod lines;
-
 use std::collections::{HashMap, HashSet};
 use std::io::Cursor;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use lines::{Sink, Text};
 use tokio_util::sync::CancellationToken;
 
 use super::changes::{differences_of, names_of};
@@ -18,6 +15,7 @@ use super::scan::Purpose;
 use super::store::{Access, Objects};
 use super::tree::{Kind, Node};
 use super::trees::{Difference, Trees};
+use crate::diff::{Sink, Text, USUAL_CONTEXT, write_hunks};
 use crate::os::progress::Progress;
 use crate::text::one_line;
 
@@ -187,11 +185,11 @@ impl Patch<'_> {
         }
         sink(&format!("--- {old_label}"))?;
         sink(&format!("+++ {new_label}"))?;
-        lines::write_hunks(old, new, sink)
+        write_hunks(old, new, USUAL_CONTEXT, sink)
     }
 
     /// Returns `None` if the store lacks the content.
-    fn text_of(&self, node: Option<&Node>) -> Option<Text> {
+    fn text_of(&self, node: Option<&Node>) -> Option<Text<'_>> {
         let Some(node) = node else {
             return Some(Text::new(Cursor::new([])));
         };

@@ -2,14 +2,17 @@
 //!
 //! Each text is read twice: once for the hashes of its lines, which are compared, and once for the lines to show.
 
-use std::hash::{DefaultHasher, Hasher};
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::hash::{BuildHasher, Hasher, RandomState};
+use std::io::{self, BufRead, BufReader, Cursor, Read, Seek};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use similar::{Algorithm, DiffOp, DiffTag, capture_diff_deadline, group_diff_ops};
+use similar::algorithms::{Capture, Compact, Replace, myers};
+use similar::{DiffOp, DiffTag, group_diff_ops};
 
-const CONTEXT_LINES: usize = 3;
+/// Git shows this many unchanged lines around a change.
+pub(crate) const USUAL_CONTEXT: usize = 3;
+pub(crate) const NO_NEWLINE: &str = "\\ No newline at end of file";
 /// A text with more lines than this is shown as replaced whole.
 const MAX_HASHED_LINES: usize = 1_000_000;
 /// So is the stretch from the first change to the last, if it is longer than this. Comparing takes 200 bytes a line.
@@ -24,15 +27,15 @@ pub(crate) type Sink<'a> = &'a mut dyn FnMut(&str) -> io::Result<()>;
 trait Source: Read + Seek {}
 impl<T: Read + Seek> Source for T {}
 
-pub(super) struct Text {
-    source: BufReader<Box<dyn Source>>,
+pub(crate) struct Text<'a> {
+    source: BufReader<Box<dyn Source + 'a>>,
     /// The number of the next line, from 0.
     position: usize,
     buffer: Vec<u8>,
 }
 
-impl Text {
-    pub fn new(source: impl Read + Seek + 'static) -> Self {
+impl<'a> Text<'a> {
+    pub fn new(source: impl Read + Seek + 'a) -> Self {
         Self {
             source: BufReader::new(Box::new(source)),
             position: 0,
@@ -53,11 +56,11 @@ impl Text {
     }
 
     /// Returns the number of lines, and their hashes unless there are too many.
-    fn hash_lines(&mut self) -> io::Result<(usize, Option<Vec<u64>>)> {
+    fn hash_lines(&mut self, keys: &RandomState) -> io::Result<(usize, Option<Vec<u64>>)> {
         let mut hashes = Vec::new();
         let mut count = 0;
         while self.read_piece()? {
-            let mut hasher = DefaultHasher::new();
+            let mut hasher = keys.build_hasher();
             hasher.write(&self.buffer);
             while !self.buffer.ends_with(b"\n") && self.read_piece()? {
                 hasher.write(&self.buffer);
@@ -87,7 +90,7 @@ impl Text {
             match self.source.skip_until(b'\n')? {
                 0 => {
                     sink(&format!("{sign}{text}"))?;
-                    sink("\\ No newline at end of file")?;
+                    sink(NO_NEWLINE)?;
                 }
                 rest => sink(&format!("{sign}{text}… ({rest} more bytes)"))?,
             }
@@ -96,8 +99,32 @@ impl Text {
     }
 }
 
-pub(super) fn write_hunks(mut old: Text, mut new: Text, sink: Sink) -> io::Result<()> {
-    let operations = match (old.hash_lines()?, new.hash_lines()?) {
+/// Returns the changed lines in the unified format, without its heading.
+pub(crate) fn hunks(old: &str, new: &str, context_lines: usize) -> String {
+    let mut hunks = String::new();
+    let mut add = |line: &str| {
+        hunks.extend([line, "\n"]);
+        Ok(())
+    };
+    // Neither reading nor writing can fail in memory.
+    _ = write_hunks(
+        Text::new(Cursor::new(old)),
+        Text::new(Cursor::new(new)),
+        context_lines,
+        &mut add,
+    );
+    hunks
+}
+
+pub(crate) fn write_hunks(
+    mut old: Text,
+    mut new: Text,
+    context_lines: usize,
+    sink: Sink,
+) -> io::Result<()> {
+    // With random keys, nobody can craft a change that hashes like the line it replaces.
+    let keys = RandomState::new();
+    let operations = match (old.hash_lines(&keys)?, new.hash_lines(&keys)?) {
         ((0, _), (0, _)) => Vec::new(),
         ((1.., Some(old)), (1.., Some(new))) => compare(&old, &new),
         ((old_len, _), (new_len, _)) => vec![DiffOp::Replace {
@@ -107,7 +134,7 @@ pub(super) fn write_hunks(mut old: Text, mut new: Text, sink: Sink) -> io::Resul
             new_len,
         }],
     };
-    for hunk in group_diff_ops(operations, CONTEXT_LINES) {
+    for hunk in group_diff_ops(operations, context_lines) {
         let old_lines = span(hunk.iter().map(DiffOp::old_range));
         let new_lines = span(hunk.iter().map(DiffOp::new_range));
         sink(&format!("@@ -{old_lines} +{new_lines} @@"))?;
@@ -150,14 +177,17 @@ fn compare(old: &[u64], new: &[u64]) -> Vec<DiffOp> {
         });
     } else {
         let deadline = Some(Instant::now() + COMPARING_TIME);
-        operations.extend(capture_diff_deadline(
-            Algorithm::Myers,
+        // The library's shorter calls link in all of its algorithms, which would add to the daemon's memory.
+        let mut captured = Compact::new(Replace::new(Capture::new()), old, new);
+        let Ok(()) = myers::diff_deadline(
+            &mut captured,
             old,
             start..start + old_len,
             new,
             start..start + new_len,
             deadline,
-        ));
+        );
+        operations.extend(captured.into_inner().into_inner().into_ops());
     }
     operations.extend(equal(start + old_len, start + new_len, end));
     operations
@@ -175,19 +205,10 @@ fn span(ranges: impl Iterator<Item = Range<usize>> + Clone) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Cursor;
-
     use super::*;
 
     fn diff(old: &str, new: &str) -> String {
-        let text = |text: &str| Text::new(Cursor::new(text.as_bytes().to_vec()));
-        let mut out = String::new();
-        let mut sink = |line: &str| {
-            out += &format!("{line}\n");
-            Ok(())
-        };
-        write_hunks(text(old), text(new), &mut sink).unwrap();
-        out
+        hunks(old, new, USUAL_CONTEXT)
     }
 
     #[test]
