@@ -78,14 +78,13 @@ pub(crate) async fn judge(
 /// Each event has a process of its own. The project is searched once a turn, and the others read what that has found.
 async fn learn_secrets(gate: &Gate, folder: &SessionFolder, is_new_turn: bool) {
     let files = gate.config().secret_files.clone();
-    match folder.secret_files().filter(|_| !is_new_turn) {
-        Some(known) => files.learn_with(&known),
-        None => {
-            let searching = files.clone();
-            _ = run_within(SEARCH_TIME_LIMIT, move || searching.learn_all()).await;
-            // If this fails, the next event searches again.
-            _ = folder.save_secret_files(&files.known());
-        }
+    let known = folder.secret_files();
+    files.learn_with(known.as_deref().unwrap_or_default());
+    if is_new_turn || known.is_none() {
+        let searching = files.clone();
+        _ = run_within(SEARCH_TIME_LIMIT, move || searching.learn_all()).await;
+        // If this fails, the next event searches again.
+        _ = folder.save_secret_files(&files.known());
     }
 }
 

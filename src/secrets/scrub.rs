@@ -8,17 +8,43 @@ use super::shapes;
 use super::values::{settings_in, urls_with_password};
 use crate::text::is_among;
 
-/// Settings that are a program end in one of these, after a dot.
-const ENDINGS_OF_PROGRAMS: &str = "aliases bash bash_aliases bash_login bash_profile bashrc cjs cshrc el exports fish functions gradle \
-    irbrc js kshrc kts lua mjs nu pl profile pryrc py pythonrc rb Rprofile sh tcshrc vim vimrc xinitrc xprofile zlogin zprofile zsh \
-    zshenv zshrc";
+/// A shell's startup file has one of these in its name, as `.bash_functions` and `zshrc.local` do.
+const WORDS_OF_SHELLS: &str = "aliases bash bashrc cshrc exports fish functions kshrc profile sh tcshrc xinitrc xprofile zlogin zprofile zsh zshenv zshrc";
+const ENDINGS_OF_PROGRAMS: &str =
+    "cjs el gradle irbrc js kts lua mjs pl pryrc py pythonrc rb Rprofile vim vimrc";
 const SWITCHES: &str = "0 1 false False no none None null off on true True yes";
+
+/// This decides what a value without quotes can be, other than a password.
+#[derive(Clone, Copy, PartialEq)]
+enum Syntax {
+    Shell,
+    /// In other languages, text always has quotes.
+    Program,
+    /// JSON, TOML and YAML have lists and tables.
+    Nested,
+    Flat,
+}
+
+impl Syntax {
+    fn of(file: &Path) -> Self {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        match name.rsplit('.').next().unwrap_or_default() {
+            "json" | "toml" | "yaml" | "yml" => Self::Nested,
+            ending if is_among(ENDINGS_OF_PROGRAMS, ending) => Self::Program,
+            _ if name
+                .split(['.', '_', '-'])
+                .any(|word| is_among(WORDS_OF_SHELLS, word)) =>
+            {
+                Self::Shell
+            }
+            _ => Self::Flat,
+        }
+    }
+}
 
 /// Each secret's value becomes empty, or 0 if it is a number. A URL loses its login.
 pub(crate) fn without_credentials(file: &Path, text: &str) -> String {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    let ending = name.trim_end_matches(".local").rsplit('.').next();
-    let is_program = ending.is_some_and(|ending| is_among(ENDINGS_OF_PROGRAMS, ending));
+    let syntax = Syntax::of(file);
     // A private key spans lines, so the shapes go first.
     let text = replaced(
         text,
@@ -31,13 +57,8 @@ pub(crate) fn without_credentials(file: &Path, text: &str) -> String {
         };
         let named =
             settings_in(line).filter(|(name, _)| is_secret_name(name) && !is_plain_name(name));
-        let credentials = named.filter_map(|(_, value)| {
-            let quote = line[..span_of(value).start]
-                .chars()
-                .last()
-                .filter(|sign| matches!(sign, '"' | '\''));
-            credential_in(value, quote, is_program)
-        });
+        let credentials = named
+            .filter_map(|(_, value)| credential_in(value, &line[..span_of(value).start], syntax));
         let logins = urls_with_password(line).map(|(login, _)| (login, ""));
         replaced(
             line,
@@ -63,37 +84,87 @@ fn replaced<'a>(text: &str, spans: impl Iterator<Item = (Range<usize>, &'a str)>
     result + &text[done..]
 }
 
-/// Returns the secret part of a value that has a secret name, and what stands in for it.
+/// Returns the secret part of a value that has a secret name, and what stands in for it. `before` is the line up to the value.
 ///
 /// A password may have any sign anywhere. So a sign is taken for syntax only where a password could not stand like that.
-fn credential_in(
-    value: &str,
-    quote: Option<char>,
-    is_program: bool,
-) -> Option<(&str, &'static str)> {
-    let is_bare = quote.is_none();
-    let value = value
-        .split_once("; ")
-        .filter(|_| is_program && is_bare)
-        .map_or(value, |(statement, _)| statement);
+fn credential_in<'a>(
+    value: &'a str,
+    before: &str,
+    syntax: Syntax,
+) -> Option<(&'a str, &'static str)> {
+    let own_quote = before
+        .chars()
+        .last()
+        .filter(|sign| matches!(sign, '"' | '\''));
+    // A setting may stand inside another's text, as in an alias or a connection string.
+    let outer_quote = open_quote(before).filter(|_| own_quote.is_none());
+    let value = outer_quote.map_or(value, |quote| up_to(value, quote));
+    // Git hands a value that starts with `!` to a shell.
+    let is_gits_command = before
+        .split_once('=')
+        .is_some_and(|(_, rest)| rest.trim_start_matches([' ', '"']).starts_with('!'));
+    let syntax = if is_gits_command {
+        Syntax::Shell
+    } else {
+        syntax
+    };
+    let is_bare = own_quote.is_none();
+    let value = if syntax == Syntax::Shell && is_bare {
+        [' ', ';', ')'].into_iter().fold(value, up_to)
+    } else {
+        value
+    };
+
     let word = value.trim_end_matches([';', ',', '}', ' ']);
-    let is_expanded = word.contains("$(")
-        || word.starts_with('`')
-        || (word.starts_with('$') && !word.starts_with("${"));
-    let is_call = word.ends_with([')', '(']) && word.contains('(') && !word.contains('\\');
-    let is_code = is_program && ((is_expanded && quote != Some('\'')) || (is_call && is_bare));
-    let is_setting = is_among(SWITCHES, word)
-        || value.starts_with("~/")
-        || is_code
-        || (is_bare && opens_a_list(value));
+    let is_expanded = value.contains("$(")
+        || value.starts_with('`')
+        || (value.starts_with('$') && !value.starts_with("${"));
+    let is_syntax = match syntax {
+        Syntax::Shell => {
+            (is_expanded && own_quote != Some('\'')) || (is_bare && is_shell_syntax(value))
+        }
+        Syntax::Program => is_bare && outer_quote.is_none(),
+        Syntax::Nested => is_bare && value.starts_with(['[', '{']),
+        Syntax::Flat => is_bare && opens_a_list(value),
+    };
     match word.parse::<u64>() {
-        _ if is_setting => None,
+        _ if is_among(SWITCHES, word) || value.starts_with("~/") => None,
         Ok(_) if is_bare => Some((word, "0")),
-        _ => Some((value, "")),
+        _ => (!is_syntax).then_some((value, "")),
     }
 }
 
-/// Whether a value starts a list or a table of JSON, TOML or YAML, or a block of a program.
+/// Lists the characters that no backslash escapes, with their positions.
+fn unescaped(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut is_escaped = false;
+    text.char_indices().filter(move |(_, sign)| {
+        let was_escaped = is_escaped;
+        is_escaped = !was_escaped && *sign == '\\';
+        !was_escaped
+    })
+}
+
+fn up_to(text: &str, end: char) -> &str {
+    unescaped(text)
+        .find(|(_, sign)| *sign == end)
+        .map_or(text, |(position, _)| &text[..position])
+}
+
+fn open_quote(text: &str) -> Option<char> {
+    unescaped(text).fold(None, |open, (_, sign)| match open {
+        Some(quote) => (quote != sign).then_some(quote),
+        None => matches!(sign, '"' | '\'').then_some(sign),
+    })
+}
+
+/// Whether a word is an array, or a part of something that goes on after it.
+fn is_shell_syntax(word: &str) -> bool {
+    word.starts_with('(')
+        || open_quote(word).is_some()
+        || word.matches('{').count() > word.matches('}').count()
+}
+
+/// A file such as `.toolrc` may be JSON too.
 fn opens_a_list(value: &str) -> bool {
     let rest = value.trim_start_matches(['[', '{']);
     rest.len() < value.len() && (rest.is_empty() || rest.starts_with([' ', '"', '\'', ']', '}']))

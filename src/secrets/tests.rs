@@ -182,6 +182,27 @@ fn settings_keep_all_but_their_credentials() {
             "<id>a</id><password></password>",
         ),
         (
+            ".gitconfig",
+            "helper = \"!f() { echo password=quince; }; f\"",
+            "helper = \"!f() { echo password=; }; f\"",
+        ),
+        (
+            ".bashrc",
+            "alias p='PGPASSWORD=quince psql'\n(KEY=qui\\ nce)",
+            "alias p='PGPASSWORD= psql'\n(KEY=)",
+        ),
+        (
+            "config.toml",
+            "url = \"Server=a; Password=quince\"",
+            "url = \"Server=a; Password=\"",
+        ),
+        (
+            "config.toml",
+            "auth = {user = \"a\", password = \"quince\"}",
+            "auth = {user = \"a\", password = \"\"}",
+        ),
+        ("init.lua", "token = \"$quince\"", "token = \"\""),
+        (
             "config.yml",
             &format!("a: |\n{key}\nb: c\n"),
             "a: |\n\nb: c\n",
@@ -223,6 +244,14 @@ fn a_program_keeps_its_ways_to_get_a_secret() {
             ".bashrc",
             "TOKEN=$(pass show a)\nKEY=\"$OTHER\"\nKEY=`cat a`; export KEY\nSSH_KEY=~/a\nkeys=(a b)",
         ),
+        (
+            ".gitconfig",
+            "helper = \"!f() { echo password=$GITHUB_TOKEN; }; f\"\nhelper = \"!echo password=$(pass show a)\"",
+        ),
+        (".bash_functions", "if token=$(cat f); then\nKEY=${A:-a b}"),
+        ("zshrc.symlink", "KEY=$OTHER"),
+        ("config.toml", "keys = [1, 2]"),
+        ("config.js", "token: function () {\nkey: other,"),
         (".zshrc.local", "TOKEN=\"$(pass show a)\""),
         ("init.lua", "token = os.getenv(\"A\"),\nkeys = {"),
     ] {

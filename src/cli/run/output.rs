@@ -31,16 +31,18 @@ impl Output {
         stream: Stream,
         mut at_start: ResultRecord,
     ) -> anyhow::Result<Arc<Self>> {
-        let runtime = new_runtime()?;
-        let mut signals = runtime.block_on(async { StopSignals::listen() })?;
         let create = |path: &Path| {
             File::create(path)
                 .map_err(|error| Usage(format!("--output {}: {error}", path.display())))
         };
-        let file = path
-            .filter(|_| stream != Stream::Nothing)
-            .map(create)
-            .transpose()?;
+        let path = path.filter(|_| stream != Stream::Nothing);
+        // Opening a named pipe can block, and a signal must still end that.
+        let pipe = path
+            .filter(|path| path.exists() && !path.is_file())
+            .map(create);
+        let runtime = new_runtime()?;
+        let mut signals = runtime.block_on(async { StopSignals::listen() })?;
+        let file = pipe.or_else(|| path.map(create)).transpose()?;
         at_start.status = RunStatus::Cancelled;
         let output = Arc::new(Self {
             file,

@@ -201,7 +201,6 @@ impl Search<'_> {
             }
         }
         for folder in of_one_tool {
-            self.sources.add(&folder);
             self.look_into(&folder);
         }
     }
@@ -263,8 +262,7 @@ impl Search<'_> {
 
     fn add_certificates(&mut self, path: &Path) {
         match self.follow(path).filter(|real| real.is_file()) {
-            Some(file) if self.limits.is_denied(&file, false) => self.add_settings(&file, true),
-            Some(file) => self.found.shown.push(file),
+            Some(file) => self.add_settings(&file, true),
             None => self.show(path),
         }
     }
@@ -297,10 +295,7 @@ impl Search<'_> {
             return;
         }
         let is_cache = self.is_tool_folder(folder) || tool_folders::is_in_cache_folder(folder);
-        // The top of a folder such as `~/.cargo` changes all the time.
-        if !self.is_tool_folder(folder) {
-            self.sources.add(folder);
-        }
+        self.sources.add(folder);
         let mut below = Vec::new();
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
             let (path, name) = (entry.path(), entry.file_name());

@@ -11,14 +11,15 @@ use crate::policy::Protection;
 use crate::sandbox::error::SandboxError;
 use crate::sandbox::limits::Limits;
 use crate::sandbox::plan::Item;
-use crate::sandbox::tool_folders;
 use crate::text::is_among;
 
 /// With a `bin` beside it, each of these is part of a toolchain.
-const PARTS_OF_TOOLCHAINS: &str = "include lib lib64 libexec share";
-/// Package managers keep their downloads in these.
-const PACKAGE_STORES: &str =
-    "artifacts extensions gems packages pkg pkgs registries registry store";
+const PARTS_OF_TOOLCHAINS: &str = "gems include lib lib64 libexec packages pkg pkgs share";
+/// Package managers keep their downloads in the folders whose paths end like this.
+const PACKAGE_STORES: &str = ".asdf/installs .julia/artifacts .julia/packages .julia/registries .vscode/extensions \
+    .vscode-insiders/extensions .vscode-oss/extensions mise/installs pnpm/store share/flatpak";
+/// Each part of Android's SDK has this.
+const MARK_OF_PACKAGE: &str = "source.properties";
 
 const SCOPE: Scope = Scope {
     enters: |folder| (Scope::PROJECTS.enters)(folder) && !is_installed(folder),
@@ -56,11 +57,9 @@ pub(super) fn find(limits: &Limits, roots: &[SearchRoot]) -> Result<Vec<Item>, S
 
 /// Says how to search a subfolder of a tool's own folder. Deep in a cache there are only downloads.
 pub(super) fn search_of(folder: &Path, is_cache: bool) -> Option<SearchRoot> {
-    let is_named_by_hash = folder
-        .file_name()?
-        .as_encoded_bytes()
-        .iter()
-        .all(u8::is_ascii_hexdigit);
+    let name = folder.file_name()?.as_encoded_bytes();
+    let is_named_by_hash =
+        name.iter().all(u8::is_ascii_hexdigit) && name.iter().any(u8::is_ascii_digit);
     let depth = if is_cache { 1 } else { usize::MAX };
     ((SCOPE.enters)(folder) && !(is_cache && is_named_by_hash)).then(|| SearchRoot {
         folder: folder.to_owned(),
@@ -71,5 +70,8 @@ pub(super) fn search_of(folder: &Path, is_cache: bool) -> Option<SearchRoot> {
 fn is_installed(folder: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     (is_among(PARTS_OF_TOOLCHAINS, &name) && folder.with_file_name("bin").is_dir())
-        || (is_among(PACKAGE_STORES, &name) && !tool_folders::is_in_config_folder(folder))
+        || PACKAGE_STORES
+            .split_ascii_whitespace()
+            .any(|store| folder.ends_with(store))
+        || folder.join(MARK_OF_PACKAGE).exists()
 }

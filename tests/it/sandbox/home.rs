@@ -64,7 +64,7 @@ fn a_secret_is_hidden_however_much_lies_around_it_and_a_packages_test_key_is_not
         world.write(&format!("../home/.deploy/apps/{number}/notes"), "");
     }
     let secrets = ".config/tool/a.key .config/tool/z.key .config/tool/ssl/a.key .config/tool/store/a.key .config/tool/lib/.env \
-        .deploy/apps/0/a/b/c/.env .deploy/apps/1099/.env .deploy/envs/live/.env .cache/tool/certs/a.key .gradle/keys/a.jks";
+        .deploy/apps/0/a/b/c/.env .deploy/apps/1099/.env .deploy/envs/live/.env .cache/tool/ca/a.key .deploy/apps/store/.env .gradle/keys/a.jks";
     let packaged = ".pyenv/versions/3/lib/test/a.key .pyenv/versions/3/bin/python .cache/uv/archive/a/grpc/roots.pem \
         .local/share/pnpm/store/a.key .deploy/apps/0/node_modules/a/a.key";
     for (names, text) in [(secrets, "quince"), (packaged, "a")] {
@@ -88,7 +88,7 @@ fn a_companys_certificates_are_shown_without_a_key(world: &World) {
     for (name, key) in [
         ("corp.pem", block("PRIVATE KEY")),
         (".config/tls/corp/all.pem", String::new()),
-        ("certs/a.crt", String::new()),
+        ("certs/a.crt", block("PRIVATE KEY")),
     ] {
         let file = world.write(&format!("../home/{name}"), &format!("{bundle}{key}"));
         let mut command = world.wireward(&["sandbox", "--", "sh", "-c", "cat \"$SSL_CERT_FILE\""]);
