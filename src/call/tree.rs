@@ -20,7 +20,7 @@ pub(crate) struct Tree {
     /// Whether files that git ignores are left out.
     pub skips_ignored: bool,
     pub follows_links: bool,
-    /// Whether the program searches the tree, and so goes on past a file that it cannot open.
+    /// Whether the program searches the tree. Then nobody has named its files, and it goes on past one that it cannot open.
     pub is_searched: bool,
     /// Whether the folder is renamed as a whole, so that none of its files is opened.
     pub is_moved: bool,
