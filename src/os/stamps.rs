@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 const NANOSECONDS_PER_SECOND: u64 = 1_000_000_000;
 
 /// A file's inode and its `ctime`. A folder's changes when a name in it is added, removed or renamed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub inode: u64,
     nanoseconds: u64,

@@ -50,7 +50,7 @@ impl Advice {
         let grant = match obstacle {
             Obstacle::Hidden(_, Cause::Guard)
             | Obstacle::ReadOnly(_, Cause::Guard | Cause::Control) => None,
-            Obstacle::Hidden(path, _) | Obstacle::Unloaded(path) => {
+            Obstacle::Hidden(path, _) | Obstacle::Unloaded(path) | Obstacle::Scrubbed(path) => {
                 for_path(path, path.starts_with("/dev"))
             }
             Obstacle::ReadOnly(path, _) => for_path(path, true),

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use super::error::SandboxError;
-use super::plan::TEMP_FOLDER;
+use super::plan::{Surroundings, TEMP_FOLDER, ToolSecrets};
 use super::survey::folder_tree::Finding;
 use super::survey::protected_files::{ProtectedFiles, Scope};
+use super::survey::tool_secrets::ToolSearch;
 use super::tool_folders;
 use crate::call::FileAccess;
 use crate::config::kimi_folders::KimiFolders;
@@ -47,7 +48,7 @@ pub(crate) struct Limits {
     pub(super) helper: PathBuf,
     /// Each search remembers what it has listed. There is one for each [`Reach`].
     searches: Arc<[Mutex<Option<ProtectedFiles>>; 2]>,
-    pub(super) search_of_tools: Arc<Mutex<Option<ProtectedFiles>>>,
+    search_of_tools: Arc<Mutex<Option<ToolSearch>>>,
 }
 
 /// How far a search for protected files goes.
@@ -316,8 +317,21 @@ impl Limits {
         Ok(found)
     }
 
+    pub(super) fn secrets_of_tools(
+        &self,
+        around: &Surroundings,
+    ) -> Result<ToolSecrets, SandboxError> {
+        let mut search = lock(&self.search_of_tools);
+        let search = search.get_or_insert_with(|| ToolSearch::new(self.cache_of_search("tools")));
+        let mut secrets = search.find(around, |path, is_folder| self.is_denied(path, is_folder))?;
+        secrets
+            .scrubbed
+            .retain(|(file, _)| !self.is_exempt_from_secrets(file));
+        Ok(secrets)
+    }
+
     /// Returns the file in which a search keeps what it has found. Its name depends on all that decides what is protected.
-    pub(super) fn cache_of_search(&self, purpose: &str) -> PathBuf {
+    fn cache_of_search(&self, purpose: &str) -> PathBuf {
         let (version, policy) = (env!("CARGO_PKG_VERSION"), self.policy.describe_protection());
         let key = sha256(format!(
             "{purpose} {version} {policy:?} {:?}",

@@ -14,6 +14,7 @@ pub(crate) mod caches;
 mod confinement;
 mod environment;
 mod error;
+mod error_messages;
 mod file_tools;
 mod git;
 mod grantable;

@@ -15,6 +15,8 @@ pub(crate) enum Obstacle {
     ReadOnly(PathBuf, Cause),
     /// The command has failed, and might have loaded this hidden `.env`.
     Unloaded(PathBuf),
+    /// A registry has refused the command, whose login is in this file of settings.
+    Scrubbed(PathBuf),
     /// The path is protected, or holds something that is, and so cannot be renamed or removed.
     Fixed(PathBuf),
     Host(RefusedHost),
@@ -120,6 +122,11 @@ impl fmt::Display for Obstacle {
             Self::Unloaded(path) => write!(
                 out,
                 "The command may have failed because it cannot load {}, which the sandbox hides.",
+                path.display()
+            ),
+            Self::Scrubbed(path) => write!(
+                out,
+                "The command may have failed because the sandbox shows {} without its credentials.",
                 path.display()
             ),
             Self::ReadOnly(path, Cause::Rule) => write!(

@@ -51,6 +51,12 @@ pub(super) fn is_shared_by_tools(real: &Path) -> bool {
     REAL_SHARED.iter().flatten().any(|own| own == real)
 }
 
+pub(super) fn is_in_config_folder(real: &Path) -> bool {
+    REAL_SHARED[0]
+        .as_ref()
+        .is_some_and(|own| real.starts_with(own))
+}
+
 pub(super) fn is_in_cache_folder(real: &Path) -> bool {
     REAL_SHARED[1]
         .as_ref()

@@ -12,6 +12,6 @@ mod tests;
 mod values;
 
 pub(crate) use redactor::{MASK, Redactor};
-pub(crate) use scrub::without_credentials;
+pub(crate) use scrub::{holds_credentials, without_credentials};
 pub(crate) use stream::MaskedStream;
 pub(crate) use values::{is_secret_variable, values_in_file, values_in_settings};

@@ -12,15 +12,19 @@ const PLAIN_WORDS: &str = "ADDR ADDRESS ALGORITHM BACKEND BRANCH BUCKET CLASS CL
     SCHEME SCOPE SERVER STRATEGY TIMEZONE TYPE TZ USER USERNAME VERSION ZONE";
 
 pub(super) fn is_secret_name(name: &str) -> bool {
-    let capitals = name.to_uppercase();
-    let has_fragment = SECRET_FRAGMENTS
-        .split(' ')
-        .any(|part| capitals.contains(part));
     let has_word = words_of(name)
         .iter()
         .any(|word| is_among(SECRET_WORDS, word));
     // Git's settings in the environment are called GIT_CONFIG_KEY_0 and so on.
-    (has_fragment || has_word) && !name.starts_with("GIT_CONFIG_")
+    (names_a_password(name) || has_word) && !name.starts_with("GIT_CONFIG_")
+}
+
+/// Such a name is hardly ever given to anything but a secret.
+pub(super) fn names_a_password(name: &str) -> bool {
+    let capitals = name.to_uppercase();
+    SECRET_FRAGMENTS
+        .split(' ')
+        .any(|part| capitals.contains(part))
 }
 
 /// The last word says what the value is, so `AUTH_PROVIDER` is plain and `DB_PASSWORD` is not.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::names::{is_plain_name, is_secret_name};
 use super::shapes;
-use super::values::{settings_in, urls_with_password};
+use super::values::{is_certainly_secret, settings_in, urls_with_password, value_at_start};
 use crate::text::is_among;
 
 /// A shell's startup file has one of these in its name, as `.bash_functions` and `zshrc.local` do.
@@ -29,7 +29,7 @@ impl Syntax {
     fn of(file: &Path) -> Self {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         match name.rsplit('.').next().unwrap_or_default() {
-            "json" | "toml" | "yaml" | "yml" => Self::Nested,
+            "json" | "jsonc" | "toml" | "yaml" | "yml" => Self::Nested,
             ending if is_among(ENDINGS_OF_PROGRAMS, ending) => Self::Program,
             _ if name
                 .split(['.', '_', '-'])
@@ -42,6 +42,14 @@ impl Syntax {
     }
 }
 
+/// A part of a line that has to go.
+struct Credential<'a> {
+    secret: &'a str,
+    stand_in: &'static str,
+    /// A setting such as `"key": "ctrl+a"` only has a secret's name.
+    is_certain: bool,
+}
+
 /// Each secret's value becomes empty, or 0 if it is a number. A URL loses its login.
 pub(crate) fn without_credentials(file: &Path, text: &str) -> String {
     let syntax = Syntax::of(file);
@@ -51,23 +59,69 @@ pub(crate) fn without_credentials(file: &Path, text: &str) -> String {
         shapes::find_all(text).into_iter().map(|span| (span, "")),
     );
     let scrub = |line: &str| {
-        let span_of = |part: &str| {
-            let start = part.as_ptr().addr() - line.as_ptr().addr();
-            start..start + part.len()
-        };
-        let named =
-            settings_in(line).filter(|(name, _)| is_secret_name(name) && !is_plain_name(name));
-        let credentials = named
-            .filter_map(|(_, value)| credential_in(value, &line[..span_of(value).start], syntax));
-        let logins = urls_with_password(line).map(|(login, _)| (login, ""));
         replaced(
             line,
-            credentials
-                .chain(logins)
-                .map(|(secret, stand_in)| (span_of(secret), stand_in)),
+            credentials_in(line, syntax).map(|own| (span_in(line, own.secret), own.stand_in)),
         )
     };
     text.split_inclusive('\n').map(scrub).collect()
+}
+
+/// Whether a file that may be any tool's data is worth scrubbing.
+pub(crate) fn holds_credentials(file: &Path, text: &str) -> bool {
+    let syntax = Syntax::of(file);
+    !shapes::find_all(text).is_empty()
+        || text
+            .lines()
+            .any(|line| credentials_in(line, syntax).any(|own| own.is_certain))
+}
+
+fn credentials_in(line: &str, syntax: Syntax) -> impl Iterator<Item = Credential<'_>> {
+    let of_shell = (syntax == Syntax::Shell).then(|| settings_in_words(line));
+    let settings = settings_in(line).chain(of_shell.into_iter().flatten());
+    let named = settings
+        .filter(|(name, _)| is_secret_name(name) && !is_plain_name(name))
+        .filter_map(move |(name, value)| {
+            let (secret, stand_in) =
+                credential_in(value, &line[..span_in(line, value).start], syntax)?;
+            Some(Credential {
+                secret,
+                stand_in,
+                is_certain: is_certainly_secret(name, secret),
+            })
+        });
+    named.chain(urls_with_password(line).map(|(secret, _)| Credential {
+        secret,
+        stand_in: "",
+        is_certain: true,
+    }))
+}
+
+/// Lists what fish's `set -x NAME value`, csh's `setenv NAME value` and `mysql -pPASSWORD` set.
+fn settings_in_words(line: &str) -> Vec<(&str, &str)> {
+    let value_at = |word: &str| value_at_start(&line[span_in(line, word).start..]);
+    let mut words = line
+        .split_whitespace()
+        .filter(|word| !word.starts_with('-'));
+    if let (Some("set" | "setenv"), Some(name), Some(word)) =
+        (words.next(), words.next(), words.next())
+    {
+        return vec![(name, value_at(word))];
+    }
+    let passwords = line
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix("-p"))
+        .filter(|rest| !rest.is_empty());
+    let is_mysql = line.contains("mysql") || line.contains("mariadb");
+    passwords
+        .filter(|_| is_mysql)
+        .map(|word| ("password", value_at(word)))
+        .collect()
+}
+
+fn span_in(line: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - line.as_ptr().addr();
+    start..start + part.len()
 }
 
 /// The spans may overlap.
@@ -115,6 +169,14 @@ fn credential_in<'a>(
         value
     };
 
+    // JSON may have all its settings on one line.
+    let is_in_json =
+        is_bare && before.trim_end().ends_with("\":") && !value.starts_with(['[', '{']);
+    let value = if is_in_json {
+        [',', '}'].into_iter().fold(value, up_to)
+    } else {
+        value
+    };
     let word = value.trim_end_matches([';', ',', '}', ' ']);
     let is_expanded = value.contains("$(")
         || value.starts_with('`')

@@ -201,6 +201,26 @@ fn settings_keep_all_but_their_credentials() {
             "auth = {user = \"a\", password = \"quince\"}",
             "auth = {user = \"a\", password = \"\"}",
         ),
+        (
+            "config.fish",
+            "set -gx STRIPE_SECRET 'qui nce'\nset -gx EDITOR vim",
+            "set -gx STRIPE_SECRET ''\nset -gx EDITOR vim",
+        ),
+        (
+            ".bashrc",
+            "alias db='mysql -u root -pquince'\nmkdir -p a",
+            "alias db='mysql -u root -p'\nmkdir -p a",
+        ),
+        (
+            ".bashrc",
+            "DSN=https://4711quince4711quince@example.org/1",
+            "DSN=https://example.org/1",
+        ),
+        (
+            "a.json",
+            r#"{"token":null,"pass":12,"apiKey":"quince"}"#,
+            r#"{"token":null,"pass":0,"apiKey":""}"#,
+        ),
         ("init.lua", "token = \"$quince\"", "token = \"\""),
         (
             "config.yml",
@@ -286,4 +306,39 @@ fn a_password_goes_whatever_signs_it_has() {
             );
         }
     }
+}
+
+#[test]
+fn a_tools_data_is_not_taken_for_credentials() {
+    for (text, expected) in [
+        (
+            r#"{"key": "ctrl+shift+a", "SIZEOF_KEY_T": 4, "auth": "oauth", "password": ""}"#,
+            false,
+        ),
+        (
+            r#"{"token": "${TOKEN}", "ssh_key": "/home/me/a", "url": "ssh://git@example.org:22/a"}"#,
+            false,
+        ),
+        (r#"{"password": "plum"}"#, true),
+        (r#"{"apiKey": "quince4711"}"#, true),
+    ] {
+        assert_eq!(
+            holds_credentials("a.json".as_ref(), text),
+            expected,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn a_urls_port_and_path_are_no_secret() {
+    let values = values_in_file(
+        "pip.conf".as_ref(),
+        "index-url = http://me:quince-4711@127.0.0.1:18765/simple",
+    );
+    assert!(
+        values.contains(&"quince-4711".into())
+            && !values.iter().any(|value| value == "18765/simple"),
+        "{values:?}"
+    );
 }

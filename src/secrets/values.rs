@@ -6,7 +6,7 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use super::names::{is_plain_name, is_secret_name};
+use super::names::{is_plain_name, is_secret_name, names_a_password};
 
 const MAX_VALUE_BYTES: usize = 8 << 10;
 /// A value counts from this length if its name says that it is a secret.
@@ -81,7 +81,13 @@ pub(super) fn settings_in(line: &str) -> impl Iterator<Item = (&str, &str)> {
                 before.strip_suffix(name)?.strip_suffix('<')?;
                 value = value.split('<').next()?;
             }
-            (!name.is_empty()).then_some((name, value))
+            let follows_host = before
+                .strip_suffix(name)
+                .is_some_and(|start| start.ends_with('@') || start.ends_with("//"));
+            let is_port = sign == ":"
+                && follows_host
+                && value.starts_with(|letter: char| letter.is_ascii_digit());
+            (!name.is_empty() && !is_port).then_some((name, value))
         })
 }
 
@@ -90,7 +96,7 @@ fn is_in_names(letter: char) -> bool {
 }
 
 /// Returns the value without its quotes, or else without a comment after it.
-fn value_at_start(text: &str) -> &str {
+pub(super) fn value_at_start(text: &str) -> &str {
     let text = text[..text.floor_char_boundary(MAX_VALUE_BYTES)].trim_start();
     let Some(quote @ ('"' | '\'')) = text.chars().next() else {
         return text.split(" #").next().unwrap_or_default().trim_end();
@@ -162,9 +168,27 @@ pub(super) fn urls_with_password(text: &str) -> impl Iterator<Item = (&str, &str
     text.split("://").skip(1).filter_map(|rest| {
         let authority = rest.split(['/', ' ', '"']).next()?;
         let login = &authority[..=authority.rfind('@')?];
-        let (_, password) = login[..login.len() - 1].split_once(':')?;
+        let user = &login[..login.len() - 1];
+        // A token may stand in place of both.
+        let as_token =
+            (user.len() >= MIN_LONG_BYTES && is_mixed(user) && !user.contains(['.', '%']))
+                .then_some(user);
+        let password = user
+            .split_once(':')
+            .map(|(_, password)| password)
+            .or(as_token)?;
         (!password.is_empty()).then_some((login, password))
     })
+}
+
+/// Whether a value that has a secret name looks the part too. Much that is no secret is called `key`.
+pub(super) fn is_certainly_secret(name: &str, value: &str) -> bool {
+    let looks_secret = if name.eq_ignore_ascii_case("key") {
+        value.len() >= MIN_LONG_BYTES && is_token(value)
+    } else {
+        is_more_than_a_word(value)
+    };
+    !value.is_empty() && !is_address(value) && (looks_secret || names_a_password(name))
 }
 
 /// A password such as `postgres`, or a key such as `session_id`, is also a word of the project.

@@ -27,8 +27,7 @@ pub(in crate::sandbox) struct Findings {
     pub private_home: Option<PathBuf>,
     pub tool_folders: Vec<ToolFolder>,
     pub surroundings: Arc<Surroundings>,
-    /// What the search of the surroundings has found.
-    pub tool_secrets: Vec<Item>,
+    pub tool_secrets: ToolSecrets,
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     pub devices: Vec<PathBuf>,
@@ -63,8 +62,18 @@ pub(in crate::sandbox) struct Surroundings {
     pub scrubbed: Vec<(PathBuf, String)>,
     /// What is personal inside the folders that are shown, such as a history.
     pub personal: Vec<Item>,
-    /// The folders below those that are shown, which may hold denied files.
+    /// The folders among those that are shown, and below them, which may hold secrets.
     pub to_search: Vec<SearchRoot>,
+    /// Each is one tool's own, and no cache.
+    pub folders_of_settings: Vec<PathBuf>,
+}
+
+/// What the search of the surroundings has found.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(in crate::sandbox) struct ToolSecrets {
+    pub denied: Vec<Item>,
+    /// Each file of settings that has credentials, with its text without them.
+    pub scrubbed: Vec<(PathBuf, String)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

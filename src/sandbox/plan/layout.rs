@@ -83,6 +83,15 @@ impl Plan {
         restricting.map(|(path, (mount, cause))| (path.as_path(), mount, *cause))
     }
 
+    /// Lists the settings that are shown without their credentials.
+    pub fn scrubbed_files(&self) -> impl Iterator<Item = &Path> {
+        let scrubbed = self
+            .mounts
+            .iter()
+            .filter(|(_, own)| matches!(own, (Mount::Text(_), Cause::PrivateHome)));
+        scrubbed.map(|(path, _)| path.as_path())
+    }
+
     pub fn steps(&self) -> Steps {
         // A pin would hide the ones below it.
         Steps {

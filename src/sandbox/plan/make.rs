@@ -144,7 +144,7 @@ impl Plan {
         let personal = around
             .personal
             .iter()
-            .chain(&found.tool_secrets)
+            .chain(&found.tool_secrets.denied)
             .map(|item| (&item.path, Some(item)));
         for (path, personal) in BTreeMap::from_iter(shown.chain(personal)) {
             match personal {
@@ -157,6 +157,11 @@ impl Plan {
         }
         for (path, text) in &around.scrubbed {
             self.put(path, Mount::Text(text.clone().into()), Cause::PrivateHome);
+        }
+        for (path, text) in &found.tool_secrets.scrubbed {
+            if self.access(path) != Access::Hidden {
+                self.put(path, Mount::Text(text.clone().into()), Cause::PrivateHome);
+            }
         }
         // What the user has opened is shown whole. Tools go on writing to their copies unless it is writable too.
         let is_in = |folders: &[PathBuf], path: &Path| {

@@ -10,7 +10,7 @@ mod mount;
 mod tests;
 
 pub(super) use findings::{
-    Findings, Item, Occupant, Protected, Repositories, Surroundings, ToolFolder,
+    Findings, Item, Occupant, Protected, Repositories, Surroundings, ToolFolder, ToolSecrets,
 };
 pub(super) use layout::Plan;
 pub(crate) use mount::HELPER_PATH;

@@ -9,7 +9,7 @@ mod personal;
 mod placeholders;
 pub(super) mod protected_files;
 mod surroundings;
-mod tool_secrets;
+pub(super) mod tool_secrets;
 
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -103,7 +103,7 @@ impl Survey {
             scratch: self.scratch.clone(),
             private_home: limits.private_home(),
             tool_folders: self.tool_folders.clone(),
-            tool_secrets: tool_secrets::find(limits, &surroundings.to_search)?,
+            tool_secrets: limits.secrets_of_tools(&surroundings)?,
             surroundings,
             protected: self.protected(limits, &repositories.git_folders)?,
             control: self.control_paths.ensure(limits, &writable)?,

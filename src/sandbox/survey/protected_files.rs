@@ -42,8 +42,6 @@ pub(in crate::sandbox) struct Scope {
     pub enters: fn(&Path) -> bool,
     /// A root with more entries than this is hidden whole.
     pub max_entries_of_root: usize,
-    /// So is a root with more findings than this.
-    pub max_findings_of_root: usize,
 }
 
 impl Scope {
@@ -55,7 +53,6 @@ impl Scope {
                 .is_some_and(|name| is_watched_by_sandbox(name.as_ref()))
         },
         max_entries_of_root: usize::MAX,
-        max_findings_of_root: usize::MAX,
     };
 }
 
@@ -171,7 +168,6 @@ struct Place {
 impl Search<'_> {
     fn is_past_scope(&self) -> bool {
         self.entries > self.scope.max_entries_of_root
-            || self.found.len() > self.scope.max_findings_of_root
     }
 
     fn visit(&mut self, folder: &mut Folder, path: &mut PathBuf, mut place: Place) {
@@ -396,12 +392,10 @@ mod tests {
             fs::create_dir(root.path().join(name)).unwrap();
             fs::write(root.path().join(name).join(".env"), "").unwrap();
         }
-        for (max_entries_of_root, max_findings_of_root, count) in [(4, 2, 2), (3, 2, 1), (4, 1, 1)]
-        {
+        for (max_entries_of_root, count) in [(4, 2), (2, 1)] {
             let mut files = ProtectedFiles::new(
                 Scope {
                     max_entries_of_root,
-                    max_findings_of_root,
                     ..Scope::PROJECTS
                 },
                 None,

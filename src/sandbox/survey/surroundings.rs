@@ -6,7 +6,8 @@ use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use super::personal::{is_personal, is_personal_inside, marks_a_profile};
-use super::tool_secrets;
+use super::tool_secrets::{self, MAX_SETTINGS_BYTES};
+use crate::config::SearchRoot;
 use crate::os::files::entries;
 use crate::os::paths::{canonical_or_same, follow_links_by, user_home};
 use crate::os::stamps::Sources;
@@ -40,7 +41,6 @@ const PARTS_OF_TOOLCHAINS: [&str; 7] = [
 ];
 /// The system's own programs lead into no hidden place, and there are thousands of them.
 const SYSTEM_PROGRAMS: [&str; 4] = ["/bin", "/sbin", "/usr/bin", "/usr/sbin"];
-const MAX_SETTINGS_BYTES: u64 = 256 << 10;
 
 /// What the search depends on, beside the disk and the environment.
 #[derive(PartialEq)]
@@ -313,7 +313,18 @@ impl Search<'_> {
                 below.extend(tool_secrets::search_of(&path, is_cache));
             }
         }
+        // Commands see nothing of these, and Kimi needs its own as they are.
+        if self.limits.is_guarded(folder) {
+            return;
+        }
         self.found.to_search.extend(below);
+        if !is_cache {
+            self.found.to_search.push(SearchRoot {
+                folder: folder.to_owned(),
+                depth: 1,
+            });
+            self.found.folders_of_settings.push(folder.to_owned());
+        }
     }
 
     fn is_tool_folder(&self, folder: &Path) -> bool {

@@ -1,16 +1,20 @@
-//! Finding the denied files below the folders that are shown for tools, such as `~/.deploy/apps/shop/.env`.
+//! Finding the secrets below the folders that are shown for tools: denied files such as `~/.deploy/apps/shop/.env`, and
+//! credentials among settings.
 //!
 //! Installed packages are left out. They come with test keys and certificates, which they need and which are no secret.
 
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use super::protected_files::{ProtectedFiles, Scope};
 use crate::config::SearchRoot;
-use crate::os::threads::lock;
+use crate::os::stamps::Stamp;
 use crate::policy::Protection;
 use crate::sandbox::error::SandboxError;
-use crate::sandbox::limits::Limits;
-use crate::sandbox::plan::Item;
+use crate::sandbox::plan::{Item, Surroundings, ToolSecrets};
+use crate::sandbox::tool_folders;
+use crate::secrets::{holds_credentials, without_credentials};
 use crate::text::is_among;
 
 /// With a `bin` beside it, each of these is part of a toolchain.
@@ -21,38 +25,147 @@ const PACKAGE_STORES: &str = ".asdf/installs .julia/artifacts .julia/packages .j
 /// Each part of Android's SDK has this.
 const MARK_OF_PACKAGE: &str = "source.properties";
 
+const ENDINGS_OF_SETTINGS: &str = "cfg conf config env ini json jsonc properties toml xml yaml yml";
+const ENDINGS_OF_SCRIPTS: &str = "bash fish nu sh zsh";
+/// Outside `~/.config`, what lies deeper below a tool's folder is its data or its code.
+const MAX_LEVELS_OF_SETTINGS: usize = 3;
+pub(super) const MAX_SETTINGS_BYTES: u64 = 256 << 10;
+/// Each secret is a mount, so a folder with more than this is hidden whole.
+const MAX_SECRETS_OF_ROOT: usize = 200;
+/// The search reports the files that may be settings under this protection.
+const SETTINGS: Protection = Protection::WriteDenied;
+
 const SCOPE: Scope = Scope {
     enters: |folder| (Scope::PROJECTS.enters)(folder) && !is_installed(folder),
     max_entries_of_root: 100_000,
-    // Each finding is a mount.
-    max_findings_of_root: 200,
 };
 
-pub(super) fn find(limits: &Limits, roots: &[SearchRoot]) -> Result<Vec<Item>, SandboxError> {
-    let mut search = lock(&limits.search_of_tools);
-    let search = search
-        .get_or_insert_with(|| ProtectedFiles::new(SCOPE, Some(limits.cache_of_search("tools"))));
-    let protection_of = |path: &Path, is_folder| {
-        if limits.is_denied(path, is_folder) {
-            Protection::ReadDenied
-        } else {
-            Protection::Open
+#[derive(Debug)]
+pub(in crate::sandbox) struct ToolSearch {
+    files: ProtectedFiles,
+    /// Each file of settings that has been read, with its text without credentials if it has any.
+    read: HashMap<Stamp, Option<String>>,
+}
+
+impl ToolSearch {
+    pub fn new(cache_file: PathBuf) -> Self {
+        Self {
+            files: ProtectedFiles::new(SCOPE, Some(cache_file)),
+            read: HashMap::new(),
         }
-    };
-    let found = search.find(roots, protection_of)?.into_iter();
-    let denied = found.filter(|(_, finding)| finding.protection == Protection::ReadDenied);
-    let items = denied.filter_map(|(path, finding)| {
-        let path = if finding.is_indirect {
-            path.canonicalize().ok()?
-        } else {
-            path
+    }
+
+    pub fn find(
+        &mut self,
+        around: &Surroundings,
+        is_denied: impl Fn(&Path, bool) -> bool,
+    ) -> Result<ToolSecrets, SandboxError> {
+        let tools = HashSet::from_iter(around.folders_of_settings.iter().map(PathBuf::as_path));
+        let protection_of = |path: &Path, is_folder| match is_denied(path, is_folder) {
+            true => Protection::ReadDenied,
+            false if !is_folder && may_be_settings(path, &tools) => SETTINGS,
+            false => Protection::Open,
         };
-        Some(Item {
-            path,
-            is_folder: finding.is_folder,
-        })
+        let (mut secrets, earlier) = (ToolSecrets::default(), std::mem::take(&mut self.read));
+        for (path, finding) in self.files.find(&around.to_search, protection_of)? {
+            if finding.protection == Protection::Open {
+                continue;
+            }
+            let Some(path) = (if finding.is_indirect {
+                path.canonicalize().ok()
+            } else {
+                Some(path)
+            }) else {
+                continue;
+            };
+            if finding.protection == SETTINGS {
+                secrets
+                    .scrubbed
+                    .extend(self.scrub(&path, &earlier).map(|text| (path, text)));
+            } else {
+                secrets.denied.push(Item {
+                    path,
+                    is_folder: finding.is_folder,
+                });
+            }
+        }
+        hide_crowded_roots(&mut secrets, &around.to_search);
+        Ok(secrets)
+    }
+
+    /// Returns `None` if the file holds no credentials, or is a program or data.
+    fn scrub(&mut self, path: &Path, earlier: &HashMap<Stamp, Option<String>>) -> Option<String> {
+        let file = path
+            .metadata()
+            .ok()
+            .filter(|file| file.is_file() && file.len() <= MAX_SETTINGS_BYTES)?;
+        let stamp = Stamp::of(&file);
+        let scrubbed = earlier.get(&stamp).cloned().unwrap_or_else(|| {
+            let text = std::fs::read_to_string(path).ok()?;
+            let is_program = file.mode() & 0o111 != 0 && text.starts_with("#!");
+            (!is_program && holds_credentials(path, &text))
+                .then(|| without_credentials(path, &text))
+        });
+        if stamp.is_settled() {
+            self.read.insert(stamp, scrubbed.clone());
+        }
+        scrubbed
+    }
+}
+
+/// A private key often has no ending. A script counts only where the user writes it, and not where a tool ships it.
+fn may_be_settings(file: &Path, tools: &HashSet<&Path>) -> bool {
+    let is_within = |levels| {
+        file.ancestors()
+            .skip(1)
+            .take(levels)
+            .any(|folder| tools.contains(folder))
+    };
+    let is_in_config = tool_folders::is_in_config_folder(file);
+    match file
+        .extension()
+        .map(|ending| ending.to_string_lossy().to_lowercase())
+    {
+        None => {
+            is_in_config
+                || is_within(1)
+                || (file.ends_with("config") && is_within(MAX_LEVELS_OF_SETTINGS))
+        }
+        Some(ending) if is_among(ENDINGS_OF_SETTINGS, &ending) => {
+            is_in_config || is_within(MAX_LEVELS_OF_SETTINGS)
+        }
+        Some(ending) => {
+            is_among(ENDINGS_OF_SCRIPTS, &ending)
+                && (is_in_config || file.file_stem() == Some("config".as_ref()))
+        }
+    }
+}
+
+fn hide_crowded_roots(secrets: &mut ToolSecrets, roots: &[SearchRoot]) {
+    let mut counts =
+        HashMap::<&Path, usize>::from_iter(roots.iter().map(|root| (&*root.folder, 0)));
+    for path in secrets
+        .denied
+        .iter()
+        .map(|item| &item.path)
+        .chain(secrets.scrubbed.iter().map(|(path, _)| path))
+    {
+        if let Some((&root, _)) = path
+            .ancestors()
+            .find_map(|folder| counts.get_key_value(folder))
+        {
+            *counts.entry(root).or_default() += 1;
+        }
+    }
+    let crowded = roots.iter().filter(|root| {
+        counts
+            .get(&*root.folder)
+            .is_some_and(|count| *count > MAX_SECRETS_OF_ROOT)
     });
-    Ok(items.collect())
+    secrets.denied.extend(crowded.map(|root| Item {
+        path: root.folder.clone(),
+        is_folder: true,
+    }));
 }
 
 /// Says how to search a subfolder of a tool's own folder. Deep in a cache there are only downloads.

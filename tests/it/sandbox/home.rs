@@ -6,6 +6,8 @@ for_both_kinds_of_user!(
     only_what_tools_need_is_shown,
     a_secret_is_hidden_however_much_lies_around_it_and_a_packages_test_key_is_not,
     a_companys_certificates_are_shown_without_a_key,
+    any_tools_settings_are_shown_without_their_tokens,
+    a_refused_login_names_the_settings_that_lack_it,
     a_write_beside_the_project_fails,
     a_toolchain_works_wherever_it_links_to_and_the_projects_links_open_nothing,
     caches_are_warm_private_and_lasting,
@@ -97,6 +99,90 @@ fn a_companys_certificates_are_shown_without_a_key(world: &World) {
             .stdout;
         assert!(said.trim_end() == bundle.trim_end(), "{name}");
     }
+}
+
+fn any_tools_settings_are_shown_without_their_tokens(world: &World) {
+    let key = "-----BEGIN OPENSSH PRIVATE KEY-----\nquinceQ7Q7Q7Q7Q7Q7Q7\n-----END OPENSSH PRIVATE KEY-----\n";
+    let files = [
+        (
+            ".config/acme/config.json",
+            "{\"apiKey\": \"quince4711\", \"a\": 1}\n",
+            "{\"apiKey\": \"\", \"a\": 1}\n",
+        ),
+        (
+            ".config/acme/a/b/c/d.yaml",
+            "access_token: quince4711\n",
+            "access_token: \n",
+        ),
+        (".config/acme/keys/deploy", key, "\n"),
+        (
+            ".config/fish/conf.d/work.fish",
+            "set -gx STRIPE_SECRET quince\n",
+            "set -gx STRIPE_SECRET \n",
+        ),
+        (
+            ".acme/profiles/work/settings.toml",
+            "password = \"quince\"\n",
+            "password = \"\"\n",
+        ),
+        (
+            ".local/share/acme/keys.json",
+            "{\"key\": \"ctrl+a\"}\n",
+            "{\"key\": \"ctrl+a\"}\n",
+        ),
+    ];
+    for (name, text, _) in files {
+        world.write(&format!("../home/{name}"), text);
+    }
+    for number in 0..=200 {
+        world.write(
+            &format!("../home/.acme/users/{number}.ini"),
+            "password = quince\n",
+        );
+    }
+    world.write(
+        "../home/.config/acme/token.json",
+        "{\"a\": \"quince\", \"password\": \"a\"}",
+    );
+    let line = format!(
+        "cd; ! grep -Rs 'quinc[e]' .; test ! -e .acme/users/0.ini; cat {}",
+        files.map(|(name, ..)| name).join(" ")
+    );
+    let mut daemon = world.daemon(&[]);
+    assert_eq!(
+        works(world, &mut daemon, &line),
+        files.map(|(.., shown)| shown).concat()
+    );
+    // A tool that logs in may write into a file that is there already.
+    std::fs::write(
+        world.path("../home/.local/share/acme/keys.json"),
+        "{\"token\": \"quince4711\"}",
+    )
+    .unwrap();
+    assert!(works(world, &mut daemon, &line).ends_with("\n{\"token\": \"\"}"));
+}
+
+fn a_refused_login_names_the_settings_that_lack_it(world: &World) {
+    let settings = world.write("../home/.npmrc", "//example.org/:_authToken=quince\n");
+    world.write(
+        "../home/.config/pip/pip.conf",
+        "index-url = https://me:quince@example.org\n",
+    );
+    let said = by_hand(world, "echo npm error code E401 >&2; exit 1")
+        .exits(1)
+        .stderr;
+    assert_has(
+        &said,
+        &format!(
+            "{} without its credentials",
+            settings.canonicalize().unwrap().display()
+        ),
+    );
+    assert!(!said.contains("pip.conf"), "{said}");
+    assert_eq!(
+        by_hand(world, "echo npm E500 >&2; exit 1").exits(1).stderr,
+        "npm E500\n"
+    );
 }
 
 fn a_write_beside_the_project_fails(world: &World) {
