@@ -3,7 +3,7 @@
 use crate::text::is_among;
 
 const SECRET_WORDS: &str =
-    "APIKEY AUTH AUTHTOKEN CREDENTIAL CREDENTIALS KEY KEYS PASS PAT PW TOKEN WEBHOOK";
+    "APIKEY AUTH AUTHORIZATION AUTHTOKEN CREDENTIAL CREDENTIALS KEY KEYS PASS PAT PW TOKEN WEBHOOK";
 /// These count inside a word too, as in `PGPASSWORD`.
 const SECRET_FRAGMENTS: &str = "PASSWORD PASSWD PASSPHRASE SECRET SSHPASS _PWD";
 /// The values of such settings often mix letters and digits, and also stand in source code.
@@ -25,6 +25,15 @@ pub(super) fn names_a_password(name: &str) -> bool {
     SECRET_FRAGMENTS
         .split(' ')
         .any(|part| capitals.contains(part))
+}
+
+/// The value of `API_KEY` is a key, and that of `key_bindings` is not. `key` and `auth` alone mean too many things.
+pub(super) fn ends_with_secret_word(name: &str) -> bool {
+    let is_vague = is_among("auth Auth key Key keys Keys", name);
+    !is_vague
+        && words_of(name)
+            .last()
+            .is_some_and(|word| is_among(SECRET_WORDS, word) || names_a_password(word))
 }
 
 /// The last word says what the value is, so `AUTH_PROVIDER` is plain and `DB_PASSWORD` is not.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use super::names::{is_plain_name, is_secret_name, names_a_password};
+use super::names::{is_plain_name, is_secret_name};
 
 const MAX_VALUE_BYTES: usize = 8 << 10;
 /// A value counts from this length if its name says that it is a secret.
@@ -81,13 +81,12 @@ pub(super) fn settings_in(line: &str) -> impl Iterator<Item = (&str, &str)> {
                 before.strip_suffix(name)?.strip_suffix('<')?;
                 value = value.split('<').next()?;
             }
-            let follows_host = before
-                .strip_suffix(name)
-                .is_some_and(|start| start.ends_with('@') || start.ends_with("//"));
-            let is_port = sign == ":"
-                && follows_host
-                && value.starts_with(|letter: char| letter.is_ascii_digit());
-            (!name.is_empty() && !is_port).then_some((name, value))
+            // A URL has a colon after its user and after its host.
+            let start = before.strip_suffix(name)?;
+            let is_port =
+                start.ends_with('@') && value.starts_with(|letter: char| letter.is_ascii_digit());
+            let is_in_url = sign == ":" && (is_port || start.ends_with("://"));
+            (!name.is_empty() && !is_in_url).then_some((name, value))
         })
 }
 
@@ -182,13 +181,19 @@ pub(super) fn urls_with_password(text: &str) -> impl Iterator<Item = (&str, &str
 }
 
 /// Whether a value that has a secret name looks the part too. Much that is no secret is called `key`.
-pub(super) fn is_certainly_secret(name: &str, value: &str) -> bool {
-    let looks_secret = if name.eq_ignore_ascii_case("key") {
-        value.len() >= MIN_LONG_BYTES && is_token(value)
-    } else {
-        is_more_than_a_word(value)
-    };
-    !value.is_empty() && !is_address(value) && (looks_secret || names_a_password(name))
+pub(super) fn looks_secret(name: &str, value: &str) -> bool {
+    let value = ["Basic ", "Bearer ", "token ", "Token "]
+        .iter()
+        .find_map(|scheme| value.strip_prefix(scheme))
+        .unwrap_or(value);
+    let is_one_word =
+        !value.contains(' ') && !value.starts_with(['<', '[']) && !value.starts_with("${");
+    is_one_word
+        && if name.eq_ignore_ascii_case("key") {
+            value.len() >= MIN_LONG_BYTES && is_token(value) && is_mixed(value)
+        } else {
+            is_more_than_a_word(value)
+        }
 }
 
 /// A password such as `postgres`, or a key such as `session_id`, is also a word of the project.
@@ -211,7 +216,7 @@ fn is_identifier(value: &str) -> bool {
         .all(|letter| letter.is_alphabetic() || "_-./".contains(letter))
 }
 
-fn is_token(value: &str) -> bool {
+pub(super) fn is_token(value: &str) -> bool {
     let least = if is_mixed(value) {
         MIN_MIXED_BYTES
     } else {
@@ -228,8 +233,12 @@ fn is_mixed(value: &str) -> bool {
     value.contains(|letter: char| letter.is_ascii_digit()) && value.contains(char::is_alphabetic)
 }
 
-/// A key in base 64 may start with a slash too, but it is unlikely to lack capitals or to start with a real folder.
 fn is_address(value: &str) -> bool {
+    is_path(value) || value.contains("://") || value.starts_with("${")
+}
+
+/// A key in base 64 may start with a slash too, but it is unlikely to lack capitals or to start with a real folder.
+pub(super) fn is_path(value: &str) -> bool {
     let top = Path::new(value)
         .ancestors()
         .filter(|folder| folder.file_name().is_some())
@@ -237,8 +246,7 @@ fn is_address(value: &str) -> bool {
     let is_absolute = value.starts_with('/')
         && (!value.contains(char::is_uppercase) || top.is_some_and(Path::exists));
     is_absolute
-        || value.contains("://")
-        || ["./", "../", "~/", "${"]
+        || ["./", "../", "~/"]
             .iter()
             .any(|start| value.starts_with(start))
 }

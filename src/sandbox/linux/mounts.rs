@@ -155,8 +155,8 @@ impl<'a> Prepared<'a> {
                 Mount::Text(text) | Mount::Tracked(text, _) => {
                     let file = stage.join(number.to_string());
                     std::fs::write(&file, text)?;
-                    // Git would take another mode for a change.
-                    if let (Mount::Tracked(..), Ok(real)) = (mount, path.metadata()) {
+                    // Git would take another mode for a change, and a script must stay executable.
+                    if let Ok(real) = path.metadata() {
                         std::fs::set_permissions(&file, real.permissions())?;
                     }
                     copy_of(&file, locked)?

@@ -64,7 +64,7 @@ pub(in crate::sandbox) struct Surroundings {
     pub personal: Vec<Item>,
     /// The folders among those that are shown, and below them, which may hold secrets.
     pub to_search: Vec<SearchRoot>,
-    /// Each is one tool's own, and no cache.
+    /// Each is one tool's own, and does not lie in `~/.cache`.
     pub folders_of_settings: Vec<PathBuf>,
 }
 

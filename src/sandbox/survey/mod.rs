@@ -4,6 +4,7 @@ mod control_paths;
 pub(super) mod folder_tree;
 mod git;
 mod git_extras;
+mod lasting_covers;
 mod moving_secrets;
 mod personal;
 mod placeholders;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use control_paths::ControlPaths;
 use git_extras::GitExtras;
+use lasting_covers::LastingCovers;
 use moving_secrets::MovingSecrets;
 use surroundings::Needs;
 
@@ -40,6 +42,7 @@ pub(super) struct Survey {
     control_paths: ControlPaths,
     git_extras: Option<GitExtras>,
     moving_secrets: MovingSecrets,
+    lasting_covers: LastingCovers,
     surroundings: Option<(Needs, Sources, Arc<Surroundings>)>,
 }
 
@@ -57,6 +60,7 @@ impl Survey {
             control_paths: ControlPaths::new(limits, has_listener),
             git_extras: GitExtras::new(limits, has_listener),
             moving_secrets: MovingSecrets::load(limits),
+            lasting_covers: LastingCovers::default(),
             surroundings: None,
         }
     }
@@ -113,6 +117,7 @@ impl Survey {
             devices,
             ..Findings::default()
         };
+        self.lasting_covers.add_to(&mut found);
         self.add_guarded(limits, &mut found);
         keep_pythons_real(limits, &mut found);
         if let Some(extras) = &mut self.git_extras {

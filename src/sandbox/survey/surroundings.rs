@@ -11,6 +11,7 @@ use crate::config::SearchRoot;
 use crate::os::files::entries;
 use crate::os::paths::{canonical_or_same, follow_links_by, user_home};
 use crate::os::stamps::Sources;
+use crate::policy::is_watched_by_sandbox;
 use crate::sandbox::limits::Limits;
 use crate::sandbox::plan::{Item, Surroundings, TEMP_FOLDER, ToolFolder};
 use crate::sandbox::tool_folders;
@@ -25,8 +26,7 @@ const VARIABLES: &str = "ANDROID_HOME ANDROID_SDK_ROOT ASDF_DATA_DIR ASDF_DIR BU
 /// Each names a file of trusted certificates. The `secrets` preset would take a name such as `corp.pem` for a key's.
 const CERTIFICATE_VARIABLES: &str = "CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS NPM_CONFIG_CAFILE PIP_CERT REQUESTS_CA_BUNDLE SSL_CERT_FILE";
 /// These files in a tool's own folder may have credentials among their settings.
-const SETTINGS_FILES: &str =
-    "config config.toml config.yaml config.yml gradle.properties pip.conf rc settings.xml uv.toml";
+const SETTINGS_FILES: &str = "config config.toml config.yaml config.yml gradle.properties init.gradle pip.conf rc settings.xml uv.toml";
 /// The `secrets` preset denies these, and their tools still need the rest of them.
 const SHARED_WITH_TOKENS: [&str; 2] = [".npmrc", "settings.xml"];
 /// With one of these beside it, a `bin` is part of a toolchain.
@@ -313,12 +313,12 @@ impl Search<'_> {
                 below.extend(tool_secrets::search_of(&path, is_cache));
             }
         }
-        // Commands see nothing of these, and Kimi needs its own as they are.
-        if self.limits.is_guarded(folder) {
+        // Commands see nothing that is guarded, and Kimi needs its own files as they are. So does an installed package.
+        if self.limits.is_guarded(folder) || !is_watched_by_sandbox(folder) {
             return;
         }
         self.found.to_search.extend(below);
-        if !is_cache {
+        if !tool_folders::is_in_cache_folder(folder) {
             self.found.to_search.push(SearchRoot {
                 folder: folder.to_owned(),
                 depth: 1,

@@ -25,8 +25,12 @@ const PACKAGE_STORES: &str = ".asdf/installs .julia/artifacts .julia/packages .j
 /// Each part of Android's SDK has this.
 const MARK_OF_PACKAGE: &str = "source.properties";
 
-const ENDINGS_OF_SETTINGS: &str = "cfg conf config env ini json jsonc properties toml xml yaml yml";
-const ENDINGS_OF_SCRIPTS: &str = "bash fish nu sh zsh";
+const ENDINGS_OF_SETTINGS: &str =
+    "bash cfg conf env fish gradle ini json jsonc nu properties service sh toml xml yaml yml zsh";
+/// A file with one of these in its name is settings, whatever its ending.
+const WORDS_OF_SETTINGS: [&str; 2] = ["config", "settings"];
+/// A file of this name holds nothing else, in any syntax.
+const FILES_OF_CREDENTIALS: &str = ".credentials credentials credentials.json credentials.sbt";
 /// Outside `~/.config`, what lies deeper below a tool's folder is its data or its code.
 const MAX_LEVELS_OF_SETTINGS: usize = 3;
 pub(super) const MAX_SETTINGS_BYTES: u64 = 256 << 10;
@@ -61,10 +65,19 @@ impl ToolSearch {
         is_denied: impl Fn(&Path, bool) -> bool,
     ) -> Result<ToolSecrets, SandboxError> {
         let tools = HashSet::from_iter(around.folders_of_settings.iter().map(PathBuf::as_path));
-        let protection_of = |path: &Path, is_folder| match is_denied(path, is_folder) {
-            true => Protection::ReadDenied,
-            false if !is_folder && may_be_settings(path, &tools) => SETTINGS,
-            false => Protection::Open,
+        let protection_of = |path: &Path, is_folder| {
+            let name = path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .to_lowercase();
+            if is_denied(path, is_folder) || (!is_folder && is_among(FILES_OF_CREDENTIALS, &name)) {
+                Protection::ReadDenied
+            } else if !is_folder && may_be_settings(path, &name, &tools) {
+                SETTINGS
+            } else {
+                Protection::Open
+            }
         };
         let (mut secrets, earlier) = (ToolSecrets::default(), std::mem::take(&mut self.read));
         for (path, finding) in self.files.find(&around.to_search, protection_of)? {
@@ -101,8 +114,13 @@ impl ToolSearch {
             .filter(|file| file.is_file() && file.len() <= MAX_SETTINGS_BYTES)?;
         let stamp = Stamp::of(&file);
         let scrubbed = earlier.get(&stamp).cloned().unwrap_or_else(|| {
-            let text = std::fs::read_to_string(path).ok()?;
-            let is_program = file.mode() & 0o111 != 0 && text.starts_with("#!");
+            let bytes = std::fs::read(path)
+                .ok()
+                .filter(|bytes| !bytes.contains(&0))?;
+            let text = String::from_utf8_lossy(&bytes);
+            let is_program = file.mode() & 0o111 != 0
+                && text.starts_with("#!")
+                && !tool_folders::is_in_config_folder(path);
             (!is_program && holds_credentials(path, &text))
                 .then(|| without_credentials(path, &text))
         });
@@ -113,32 +131,23 @@ impl ToolSearch {
     }
 }
 
-/// A private key often has no ending. A script counts only where the user writes it, and not where a tool ships it.
-fn may_be_settings(file: &Path, tools: &HashSet<&Path>) -> bool {
+/// `name` is in lower case. A private key often has no ending.
+fn may_be_settings(file: &Path, name: &str, tools: &HashSet<&Path>) -> bool {
     let is_within = |levels| {
-        file.ancestors()
-            .skip(1)
-            .take(levels)
-            .any(|folder| tools.contains(folder))
+        tool_folders::is_in_config_folder(file)
+            || file
+                .ancestors()
+                .skip(1)
+                .take(levels)
+                .any(|folder| tools.contains(folder))
     };
-    let is_in_config = tool_folders::is_in_config_folder(file);
-    match file
-        .extension()
-        .map(|ending| ending.to_string_lossy().to_lowercase())
-    {
-        None => {
-            is_in_config
-                || is_within(1)
-                || (file.ends_with("config") && is_within(MAX_LEVELS_OF_SETTINGS))
-        }
-        Some(ending) if is_among(ENDINGS_OF_SETTINGS, &ending) => {
-            is_in_config || is_within(MAX_LEVELS_OF_SETTINGS)
-        }
-        Some(ending) => {
-            is_among(ENDINGS_OF_SCRIPTS, &ending)
-                && (is_in_config || file.file_stem() == Some("config".as_ref()))
-        }
-    }
+    let has_ending = name.ends_with("rc")
+        || name
+            .rsplit_once('.')
+            .is_some_and(|(_, ending)| is_among(ENDINGS_OF_SETTINGS, ending));
+    let has_word = WORDS_OF_SETTINGS.iter().any(|word| name.contains(word));
+    ((has_ending || has_word) && is_within(MAX_LEVELS_OF_SETTINGS))
+        || (file.extension().is_none() && is_within(1))
 }
 
 fn hide_crowded_roots(secrets: &mut ToolSecrets, roots: &[SearchRoot]) {

@@ -8,6 +8,7 @@ for_both_kinds_of_user!(
     a_companys_certificates_are_shown_without_a_key,
     any_tools_settings_are_shown_without_their_tokens,
     a_refused_login_names_the_settings_that_lack_it,
+    a_login_that_the_user_deletes_does_not_show_through_the_cache,
     a_write_beside_the_project_fails,
     a_toolchain_works_wherever_it_links_to_and_the_projects_links_open_nothing,
     caches_are_warm_private_and_lasting,
@@ -183,6 +184,25 @@ fn a_refused_login_names_the_settings_that_lack_it(world: &World) {
         by_hand(world, "echo npm E500 >&2; exit 1").exits(1).stderr,
         "npm E500\n"
     );
+}
+
+fn a_login_that_the_user_deletes_does_not_show_through_the_cache(world: &World) {
+    let names = [
+        ".cargo/credentials.toml",
+        ".cargo/config.toml",
+        ".local/share/acme/a.toml",
+    ];
+    let files =
+        names.map(|name| world.write(&format!("../home/{name}"), "token = \"quince4711\"\n"));
+    let line = &format!("cd; ! grep -s 'quinc[e]' {}", names.join(" "));
+    let mut daemon = world.daemon(&[]);
+    assert_eq!(works(world, &mut daemon, line), "");
+    std::fs::rename(world.write("../home/clean", ""), &files[1]).unwrap();
+    assert_eq!(works(world, &mut daemon, line), "");
+    files
+        .iter()
+        .for_each(|file| std::fs::remove_file(file).unwrap());
+    assert_eq!(works(world, &mut daemon, line), "");
 }
 
 fn a_write_beside_the_project_fails(world: &World) {
