@@ -235,11 +235,16 @@ fn notifications_reach_hooks_and_messages_reach_the_model() {
         ),
         ("on_session_shutdown", "(call $log <goodbye>)"),
     ];
-    let world = world_with(
-        &exports,
-        &hook("Notification", "cat > notified", ""),
-        json!([[shell("echo original-output | tr - _")]]),
-    );
+    // A steer that comes after the turn's last step waits for the next prompt, so the command outlasts its judging.
+    let hooks = hook("Notification", "cat > notified", "")
+        + &hook(
+            "UserPromptSubmit",
+            "! grep -q run.the.tests || touch steered",
+            "",
+        );
+    let line =
+        "until test -e steered; do sleep 0.1; done; sleep 0.3; echo original-output | tr - _";
+    let world = world_with(&exports, &hooks, json!([[shell(line)]]));
     let mut daemon = world.daemon(&["--yolo"]);
     daemon.initialize(json!({}));
     wait_until("the plugin has loaded", || {
