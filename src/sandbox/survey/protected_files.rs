@@ -18,7 +18,6 @@ use crate::os::stamps::Stamp;
 use crate::policy::{Protection, is_watched_by_sandbox};
 use crate::sandbox::error::SandboxError;
 
-const MAX_ENTRIES: usize = 2_000_000;
 /// This bounds the recursion. A deeper folder is hidden.
 const MAX_LEVELS: usize = 200;
 /// With fewer folders or entries, a watch or a cache would cost more than it saves.
@@ -42,6 +41,8 @@ pub(in crate::sandbox) struct Scope {
     pub enters: fn(&Path) -> bool,
     /// A root with more entries than this is hidden whole.
     pub max_entries_of_root: usize,
+    /// With more entries than this in all roots together, the search fails.
+    pub max_entries: usize,
 }
 
 impl Scope {
@@ -53,6 +54,7 @@ impl Scope {
                 .is_some_and(|name| is_watched_by_sandbox(name.as_ref()))
         },
         max_entries_of_root: usize::MAX,
+        max_entries: 2_000_000,
     };
 }
 
@@ -94,7 +96,10 @@ impl ProtectedFiles {
         let (mut folders, mut entries) = (0, 0);
         for (&root, &depth) in depths.iter().filter(|(root, _)| !is_kernels(root)) {
             let mut search = Search {
-                scope: self.scope,
+                scope: Scope {
+                    max_entries: self.scope.max_entries - entries,
+                    ..self.scope
+                },
                 protection_of: &protection_of,
                 depths: &depths,
                 watch: self.watch.as_ref(),
@@ -119,8 +124,11 @@ impl ProtectedFiles {
                 // This is remembered until the root itself changes.
                 search.found = vec![(root.to_owned(), Finding::of_folder(Protection::ReadDenied))];
                 tree.fill(Vec::new(), search.found.clone());
-            } else if search.entries > MAX_ENTRIES {
-                return Err(SandboxError::TooManyFiles { limit: MAX_ENTRIES });
+            }
+            if entries > self.scope.max_entries {
+                return Err(SandboxError::TooManyFiles {
+                    limit: self.scope.max_entries,
+                });
             }
             found.extend(search.found);
             trees.insert(root.to_owned(), tree);
@@ -171,7 +179,7 @@ impl Search<'_> {
     }
 
     fn visit(&mut self, folder: &mut Folder, path: &mut PathBuf, mut place: Place) {
-        if self.is_past_scope() || self.entries > MAX_ENTRIES {
+        if self.is_past_scope() || self.entries > self.scope.max_entries {
             return;
         }
         self.folders += 1;
@@ -404,6 +412,31 @@ mod tests {
                 let found = find(&mut files, root.path());
                 assert_eq!((found.len(), found[0] == root.path()), (count, count == 1));
             }
+        }
+    }
+
+    #[test]
+    fn the_limit_on_entries_holds_for_all_roots_together() {
+        let top = tempfile::tempdir().unwrap();
+        let roots = ["a", "b"].map(|name| SearchRoot {
+            folder: top.path().join(name),
+            depth: usize::MAX,
+        });
+        for root in &roots {
+            fs::create_dir_all(root.folder.join("c/d")).unwrap();
+        }
+        for (max_entries, is_refused) in [(4, false), (3, true)] {
+            let mut files = ProtectedFiles::new(
+                Scope {
+                    max_entries,
+                    ..Scope::PROJECTS
+                },
+                None,
+            );
+            assert_eq!(
+                files.find(&roots, |_, _| Protection::Open).is_err(),
+                is_refused
+            );
         }
     }
 

@@ -42,6 +42,7 @@ const SETTINGS: Protection = Protection::WriteDenied;
 const SCOPE: Scope = Scope {
     enters: |folder| (Scope::PROJECTS.enters)(folder) && !is_installed(folder),
     max_entries_of_root: 100_000,
+    max_entries: usize::MAX,
 };
 
 #[derive(Debug)]
