@@ -4,6 +4,7 @@
 //! Installed packages are left out. They come with test keys and certificates, which they need and which are no secret.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -114,22 +115,30 @@ impl ToolSearch {
             .ok()
             .filter(|file| file.is_file() && file.len() <= MAX_SETTINGS_BYTES)?;
         let stamp = Stamp::of(&file);
-        let scrubbed = earlier.get(&stamp).cloned().unwrap_or_else(|| {
-            let bytes = std::fs::read(path)
-                .ok()
-                .filter(|bytes| !bytes.contains(&0))?;
-            let text = String::from_utf8_lossy(&bytes);
-            let is_program = file.mode() & 0o111 != 0
-                && text.starts_with("#!")
-                && !tool_folders::is_in_config_folder(path);
-            (!is_program && holds_credentials(path, &text))
-                .then(|| without_credentials(path, &text))
-        });
+        let scrubbed = match earlier.get(&stamp) {
+            Some(known) => known.clone(),
+            None => match std::fs::read(path) {
+                Ok(bytes) => scrubbed(path, &file, &bytes),
+                // A file that cannot be checked is shown empty, and is tried again before the next command.
+                Err(_) => return Some(String::new()),
+            },
+        };
         if stamp.is_settled() {
             self.read.insert(stamp, scrubbed.clone());
         }
         scrubbed
     }
+}
+
+fn scrubbed(path: &Path, file: &Metadata, bytes: &[u8]) -> Option<String> {
+    let is_program = file.mode() & 0o111 != 0
+        && bytes.starts_with(b"#!")
+        && !tool_folders::is_in_config_folder(path);
+    if is_program || bytes.contains(&0) {
+        return None;
+    }
+    let text = String::from_utf8_lossy(bytes);
+    holds_credentials(path, &text).then(|| without_credentials(path, &text))
 }
 
 /// `name` is in lower case. A private key often has no ending.
