@@ -177,25 +177,33 @@ impl Permissions {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::config::{Config, Home};
-    use crate::policy::Policy;
-
-    #[tokio::test]
-    async fn a_question_that_ends_without_a_yes_is_a_no() {
-        let folder = tempfile::tempdir().unwrap();
-        let home = Home::at(folder.path()).unwrap();
-        let config = Config::load(&home, folder.path(), false);
+impl Permissions {
+    /// `folder` is both the project and wireward's home, which gets `config`.
+    pub(super) fn for_test(folder: &std::path::Path, config: &str) -> Self {
+        let home = crate::config::Home::at(folder).unwrap();
+        std::fs::write(home.config_file(), config).unwrap();
+        let config = crate::config::Config::load(&home, folder, false);
+        let policy = crate::policy::Policy::of(&config, &home).into();
         let limits = Limits::new(
             &config,
-            Policy::of(&config, &home).into(),
+            policy,
             &home,
             Vec::new(),
             Vec::new(),
             "wireward".as_ref(),
         );
-        let permissions = Permissions::new(limits.into(), Grants::new(&home, folder.path()).into());
+        Self::new(limits.into(), Grants::new(&home, folder).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_question_that_ends_without_a_yes_is_a_no() {
+        let folder = tempfile::tempdir().unwrap();
+        let permissions = Permissions::for_test(folder.path(), "");
         let mut messages = permissions.connect(true);
         let (grant, origin) = (
             Grant::DropCommits { what: None },

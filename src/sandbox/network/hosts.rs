@@ -85,32 +85,15 @@ async fn get_leave(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::config::{Config, Grants, Home};
-    use crate::policy::Policy;
-    use crate::sandbox::limits::Limits;
 
     /// Nothing is connected to here, and only addresses are looked up.
     #[tokio::test]
     async fn a_wildcard_never_opens_this_machine() {
         let folder = tempfile::tempdir().unwrap();
-        let home = Home::at(folder.path()).unwrap();
         let text = "sandbox = { mode = 'on', hosts = ['*', '127.0.0.2', '127.0.0.3'] }\n\
             approvals.rules = [{ host = '127.0.0.3', action = 'deny' }]";
-        std::fs::write(home.config_file(), text).unwrap();
-        let config = Config::load(&home, folder.path(), false);
-        let limits = Limits::new(
-            &config,
-            Policy::of(&config, &home).into(),
-            &home,
-            Vec::new(),
-            Vec::new(),
-            "wireward".as_ref(),
-        );
-        let permissions =
-            Permissions::new(limits.into(), Arc::new(Grants::new(&home, folder.path())));
+        let permissions = Permissions::for_test(folder.path(), text);
         let activity = Activity::default();
         let admit = |host| admit(host, 1, &permissions, &activity);
         for host in [

@@ -24,7 +24,8 @@ const VARIABLES: &str = "ANDROID_HOME ANDROID_SDK_ROOT ASDF_DATA_DIR ASDF_DIR BU
     LD_LIBRARY_PATH M2_HOME MAMBA_ROOT_PREFIX MAVEN_HOME NODE_PATH NPM_CONFIG_USERCONFIG NVM_DIR PIP_CONFIG_FILE \
     PKG_CONFIG_PATH PYENV_ROOT PYTHONPATH RBENV_ROOT RUSTUP_HOME SDKMAN_DIR SSL_CERT_DIR UV_CONFIG_FILE VIRTUAL_ENV VOLTA_HOME";
 /// Each names a file of trusted certificates. The `secrets` preset would take a name such as `corp.pem` for a key's.
-const CERTIFICATE_VARIABLES: &str = "CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS NPM_CONFIG_CAFILE PIP_CERT REQUESTS_CA_BUNDLE SSL_CERT_FILE";
+const CERTIFICATE_VARIABLES: &str = "CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS NPM_CONFIG_CAFILE \
+    PIP_CERT REQUESTS_CA_BUNDLE SSL_CERT_FILE";
 /// These files in a tool's own folder may have credentials among their settings.
 const SETTINGS_FILES: &str = "config config.toml config.yaml config.yml gradle.properties init.gradle pip.conf rc settings.xml uv.toml";
 /// The `secrets` preset denies these, and their tools still need the rest of them.
@@ -82,7 +83,10 @@ pub(super) fn find(
     {
         search.show(&path);
     }
-    for path in CERTIFICATE_VARIABLES.split(' ').flat_map(listed_in) {
+    for path in CERTIFICATE_VARIABLES
+        .split_ascii_whitespace()
+        .flat_map(listed_in)
+    {
         search.add_certificates(&path);
     }
     // NixOS keeps its programs here.

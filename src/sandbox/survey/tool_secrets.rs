@@ -19,7 +19,7 @@ use crate::secrets::{holds_credentials, without_credentials};
 use crate::text::is_among;
 
 /// With a `bin` beside it, each of these is part of a toolchain.
-const PARTS_OF_TOOLCHAINS: &str = "gems include lib lib64 libexec packages pkg pkgs share";
+const INSTALLED_BESIDE_BIN: &str = "gems include lib lib64 libexec packages pkg pkgs share";
 /// Package managers keep their downloads in the folders whose paths end like this.
 const PACKAGE_STORES: &str = ".asdf/installs .julia/artifacts .julia/packages .julia/registries .vscode/extensions \
     .vscode-insiders/extensions .vscode-oss/extensions mise/installs pnpm/store share/flatpak";
@@ -201,7 +201,7 @@ pub(super) fn search_of(folder: &Path, is_cache: bool) -> Option<SearchRoot> {
 
 fn is_installed(folder: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
-    (is_among(PARTS_OF_TOOLCHAINS, &name) && folder.with_file_name("bin").is_dir())
+    (is_among(INSTALLED_BESIDE_BIN, &name) && folder.with_file_name("bin").is_dir())
         || PACKAGE_STORES
             .split_ascii_whitespace()
             .any(|store| folder.ends_with(store))

@@ -76,11 +76,11 @@ fn credentials_in(text: &str, syntax: Syntax) -> Vec<Credential> {
                 }
                 _ => continue,
             };
-            let is_its_name = ends_with_secret_word(name);
-            let is_certain = (looks_secret(name, secret) && (is_its_name || is_token(secret)))
-                || (is_its_name && names_a_password(name) && !secret.starts_with("${"));
+            let names_the_secret = ends_with_secret_word(name);
+            let is_certain = (looks_secret(name, secret) && (names_the_secret || is_token(secret)))
+                || (names_the_secret && names_a_password(name) && !secret.starts_with("${"));
             found.extend(
-                (is_certain || is_its_name).then(|| credential(secret, stand_in, is_certain)),
+                (is_certain || names_the_secret).then(|| credential(secret, stand_in, is_certain)),
             );
         }
     }

@@ -27,6 +27,7 @@ pub(super) enum Value<'a> {
     Number(&'a str),
     /// The value is a list or a block, which may go on in the next lines.
     Opened,
+    /// The value is a switch, or code such as `$(pass show a)`, and stays.
     Code,
 }
 
