@@ -9,9 +9,8 @@ use crate::approval::configured_channel;
 use crate::call::ToolCall;
 use crate::config::SandboxMode;
 use crate::engine::{HookEvent, HookInvocation};
-use crate::gate::{CallerLink, ConfigSnapshot, Gate, GateMessage, GateOptions, SEARCH_TIME_LIMIT};
+use crate::gate::{CallerLink, ConfigSnapshot, Gate, GateMessage, GateOptions};
 use crate::os::process_tree::ProcessTree;
-use crate::os::threads::run_within;
 use crate::policy::{Decision, Veto};
 use crate::runlog::entry::{Actor, ApprovalDecided, ApprovalOutcome, Entry};
 use crate::runlog::session_folder::SessionFolder;
@@ -75,16 +74,14 @@ pub(crate) async fn judge(
     }
 }
 
-/// Each event has a process of its own. The project is searched once a turn, and the others read what that has found.
+/// Each event has a process of its own, so the session's folder remembers a search that has failed.
 async fn learn_secrets(gate: &Gate, folder: &SessionFolder, is_new_turn: bool) {
-    let files = gate.config().secret_files.clone();
-    let known = folder.secret_files();
-    files.learn_with(known.as_deref().unwrap_or_default());
-    if is_new_turn || known.is_none() {
-        let searching = files.clone();
-        _ = run_within(SEARCH_TIME_LIMIT, move || searching.learn_all()).await;
-        // If this fails, the next event searches again.
-        _ = folder.save_secret_files(&files.known());
+    let had_failed = folder.has_search_failed();
+    gate.set_search_failed(had_failed);
+    gate.learn_secrets(is_new_turn).await;
+    if gate.has_search_failed() != had_failed {
+        // Without the mark, the next event only takes longer.
+        _ = folder.set_search_failed(!had_failed);
     }
 }
 

@@ -74,6 +74,10 @@ impl Gate {
         if let (Some(channel), Some(_)) = (channel, &facts.persons_answer) {
             channel.settled(&question.for_channel.id, &(&decision).into());
         }
+        // The person may have set up a secret while the question was open.
+        if facts.persons_answer.is_some() && decision.allows() {
+            link.unless_withdrawn(self.learn_secrets(false)).await;
+        }
         // A cancel that cuts the matching of rules short shows as a veto.
         if link.is_withdrawn() && decision.by == Decider::Veto {
             decision.by = Decider::Cancel;

@@ -7,13 +7,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::link::CallerLink;
-use super::secret_files::SEARCH_TIME_LIMIT;
 use super::{Gate, held_files};
 use crate::call::{approval_request, call_shown_in};
-use crate::config::Grant;
 use crate::engine::{ClientAnswer, ClientRequest, EngineTraits, HookEvent, JudgedCall, Standing};
 use crate::hooks::context_of;
-use crate::os::threads::run_within;
 use crate::policy::{Decision, Facts, Occasion, Verdict, Veto, decide};
 use crate::runlog::entry::Entry;
 use crate::wire::approval::{ApprovalChoice, ApprovalResponse};
@@ -21,7 +18,6 @@ use crate::wire::hook::{USER_PROMPT_SUBMIT, is_gate_event};
 
 /// A call that waits for a person is rejected this long before the engine would stop waiting.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(5);
-const FIRST_SEARCH_TIME_LIMIT: Duration = Duration::from_secs(1);
 
 impl Gate {
     /// Takes an event through the whole gate. The decision is an allow or a block.
@@ -44,7 +40,8 @@ impl Gate {
         }
 
         if is_sessions_call || (link.can_ask_client && event.request.event == USER_PROMPT_SUBMIT) {
-            self.learn_secrets(!is_sessions_call, link).await;
+            link.unless_withdrawn(self.learn_secrets(!is_sessions_call))
+                .await;
         }
         let (mut facts, reports) = self.examine(&mut event, link).await;
         let in_sandbox = self.check_sandbox(&mut facts, engine, link).await;
@@ -84,38 +81,6 @@ impl Gate {
             link.unless_withdrawn(making_way).await;
         }
         decision
-    }
-
-    /// A prompt is logged before it is judged, and may quote a secret. Before the first, nobody has searched the project.
-    pub async fn learn_secrets_for_prompt(&self) {
-        let files = self.config().secret_files.clone();
-        files.learn_nearby();
-        if !self
-            .has_had_prompt
-            .swap(true, std::sync::atomic::Ordering::Relaxed)
-        {
-            // The session waits meanwhile, so a longer search goes on by itself.
-            _ = run_within(FIRST_SEARCH_TIME_LIMIT, move || files.learn_all()).await;
-        }
-    }
-
-    /// The whole project is searched once a turn. A search that takes too long goes on by itself.
-    async fn learn_secrets(&self, is_new_turn: bool, link: &CallerLink) {
-        let (config, grants) = (self.config(), self.options.grants.clone());
-        let learn = move || {
-            if is_new_turn {
-                config.secret_files.learn_all()
-            } else {
-                config.secret_files.learn_changes()
-            }
-            for grant in grants.iter().flat_map(|grants| grants.for_next_command()) {
-                if let Grant::Secret { path } = grant {
-                    config.secret_files.learn_granted(&path);
-                }
-            }
-        };
-        link.unless_withdrawn(run_within(SEARCH_TIME_LIMIT, learn))
-            .await;
     }
 
     /// Answers an engine's ApprovalRequest. One call asks once, and a call that was blocked stays blocked.

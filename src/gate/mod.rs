@@ -19,6 +19,7 @@ mod masks;
 mod question;
 mod reload;
 mod secret_files;
+mod secret_search;
 mod snapshot;
 
 use std::collections::BTreeSet;
@@ -30,7 +31,6 @@ pub use chaos::ChaosSwitch;
 pub(crate) use config_source::ConfigSource;
 use hook_runner::HookRunner;
 pub(crate) use link::{CallerLink, ClientQuestion, GateMessage};
-pub(crate) use secret_files::SEARCH_TIME_LIMIT;
 pub(crate) use snapshot::ConfigSnapshot;
 
 use crate::approval::Channel;
@@ -98,7 +98,8 @@ pub(crate) struct Gate {
     work_dir: PathBuf,
     call_count: AtomicU64,
     has_warned_of_sandbox: AtomicBool,
-    has_had_prompt: AtomicBool,
+    /// Whether a search for secrets has failed in this turn.
+    has_search_failed: AtomicBool,
 }
 
 impl Gate {
@@ -111,7 +112,7 @@ impl Gate {
     ) -> Self {
         Self {
             first_root: config.root.clone(),
-            has_had_prompt: AtomicBool::new(false),
+            has_search_failed: AtomicBool::new(false),
             withheld_env: config.approvals.secret_env(),
             hooks: HookRunner::new(config.into(), session_id, work_dir),
             configured_channel: options.configured_channel.take().into(),

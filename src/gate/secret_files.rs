@@ -1,19 +1,17 @@
 //! Learning the values in the files that the policy keeps from the agent, so that they can be masked.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
+use crate::config::Grant;
 use crate::config::kimi_folders::KIMI_CREDENTIALS;
 use crate::os::files::entries;
 use crate::os::threads::lock;
-use crate::policy::Protection;
 use crate::sandbox::{Limits, Reach};
 use crate::secrets::{Redactor, values_in_file, values_in_settings};
 
-/// Nothing waits longer than this for the search of a project's secret files.
-pub(crate) const SEARCH_TIME_LIMIT: Duration = Duration::from_secs(10);
 /// A larger file is data, and not a list of secrets.
 const MAX_FILE_BYTES: u64 = 256 << 10;
 const MAX_FILES: usize = 2000;
@@ -49,44 +47,39 @@ impl SecretFiles {
         }
     }
 
-    /// Looks at the top of the project, and in the home folder. That is quick.
-    pub fn learn_nearby(&self) {
+    /// Returns whether the search got as far as `reach`. The first one of a whole project can take seconds.
+    pub fn learn(&self, reach: Reach, grants: &[Grant]) -> bool {
+        for grant in grants {
+            if let Grant::Secret { path } = grant {
+                self.learn_granted(path);
+            }
+        }
+        // The sandbox shares this search, and would have to list a granted folder anew if it were left out here.
+        let limits = self.limits.with(grants);
+        let search = |reach| {
+            limits
+                .denied_paths(reach)
+                .map(|paths| self.learn_from(paths))
+                .is_ok()
+        };
+        // What is near comes first, as the rest may fail or take too long.
+        self.learn_from(self.usual_places());
+        search(Reach::Nearby) && (reach == Reach::Nearby || search(reach))
+    }
+
+    /// Lists the files that may hold a secret although no rule names them.
+    fn usual_places(&self) -> Vec<PathBuf> {
         let homes = self.limits.kimi_folders.homes().into_iter();
         let mut paths =
             Vec::from_iter(homes.flat_map(|home| KIMI_CREDENTIALS.map(|name| home.join(name))));
         let root = self.limits.root();
         paths.extend(SETTINGS_FILES.map(|name| root.join(name)));
         paths.extend(entries(root).filter(|path| path.extension().is_some_and(|own| own == "env")));
-        self.learn(paths, Reach::Nearby);
-    }
-
-    /// Looks at the files that are known, too.
-    pub fn learn_changes(&self) {
-        self.learn_with(&self.known());
-    }
-
-    /// Looks at the files that an earlier search has found, too.
-    pub fn learn_with(&self, files: &[PathBuf]) {
-        let values = files
-            .iter()
-            .filter_map(|path| self.read_if_changed(path, path.metadata().ok()?));
-        self.redactor.learn(values.flatten().collect());
-        self.learn_nearby();
-    }
-
-    /// Lists the files that have been read.
-    pub fn known(&self) -> Vec<PathBuf> {
-        lock(&self.read).keys().map(PathBuf::from).collect()
-    }
-
-    /// Searches the whole project. The first time, that can take seconds.
-    pub fn learn_all(&self) {
-        self.learn_nearby();
-        self.learn(Vec::new(), Reach::Everywhere);
+        paths
     }
 
     /// A command may print a secret that it has been granted, even if no rule protects the file.
-    pub fn learn_granted(&self, file: &Path) {
+    fn learn_granted(&self, file: &Path) {
         if file
             .metadata()
             .is_ok_and(|own| own.is_file() && own.len() <= MAX_FILE_BYTES)
@@ -97,11 +90,7 @@ impl SecretFiles {
         }
     }
 
-    fn learn(&self, mut paths: Vec<PathBuf>, reach: Reach) {
-        // A project that is too large to search still has the files at its top.
-        let mut found: BTreeMap<_, _> = self.limits.protected_paths(reach).unwrap_or_default();
-        found.retain(|_, finding| finding.protection == Protection::ReadDenied);
-        paths.extend(found.into_keys());
+    fn learn_from(&self, paths: Vec<PathBuf>) {
         let mut values = Vec::new();
         for (path, file) in paths
             .iter()

@@ -14,7 +14,7 @@ use crate::config::Home;
 use crate::os::files::{entries, lock_within, open_private, read_json, replace_private, sha256};
 
 const STATE_FILE: &str = "session.json";
-const SECRET_FILES_FILE: &str = "secret-files.json";
+const FAILED_SEARCH_FILE: &str = "failed-search";
 const START_CONTEXT_FILE: &str = "start-context.json";
 const STATE_VERSION: u32 = 1;
 const MAX_ID_BYTES: usize = 200;
@@ -140,19 +140,18 @@ impl SessionFolder {
         Ok(context)
     }
 
-    /// Keeps the paths of the files with secrets, for the processes that will judge the rest of the turn.
-    pub fn save_secret_files(&self, paths: &[PathBuf]) -> io::Result<()> {
-        replace_private(
-            &self.path.join(SECRET_FILES_FILE),
-            serde_json::to_vec(&Vec::from_iter(
-                paths.iter().map(|path| path.to_string_lossy()),
-            ))?,
-        )
+    /// Tells the processes that judge the rest of the turn whether the search for secrets has failed.
+    pub fn set_search_failed(&self, has_failed: bool) -> io::Result<()> {
+        let mark = self.path.join(FAILED_SEARCH_FILE);
+        if has_failed {
+            replace_private(&mark, "")
+        } else {
+            std::fs::remove_file(mark)
+        }
     }
 
-    /// Returns `None` if none have been saved, or they cannot be read.
-    pub fn secret_files(&self) -> Option<Vec<PathBuf>> {
-        read_json(&self.path.join(SECRET_FILES_FILE)).ok()?
+    pub fn has_search_failed(&self) -> bool {
+        self.path.join(FAILED_SEARCH_FILE).exists()
     }
 
     /// Finds a session that has this id and has had a turn, in any work dir.

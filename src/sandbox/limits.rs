@@ -111,7 +111,7 @@ impl Limits {
     }
 
     /// Returns these limits with the grants that still hold. One whose path now leads through a link does not.
-    pub(super) fn with(self: &Arc<Self>, grants: &[Grant]) -> Arc<Self> {
+    pub fn with(self: &Arc<Self>, grants: &[Grant]) -> Arc<Self> {
         let is_unmoved = |path: &Path| follow_links(path).is_some_and(|real| real == path);
         let holds = |grant: &&Grant| {
             grant.lifts_a_limit()
@@ -251,10 +251,24 @@ impl Limits {
     }
 
     /// Lists the paths at which the policy's protection changes, with folders before what is in them.
-    pub fn protected_paths(
-        &self,
-        reach: Reach,
-    ) -> Result<BTreeMap<PathBuf, Finding>, SandboxError> {
+    pub(super) fn protected_paths(&self) -> Result<BTreeMap<PathBuf, Finding>, SandboxError> {
+        let found = self.search(Reach::Everywhere)?;
+        if found.len() > MAX_PROTECTED_PATHS {
+            return Err(SandboxError::TooManyMounts {
+                limit: MAX_PROTECTED_PATHS,
+            });
+        }
+        Ok(found)
+    }
+
+    /// Lists the files and folders that the policy keeps the agent from reading.
+    pub fn denied_paths(&self, reach: Reach) -> Result<Vec<PathBuf>, SandboxError> {
+        let mut found = self.search(reach)?;
+        found.retain(|_, finding| finding.protection == Protection::ReadDenied);
+        Ok(found.into_keys().collect())
+    }
+
+    fn search(&self, reach: Reach) -> Result<BTreeMap<PathBuf, Finding>, SandboxError> {
         if self.policy.describe_protection().is_none() && self.granted.is_empty() {
             return Ok(BTreeMap::new());
         }
@@ -308,13 +322,7 @@ impl Limits {
             }
             protection => protection,
         };
-        let found = search.find(&roots, protection)?;
-        if is_deep && found.len() > MAX_PROTECTED_PATHS {
-            return Err(SandboxError::TooManyMounts {
-                limit: MAX_PROTECTED_PATHS,
-            });
-        }
-        Ok(found)
+        search.find(&roots, protection)
     }
 
     pub(super) fn secrets_of_tools(

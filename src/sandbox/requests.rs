@@ -6,7 +6,6 @@ use std::path::Path;
 use super::confinement::Confinement;
 use super::error::SandboxError;
 use super::grantable::{NeverGranted, grant_for};
-use super::limits::Reach;
 use crate::config::Grant;
 use crate::os::folder::Folder;
 use crate::os::paths::follow_links;
@@ -22,7 +21,7 @@ impl Confinement {
         sight
             .limits
             .with(grant.as_slice())
-            .protected_paths(Reach::Everywhere)
+            .protected_paths()
             .map_err(unusable)?;
         Ok(grant)
     }

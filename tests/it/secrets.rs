@@ -89,7 +89,10 @@ fn a_command_cannot_print_a_secret_variable_or_a_secret_that_it_has_just_made() 
             shell("./show")
         ]]),
     );
-    world.executable("make", "#!/bin/sh\necho KEY=fresh-4711-quince > .env.local");
+    world.executable(
+        "make",
+        "#!/bin/sh\nmkdir -p a/b; echo KEY=fresh-4711-quince > a/b/.env.local",
+    );
     world.executable(
         "show",
         "#!/bin/sh\nprintf fresh-47; sleep 0.1; echo 11-quince",
@@ -174,6 +177,59 @@ fn the_first_prompt_is_masked_for_a_secret_deep_in_the_project() {
 }
 
 #[test]
+fn a_secret_that_the_user_sets_up_in_mid_session_is_masked_at_once() {
+    let world = World::new(Engine::Script, json!([[say("Hello")], [shell("./show")]]));
+    world.executable("show", "#!/bin/sh\ncat services/*/.env");
+    let set_up = |service: &str| {
+        let secret = format!("{service}-{SECRET}");
+        world.write(
+            &format!("services/{service}/.env"),
+            &format!("API_KEY={secret}\n"),
+        );
+        secret
+    };
+    let mut daemon = world.daemon(&[]);
+    daemon.prompt("[[0]]").ends("finished");
+    let prompt = daemon.begin_prompt(&format!("[[1]] Try {}.", set_up("prompt")));
+    let request = daemon.until("ApprovalRequest");
+    daemon
+        .call("steer", json!({"user_input": set_up("steer")}))
+        .ends("steered");
+    set_up("question");
+    daemon.respond(&request, approval(&request, "approve", ""));
+    let turn = daemon.finish(&prompt).ends("finished");
+    assert_eq!(
+        turn.results()[0]["output"],
+        "API_KEY=[REDACTED]\n".repeat(3)
+    );
+    daemon.close();
+    let log = std::fs::read_to_string(world.log_path()).unwrap();
+    assert!(
+        log.contains("Try [REDACTED].") && !log.contains(SECRET),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_search_that_has_failed_under_plain_kimi_is_tried_again_at_the_next_prompt() {
+    let world = World::script();
+    let send = |prompt: &str| {
+        let payload = json!({"hook_event_name": "UserPromptSubmit", "session_id": "s", "cwd": world.project, "prompt": prompt});
+        Ran::of(&mut world.wireward(&["hook"]), &payload.to_string()).exits(0);
+    };
+    send("Hello");
+    let mark = world.log_path().with_file_name("failed-search");
+    std::fs::write(&mark, "").unwrap();
+    world.write("services/api/.env", &format!("API_KEY={SECRET}\n"));
+    send(SECRET);
+    assert!(!mark.exists());
+    assert_has(
+        std::fs::read_to_string(world.log_path()).unwrap(),
+        "[REDACTED]",
+    );
+}
+
+#[test]
 fn every_event_under_plain_kimi_is_masked_for_a_secret_deep_in_the_project() {
     let world = World::script();
     world.write("services/api/.env", &format!("API_KEY={SECRET}\n"));
@@ -191,7 +247,7 @@ fn every_event_under_plain_kimi_is_masked_for_a_secret_deep_in_the_project() {
     }
     let later = "plum-4c1d9e77b0aa";
     world.write("services/web/.env", &format!("API_KEY={later}\n"));
-    for event in ["UserPromptSubmit", "PreToolUse", "PostToolUse"] {
+    for event in ["PostToolUse", "PreToolUse", "UserPromptSubmit"] {
         send(event, later);
     }
     let log = std::fs::read_to_string(world.log_path()).unwrap();

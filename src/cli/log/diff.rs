@@ -12,6 +12,7 @@ use crate::config::{Config, Home};
 use crate::gate::ConfigSnapshot;
 use crate::os::progress::Progress;
 use crate::runlog::session_folder::SessionFolder;
+use crate::sandbox::Reach;
 use crate::secrets::Redactor;
 use crate::text::visible;
 
@@ -43,7 +44,7 @@ impl Diff {
     pub fn of(home: &Home, session: &SessionFolder, common: &Common) -> anyhow::Result<Self> {
         let config = Config::load(home, session.work_dir().unwrap_or_default().as_ref(), true);
         let config = ConfigSnapshot::without_flags(&config, home)?;
-        config.secret_files.learn_all();
+        config.secret_files.learn(Reach::Everywhere, &[]);
         Ok(Self {
             patches: Patches::of(
                 &checkpoints_of(home, session, common)?,

@@ -20,6 +20,9 @@ pub(super) struct Folder {
     pub is_settled: bool,
     #[serde(skip)]
     pub care: Care,
+    /// Whether this folder and all below it are watched and have no findings. While the watch is quiet, none needs a visit.
+    #[serde(skip)]
+    pub is_dormant: bool,
     /// Most folders have neither subfolders nor findings.
     contents: Option<Box<Contents>>,
 }

@@ -23,7 +23,7 @@ use moving_secrets::MovingSecrets;
 use surroundings::Needs;
 
 use super::error::SandboxError;
-use super::limits::{Limits, Reach};
+use super::limits::Limits;
 use super::plan::{Cause, Findings, Item, Mount, Protected, Surroundings, ToolFolder};
 use super::tool_folders;
 
@@ -161,7 +161,7 @@ impl Survey {
         limits: &Limits,
         git_folders: &[PathBuf],
     ) -> Result<Vec<Protected>, SandboxError> {
-        let mut found = limits.protected_paths(Reach::Everywhere)?;
+        let mut found = limits.protected_paths()?;
         found.retain(|path, finding| {
             finding.protection != Protection::WriteAsks || !limits.is_lifted(path)
         });

@@ -179,6 +179,10 @@ impl Search<'_> {
     }
 
     fn visit(&mut self, folder: &mut Folder, path: &mut PathBuf, mut place: Place) {
+        if place.is_quiet && folder.is_dormant {
+            return;
+        }
+        folder.is_dormant = false;
         if self.is_past_scope() || self.entries > self.scope.max_entries {
             return;
         }
@@ -200,6 +204,7 @@ impl Search<'_> {
             level: place.level + 1,
             ..place
         };
+        let mut is_dormant = folder.care == Care::Watched && folder.findings().is_empty();
         for (name, subfolder) in folder.subfolders() {
             path.push(name);
             // A watched folder has been searched from here before, so the costly tests are left out for it.
@@ -215,8 +220,10 @@ impl Search<'_> {
             } else {
                 self.visit(subfolder, path, below);
             }
+            is_dormant &= subfolder.is_dormant;
             path.pop();
         }
+        folder.is_dormant = is_dormant;
     }
 
     /// Lists the folder again if it has changed.
