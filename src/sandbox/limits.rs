@@ -331,11 +331,11 @@ impl Limits {
     ) -> Result<ToolSecrets, SandboxError> {
         let mut search = lock(&self.search_of_tools);
         let search = search.get_or_insert_with(|| ToolSearch::new(self.cache_of_search("tools")));
-        let mut secrets = search.find(around, |path, is_folder| self.is_denied(path, is_folder))?;
-        secrets
-            .scrubbed
-            .retain(|(file, _)| !self.is_exempt_from_secrets(file));
-        Ok(secrets)
+        search.find(
+            around,
+            |path, is_folder| self.is_denied(path, is_folder),
+            |file| self.is_exempt_from_secrets(file),
+        )
     }
 
     /// Returns the file in which a search keeps what it has found. Its name depends on all that decides what is protected.

@@ -11,6 +11,7 @@ mod stream;
 mod tests;
 mod values;
 
+pub(crate) use names::original_name;
 pub(crate) use redactor::{MASK, Redactor};
 pub(crate) use scrub::{holds_credentials, without_credentials};
 pub(crate) use stream::MaskedStream;

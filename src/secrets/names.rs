@@ -1,4 +1,4 @@
-//! What the name of a variable or of a setting says about its value.
+//! What the name of a variable, of a setting or of a file says about what it holds.
 
 use crate::text::is_among;
 
@@ -10,6 +10,16 @@ const SECRET_FRAGMENTS: &str = "PASSWORD PASSWD PASSPHRASE SECRET SSHPASS _PWD";
 const PLAIN_WORDS: &str = "ADDR ADDRESS ALGORITHM BACKEND BRANCH BUCKET CLASS CLUSTER CONTEXT DATABASE DB DIR DOMAIN EMAIL ENDPOINT ENGINE \
     ENV FIELD FORMAT HASHER HEADER HOST HOSTNAME IMAGE LOGIN METHOD MODE MODEL MODULE NAME PATH PREFIX PROJECT PROVIDER REGION \
     SCHEME SCOPE SERVER STRATEGY TIMEZONE TYPE TZ USER USERNAME VERSION ZONE";
+
+const ENDINGS_OF_BACKUPS: [&str; 5] = [".bak", ".backup", ".old", ".orig", "~"];
+
+/// Returns a file's name without the ending that marks it as a backup.
+pub(crate) fn original_name(name: &str) -> &str {
+    ENDINGS_OF_BACKUPS
+        .iter()
+        .find_map(|ending| name.strip_suffix(ending))
+        .unwrap_or(name)
+}
 
 pub(super) fn is_secret_name(name: &str) -> bool {
     let has_word = words_of(name)

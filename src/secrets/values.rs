@@ -98,7 +98,9 @@ fn is_in_names(letter: char) -> bool {
 pub(super) fn value_at_start(text: &str) -> &str {
     let text = text[..text.floor_char_boundary(MAX_VALUE_BYTES)].trim_start();
     let Some(quote @ ('"' | '\'')) = text.chars().next() else {
-        return text.split(" #").next().unwrap_or_default().trim_end();
+        let comment = memchr::memchr_iter(b'#', text.as_bytes())
+            .find(|position| text[..*position].ends_with(' '));
+        return text[..comment.unwrap_or(text.len())].trim_end();
     };
     let mut ends = text
         .match_indices(quote)

@@ -59,13 +59,11 @@ pub(in crate::sandbox) struct Surroundings {
     /// Each link on the way to something that is shown, with its target.
     pub links: BTreeMap<PathBuf, PathBuf>,
     /// Each file of settings that has credentials, with its text without them.
-    pub scrubbed: Vec<(PathBuf, String)>,
+    pub scrubbed: Vec<(PathBuf, Arc<str>)>,
     /// What is personal inside the folders that are shown, such as a history.
     pub personal: Vec<Item>,
     /// The folders among those that are shown, and below them, which may hold secrets.
     pub to_search: Vec<SearchRoot>,
-    /// Each is one tool's own, and does not lie in `~/.cache`.
-    pub folders_of_settings: Vec<PathBuf>,
 }
 
 /// What the search of the surroundings has found.
@@ -73,7 +71,7 @@ pub(in crate::sandbox) struct Surroundings {
 pub(in crate::sandbox) struct ToolSecrets {
     pub denied: Vec<Item>,
     /// Each file of settings that has credentials, with its text without them.
-    pub scrubbed: Vec<(PathBuf, String)>,
+    pub scrubbed: Vec<(PathBuf, Arc<str>)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -197,7 +197,7 @@ impl Plan {
                 Access::Hidden if item.is_folder => Mount::Empty,
                 Access::Hidden => match tracked {
                     Some(text) if found.occupant == Occupant::Commands => {
-                        Mount::Tracked(text.clone(), *followed)
+                        Mount::Tracked(text.as_slice().into(), *followed)
                     }
                     _ => Mount::Mask(*followed),
                 },

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -42,14 +43,14 @@ pub(in crate::sandbox) enum Mount {
         is_writable: bool,
     },
     /// A read-only file with this content.
-    Text(Vec<u8>),
+    Text(Arc<[u8]>),
     Link(#[serde(with = "as_bytes")] PathBuf),
     /// A read-only folder with nothing in it but the mounts below it.
     Empty,
     /// A file that cannot be opened. With an id, it must be placed on that very file.
     Mask(Option<FileId>),
     /// A read-only file with the content that git's index has for a secret. The id is as for a mask.
-    Tracked(Vec<u8>, Option<FileId>),
+    Tracked(Arc<[u8]>, Option<FileId>),
     /// The sandbox's own pseudo-terminals.
     Terminals,
 }

@@ -32,7 +32,6 @@ fn desk() -> Findings {
     };
     let surroundings = Surroundings {
         to_search: Vec::new(),
-        folders_of_settings: Vec::new(),
         shown: [
             "/h/.tool",
             "/h/.agent/skills",

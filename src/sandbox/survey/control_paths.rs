@@ -237,7 +237,7 @@ impl ControlPaths {
                 text.extend(String::from_iter(lines).bytes());
                 found
                     .overrides
-                    .push((list, Mount::Text(text), Cause::Control));
+                    .push((list, Mount::Text(text.into()), Cause::Control));
             }
         }
         Ok(())

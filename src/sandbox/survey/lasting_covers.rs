@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::sandbox::plan::{Findings, Item};
 
 enum Cover {
     Hidden { is_folder: bool },
-    Scrubbed(String),
+    Scrubbed(Arc<str>),
 }
 
 #[derive(Default)]

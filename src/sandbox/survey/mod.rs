@@ -9,6 +9,7 @@ mod moving_secrets;
 mod personal;
 mod placeholders;
 pub(super) mod protected_files;
+mod settings_files;
 mod surroundings;
 pub(super) mod tool_secrets;
 

@@ -6,7 +6,7 @@ use std::fs::FileType;
 use std::path::{Path, PathBuf};
 
 use super::personal::{is_personal, is_personal_inside, marks_a_profile};
-use super::tool_secrets::{self, MAX_SETTINGS_BYTES};
+use super::tool_secrets;
 use crate::config::SearchRoot;
 use crate::os::files::entries;
 use crate::os::paths::{canonical_or_same, follow_links_by, user_home};
@@ -28,6 +28,8 @@ const CERTIFICATE_VARIABLES: &str = "CARGO_HTTP_CAINFO CURL_CA_BUNDLE GIT_SSL_CA
     PIP_CERT REQUESTS_CA_BUNDLE SSL_CERT_FILE";
 /// These files in a tool's own folder may have credentials among their settings.
 const SETTINGS_FILES: &str = "config config.toml config.yaml config.yml gradle.properties init.gradle pip.conf rc settings.xml uv.toml";
+/// A larger file is not shown by itself. In a folder that is shown, the search for secrets deals with it.
+const MAX_SHOWN_BYTES: u64 = 256 << 10;
 /// The `secrets` preset denies these, and their tools still need the rest of them.
 const SHARED_WITH_TOKENS: [&str; 2] = [".npmrc", "settings.xml"];
 /// With one of these beside it, a `bin` is part of a toolchain.
@@ -196,6 +198,10 @@ impl Search<'_> {
             let Some(place) = self.follow(place) else {
                 continue;
             };
+            // The copy of a cache shows all that is not covered, even a file that is too large to be read here.
+            if self.is_tool_folder(&place) {
+                self.search_top(&place);
+            }
             for (path, _) in self.list(&place) {
                 let name = path.file_name().unwrap_or_default();
                 let is_setting = place != self.home || name.as_encoded_bytes().starts_with(b".");
@@ -259,7 +265,7 @@ impl Search<'_> {
             Vec::from_iter(allowed)
                 .iter()
                 .for_each(|path| self.show(path));
-        } else if metadata.is_file() && metadata.len() <= MAX_SETTINGS_BYTES {
+        } else if metadata.is_file() && metadata.len() <= MAX_SHOWN_BYTES {
             self.add_settings(&real, is_shared_with_tokens(path));
         }
     }
@@ -282,7 +288,7 @@ impl Search<'_> {
         };
         let scrubbed = without_credentials(file, &text);
         if is_denied || (scrubbed != text && !self.limits.is_exempt_from_secrets(file)) {
-            self.found.scrubbed.push((file.to_owned(), scrubbed));
+            self.found.scrubbed.push((file.to_owned(), scrubbed.into()));
         } else {
             self.found.shown.push(file.to_owned());
         }
@@ -322,13 +328,14 @@ impl Search<'_> {
             return;
         }
         self.found.to_search.extend(below);
-        if !tool_folders::is_in_cache_folder(folder) {
-            self.found.to_search.push(SearchRoot {
-                folder: folder.to_owned(),
-                depth: 1,
-            });
-            self.found.folders_of_settings.push(folder.to_owned());
-        }
+        self.search_top(folder);
+    }
+
+    fn search_top(&mut self, folder: &Path) {
+        self.found.to_search.push(SearchRoot {
+            folder: folder.to_owned(),
+            depth: 1,
+        });
     }
 
     fn is_tool_folder(&self, folder: &Path) -> bool {

@@ -3,38 +3,30 @@
 //!
 //! Installed packages are left out. They come with test keys and certificates, which they need and which are no secret.
 
-use std::collections::{HashMap, HashSet};
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use super::protected_files::{ProtectedFiles, Scope};
+use super::settings_files::{SettingsFiles, Verdict, may_be_settings};
 use crate::config::SearchRoot;
-use crate::os::stamps::Stamp;
 use crate::policy::Protection;
 use crate::sandbox::error::SandboxError;
 use crate::sandbox::plan::{Item, Surroundings, ToolSecrets};
-use crate::sandbox::tool_folders;
-use crate::secrets::{holds_credentials, without_credentials};
 use crate::text::is_among;
 
 /// With a `bin` beside it, each of these is part of a toolchain.
-const INSTALLED_BESIDE_BIN: &str = "gems include lib lib64 libexec packages pkg pkgs share";
+const INSTALLED_BESIDE_BIN: &str =
+    "conda-meta gems include lib lib64 libexec packages pkg pkgs share";
 /// Package managers keep their downloads in the folders whose paths end like this.
 const PACKAGE_STORES: &str = ".asdf/installs .julia/artifacts .julia/packages .julia/registries .vscode/extensions \
-    .vscode-insiders/extensions .vscode-oss/extensions mise/installs pnpm/store share/flatpak";
+    .vscode-insiders/extensions .vscode-oss/extensions aws-cli/v2 mise/installs pnpm/store share/flatpak";
 /// Each part of Android's SDK has this.
 const MARK_OF_PACKAGE: &str = "source.properties";
+/// Conda's `pkgs` has this, wherever it lies.
+const MARK_OF_CONDA_STORE: &str = "urls.txt";
 
-const ENDINGS_OF_SETTINGS: &str =
-    "bash cfg conf env fish gradle ini json jsonc nu properties service sh toml xml yaml yml zsh";
-/// A file with one of these in its name is settings, whatever its ending.
-const WORDS_OF_SETTINGS: [&str; 2] = ["config", "settings"];
 /// A file of this name holds nothing else, in any syntax.
 const FILES_OF_CREDENTIALS: &str = ".credentials credentials credentials.json credentials.sbt";
-/// Outside `~/.config`, what lies deeper below a tool's folder is its data or its code.
-const MAX_LEVELS_OF_SETTINGS: usize = 3;
-pub(super) const MAX_SETTINGS_BYTES: u64 = 256 << 10;
 /// Each secret is a mount, so a folder with more than this is hidden whole.
 const MAX_SECRETS_OF_ROOT: usize = 200;
 /// The search reports the files that may be settings under this protection.
@@ -49,15 +41,14 @@ const SCOPE: Scope = Scope {
 #[derive(Debug)]
 pub(in crate::sandbox) struct ToolSearch {
     files: ProtectedFiles,
-    /// Each file of settings that has been read, with its text without credentials if it has any.
-    read: HashMap<Stamp, Option<String>>,
+    settings: SettingsFiles,
 }
 
 impl ToolSearch {
     pub fn new(cache_file: PathBuf) -> Self {
         Self {
+            settings: SettingsFiles::new(cache_file.with_extension("settings")),
             files: ProtectedFiles::new(SCOPE, Some(cache_file)),
-            read: HashMap::new(),
         }
     }
 
@@ -65,8 +56,8 @@ impl ToolSearch {
         &mut self,
         around: &Surroundings,
         is_denied: impl Fn(&Path, bool) -> bool,
+        is_exempt: impl Fn(&Path) -> bool,
     ) -> Result<ToolSecrets, SandboxError> {
-        let tools = HashSet::from_iter(around.folders_of_settings.iter().map(PathBuf::as_path));
         let protection_of = |path: &Path, is_folder| {
             let name = path
                 .file_name()
@@ -75,13 +66,13 @@ impl ToolSearch {
                 .to_lowercase();
             if is_denied(path, is_folder) || (!is_folder && is_among(FILES_OF_CREDENTIALS, &name)) {
                 Protection::ReadDenied
-            } else if !is_folder && may_be_settings(path, &name, &tools) {
+            } else if !is_folder && may_be_settings(&name) {
                 SETTINGS
             } else {
                 Protection::Open
             }
         };
-        let (mut secrets, earlier) = (ToolSecrets::default(), std::mem::take(&mut self.read));
+        let (mut secrets, mut settings) = (ToolSecrets::default(), Vec::new());
         for (path, finding) in self.files.find(&around.to_search, protection_of)? {
             if finding.protection == Protection::Open {
                 continue;
@@ -94,9 +85,7 @@ impl ToolSearch {
                 continue;
             };
             if finding.protection == SETTINGS {
-                secrets
-                    .scrubbed
-                    .extend(self.scrub(&path, &earlier).map(|text| (path, text)));
+                settings.push(path);
             } else {
                 secrets.denied.push(Item {
                     path,
@@ -104,60 +93,19 @@ impl ToolSearch {
                 });
             }
         }
+        for (path, verdict) in self.settings.check(settings) {
+            match verdict {
+                _ if is_exempt(&path) => {}
+                Verdict::Scrubbed(text) => secrets.scrubbed.push((path, text)),
+                _ => secrets.denied.push(Item {
+                    path,
+                    is_folder: false,
+                }),
+            }
+        }
         hide_crowded_roots(&mut secrets, &around.to_search);
         Ok(secrets)
     }
-
-    /// Returns `None` if the file holds no credentials, or is a program or data.
-    fn scrub(&mut self, path: &Path, earlier: &HashMap<Stamp, Option<String>>) -> Option<String> {
-        let file = path
-            .metadata()
-            .ok()
-            .filter(|file| file.is_file() && file.len() <= MAX_SETTINGS_BYTES)?;
-        let stamp = Stamp::of(&file);
-        let scrubbed = match earlier.get(&stamp) {
-            Some(known) => known.clone(),
-            None => match std::fs::read(path) {
-                Ok(bytes) => scrubbed(path, &file, &bytes),
-                // A file that cannot be checked is shown empty, and is tried again before the next command.
-                Err(_) => return Some(String::new()),
-            },
-        };
-        if stamp.is_settled() {
-            self.read.insert(stamp, scrubbed.clone());
-        }
-        scrubbed
-    }
-}
-
-fn scrubbed(path: &Path, file: &Metadata, bytes: &[u8]) -> Option<String> {
-    let is_program = file.mode() & 0o111 != 0
-        && bytes.starts_with(b"#!")
-        && !tool_folders::is_in_config_folder(path);
-    if is_program || bytes.contains(&0) {
-        return None;
-    }
-    let text = String::from_utf8_lossy(bytes);
-    holds_credentials(path, &text).then(|| without_credentials(path, &text))
-}
-
-/// `name` is in lower case. A private key often has no ending.
-fn may_be_settings(file: &Path, name: &str, tools: &HashSet<&Path>) -> bool {
-    let is_within = |levels| {
-        tool_folders::is_in_config_folder(file)
-            || file
-                .ancestors()
-                .skip(1)
-                .take(levels)
-                .any(|folder| tools.contains(folder))
-    };
-    let has_ending = name.ends_with("rc")
-        || name
-            .rsplit_once('.')
-            .is_some_and(|(_, ending)| is_among(ENDINGS_OF_SETTINGS, ending));
-    let has_word = WORDS_OF_SETTINGS.iter().any(|word| name.contains(word));
-    ((has_ending || has_word) && is_within(MAX_LEVELS_OF_SETTINGS))
-        || (file.extension().is_none() && is_within(1))
 }
 
 fn hide_crowded_roots(secrets: &mut ToolSecrets, roots: &[SearchRoot]) {
@@ -190,8 +138,8 @@ fn hide_crowded_roots(secrets: &mut ToolSecrets, roots: &[SearchRoot]) {
 /// Says how to search a subfolder of a tool's own folder. Deep in a cache there are only downloads.
 pub(super) fn search_of(folder: &Path, is_cache: bool) -> Option<SearchRoot> {
     let name = folder.file_name()?.as_encoded_bytes();
-    let is_named_by_hash =
-        name.iter().all(u8::is_ascii_hexdigit) && name.iter().any(u8::is_ascii_digit);
+    let is_named_by_hash = name.iter().all(u8::is_ascii_hexdigit)
+        && (name.iter().any(u8::is_ascii_digit) || folder.with_file_name("00").exists());
     let depth = if is_cache { 1 } else { usize::MAX };
     ((SCOPE.enters)(folder) && !(is_cache && is_named_by_hash)).then(|| SearchRoot {
         folder: folder.to_owned(),
@@ -206,4 +154,5 @@ fn is_installed(folder: &Path) -> bool {
             .split_ascii_whitespace()
             .any(|store| folder.ends_with(store))
         || folder.join(MARK_OF_PACKAGE).exists()
+        || (name == "pkgs" && folder.join(MARK_OF_CONDA_STORE).exists())
 }

@@ -1,6 +1,8 @@
 //! The forms in which a line gives a name its value.
 
+use super::line::before;
 use super::syntax::Syntax;
+use crate::secrets::names::{is_plain_name, is_secret_name};
 use crate::secrets::values::{settings_in, value_at_start};
 
 const SECRET_OPTIONS: [&str; 3] = ["--api-key", "--password", "--token"];
@@ -20,34 +22,36 @@ const MIN_TOKEN_BYTES: usize = 20;
 /// Certificates have lines of this length, with nothing but random letters.
 const BYTES_OF_PEM_LINE: usize = 64;
 
-/// Returns the line up to a part of it.
-pub(super) fn before<'a>(line: &'a str, part: &str) -> &'a str {
-    &line[..part.as_ptr().addr() - line.as_ptr().addr()]
-}
-
-/// Lists each name with its value, which is a part of the line.
-pub(super) fn settings_of(line: &str, syntax: Syntax) -> Vec<(&str, &str)> {
+/// Lists each secret's name with its value, from left to right. A value is a part of the line.
+pub(super) fn secret_settings_of(line: &str, syntax: Syntax) -> Vec<(&str, &str)> {
     // A variable that is used, and the end of a path, name no setting.
     let is_named = |name: &str| {
         let start = before(line, name);
         !start.ends_with('/')
             && (syntax == Syntax::Typed || !start.trim_end_matches('{').ends_with('$'))
     };
-    let mut settings = Vec::from_iter(settings_in(line).filter(|(name, _)| is_named(name)));
-    // XML has `<add key="Password" value="…"/>`.
-    let attributes = settings
-        .windows(2)
-        .filter(|pair| matches!((pair[0].0, pair[1].0), ("key" | "name", "value")));
-    settings.extend(Vec::from_iter(
-        attributes.map(|pair| (pair[0].1, pair[1].1)),
-    ));
-    // Bundler names a login after its host.
-    let of_bundler = settings.first().filter(|(name, value)| {
-        name.starts_with("BUNDLE_") && name.contains("__") && !value.contains([' ', '/'])
-    });
-    settings.extend(of_bundler.map(|(_, login)| ("auth", *login)));
-    settings.extend(settings_in_words(line, syntax));
-    settings
+    let mut earlier = None;
+    let named = settings_in(line).filter(|(name, _)| is_named(name));
+    let all = named.map(
+        |(name, value)| match (earlier.replace((name, value)), name) {
+            // XML has `<add key="Password" value="…"/>`.
+            (Some(("key" | "name", real_name)), "value") => (real_name, value),
+            // Bundler names a login after its host.
+            (None, _)
+                if name.starts_with("BUNDLE_")
+                    && name.contains("__")
+                    && !value.contains([' ', '/']) =>
+            {
+                ("auth", value)
+            }
+            _ => (name, value),
+        },
+    );
+    let all = all.chain(settings_in_words(line, syntax));
+    let mut secrets =
+        Vec::from_iter(all.filter(|(name, _)| is_secret_name(name) && !is_plain_name(name)));
+    secrets.sort_by_key(|(_, value)| value.as_ptr());
+    secrets
 }
 
 /// Lists the secrets in lists of arguments, such as `["--token", "…"]`, which may span lines.
@@ -88,24 +92,33 @@ pub(super) fn announced_tokens(text: &str) -> impl Iterator<Item = &str> {
 /// Lists what is set with a space in between, as by fish's `set -x NAME value` or the option `--token VALUE`.
 fn settings_in_words(line: &str, syntax: Syntax) -> Vec<(&str, &str)> {
     let value_at = |word: &str| value_at_start(&line[before(line, word).len()..]);
-    let words = Vec::from_iter(line.split_whitespace());
-    let operands = Vec::from_iter(words.iter().filter(|word| !word.starts_with('-')));
-    match (syntax, &operands[..]) {
-        (Syntax::Flat, [name, word]) if name.ends_with("_authToken\"") => {
+    let mut operands = line
+        .split_whitespace()
+        .filter(|word| !word.starts_with('-'));
+    let mut first_three = || [operands.next(), operands.next(), operands.next()];
+    match syntax {
+        Syntax::Flat
+            if let [Some(name), Some(word), None] = first_three()
+                && name.ends_with("_authToken\"") =>
+        {
             return vec![("token", value_at(word))];
         }
-        (Syntax::Shell, [set, name, word, ..]) if ["set", "setenv"].contains(*set) => {
+        Syntax::Shell if let [Some("set" | "setenv"), Some(name), Some(word)] = first_three() => {
             return vec![(name, value_at(word))];
         }
-        (Syntax::Shell, _) => {}
+        Syntax::Shell => {}
         _ => return Vec::new(),
     }
+    let (words, is_curl) = (
+        Vec::from_iter(line.split_whitespace()),
+        line.contains("curl "),
+    );
     let options = words
         .windows(2)
         .filter(|pair| !pair[1].starts_with(['-', ')', '|', '&', '<', '>', '\\', ']']));
     let options = options.filter_map(|pair| match pair[0] {
         option if SECRET_OPTIONS.contains(&option) => Some((pair[0], value_at(pair[1]))),
-        "-u" if line.contains("curl ") => Some(("password", value_at(pair[1].split_once(':')?.1))),
+        "-u" if is_curl => Some(("password", value_at(pair[1].split_once(':')?.1))),
         _ => None,
     });
     let is_mysql = line.contains("mysql ") || line.contains("mariadb ");

@@ -1,6 +1,7 @@
 //! Taking the credentials out of a file of settings, and leaving it valid.
 
 mod forms;
+mod line;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -8,10 +9,11 @@ mod tests;
 use std::ops::Range;
 use std::path::Path;
 
-use forms::{announced_tokens, before, secret_arguments, settings_of};
+use forms::{announced_tokens, secret_arguments, secret_settings_of};
+use line::{Line, before};
 use syntax::{Syntax, Value};
 
-use super::names::{ends_with_secret_word, is_plain_name, is_secret_name, names_a_password};
+use super::names::{ends_with_secret_word, names_a_password};
 use super::shapes;
 use super::values::{is_path, is_token, looks_secret, urls_with_password};
 
@@ -57,12 +59,11 @@ fn credentials_in(text: &str, syntax: Syntax) -> Vec<Credential> {
     let mut found = Vec::new();
     for line in text.lines() {
         found.extend(urls_with_password(line).map(|(login, _)| credential(login, "", true)));
-        for (name, value) in settings_of(line, syntax)
-            .into_iter()
-            .filter(|(name, _)| is_secret_name(name) && !is_plain_name(name))
-        {
-            let start = before(line, value);
-            let (secret, stand_in) = match syntax.after(start).read(value, start) {
+        let mut reading = Line::new(line);
+        for (name, value) in secret_settings_of(line, syntax) {
+            let place = reading.place_of(value);
+            let syntax = syntax.at(&place);
+            let (secret, stand_in) = match syntax.read(value, &place) {
                 Value::Text(secret) if !secret.is_empty() && !is_path(secret) => (secret, ""),
                 Value::Number(secret) => (secret, "0"),
                 Value::Opened => {
@@ -77,8 +78,11 @@ fn credentials_in(text: &str, syntax: Syntax) -> Vec<Credential> {
                 _ => continue,
             };
             let names_the_secret = ends_with_secret_word(name);
+            // Where text has quotes, a number is no password: a model's vocabulary has `"password": 4711`.
+            let may_be_password =
+                !secret.starts_with("${") && (syntax != Syntax::Typed || stand_in.is_empty());
             let is_certain = (looks_secret(name, secret) && (names_the_secret || is_token(secret)))
-                || (names_the_secret && names_a_password(name) && !secret.starts_with("${"));
+                || (names_the_secret && names_a_password(name) && may_be_password);
             found.extend(
                 (is_certain || names_the_secret).then(|| credential(secret, stand_in, is_certain)),
             );
@@ -100,19 +104,17 @@ fn credentials_in(text: &str, syntax: Syntax) -> Vec<Credential> {
 
 /// Lists the words of the list or block that `text` starts with. That ends at a closing sign, or at a line with a setting.
 fn words_of_block(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.lines().take_while(|line| {
-        !line
-            .trim_end_matches(['=', '"', ',', ' '])
+    let is_setting = |line: &str| {
+        line.trim_end_matches(['=', '"', ',', ' '])
             .contains(['=', ':'])
-            || text.starts_with(*line)
-    });
-    let end = lines
-        .last()
-        .map_or(0, |last| before(text, last).len() + last.len());
-    let block = text[..end]
-        .split(']')
-        .next()
-        .and_then(|list| list.split("</").next())
-        .unwrap_or_default();
+    };
+    let is_end = |rest: &&str| match rest.strip_prefix('\n') {
+        Some(below) => below.lines().next().is_some_and(is_setting),
+        None => rest.starts_with(']') || rest.starts_with("</"),
+    };
+    let mut rests = text
+        .match_indices(['\n', ']', '<'])
+        .map(|(position, _)| &text[position..]);
+    let block = rests.find(is_end).map_or(text, |rest| before(text, rest));
     block.split(|sign: char| sign.is_whitespace() || "[,\"'".contains(sign))
 }

@@ -4,6 +4,8 @@
 
 use std::path::Path;
 
+use super::line::{Place, leaves_a_quote_open};
+use crate::secrets::names::original_name;
 use crate::text::is_among;
 
 /// A shell's startup file has one of these in its name, as `.bash_functions` and `zshrc.local` do.
@@ -34,12 +36,8 @@ pub(super) enum Value<'a> {
 impl Syntax {
     pub fn of(file: &Path) -> Self {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        match name
-            .trim_end_matches(".bak")
-            .rsplit('.')
-            .next()
-            .unwrap_or_default()
-        {
+        let name = original_name(&name);
+        match name.rsplit('.').next().unwrap_or_default() {
             "yaml" | "yml" => Self::Yaml,
             ending if is_among(ENDINGS_OF_TYPED, ending) => Self::Typed,
             _ if name
@@ -52,36 +50,27 @@ impl Syntax {
         }
     }
 
-    /// Returns the syntax that holds after `before`, which is the start of a line.
-    pub fn after(self, before: &str) -> Self {
-        // Git hands a value that starts with `!` to a shell, and a file such as `.toolrc` may be JSON.
-        let first_value = before
-            .split_once('=')
-            .map(|(_, rest)| rest.trim_start_matches([' ', '"']));
+    /// Returns the syntax that holds at a place, as a file such as `.toolrc` may be JSON.
+    pub fn at(self, place: &Place) -> Self {
         match self {
-            Self::Flat if first_value.is_some_and(|value| value.starts_with('!')) => Self::Shell,
-            Self::Flat if before.trim_end().ends_with("\":") => Self::Typed,
+            Self::Flat if place.is_in_command => Self::Shell,
+            Self::Flat if place.before.trim_end().ends_with("\":") => Self::Typed,
             own => own,
         }
     }
 
-    /// `value` goes to its closing quote, or else to the end of the line. `before` is the line up to it.
-    pub fn read<'a>(self, value: &'a str, before: &str) -> Value<'a> {
-        let own_quote = before
-            .chars()
-            .last()
-            .filter(|sign| matches!(sign, '"' | '\''));
-        // A setting may stand inside another's text, as in an alias or a connection string.
-        let open = open_quotes(&before[..before.len() - usize::from(own_quote.is_some())]);
+    /// `value` goes to its closing quote, or else to the end of the line.
+    pub fn read<'a>(self, value: &'a str, place: &Place) -> Value<'a> {
+        let (own_quote, open) = (place.own_quote, place.open_quotes);
         let is_bare = own_quote.is_none();
         let value = match own_quote {
             // That quote ends a text, as in `read -p "Password: " word`.
             Some(own) if open.contains(&own) => return Value::Code,
             Some(_) => value,
-            None if open.is_empty() => self.bare_word(value, before),
+            None if open.is_empty() => self.bare_word(value, place),
             None => {
                 let unquoted = open.iter().fold(value, |value, quote| up_to(value, *quote));
-                self.bare_word(unquoted.split("\\\"").next().unwrap_or_default(), before)
+                self.bare_word(unquoted.split("\\\"").next().unwrap_or_default(), place)
             }
         };
         let is_expanded = value.contains("$(")
@@ -108,14 +97,13 @@ impl Syntax {
         }
     }
 
-    fn bare_word<'a>(self, value: &'a str, before: &str) -> &'a str {
-        let is_in_braces = before.matches('{').count() > before.matches('}').count();
+    fn bare_word<'a>(self, value: &'a str, place: &Place) -> &'a str {
         let ends: &[char] = match self {
             // A header's value has spaces, as in `Authorization: token …`.
-            Self::Shell if before.ends_with(": ") => &[';', ')'],
+            Self::Shell if place.before.ends_with(": ") => &[';', ')'],
             Self::Shell => &[' ', ';', ')'],
-            Self::Typed if open_quotes(before).is_empty() => &[',', '}', ';'],
-            Self::Yaml if is_in_braces => &[',', '}'],
+            Self::Typed if place.open_quotes.is_empty() => &[',', '}', ';'],
+            Self::Yaml if place.is_in_braces => &[',', '}'],
             _ => &[],
         };
         ends.iter()
@@ -124,37 +112,20 @@ impl Syntax {
     }
 }
 
-/// Lists the characters that no backslash escapes, with their positions.
-fn unescaped(text: &str) -> impl Iterator<Item = (usize, char)> {
-    let mut is_escaped = false;
-    text.char_indices().filter(move |(_, sign)| {
-        let was_escaped = is_escaped;
-        is_escaped = !was_escaped && *sign == '\\';
-        !was_escaped
-    })
-}
-
+/// Returns the text up to the first `end` that no backslash escapes.
 fn up_to(text: &str, end: char) -> &str {
-    unescaped(text)
-        .find(|(_, sign)| *sign == end)
-        .map_or(text, |(position, _)| &text[..position])
-}
-
-/// Lists the quotes that are open at the end of the text, from the outside in.
-fn open_quotes(text: &str) -> Vec<char> {
-    let mut open = Vec::new();
-    for (_, quote) in unescaped(text).filter(|(_, sign)| matches!(sign, '"' | '\'')) {
-        match open.iter().position(|own| *own == quote) {
-            Some(position) => open.truncate(position),
-            None => open.push(quote),
-        }
-    }
-    open
+    let mut is_escaped = false;
+    let is_end = |sign| {
+        let was_escaped = is_escaped;
+        is_escaped = !was_escaped && sign == '\\';
+        !was_escaped && sign == end
+    };
+    text.split(is_end).next().unwrap_or_default()
 }
 
 /// Whether a word is an array, a comparison, a pattern, or a part of something that goes on after it.
 fn is_shell_syntax(word: &str) -> bool {
     word.starts_with(['(', '=', '*'])
-        || !open_quotes(word).is_empty()
+        || leaves_a_quote_open(word)
         || word.matches('{').count() != word.matches('}').count()
 }

@@ -159,6 +159,7 @@ fn a_tools_data_is_not_taken_for_credentials() {
             r#"{"token": "${TOKEN}", "ssh_key": "/home/me/a", "url": "ssh://git@example.org:22/a"}"#,
             false,
         ),
+        (r#"{"password": 4711, "secret": 4712}"#, false),
         (r#"{"password": "plum"}"#, true),
         (r#"{"apiKey": "quince4711"}"#, true),
     ] {
@@ -308,4 +309,28 @@ fn random_letters_go_only_after_a_word_for_a_secret() {
     }
     let harmless = format!("id = {random}\n{random}+token+{random:A<37}\n");
     assert_eq!(without_credentials("config".as_ref(), &harmless), harmless);
+}
+
+#[test]
+fn a_long_line_is_read_like_a_short_one() {
+    for (name, filler, setting) in [
+        (
+            "a.json",
+            r#""key":1,"auth":[],"note":"it's a=b","#,
+            r#""url":"Server=a; Password=@","token":"@""#,
+        ),
+        (
+            "a.xml",
+            r#"<key>a</key><add key="a" value="b"/>"#,
+            "<password>@</password>",
+        ),
+        ("a.sh", "a --key -u b 'c'; ", "PASSWORD=@"),
+    ] {
+        let text = filler.repeat(10_000) + setting;
+        assert!(
+            without_credentials(name.as_ref(), &text.replace('@', "quince"))
+                == text.replace('@', ""),
+            "{name}"
+        );
+    }
 }

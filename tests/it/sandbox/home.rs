@@ -7,6 +7,7 @@ for_both_kinds_of_user!(
     a_secret_is_hidden_however_much_lies_around_it_and_a_packages_test_key_is_not,
     a_companys_certificates_are_shown_without_a_key,
     any_tools_settings_are_shown_without_their_tokens,
+    no_size_or_place_of_settings_gives_a_token_away,
     a_refused_login_names_the_settings_that_lack_it,
     a_login_that_the_user_deletes_does_not_show_through_the_cache,
     a_write_beside_the_project_fails,
@@ -161,6 +162,47 @@ fn any_tools_settings_are_shown_without_their_tokens(world: &World) {
     )
     .unwrap();
     assert!(works(world, &mut daemon, &line).ends_with("\n{\"token\": \"\"}"));
+}
+
+fn no_size_or_place_of_settings_gives_a_token_away(world: &World) {
+    let settings = |entries: usize, token: &str| {
+        format!(
+            "{{{}\"token\":\"{token}\"}}",
+            r#""key":"ctrl+a","#.repeat(entries)
+        )
+    };
+    let scrubbed = [
+        (".acme/a/b/c/d/e/settings.json", 0),
+        (".acme/accounts/work/login", 0),
+        (".acme/hosts.json.bak", 0),
+        (".cache/acme/session.json", 0),
+        (".local/share/acme/a/b/c/d/state.json", 0),
+        (".acme/state.json", 20_000),
+        (".local/share/acme.json", 20_000),
+    ];
+    for (name, entries) in scrubbed.into_iter().chain([(".acme/large.json", 80_000)]) {
+        world.write(&format!("../home/{name}"), &settings(entries, "quince4711"));
+    }
+    std::fs::write(
+        world.path("../home/.local/share/latin.conf"),
+        b"# caf\xe9\npassword = quince\n",
+    )
+    .unwrap();
+    let vocabulary = format!("{{{}\"password\":4711}}", r#""a":1,"#.repeat(200_000));
+    world.write("../home/.acme/models/a/b/vocab.json", &vocabulary);
+    let line = format!(
+        "cd; ! grep -Rs 'quinc[e]' .; cat .acme/models/a/b/vocab.json {}",
+        scrubbed.map(|(name, _)| name).join(" ")
+    );
+    let expected = vocabulary + &scrubbed.map(|(_, entries)| settings(entries, "")).concat();
+    // The second run has the first one's verdicts.
+    for _ in 0..2 {
+        assert!(by_hand(world, &line).exits(0).stdout == expected);
+    }
+    assert_has(
+        by_hand(world, "cat ~/.acme/large.json").exits(1).stderr,
+        "`read = [",
+    );
 }
 
 fn a_refused_login_names_the_settings_that_lack_it(world: &World) {

@@ -271,7 +271,7 @@ fn route_of_path(
     match plan.covering(path) {
         // The index has all that the file has, so nothing can be lost.
         Some((_, Mount::Tracked(text, _), _))
-            if std::fs::read(path).ok().is_none_or(|real| real == *text) =>
+            if std::fs::read(path).ok().is_none_or(|real| *real == **text) =>
         {
             return Route::Daemon(Making::AsItIs);
         }
