@@ -48,6 +48,7 @@ impl SecretFiles {
     }
 
     /// Returns whether the search got as far as `reach`. The first one of a whole project can take seconds.
+    /// One that stays nearby also reads the files that an earlier one has found.
     pub fn learn(&self, reach: Reach, grants: &[Grant]) -> bool {
         for grant in grants {
             if let Grant::Secret { path } = grant {
@@ -64,7 +65,13 @@ impl SecretFiles {
         };
         // What is near comes first, as the rest may fail or take too long.
         self.learn_from(self.usual_places());
-        search(Reach::Nearby) && (reach == Reach::Nearby || search(reach))
+        let is_near_done = search(Reach::Nearby);
+        if reach == Reach::Everywhere {
+            return search(reach);
+        }
+        let known = Vec::from_iter(lock(&self.read).keys().map(PathBuf::from));
+        self.learn_from(known);
+        is_near_done
     }
 
     /// Lists the files that may hold a secret although no rule names them.

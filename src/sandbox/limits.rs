@@ -17,6 +17,7 @@ use crate::config::{Config, Grant, Home, Preset, SandboxSettings, SearchRoot};
 use crate::os::files::sha256;
 use crate::os::paths::{canonical_or_same, follow_links, user_home};
 use crate::os::programs;
+use crate::os::stamps::Stamp;
 use crate::os::threads::lock;
 use crate::policy::{Policy, Protection, Workspace, is_control_path, is_watched_by_sandbox};
 
@@ -340,11 +341,12 @@ impl Limits {
 
     /// Returns the file in which a search keeps what it has found. Its name depends on all that decides what is protected.
     fn cache_of_search(&self, purpose: &str) -> PathBuf {
-        let (version, policy) = (env!("CARGO_PKG_VERSION"), self.policy.describe_protection());
-        let key = sha256(format!(
-            "{purpose} {version} {policy:?} {:?}",
-            self.workspace.added_folders
-        ));
+        let executable = self.helper.metadata().ok().as_ref().map(Stamp::of);
+        let (policy, added) = (
+            self.policy.describe_protection(),
+            &self.workspace.added_folders,
+        );
+        let key = sha256(format!("{purpose} {executable:?} {policy:?} {added:?}"));
         self.home.cache().join("protected-files").join(key)
     }
 

@@ -13,6 +13,6 @@ mod values;
 
 pub(crate) use names::original_name;
 pub(crate) use redactor::{MASK, Redactor};
-pub(crate) use scrub::{holds_credentials, without_credentials};
+pub(crate) use scrub::{Credentials, Evidence, without_credentials};
 pub(crate) use stream::MaskedStream;
 pub(crate) use values::{is_secret_variable, values_in_file, values_in_settings};

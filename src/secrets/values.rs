@@ -231,6 +231,12 @@ pub(super) fn is_token(value: &str) -> bool {
         && !is_address(value)
 }
 
+/// Whether a value has a long run of letters and digits, as a token has and a name such as `1password-cli` has not.
+pub(super) fn has_random_letters(value: &str) -> bool {
+    let mut runs = value.split(|letter: char| !letter.is_ascii_alphanumeric());
+    runs.any(|run| run.len() >= MIN_MIXED_BYTES && is_mixed(run))
+}
+
 fn is_mixed(value: &str) -> bool {
     value.contains(|letter: char| letter.is_ascii_digit()) && value.contains(char::is_alphabetic)
 }

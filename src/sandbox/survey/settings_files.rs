@@ -1,6 +1,5 @@
 //! Reading tools' files of settings, to decide how each is shown.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,13 +10,17 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::os::files::replace_private;
+use crate::os::paths::{canonical_or_same, user_home};
 use crate::os::stamps::Stamp;
 use crate::sandbox::tool_folders;
-use crate::secrets::{Redactor, holds_credentials, original_name, without_credentials};
+use crate::secrets::{Credentials, Evidence, original_name};
 use crate::text::is_among;
 
-const ENDINGS: &str =
-    "bash cfg conf env fish gradle ini json jsonc nu properties service sh toml xml yaml yml zsh";
+const ENDINGS: &str = "bash cfg clj cnf conf edn env fish gradle hcl ini json json5 jsonc kts nu properties sbt service sh tfvars toml \
+    xml yaml yml zsh";
+/// Near the top of a tool's folder, `config.py` is the user's settings. Deeper down it is the tool's own code.
+const ENDINGS_OF_CODE: &str = "c cc cjs cpp el go h java js lua mjs pl py rb rs ts vim";
+const MAX_LEVELS_OF_CODE_AS_SETTINGS: usize = 4;
 /// A file with one of these in its name is settings, whatever its ending.
 const WORDS: [&str; 2] = ["config", "settings"];
 /// As for git, a file is binary if it has a zero among this many first bytes.
@@ -34,7 +37,7 @@ const BYTES_WORTH_SAVING: u64 = 256 << 10;
 /// How a command sees a file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Verdict {
-    /// The file holds no credentials, or is binary, or is an installed program.
+    /// No secret has been found, or the file is binary or an installed program.
     Whole,
     Hidden,
     /// A command sees this text instead.
@@ -111,9 +114,7 @@ fn verdict_on(path: &Path) -> io::Result<Verdict> {
     let (file, mut bytes) = (File::open(path)?, Vec::new());
     let metadata = file.metadata()?;
     (&file).take(BYTES_OF_START).read_to_end(&mut bytes)?;
-    let is_script = bytes.starts_with(b"#!")
-        && (metadata.mode() & 0o111 != 0 || path.extension().is_none())
-        && !tool_folders::is_in_config_folder(path);
+    let is_script = bytes.starts_with(b"#!") && metadata.mode() & 0o111 != 0;
     if bytes.contains(&0) || (is_script && metadata.len() > MAX_OWN_SCRIPT_BYTES) {
         return Ok(Verdict::Whole);
     }
@@ -122,22 +123,49 @@ fn verdict_on(path: &Path) -> io::Result<Verdict> {
     }
     (&file).read_to_end(&mut bytes)?;
     let text = String::from_utf8_lossy(&bytes);
-    if is_script {
-        // Code is full of names such as `token`, so only what has a well-known shape is taken out.
-        return Ok(match Redactor::default().text(&text) {
-            Cow::Borrowed(_) => Verdict::Whole,
-            Cow::Owned(masked) => Verdict::Scrubbed(masked.into()),
-        });
-    }
-    Ok(match holds_credentials(path, &text) {
+    // One sure secret makes the doubtful ones among settings likely too. Code must stay as it is around a secret.
+    let (to_find, to_remove) = if is_code_or_data(path, is_script) {
+        (Evidence::Look, Evidence::Look)
+    } else {
+        (Evidence::Name, Evidence::Weak)
+    };
+    let credentials = Credentials::find(path, &text);
+    Ok(match credentials.has_any(to_find) {
         false => Verdict::Whole,
         true if metadata.len() > MAX_SCRUBBED_BYTES => Verdict::Hidden,
-        true => Verdict::Scrubbed(without_credentials(path, &text).into()),
+        true => Verdict::Scrubbed(credentials.remove(to_remove).into()),
     })
+}
+
+fn is_code_or_data(path: &Path, is_script: bool) -> bool {
+    let name_of = |path: &Path| {
+        path.file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    let is_completion = path.extension().is_none()
+        && (name_of(path).starts_with('_')
+            || path
+                .parent()
+                .is_some_and(|folder| name_of(folder).contains("completion")));
+    let is_source = path
+        .extension()
+        .is_some_and(|ending| is_among(ENDINGS_OF_CODE, &ending.to_string_lossy()))
+        && path
+            .strip_prefix(canonical_or_same(&user_home()))
+            .unwrap_or(path)
+            .iter()
+            .count()
+            > MAX_LEVELS_OF_CODE_AS_SETTINGS;
+    tool_folders::is_in_cache_folder(path)
+        || is_completion
+        || ((is_script || is_source) && !tool_folders::is_in_config_folder(path))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::OpenOptionsExt;
     use std::time::Duration;
 
     use super::*;
@@ -148,6 +176,12 @@ mod tests {
     fn settings_are_scrubbed_or_hidden_whatever_their_size_and_programs_stay() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("config");
+        File::options()
+            .create_new(true)
+            .write(true)
+            .mode(0o700)
+            .open(&path)
+            .unwrap();
         let lines = |bytes: u64| "#".repeat(bytes as usize) + "\n";
         let (medium, large) = (lines(MAX_SCRUBBED_BYTES / 2), lines(MAX_SCRUBBED_BYTES));
         let token = format!("ghp_{}", "Q7".repeat(18));
@@ -163,7 +197,7 @@ mod tests {
             (format!("#!/bin/sh\n{LOGIN}"), Verdict::Whole),
             (
                 format!("#!/bin/sh\nA={token}"),
-                Verdict::Scrubbed("#!/bin/sh\nA=[REDACTED]".into()),
+                Verdict::Scrubbed("#!/bin/sh\nA=".into()),
             ),
             (format!("#!/bin/sh\n{medium}A={token}"), Verdict::Whole),
         ] {

@@ -198,7 +198,7 @@ impl Search<'_> {
             let Some(place) = self.follow(place) else {
                 continue;
             };
-            // The copy of a cache shows all that is not covered, even a file that is too large to be read here.
+            // An overlay shows every file here, including those that `show` passes over, so the search must see them.
             if self.is_tool_folder(&place) {
                 self.search_top(&place);
             }
@@ -304,7 +304,8 @@ impl Search<'_> {
         {
             return;
         }
-        let is_cache = self.is_tool_folder(folder) || tool_folders::is_in_cache_folder(folder);
+        let is_cache = (self.is_tool_folder(folder) && !has_deep_settings(folder))
+            || tool_folders::is_in_cache_folder(folder);
         self.sources.add(folder);
         let mut below = Vec::new();
         for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
@@ -421,6 +422,13 @@ fn holds_programs(folder: &Path) -> bool {
     folder
         .file_name()
         .is_some_and(|name| is_among("bin sbin shims condabin", &name.to_string_lossy()))
+}
+
+/// Commands get a copy of these as of any cache, but users keep files such as `1.0/plugins/credentials.sbt` in them.
+fn has_deep_settings(tool_folder: &Path) -> bool {
+    [".sbt", ".ipython"]
+        .iter()
+        .any(|name| tool_folder.ends_with(name))
 }
 
 fn is_shared_with_tokens(path: &Path) -> bool {

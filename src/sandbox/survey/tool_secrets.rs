@@ -29,7 +29,7 @@ const MARK_OF_CONDA_STORE: &str = "urls.txt";
 const FILES_OF_CREDENTIALS: &str = ".credentials credentials credentials.json credentials.sbt";
 /// Each secret is a mount, so a folder with more than this is hidden whole.
 const MAX_SECRETS_OF_ROOT: usize = 200;
-/// The search reports the files that may be settings under this protection.
+/// The search reports the files that may be settings, and git's folders, under this protection.
 const SETTINGS: Protection = Protection::WriteDenied;
 
 const SCOPE: Scope = Scope {
@@ -66,7 +66,7 @@ impl ToolSearch {
                 .to_lowercase();
             if is_denied(path, is_folder) || (!is_folder && is_among(FILES_OF_CREDENTIALS, &name)) {
                 Protection::ReadDenied
-            } else if !is_folder && may_be_settings(&name) {
+            } else if (is_folder && name == ".git") || (!is_folder && may_be_settings(&name)) {
                 SETTINGS
             } else {
                 Protection::Open
@@ -74,23 +74,20 @@ impl ToolSearch {
         };
         let (mut secrets, mut settings) = (ToolSecrets::default(), Vec::new());
         for (path, finding) in self.files.find(&around.to_search, protection_of)? {
-            if finding.protection == Protection::Open {
-                continue;
-            }
-            let Some(path) = (if finding.is_indirect {
-                path.canonicalize().ok()
-            } else {
-                Some(path)
-            }) else {
-                continue;
+            let real = match finding.protection {
+                Protection::Open => None,
+                // Git's folder is not searched, but a remote's URL may have a token.
+                SETTINGS if finding.is_folder => path.join("config").canonicalize().ok(),
+                _ if finding.is_indirect => path.canonicalize().ok(),
+                _ => Some(path),
             };
             if finding.protection == SETTINGS {
-                settings.push(path);
+                settings.extend(real);
             } else {
-                secrets.denied.push(Item {
+                secrets.denied.extend(real.map(|path| Item {
                     path,
                     is_folder: finding.is_folder,
-                });
+                }));
             }
         }
         for (path, verdict) in self.settings.check(settings) {

@@ -2,6 +2,10 @@
 
 use super::*;
 
+fn holds_credentials(file: &Path, text: &str) -> bool {
+    Credentials::find(file, text).has_any(Evidence::Name)
+}
+
 #[test]
 fn settings_keep_all_but_their_credentials() {
     let key = "-----BEGIN PRIVATE KEY-----\nQ7Q7Q7Q7Q7Q7Q7Q7Q7\n-----END PRIVATE KEY-----";
@@ -312,7 +316,7 @@ fn random_letters_go_only_after_a_word_for_a_secret() {
 }
 
 #[test]
-fn a_long_line_is_read_like_a_short_one() {
+fn a_long_text_is_read_like_a_short_one() {
     for (name, filler, setting) in [
         (
             "a.json",
@@ -325,12 +329,32 @@ fn a_long_line_is_read_like_a_short_one() {
             "<password>@</password>",
         ),
         ("a.sh", "a --key -u b 'c'; ", "PASSWORD=@"),
+        ("a.conf", "key =\n", "password = @"),
     ] {
         let text = filler.repeat(10_000) + setting;
         assert!(
             without_credentials(name.as_ref(), &text.replace('@', "quince"))
                 == text.replace('@', ""),
             "{name}"
+        );
+    }
+}
+
+#[test]
+fn code_and_data_lose_only_what_looks_like_a_secret() {
+    for text in [
+        "'proxy password = %s' % word",
+        "case $1 in --password=*) return;; esac",
+        "'--password=[the password]:password:_files'",
+        "image: example/sealed-secrets:0.26.2",
+        r#"{"token": "1password-cli-beta", "url": "https://user:pass@example.org"}"#,
+        "API_TOKEN=# deploy --now; exit",
+        "curl -H \"Authorization: token #\" example.org",
+    ] {
+        let given = text.replace('#', "4711-Zq81mVx03LpT");
+        assert_eq!(
+            Credentials::find("tool".as_ref(), &given).remove(Evidence::Look),
+            text.replace('#', "")
         );
     }
 }

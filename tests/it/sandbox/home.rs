@@ -8,6 +8,7 @@ for_both_kinds_of_user!(
     a_companys_certificates_are_shown_without_a_key,
     any_tools_settings_are_shown_without_their_tokens,
     no_size_or_place_of_settings_gives_a_token_away,
+    tools_code_and_caches_stay_as_they_are_around_a_token,
     a_refused_login_names_the_settings_that_lack_it,
     a_login_that_the_user_deletes_does_not_show_through_the_cache,
     a_write_beside_the_project_fails,
@@ -176,12 +177,17 @@ fn no_size_or_place_of_settings_gives_a_token_away(world: &World) {
         (".acme/accounts/work/login", 0),
         (".acme/hosts.json.bak", 0),
         (".cache/acme/session.json", 0),
+        (".dotfiles/.git/config", 0),
+        (".sbt/1.0/plugins/repository.conf", 0),
         (".local/share/acme/a/b/c/d/state.json", 0),
         (".acme/state.json", 20_000),
         (".local/share/acme.json", 20_000),
     ];
     for (name, entries) in scrubbed.into_iter().chain([(".acme/large.json", 80_000)]) {
-        world.write(&format!("../home/{name}"), &settings(entries, "quince4711"));
+        world.write(
+            &format!("../home/{name}"),
+            &settings(entries, "quince4711quince"),
+        );
     }
     std::fs::write(
         world.path("../home/.local/share/latin.conf"),
@@ -202,6 +208,40 @@ fn no_size_or_place_of_settings_gives_a_token_away(world: &World) {
     assert_has(
         by_hand(world, "cat ~/.acme/large.json").exits(1).stderr,
         "`read = [",
+    );
+}
+
+fn tools_code_and_caches_stay_as_they_are_around_a_token(world: &World) {
+    let files = [
+        (
+            ".acme/platform/cli/commands/config.py",
+            "print('password = %s' % word)\n",
+        ),
+        (
+            ".local/share/bash-completion/completions/acme",
+            "case $1 in --password=*) return;; esac\n",
+        ),
+        (
+            ".oh-my-zsh/plugins/acme/_acme",
+            "_arguments '--password=[the password]:password:'\n",
+        ),
+        (".cache/acme/repository/testing.yaml", "password: a\n"),
+        (".dotfiles/exports", "#!/bin/bash\nexport DB_PASSWORD=@\n"),
+    ];
+    for (name, text) in files {
+        world.write(&format!("../home/{name}"), &text.replace('@', "quince"));
+    }
+    world.executable(
+        "../home/.acme/bin/deploy",
+        "#!/bin/sh\npassword=plum API_TOKEN=quince4711quince; echo $password $API_TOKEN",
+    );
+    let line = format!(
+        "cd; cat {}; .acme/bin/deploy; rm -r .cache/acme",
+        files.map(|(name, _)| name).join(" ")
+    );
+    assert_eq!(
+        by_hand(world, &line).exits(0).stdout,
+        files.map(|(_, text)| text.replace('@', "")).concat() + "plum\n"
     );
 }
 
