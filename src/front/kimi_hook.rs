@@ -77,8 +77,8 @@ pub(crate) async fn judge(
 /// Each event has a process of its own, so the session's folder remembers a search that has failed.
 async fn learn_secrets(gate: &Gate, folder: &SessionFolder, is_new_turn: bool) {
     let had_failed = folder.has_search_failed();
-    gate.set_search_failed(had_failed);
-    gate.learn_secrets(is_new_turn).await;
+    gate.set_search_failed(had_failed && !is_new_turn);
+    gate.learn_secrets().await;
     if gate.has_search_failed() != had_failed {
         // Without the mark, the next event only takes longer.
         _ = folder.set_search_failed(!had_failed);

@@ -76,7 +76,7 @@ impl Gate {
         }
         // The person may have set up a secret while the question was open.
         if facts.persons_answer.is_some() && decision.allows() {
-            link.unless_withdrawn(self.learn_secrets(false)).await;
+            link.unless_withdrawn(self.learn_secrets()).await;
         }
         // A cancel that cuts the matching of rules short shows as a veto.
         if link.is_withdrawn() && decision.by == Decider::Veto {

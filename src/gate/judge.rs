@@ -39,9 +39,8 @@ impl Gate {
             event.veto = Some(Veto(reason));
         }
 
-        if is_sessions_call || (link.can_ask_client && event.request.event == USER_PROMPT_SUBMIT) {
-            link.unless_withdrawn(self.learn_secrets(!is_sessions_call))
-                .await;
+        if is_sessions_call {
+            link.unless_withdrawn(self.learn_secrets()).await;
         }
         let (mut facts, reports) = self.examine(&mut event, link).await;
         let in_sandbox = self.check_sandbox(&mut facts, engine, link).await;

@@ -15,18 +15,18 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 const TIME_LIMIT_BEFORE_LOG: Duration = Duration::from_secs(1);
 
 impl Gate {
-    /// Learns the secrets that a call may print, or that a turn may come upon.
-    pub async fn learn_secrets(&self, is_new_turn: bool) {
-        if is_new_turn {
-            self.set_search_failed(false);
-        }
+    /// Learns the secrets that a call may print.
+    pub async fn learn_secrets(&self) {
         if !self.search_within(TIME_LIMIT).await {
             self.set_search_failed(true);
         }
     }
 
     /// What the user types is logged before it is judged, and may quote a secret.
-    pub async fn learn_secrets_before_log(&self) {
+    pub async fn learn_secrets_before_log(&self, is_new_turn: bool) {
+        if is_new_turn {
+            self.set_search_failed(false);
+        }
         self.search_within(TIME_LIMIT_BEFORE_LOG).await;
     }
 

@@ -131,8 +131,8 @@ pub(crate) async fn serve(
             message = client.next(takes_more) => {
                 let has_taken_output = session.services.outbox.note_unsent(client.unsent_bytes());
                 reads_while_congested += usize::from(!has_taken_output);
-                if matches!(message, FromClient::Request { request: Request::Prompt(_) | Request::Steer(_), .. }) {
-                    gate.learn_secrets_before_log().await;
+                if let FromClient::Request { request: typed @ (Request::Prompt(_) | Request::Steer(_)), .. } = &message {
+                    gate.learn_secrets_before_log(matches!(typed, Request::Prompt(_))).await;
                 }
                 session.handle_client(message);
             }
