@@ -242,7 +242,13 @@ fn every_session_has_its_own_log_and_checkpoints(engine: Engine) {
     let mut tui = world.tui(&[]);
     play(&mut tui, 0);
     tui.submit("/new");
-    tui.wait("new session");
+    // kimi-cli loses the keys that come before its new input box.
+    tui.wait_for("the new session", |screen| {
+        match screen.split_once("New session created") {
+            Some((_, below)) => below.contains("── input"),
+            None => screen.contains("Started a new session"),
+        }
+    });
     play(&mut tui, 1);
     tui.submit("/skill:tidy");
     tui.wait("End of 2.");
