@@ -131,8 +131,15 @@ pub(crate) async fn serve(
             message = client.next(takes_more) => {
                 let has_taken_output = session.services.outbox.note_unsent(client.unsent_bytes());
                 reads_while_congested += usize::from(!has_taken_output);
+                // What the user types is logged before it is judged, and may quote a secret.
                 if let FromClient::Request { request: typed @ (Request::Prompt(_) | Request::Steer(_)), .. } = &message {
-                    gate.learn_secrets_before_log(matches!(typed, Request::Prompt(_))).await;
+                    if matches!(typed, Request::Prompt(_)) {
+                        gate.set_search_failed(false);
+                    }
+                    tokio::select! {
+                        () = gate.learn_secrets() => {}
+                        reason = &mut stop => session.stop(reason, None),
+                    }
                 }
                 session.handle_client(message);
             }
