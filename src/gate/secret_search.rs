@@ -1,4 +1,4 @@
-//! When the project is searched for secrets: before each prompt and each call, and after each approval.
+//! When the project is searched for secrets: before each prompt, steer and call, and after each approval.
 //!
 //! A search that fails or takes too long is not repeated until the next prompt, or every call would wait for it.
 

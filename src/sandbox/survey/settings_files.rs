@@ -18,8 +18,8 @@ use crate::text::is_among;
 
 const ENDINGS: &str = "bash cfg clj cnf conf edn env fish gradle hcl ini json json5 jsonc kts nu properties sbt service sh tfvars toml \
     xml yaml yml zsh";
-/// Near the top of a tool's folder, `config.py` is the user's settings. Deeper down it is the tool's own code.
 const ENDINGS_OF_CODE: &str = "c cc cjs cpp el go h java js lua mjs pl py rb rs ts vim";
+/// Up to this many levels below the home folder, `config.py` is the user's settings. Deeper down it is a tool's own code.
 const MAX_LEVELS_OF_CODE_AS_SETTINGS: usize = 4;
 /// A file with one of these in its name is settings, whatever its ending.
 const WORDS: [&str; 2] = ["config", "settings"];
@@ -137,6 +137,7 @@ fn verdict_on(path: &Path) -> io::Result<Verdict> {
     })
 }
 
+/// In such a file a name like `password` proves nothing, as in the option `--password=*)` of a completion.
 fn is_code_or_data(path: &Path, is_script: bool) -> bool {
     let name_of = |path: &Path| {
         path.file_name()
